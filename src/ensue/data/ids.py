@@ -1,0 +1,50 @@
+"""The users' own ids, and the integer codes that stand for them inside."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+UNKNOWN = -1
+
+
+class Ids:
+    """One side's ids as text; an id's code is its position. `integer` says that Python callers gave integers."""
+
+    def __init__(self, texts: Iterable[str] = (), integer: bool = False) -> None:
+        self.texts = list(texts)
+        self.integer = integer
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        # A forgotten id leaves an empty text behind, so that the other codes keep their meaning.
+        return {text: code for code, text in enumerate(self.texts) if text}
+
+    def encode(self, texts: Iterable[str]) -> np.ndarray:
+        """The code of each id, or UNKNOWN."""
+        codes = self._codes
+        return np.array([codes.get(text, UNKNOWN) for text in texts], dtype=np.int64)
+
+    def add(self, texts: Iterable[str]) -> np.ndarray:
+        """The code of each id; new ids get the next free codes."""
+        codes, result = self._codes, []
+        for text in texts:
+            if text not in codes:
+                self.texts.append(text)
+                codes[text] = len(self.texts) - 1
+            result.append(codes[text])
+        return np.array(result, dtype=np.int64)
+
+    def decode(self, codes: np.ndarray) -> list[str]:
+        return [self.texts[code] for code in codes.tolist()]
+
+    def take(self, codes: np.ndarray) -> "Ids":
+        """These ids alone, renumbered in the order given."""
+        return Ids(self.decode(codes), self.integer)
+
+    def forget(self, code: int) -> None:
+        self._codes.pop(self.texts[code], None)
+        self.texts[code] = ""

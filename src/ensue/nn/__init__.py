@@ -1,0 +1,1 @@
+"""Network parts that models share. Nothing here knows about logs."""
