@@ -1,0 +1,47 @@
+"""Operations on ragged rows that are stored end to end."""
+
+import numpy as np
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each row starts, and then where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges start, start + 1, ... of the given lengths, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+def bisect_rows(values: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each sorted row `values[start:end]`, the index in `values` of its first entry that is not below its key."""
+    found = ends.astype(np.int64)
+    open_rows = np.flatnonzero(starts < ends)
+    open_rows = open_rows[values[found[open_rows] - 1] >= keys[open_rows]]
+    low, high, keys = starts[open_rows].astype(np.int64), found[open_rows] - 1, keys[open_rows]
+    for _ in range(int((high - low).max(initial=0)).bit_length()):
+        middle = (low + high) >> 1
+        below = values[middle] < keys
+        low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
+    found[open_rows] = low
+    return found
+
+
+def changes(*columns: np.ndarray) -> np.ndarray:
+    """True at the first entry and wherever a column differs from the entry before."""
+    changed = np.zeros(len(columns[0]), dtype=bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """A well-mixed uint64 for each integer (the SplitMix64 finaliser): randomness that depends on nothing else."""
+    mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))

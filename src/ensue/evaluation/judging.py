@@ -1,0 +1,67 @@
+"""Ranking held-out targets with the same `Ranker` that serves lists."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensue.evaluation.metrics import metric_values
+from ensue.evaluation.targets import Targets
+from ensue.ranking.ranker import Ranker, ranks_of, top_k
+from ensue.training import processes
+
+
+@dataclass(frozen=True)
+class Judgement:
+    targets: Targets
+    ranks: np.ndarray  # of each target, from 1; infinite where it could not be offered
+    lists: np.ndarray  # [requests, k] what was offered
+
+    def values(self, cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
+        """Each metric for each target, or for each user when targets are judged as sets."""
+        sizes = self.targets.counts if self.targets.as_sets else np.ones(len(self.ranks), dtype=np.int64)
+        return metric_values(self.ranks, sizes, cutoffs)
+
+    @property
+    def users(self) -> np.ndarray:
+        """Who asked, for each entry of `values`."""
+        return self.targets.past.user if self.targets.as_sets else self.targets.past.user[self.targets.rows]
+
+    def ndcg(self, k: int = 10) -> float:
+        return float(self.values([k])[f"ndcg@{k}"].mean())
+
+    def coverage(self, k: int) -> float:
+        """The share of the catalogue that appears in at least one list."""
+        return int((np.unique(self.lists[:, :k]) >= 0).sum()) / self.targets.past.n_items
+
+
+def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[float], None] | None = None) -> Judgement:
+    """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact."""
+    blocks = list(ranker.blocks(targets.past))
+    mine = {}
+    for number in range(processes.rank(), len(blocks), processes.count()):
+        block = targets.take(blocks[number])
+        scores = ranker.scores(block.past, allowed_for(ranker, block))
+        lists = top_k(scores, k).items if k else np.empty((len(scores), 0), dtype=np.int64)
+        mine[number] = ranks_of(scores, block.rows, block.items), lists
+        if progress:
+            progress((number + 1) / len(blocks))
+    results = {number: result for share in processes.gather(mine) for number, result in share.items()}
+    ranks, tops = zip(*(results[number] for number in range(len(blocks))), strict=True)
+    return Judgement(targets, np.concatenate(ranks), np.concatenate(tops))
+
+
+def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
+    """The candidates of each request: all of them, or its targets among a fixed sample of the whole side."""
+    past, cells = targets.past, (targets.rows, targets.items)
+    allowed = ranker.candidates(past)
+    if not targets.negatives:
+        return allowed
+    pool, sampled = np.ones_like(allowed), np.zeros_like(allowed)
+    pool[ranker.excluded(past)] = pool[cells] = False
+    first_items = targets.items[np.cumsum(targets.counts) - 1]
+    for row, seed in enumerate(np.stack([past.user, past.lengths, first_items], axis=1)):
+        others = np.flatnonzero(pool[row])
+        sampled[row, np.random.default_rng(seed).choice(others, min(targets.negatives, len(others)), False)] = True
+    sampled[cells] = allowed[cells]
+    return sampled

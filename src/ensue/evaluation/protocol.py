@@ -1,0 +1,38 @@
+"""The options that decide what is measured."""
+
+from dataclasses import dataclass
+
+from ensue.errors import EnsueError, unknown_name
+from ensue.limits import MAX_K
+
+_CHOICES = {
+    "split": ("time", "last", "ratio", "none"),
+    "ties": ("auto", "order", "together"),
+    "repeats": ("auto", "exclude", "allow"),
+}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    split: str = "time"
+    cuts: tuple[int, int] | None = None  # where validation and test start, in nanoseconds
+    ties: str = "auto"
+    repeats: str = "auto"
+    two_sided: bool = False
+    same_population: bool = False  # both columns name the same people, who are never offered to themselves
+    refit: bool = False  # trained weights learn from validation events before the test
+    negatives: int | None = None
+    min_history: int = 0
+    max_targets: int | None = None  # test on a fixed sample; by default only when ranking them all would take long
+    k: tuple[int, ...] = (10,)
+
+    def __post_init__(self) -> None:
+        for option, choices in _CHOICES.items():
+            if getattr(self, option) not in choices:
+                raise unknown_name(f"--{option}", getattr(self, option), choices)
+        if self.cuts and (self.split != "time" or len(self.cuts) != 2 or self.cuts[0] > self.cuts[1]):
+            raise EnsueError("--cuts takes two times, the earlier one first, and goes with --split time.")
+        if not self.k or not all(1 <= k <= MAX_K for k in self.k):
+            raise EnsueError(f"-k takes cut-offs from 1 to {MAX_K:,}.")
+        if self.min_history < 0 or any(count is not None and count < 1 for count in (self.negatives, self.max_targets)):
+            raise EnsueError("--negatives and --max-targets must be at least 1, and --min-history at least 0.")

@@ -1,0 +1,139 @@
+"""Dividing a log into training, validation and test events."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ensue.data.arrays import changes
+from ensue.data.clock import to_iso
+from ensue.data.events import Events, Side
+from ensue.data.ids import Ids
+from ensue.data.log import Log
+from ensue.data.ordering import ordered_events, renumbered, row_order
+from ensue.data.past import Timeline, Twins
+from ensue.data.summary import repeat_share, tied_share
+from ensue.errors import EnsueError
+from ensue.evaluation.protocol import Protocol
+from ensue.models.base import Problem
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+_REPEAT_SHARE = 0.05
+_FEWEST_TIME_TARGETS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """A log in order, with each event's phase. The protocol's `auto` choices are resolved, and `notes` say how."""
+
+    events: Events
+    phase: np.ndarray  # int8
+    users: Ids
+    items: Ids
+    protocol: Protocol
+    clock: bool = True
+    notes: tuple[str, ...] = ()
+    _known: dict[int, Events] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return ("user", "item") if self.protocol.two_sided else ("user",)
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """Events in each phase."""
+        return [int((self.phase == phase).sum()) for phase in (TRAIN, VALIDATION, TEST)]
+
+    def before(self, phase: int) -> Events:
+        """The events of all earlier phases."""
+        count = sum(self.counts[:phase])
+        if count == len(self.events):
+            return self.events
+        if count not in self._known:
+            earlier = self.phase < phase
+            self._known[count] = self.events.take(slice(count) if earlier[:count].all() else earlier)
+        return self._known[count]
+
+    def timeline(self, phase: int) -> Timeline:
+        """What the targets of a phase read their history from, each up to its own cutoff."""
+        recorded = self.before(phase) if self.protocol.split in ("last", "ratio") else self.events
+        twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
+        return Timeline((recorded,), len(self.users), len(self.items), twins)
+
+    def problem(self, events: Events) -> Problem:
+        together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
+        return Problem(events.n_users, events.n_items, together, repeats, self.clock, self.protocol.two_sided)
+
+    def describe(self) -> dict[str, Any]:
+        """The protocol as it stands beside every result."""
+        digest = hashlib.sha256()
+        for column in (self.events.user, self.events.item, self.events.time, self.phase):
+            digest.update(column.data)
+        return vars(self.protocol) | {
+            "cuts": self.protocol.cuts and [to_iso(cut) for cut in self.protocol.cuts],
+            "k": list(self.protocol.k),
+            "counts": dict(zip(("train", "validation", "test"), self.counts, strict=True)),
+            "users": len(self.users),
+            "items": len(self.items),
+            "hash": digest.hexdigest()[:16],
+        }
+
+
+def split_log(log: Log, protocol: Protocol) -> Split:
+    protocol, notes = _resolved(log, protocol)
+    together = protocol.ties == "together"
+    events = ordered_events(log, row_order(log, together))
+    phase = np.zeros(len(events), dtype=np.int8)
+    if protocol.split == "time":
+        phase, protocol = _by_time(events, protocol)
+    elif protocol.split != "none":
+        phase[events.by_user.positions] = _by_user(events, protocol.split, together)
+    if protocol.split != "none" and not (phase == TEST).any():
+        notes.append("The log is too small to split, so the model learns from all of it and there is no estimate.")
+    (user, users), (item, items) = renumbered(events.user, log.users, phase), renumbered(events.item, log.items, phase)
+    events = Events(user, item, events.time, events.sequence, len(users), len(items))
+    return Split(events, phase, users, items, protocol, log.clock, tuple(notes))
+
+
+def _resolved(log: Log, protocol: Protocol) -> tuple[Protocol, list[str]]:
+    notes = []
+    if protocol.ties == "auto":
+        share = tied_share(log.user, log.time) if protocol.split in ("time", "none") else 0
+        protocol = replace(protocol, ties="together" if share > 0.5 else "order")
+        if share > 0.5:
+            notes.append(f"{share:.0%} of events share an instant, so they count as baskets (--ties together).")
+    if protocol.repeats == "auto":
+        share = repeat_share(log.user, log.item)
+        protocol = replace(protocol, repeats="allow" if share >= _REPEAT_SHARE else "exclude")
+        effect = "may offer" if protocol.repeats == "allow" else "never offer"
+        notes.append(
+            f"{share:.1%} of events are repeats, so lists {effect} what a user has had (--repeats {protocol.repeats})."
+        )
+    return protocol, notes
+
+
+def _by_time(events: Events, protocol: Protocol) -> tuple[np.ndarray, Protocol]:
+    count = len(events)
+    cuts = protocol.cuts or (int(events.time[count * 8 // 10]), int(events.time[count * 9 // 10]))
+    validation, test = np.searchsorted(events.time, cuts)
+    if protocol.cuts and (validation == 0 or test == count):
+        period = f"{to_iso(events.time[0])} to {to_iso(events.time[-1])}"
+        raise EnsueError(f"--cuts leaves no events to train or to test on. The log runs from {period}.")
+    if validation == 0 or (not protocol.cuts and count - test < _FEWEST_TIME_TARGETS):
+        return np.zeros(count, dtype=np.int8), protocol
+    phase = np.repeat(np.arange(3, dtype=np.int8), [validation, test - validation, count - test])
+    return phase, replace(protocol, cuts=cuts)
+
+
+def _by_user(events: Events, split: str, together: bool) -> np.ndarray:
+    """Phases in the order of the users' index. A step is an event, or a whole basket when ties go together."""
+    index = events.by_user
+    user = events.user[index.positions]
+    step = np.cumsum(changes(user, events.time[index.positions])) if together else np.arange(len(user))
+    first, last = step[index.offsets[user]], step[index.offsets[user + 1] - 1]
+    steps, step = last - first + 1, step - first
+    if split == "last":
+        return np.where(steps < 3, TRAIN, np.maximum(step - steps + 3, TRAIN))
+    return np.where(step >= steps - steps // 5, TEST, np.where(10 * step >= 7 * steps, VALIDATION, TRAIN))

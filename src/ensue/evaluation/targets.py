@@ -1,0 +1,66 @@
+"""Held-out events as requests with right answers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ensue.data.arrays import changes, offsets_of, spans
+from ensue.data.events import Side
+from ensue.data.past import Past
+from ensue.evaluation.splits import Split
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Request r is answered by `counts[r]` of `items`, stored end to end. Requests are in time order."""
+
+    past: Past
+    counts: np.ndarray
+    items: np.ndarray
+    as_sets: bool  # a request's items are judged as one set, and not each on its own
+    negatives: int | None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The request of each target."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        items = self.items[spans(offsets_of(self.counts)[rows], self.counts[rows])]
+        return replace(self, past=self.past.take(rows), counts=self.counts[rows], items=items)
+
+    def sample(self, requests: int) -> "Targets":
+        """A fixed random sample of at most so many requests."""
+        if len(self.past) <= requests:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self.past), requests, replace=False)))
+
+    def made_ahead(self) -> "Targets":
+        return replace(self, past=replace(self.past, ahead=True))
+
+
+def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
+    protocol, events, timeline = split.protocol, split.events.seen_from(side), split.timeline(phase).seen_from(side)
+    together, as_sets = protocol.ties == "together", protocol.split == "ratio"
+    positions = np.flatnonzero(split.phase == phase)
+    if protocol.min_history:
+        past = timeline.before(events, positions, together)
+        partners = past.mirror(np.arange(len(past)), events.item[positions].astype(np.int64))
+        positions = positions[np.minimum(past.lengths, partners.lengths) >= protocol.min_history]
+    if as_sets:
+        _, first = np.unique(events.user[positions] * np.int64(events.n_items) + events.item[positions], True)
+        positions = positions[np.sort(first)]
+
+    # Targets that see the same past share one request.
+    positions = positions[np.argsort(events.user[positions], kind="stable")]
+    keys = [events.user[positions]]
+    if not as_sets:
+        keys.append(events.time[positions] if together and not protocol.negatives else positions)
+    starts = np.flatnonzero(changes(*keys))
+    past = timeline.before(events, positions[starts], together)
+    items = events.item[positions].astype(np.int64)
+    targets = Targets(past, np.diff(starts, append=len(positions)), items, as_sets, protocol.negatives)
+    return targets.take(np.argsort(positions[starts]))

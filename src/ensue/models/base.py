@@ -1,0 +1,140 @@
+"""What every model is. A model scores; it does not filter, sort, or know of external ids and files."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ensue.data.events import Events, Side
+from ensue.data.past import Past
+from ensue.models.settings import LearnerSettings, Settings
+from ensue.nn.tables import IdTable
+
+T = TypeVar("T")
+REGISTRY: dict[str, type["Model"]] = {}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a model is fitted for. Fitted ids are the codes below `n_users` and `n_items`."""
+
+    n_users: int
+    n_items: int
+    ties_together: bool = False  # events of one user and instant do not see each other
+    repeats: bool = False  # what a user already has may be offered again
+    clock: bool = True  # false when times are only row numbers
+    two_sided: bool = False
+
+
+class Model(nn.Module):
+    """A subclass with a `name` is registered. Its parameters and buffers are what the model file holds."""
+
+    name: ClassVar[str]
+    settings_type: ClassVar[type[Settings]] = Settings
+    serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
+    uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
+
+    def __init_subclass__(cls) -> None:
+        if "name" in cls.__dict__:
+            REGISTRY[cls.name] = cls
+
+    def __init__(self, settings: Any, problem: Problem) -> None:
+        """Build the network from the settings and sizes alone: loading a file has nothing else."""
+        super().__init__()
+        self.settings, self.problem = settings, problem
+        self._memos: dict[Hashable, Any] = {}
+
+    @classmethod
+    def sized(cls, settings: Any, events: Events, problem: Problem) -> Settings:
+        """The settings, with defaults adapted to the size and shape of the training log."""
+        return settings
+
+    def refresh(self, events: Events) -> None:
+        """Rebuild the buffers that scoring needs, from the fitted events and the current weights."""
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        """Finite float32 scores [requests, past.n_items], as a tensor that the caller may overwrite.
+
+        Only scores where `allowed` is true are read, so a model that rescores a short list can draw it from there.
+        """
+        raise NotImplementedError
+
+    def grow(self, events: Events) -> None:
+        """Count the ids of `events` as fitted."""
+        sizes = max(self.problem.n_users, events.n_users), max(self.problem.n_items, events.n_items)
+        self.problem = replace(self.problem, n_users=sizes[0], n_items=sizes[1])
+
+    def forget(self, side: Side, codes: np.ndarray) -> None:
+        """Erase the own weights of some ids. `side` is as this model sees it."""
+        for table in self.modules():
+            if isinstance(table, IdTable) and table.side == side:
+                table.forget(self.tensor(codes))
+
+    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
+        """A value computed once for scoring. Every change of mode, as after training or loading, drops it."""
+        if key not in self._memos:
+            self._memos[key] = build()
+        return self._memos[key]
+
+    def train(self, mode: bool = True) -> Self:
+        self._memos = {}
+        return super().train(mode)
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Like `load_state_dict`, but buffers take the stored size, which depends on the log."""
+        for path in self.state_dict().keys() & weights.keys() & dict(self.named_buffers()).keys():
+            owner, _, name = path.rpartition(".")
+            setattr(self.get_submodule(owner), name, weights[path].to(self.get_buffer(path)))
+        self.load_state_dict(weights)
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.memo("device", lambda: next(self.parameters(), torch.empty(0)).device)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """An array on this model's device; integers become int64."""
+        return torch.as_tensor(array, dtype=torch.int64 if array.dtype.kind in "iu" else None, device=self.device)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """One epoch. Batches are built on demand, so that each process builds only its own."""
+
+    groups: Sequence[np.ndarray]  # the examples of each step, in any numbering that `build` understands
+    build: Callable[[np.ndarray, np.random.Generator], Any]
+
+
+class Learner(Model):
+    """A model with trained weights. Randomness comes from the given generator or from torch's own."""
+
+    settings_type: ClassVar[type[Settings]] = LearnerSettings
+    bfloat16_on_cpu: ClassVar[bool] = False  # whether `loss` gains from autocast where the processor has it natively
+
+    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        """One shuffled epoch over `events`. Keep what all epochs share in `events.derived`."""
+        raise NotImplementedError
+
+    def loss(self, batch: Any) -> tuple[Tensor, int]:
+        """The loss of a batch, and how many real targets it holds."""
+        raise NotImplementedError
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [torch.optim.Adam(self.parameters(), lr=self.settings.learning_rate, fused=True)]
+
+    def before_step(self) -> None:
+        """Called between the backward pass and the optimisers' step."""
+
+    def grow(self, events: Events) -> None:
+        super().grow(events)
+        for table in self.modules():
+            if isinstance(table, IdTable):
+                table.grow(self.problem.n_users if table.side == "user" else self.problem.n_items)
+
+
+def shuffled_groups(examples: np.ndarray, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The examples in random order, in near-equal groups of at most `size`."""
+    return np.array_split(rng.permutation(examples), -(-len(examples) // size)) if len(examples) else []

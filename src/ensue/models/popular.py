@@ -1,0 +1,16 @@
+"""Plain counts."""
+
+import torch
+from torch import Tensor
+
+from ensue.data.past import Past
+from ensue.models.base import Model
+
+
+class Popular(Model):
+    """Scores an item by its number of events before the request."""
+
+    name = "popular"
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        return torch.from_numpy(past.activity().count())

@@ -1,0 +1,18 @@
+"""When bfloat16 is worth using."""
+
+from functools import cache
+
+import torch
+
+
+@cache
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Native bfloat16 multiplies several times faster than float32; emulated, it is a hundred times slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_native_bfloat16(device))

@@ -1,0 +1,104 @@
+"""Fitting one model on a split, with every choice made on validation events."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ensue.data.events import Events, Side
+from ensue.evaluation.judging import judge
+from ensue.evaluation.splits import VALIDATION, Split
+from ensue.evaluation.targets import targets_of
+from ensue.models.base import Learner, Model, Problem
+from ensue.models.settings import Settings
+from ensue.ranking.ranker import Ranker
+from ensue.training.loop import train
+from ensue.training.run import Run
+
+_VALIDATION_CELLS = 60_000_000  # requests times items in one validation
+_CATCH_UP_EPOCHS = 0.2  # as a share of the epochs of a fit
+_CATCH_UP_PACE = 0.5
+
+
+@dataclass
+class Fitted:
+    model: Model
+    targets: int = 0  # training targets seen
+    seconds: float = 0.0  # spent on them
+
+
+def build(kind: type[Model], settings: Settings, problem: Problem, seed: int) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return kind(settings, problem).eval()
+
+
+def validator(split: Split, sides: Sequence[Side]) -> Callable[[Model], float] | None:
+    """Mean NDCG@10 on a fixed sample of validation targets, if there are any."""
+    samples = [targets_of(split, VALIDATION, side) for side in sides]
+    samples = [each.sample(min(5000, max(300, _VALIDATION_CELLS // each.past.n_items))) for each in samples]
+    if not all(len(each) for each in samples):
+        return None
+    return lambda model: sum(judge(Ranker(model), each).ndcg() for each in samples) / len(samples)
+
+
+def fit_model(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> Fitted:
+    """A model of the training events, for requests from `side`."""
+    events = split.before(VALIDATION).seen_from(side)
+    problem = split.problem(events)
+    validate = validator(split, split.sides if kind.serves_both_sides else [side])
+    if not issubclass(kind, Learner):
+        return Fitted(_best_counter(kind, settings, events, problem, validate, run))
+    model = build(kind, kind.sized(settings, events, problem), problem, run.seed)
+    assert isinstance(model, Learner)
+    record = train(model, events, run, validate and (lambda: validate(model)))
+    if record.out_of_time:
+        run.watcher.note(f"The time limit ended the training of {kind.name} in epoch {record.epochs}.")
+    return Fitted(model, record.targets, record.seconds)
+
+
+def _best_counter(
+    kind: type[Model],
+    settings: Settings,
+    events: Events,
+    problem: Problem,
+    validate: Callable[[Model], float] | None,
+    run: Run,
+) -> Model:
+    """Search the settings that the user left open, one at a time."""
+    space = {key: values for key, values in settings.space.items() if key not in settings.model_fields_set}
+
+    def counted(choice: Settings) -> Model:
+        model = build(kind, choice, problem, run.seed)
+        model.refresh(events)
+        return model.eval()
+
+    best = counted(kind.sized(settings, events, problem))
+    if not validate or not space:
+        return best
+    best_score = validate(best)
+    for number, (key, values) in enumerate(space.items()):
+        assert isinstance(values, tuple)
+        for value in values:
+            if value != getattr(best.settings, key) and run.seconds_left() > 0:
+                model = counted(best.settings.model_copy(update={key: value}))
+                if (score := validate(model)) > best_score:
+                    best, best_score = model, score
+        run.watcher.progress(kind.name, (number + 1) / len(space))
+    return best
+
+
+def catch_up(model: Model, events: Events, run: Run, weights: bool = True, epochs: int | None = None) -> None:
+    """Bring a model, and any parts of it, up to a longer log: count again, and if `weights`, go on training."""
+    for part in model.modules():
+        if not isinstance(part, Model) or (isinstance(part, Learner) and not weights):
+            continue
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(run.seed)
+            part.grow(events)
+        if isinstance(part, Learner):
+            rounds = epochs or max(1, round(_CATCH_UP_EPOCHS * part.settings.epochs))
+            train(part, events, run, epochs=rounds, pace=_CATCH_UP_PACE)
+        else:
+            part.refresh(events)
+    model.eval()

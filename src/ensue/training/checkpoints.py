@@ -1,0 +1,74 @@
+"""The state of a training run between two epochs."""
+
+import hashlib
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ensue.data.atomic import replacing
+from ensue.data.events import Events
+from ensue.errors import EnsueError
+from ensue.models.base import Learner
+from ensue.training import processes
+from ensue.training.run import Run
+
+_WORK_PER_SAVE = 20  # checkpoints take at most a twentieth of the time
+
+
+@dataclass
+class Record:
+    """How training went."""
+
+    epochs: int = 0
+    targets: int = 0  # real training targets, over all epochs and processes
+    seconds: float = 0.0  # in training steps, without validation
+    best_score: float = float("-inf")
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # kept only while a later epoch is worse or to come
+    stale: int = 0
+    finished: bool = False
+    out_of_time: bool = False
+
+
+class Checkpoint:
+    """One file for each training run of a fit, named by a hash of all that decides its course."""
+
+    def __init__(self, model: Learner, optimizers: list[torch.optim.Optimizer], events: Events, run: Run) -> None:
+        self._model, self._optimizers, self._next_save = model, optimizers, 0.0
+        self._path: Path | None = None
+        if run.checkpoints:
+            facts = model.name, model.settings.model_dump_json(), model.problem, run.seed, processes.count()
+            digest = hashlib.sha256(repr(facts).encode())
+            for column in (events.user, events.item, events.time):
+                digest.update(column.data)
+            self._path = run.checkpoints / f"{model.name}-{digest.hexdigest()[:16]}.pt"
+
+    def restore(self) -> Record:
+        if self._path is None or not self._path.exists():
+            return Record()
+        try:
+            state = torch.load(self._path, map_location=self._model.device, weights_only=True)
+        except Exception as error:
+            raise EnsueError(f"The checkpoint {self._path} is damaged. Fit again without --resume.") from error
+        self._model.load_weights(state["weights"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        return Record(**state["record"])
+
+    def save(self, record: Record) -> None:
+        started = time.monotonic()
+        if self._path is None or processes.rank() > 0 or (started < self._next_save and not record.finished):
+            return
+        state: dict[str, Any] = {
+            "weights": self._model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+            "record": vars(record),
+        }
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self._path) as temporary, temporary.open("wb") as file:
+            torch.save(state, file)
+        self._next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)

@@ -1,0 +1,57 @@
+"""Several processes under `torchrun`. With one process every function here is trivial."""
+
+import atexit
+import os
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ensue.errors import EnsueError
+
+T = TypeVar("T")
+
+
+def choose_device(name: str) -> torch.device:
+    """'auto' is this process's GPU if there is one, and otherwise the CPU."""
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    if name in ("auto", "cpu"):
+        return torch.device("cpu")
+    if name in [f"cuda:{number}" for number in range(torch.cuda.device_count())]:
+        return torch.device(name)
+    raise EnsueError(f"The device '{name}' is not available here. Use --device auto, cpu, or cuda with a CUDA GPU.")
+
+
+def join(device: torch.device) -> None:
+    """Meet the other processes, if `torchrun` started this one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in order of rank."""
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def agreed(value: float) -> float:
+    """The largest of the processes' values, so that decisions that read a clock are the same everywhere."""
+    if count() == 1:
+        return value
+    shared = torch.tensor(value, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu")
+    dist.all_reduce(shared, dist.ReduceOp.MAX)
+    return shared.item()

@@ -1,0 +1,39 @@
+"""Where and how a fit runs, as opposed to what defines the model."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from ensue.training import processes
+
+
+class Watcher:
+    """Hears how a fit is going. This one is silent; the command line draws progress, and `tune` prunes."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know."""
+
+    def progress(self, label: str, done: float) -> None:
+        """The share of a stage that is done, from 0 to 1."""
+
+    def validated(self, label: str, done: float, score: float) -> None:
+        """A validation NDCG@10 during training."""
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    deadline: float = math.inf  # on the monotonic clock
+    watcher: Watcher = field(default_factory=Watcher)
+    checkpoints: Path | None = None  # a folder, from which an interrupted fit goes on
+
+    def seconds_left(self) -> float:
+        return -processes.agreed(time.monotonic() - self.deadline) if self.deadline < math.inf else math.inf
+
+    def share(self, fraction: float) -> "Run":
+        """A run that may use this fraction of the time that is left."""
+        return replace(self, deadline=time.monotonic() + fraction * max(self.seconds_left(), 1e-9))

@@ -1,0 +1,141 @@
+"""What every model promises. A subclass supplies the fixture `name`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from ensue.data.clock import SECOND, WEEK
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.evaluation.splits import TEST, VALIDATION
+from ensue.evaluation.targets import targets_of
+from ensue.models.settings import Span
+from ensue.ranking.ranker import Ranker
+from ensue.recommender.fitting import catch_up
+from ensue.training.run import Run
+from tests.logs import START, chain_rows, fit, quick_settings, scores
+
+ROWS = chain_rows()
+CLOSE = {"rtol": 1e-3, "atol": 1e-4}
+PROTOCOL = {"repeats": "exclude", "ties": "order"}
+
+
+def fitted_on(name, rows, seed=0, **protocol):
+    trial, split = fit(name, rows, seed=seed, **PROTOCOL | protocol)
+    return trial.models["user"], split
+
+
+def offered(model, split, past):
+    """For each request, the score of every candidate by its id."""
+    ranker = Ranker(model)
+    grid = ranker.scores(past, ranker.candidates(past)).numpy()
+    return [{split.items.texts[item]: row[item] for item in np.flatnonzero(row > -np.inf)} for row in grid]
+
+
+def assert_same_offers(first, second):
+    assert first
+    for one, other in zip(first, second, strict=True):
+        assert one == pytest.approx(other, rel=1e-3, abs=1e-4)
+
+
+class Contract:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def fitted(cls, name):
+        model, split = fitted_on(name, ROWS)
+        return model, split, targets_of(split, TEST).past
+
+    def test_later_events_change_no_score(self, name, fitted):
+        model, split, past = fitted
+        kept, rng = len(ROWS) - len(past) // 2, np.random.default_rng(1)
+        rewritten = [(f"u{rng.integers(60)}", f"i{rng.integers(50)}", time) for _, _, time in ROWS[kept + 1 :]]
+        rows = [*ROWS[:kept], (ROWS[kept][0], "another target", ROWS[kept][2]), *rewritten]
+        other_model, other_split = fitted_on(name, rows)
+        early = np.arange(len(past) - len(past) // 2 + 1)
+        other_past = targets_of(other_split, TEST).past
+        assert_same_offers(
+            offered(model, split, past)[: len(early)], offered(other_model, other_split, other_past)[: len(early)]
+        )
+
+    def test_held_out_last_events_change_no_score(self, name):
+        rows = chain_rows(users=20)
+        last = {user: number for number, (user, _, _) in enumerate(rows)}
+        rewritten = [(user, "new" if last[user] == n else item, time) for n, (user, item, time) in enumerate(rows)]
+        fits = [fitted_on(name, each, split="last") for each in (rows, rewritten)]
+        assert_same_offers(*(offered(model, split, targets_of(split, TEST).past) for model, split in fits))
+
+    def test_scores_do_not_depend_on_the_batch(self, fitted):
+        model, _, past = fitted
+        whole = scores(model, past)
+        assert whole.shape == (len(past), past.n_items)
+        assert whole.dtype == np.float32
+        for rows in ([0], [len(past) - 1], [9, 2, 30, 2]):
+            assert_allclose(scores(model, past.take(np.array(rows))), whole[rows], **CLOSE)
+
+    def test_shifting_time_by_weeks_changes_nothing(self, name, fitted):
+        model, split = fitted_on(name, [(user, item, time - 700 * WEEK) for user, item, time in ROWS])
+        assert_same_offers(offered(*fitted), offered(model, split, targets_of(split, TEST).past))
+
+    def test_the_same_seed_gives_the_same_model(self, name, fitted):
+        model, _, past = fitted
+        assert np.array_equal(scores(fitted_on(name, ROWS)[0], past), scores(model, past))
+
+    def test_weights_and_settings_restore_the_model(self, fitted):
+        model, _, past = fitted
+        copy = type(model)(model.settings_type.model_validate_json(model.settings.model_dump_json()), model.problem)
+        copy.load_weights(model.state_dict())
+        assert np.array_equal(scores(copy, past), scores(model, past))
+
+    def test_strangers_get_finite_scores(self, fitted):
+        model, split, _ = fitted
+        timeline = replace(split.timeline(TEST), n_users=len(split.users) + 1, n_items=len(split.items) + 2)
+        time = np.array([timeline.latest, START - WEEK, timeline.latest + 500 * WEEK, timeline.latest])
+        items = np.array([3, len(split.items) + 1, -1])
+        given = Histories(np.array([0, 0, 0, 3]), items, np.full(3, timeline.latest))
+        result = scores(model, timeline.live(np.array([-1, 0, len(split.users), -1]), time, given))
+        assert result.shape == (4, timeline.n_items)
+        assert np.isfinite(result).all()
+
+    def test_live_events_count_like_recorded_ones(self, fitted):
+        model, split, _ = fitted
+        events, last = split.events, split.timeline(TEST).latest
+        users, items = [0, events.n_users, 0], [1, 2, events.n_items]
+        late = Events.from_rows(users, items, last + SECOND * np.arange(1, 4), first_sequence=len(events))
+        layered, joined = Timeline.of(events).appended(late), Timeline.of(Events.join([events, late]))
+        request = np.array([0, events.n_users, 5]), np.full(3, last + 9 * SECOND)
+        assert_allclose(scores(model, layered.live(*request)), scores(model, joined.live(*request)), **CLOSE)
+
+    def test_catching_up_adds_new_ids(self, name):
+        rows = [*ROWS, *((f"late{n % 3}", f"new{n % 4}", ROWS[-1][2] + (n + 1) * SECOND) for n in range(9))]
+        model, split = fitted_on(name, rows)
+        assert split.before(VALIDATION).n_items < split.events.n_items
+        catch_up(model, split.events, Run())
+        assert (model.problem.n_users, model.problem.n_items) == (len(split.users), len(split.items))
+        self.test_weights_and_settings_restore_the_model((model, split, targets_of(split, TEST).past))
+
+    def test_order_inside_baskets_is_not_learned(self, name):
+        baskets = [(user, item, time - time % WEEK) for user, item, time in chain_rows(users=20)]
+        fits = [fitted_on(name, rows, ties="together") for rows in (baskets, baskets[::-1])]
+        assert_same_offers(*(offered(model, split, targets_of(split, TEST).past) for model, split in fits))
+
+    def test_both_sides_are_served(self, name):
+        trial, split = fit(name, chain_rows(users=20), two_sided=True)
+        assert [result.side for result in trial.results] == ["user", "item"]
+        past = targets_of(split, TEST, "item").past
+        assert scores(trial.models["item"], past).shape == (len(past), len(split.users))
+
+    @pytest.mark.parametrize("rows", [[("a", "x", 1)], [("a", "x", 1), ("a", "y", 2), ("b", "x", 2), ("b", "y", 3)]])
+    def test_a_tiny_log_fits(self, name, rows):
+        model, split = fitted_on(name, rows)
+        assert np.isfinite(scores(model, split.timeline(TEST).live(np.array([0, -1]), np.array([5, 5])))).all()
+
+    def test_presets_and_search_space_are_valid(self, name, fitted):
+        kind = fitted[0].settings_type
+        choices = [{"preset": preset} for preset in kind.presets]
+        for key, values in kind.space.items():
+            choices += [{key: value} for value in ((values.low, values.high) if isinstance(values, Span) else values)]
+        for choice in [quick_settings(name), *choices]:
+            assert isinstance(kind.parse(choice, name), kind)
