@@ -1,0 +1,70 @@
+"""A private DuckDB connection, and the quoting that keeps users' text out of its queries."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+class Database:
+    """An in-memory database that keeps row order, and a scratch folder that lasts as long as it does."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+        self.connection = connection
+        self.folder = folder
+        self._names = 0
+
+    def new_name(self) -> str:
+        self._names += 1
+        return f"t{self._names}"
+
+    def create(self, kind: str, query: str) -> str:
+        """The name of a new VIEW or TABLE that holds `query`."""
+        name = self.new_name()
+        self.connection.execute(f"CREATE TEMP {kind} {name} AS {query}")
+        return name
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query).fetchall()
+
+    def first(self, query: str) -> tuple[Any, ...]:
+        """The first row; empty if there is none."""
+        return next(iter(self.rows(f"{query} LIMIT 1")), ())
+
+    def arrays(self, query: str) -> list[Any]:
+        """A NumPy array for each column."""
+        return list(self.connection.execute(query).fetchnumpy().values())
+
+    def types(self, relation: str) -> dict[str, str]:
+        return {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {relation}")}
+
+
+@contextmanager
+def open_database() -> Iterator[Database]:
+    with TemporaryDirectory(prefix="ensue-") as folder:
+        settings: dict[str, Any] = {"temp_directory": folder, "autoinstall_known_extensions": False}
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            # This one turns a long IN list into a join, after which rows come in any order.
+            connection.execute("SET disabled_optimizers = 'in_clause'")
+            try:
+                yield Database(connection, Path(folder))
+            except (RuntimeError, duckdb.InterruptException) as error:
+                if "interrupted" in str(error).lower():  # how DuckDB reports Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise
