@@ -1,0 +1,80 @@
+"""ReSeq's settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from ensue.models.settings import LearnerSettings, Span
+
+
+class ReSeqSettings(LearnerSettings):
+    epochs: int = Field(5, ge=1)
+    learning_rate: float = Field(0.005, gt=0, le=10)
+    batch_size: int = Field(256, ge=1, le=65536)
+    weight_decay: float = Field(1e-5, ge=0, le=1)  # coupled L2
+    dim: int = Field(32, ge=1, le=1024)
+    factors: int | None = Field(None, ge=1, le=1024)  # rows of each shared basis; `dim` unless given
+    layers: int = Field(1, ge=1, le=12)
+    heads: int = Field(2, ge=1, le=32)
+    expansion: int = Field(2, ge=1, le=16)  # feed-forward width over `dim`
+    max_length: int = Field(11, ge=1, le=1000)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    attention_dropout: float = Field(0.0, ge=0, lt=1)
+    micro_weight: float = Field(0.2, ge=0, le=1000)  # the paper's lambda
+    score: Literal["macro", "micro"] = "macro"
+    shortlist: int = Field(100, ge=1, le=10000)  # the best candidates by macro score, which `score=micro` reorders
+
+    # The paper's ablations.
+    shared_basis: bool = True
+    active_mask: Literal["unidirectional", "bidirectional"] = "unidirectional"
+    micro_pool: Literal["time", "no_time", "mean"] = "time"
+    distillation: float = Field(0.003, ge=0, le=1000)  # the paper's mu
+
+    # Extensions, all off in the paper's preset.
+    objective: Literal["softmax", "pairwise"] = "softmax"
+    negatives: int = Field(64, ge=1, le=1024)  # of each side, under `softmax`
+    own_ids: bool = True  # a person's own embedding is added to their macro vectors
+    unknown_rate: float = Field(0.2, ge=0, lt=1)  # the share of people who train the unknown embedding in a step
+    clock: bool = True  # read how lately and how often candidates were matched
+    past_partners: bool = True  # read whether the two have matched before
+
+    presets = {
+        "paper": {
+            "epochs": 300,
+            "schedule": "constant",
+            "learning_rate": 1e-3,
+            "batch_size": 1024,
+            "weight_decay": 1e-5,
+            "dim": 64,
+            "layers": 2,
+            "heads": 2,
+            "expansion": 4,
+            "max_length": 50,
+            "dropout": 0.5,
+            "attention_dropout": 0.5,
+            "micro_weight": 2.0,
+            "distillation": 0.003,
+            "objective": "pairwise",
+            "own_ids": False,
+            "unknown_rate": 0.0,
+            "clock": False,
+            "past_partners": False,
+        }
+    }
+    space = {
+        "learning_rate": Span(1e-3, 2e-2, log=True),
+        "dim": (32, 64),
+        "max_length": (7, 11, 23, 50),
+        "dropout": Span(0.0, 0.5),
+        "unknown_rate": Span(0.0, 0.6),
+        "micro_weight": Span(0.05, 5.0, log=True),
+        "distillation": Span(1e-3, 0.1, log=True),
+    }
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.dim % self.heads:
+            raise ValueError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
+        if not self.micro_weight and (self.distillation or self.score == "micro"):
+            raise ValueError("micro_weight=0 leaves the micro score untrained; set distillation=0 and score=macro")
+        return self
