@@ -1,0 +1,162 @@
+"""STAM, after Yang et al., "STAM: A Spatiotemporal Aggregation Method for Graph Neural Network-based Recommendation"
+(WWW 2022).
+
+Self-attention over each node's latest neighbours gives one weight per edge; embeddings propagate linearly along the
+weighted edges; the hops are averaged; a score is an inner product. Two things are ours. The attention is held for
+some steps (see `HeldGraph`). And a request's user is folded in from its visible history and the cached item layers,
+which gives the fitted vector for the fitted history, and follows any other.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ensue.data.events import Events, Side
+from ensue.data.past import Past
+from ensue.errors import EnsueError
+from ensue.models.base import Batches, Learner, Problem, shuffled_groups
+from ensue.models.negatives import unseen_items
+from ensue.models.stam.attention import INITIAL_STD, Attention, TemporalAttention
+from ensue.models.stam.graph import Graph, distinct, partners
+from ensue.models.stam.held import HeldGraph, next_state
+from ensue.models.stam.propagation import Matrix, PairScores, edge_weights
+from ensue.models.stam.settings import StamSettings
+from ensue.nn.tables import IdTable, by_code
+
+_STEPS_PER_EPOCH = 32
+_MOST_BYTES = 16 << 30
+
+
+@dataclass(frozen=True)
+class Batch:
+    pairs: Graph  # for each target in turn, an edge from its user to its item and then one to each negative
+    graph: HeldGraph
+
+
+class Stam(Learner):
+    name = "stam"
+    settings_type = StamSettings
+    settings: StamSettings
+    item_layers: Tensor  # [hops + 1, item rows, dim]
+    item_degrees: Tensor  # [item rows] neighbours kept; 0 where an item is not in the fitted graph
+    average_user: Tensor  # [dim]
+
+    def __init__(self, settings: StamSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        self.users = IdTable("user", problem.n_users, settings.dim, INITIAL_STD)
+        self.items = IdTable("item", problem.n_items, settings.dim, INITIAL_STD)
+        # No edge or pair trains the shared rows. At zero, a stranger weighs all of their items alike.
+        self.users.weight.data[0] = self.items.weight.data[0] = 0
+        self.attention: Attention | None = None
+        if settings.hops and settings.aggregator in ("stam", "attentive"):
+            self.attention = TemporalAttention(settings) if settings.aggregator == "stam" else Attention()
+        self.register_buffer("item_layers", torch.zeros(settings.hops + 1, 1, settings.dim))
+        self.register_buffer("item_degrees", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("average_user", torch.zeros(settings.dim))
+
+    @classmethod
+    def sized(cls, settings: StamSettings, events: Events, problem: Problem) -> StamSettings:
+        """A step costs a pass over the graph whatever its batch, so batches grow with the log."""
+        settings = settings.with_defaults(batch_size=max(256, -(-len(events) // _STEPS_PER_EPOCH)))
+        vectors = (problem.n_users + problem.n_items) * (10 + 3 * settings.hops)
+        vectors += 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
+        if (needed := 4 * settings.dim * vectors) > _MOST_BYTES:
+            raise EnsueError(
+                f"stam would need about {needed >> 30} GB for {problem.n_users:,} users and {problem.n_items:,} items. "
+                "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."
+            )
+        return settings
+
+    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        pairs = events.derived(("stam pairs", events.side), lambda: partners(events))
+        groups = shuffled_groups(np.arange(len(pairs.items)), self.settings.batch_size, rng)
+        processes = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+        whole = self.graph(events)
+        held = HeldGraph(whole, self.attention, self.settings, steps=-(-len(groups) // processes))
+
+        def build(group: np.ndarray, rng: np.random.Generator) -> Batch:
+            group = np.sort(group)  # puts the targets in order of user
+            users = pairs.rows[group]
+            items = np.column_stack([pairs.items[group], unseen_items(events, users, self.settings.negatives, rng)])
+            lengths = np.bincount(users + 1, minlength=len(whole.lengths)) * items.shape[1]
+            return Batch(Graph(lengths, self.tensor(items.ravel() + whole.first_item + 1), whole.first_item), held)
+
+        return Batches(groups, build)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, int]:
+        pairs, candidates = batch.pairs, 1 + self.settings.negatives
+        with torch.autocast(self.device.type, enabled=False):
+            table = self.table()
+            logits = PairScores.apply(_pooled(batch.graph.layers(table)), pairs).view(-1, candidates)
+            uses = pairs.degrees // candidates + pairs.columns.bincount(minlength=len(table))
+            penalty = self.settings.weight_decay / 2 * ((table * table).sum(1) * uses).sum()
+            return (penalty - F.log_softmax(logits.T, 0)[0].sum()) / len(logits), len(logits)
+
+    def before_step(self) -> None:
+        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+
+    def table(self) -> Tensor:
+        """The embeddings of all nodes, in the order of the graph."""
+        return torch.cat([self.users.weight, self.items.weight])
+
+    def graph(self, events: Events) -> Graph:
+        shape = (self.users.num_embeddings, self.items.num_embeddings), self.settings.max_length, self._padded
+        key = "stam graph", events.side, *shape, self.device
+        return events.derived(key, lambda: Graph.of(events, *shape, self.device))
+
+    @torch.no_grad()
+    def refresh(self, events: Events) -> None:
+        graph = self.graph(events)
+        layers = HeldGraph(graph, self.attention, self.settings).layers(self.table())
+        self.item_layers = torch.stack([layer[graph.first_item :] for layer in layers])
+        self.item_degrees = graph.degrees[graph.first_item :].clone()
+        active = graph.degrees[: graph.first_item] > 0
+        self.average_user = _pooled(layers)[: graph.first_item][active].sum(0) / active.sum().clamp_min(1)
+
+    def forget(self, side: Side, codes: np.ndarray) -> None:
+        super().forget(side, codes)
+        if side == "item":
+            rows = self.tensor(codes[codes < len(self.item_degrees) - 1] + 1)
+            self.item_layers[:, rows], self.item_degrees[rows] = 0, 0
+        self.train(self.training)
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        items = self.memo("items", lambda: self.item_layers.mean(0))
+        return by_code(self.fold_in(past) @ items.T, past.n_items)
+
+    @torch.no_grad()
+    def fold_in(self, past: Past) -> Tensor:
+        """The users' vectors [requests, dim]. Someone of whom the model knows nothing gets the average user's."""
+        settings, own, graph = self.settings, self.users(self.tensor(past.user)), self._requests(past)
+        attended = self.attention.over(graph, own, self.item_layers[0]) if self.attention else None
+        states = [own]
+        if settings.mode == "direct":
+            assert attended is not None
+            states.append(attended)
+        else:
+            matrix = Matrix(graph, edge_weights(graph, attended, self.item_degrees if settings.symmetric else None))
+            for layer in self.item_layers[:-1]:
+                states.append(next_state(settings, states[-1], matrix @ layer))
+        vectors = _pooled(states)
+        return torch.where(vectors.any(1, keepdim=True), vectors, self.average_user)
+
+    def _requests(self, past: Past) -> Graph:
+        """A row for each request. Items outside the fitted graph have nothing to pass on, so they take no slot."""
+        fitted = self.memo("fitted", lambda: self.item_degrees.cpu().numpy() > 0)
+        history = past.history()
+        usable = (history.items + 1 < len(fitted)) & fitted.take(history.items + 1, mode="clip")
+        history = distinct(history.where(usable)).latest(self.settings.max_length)
+        width = self.settings.max_length if self._padded else None
+        return Graph(history.lengths, self.tensor(history.items + 1), len(past), width)
+
+    @property
+    def _padded(self) -> bool:
+        return self.settings.aggregator == "stam" and self.settings.padding == "repeat"
+
+
+def _pooled(layers: list[Tensor]) -> Tensor:
+    return sum(layers[1:], layers[0]) / len(layers)
