@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 
 @lru_cache(maxsize=16)
-def _pool(rate: float, size: int) -> Tensor:
+def _pool(rate: float, size: int, dtype: torch.dtype) -> Tensor:
     kept = torch.rand(size, generator=torch.Generator().manual_seed(0)) >= rate
-    return kept / (1 - rate)
+    return (kept / (1 - rate)).to(dtype)
 
 
 class Dropout(nn.Module):
@@ -25,6 +25,6 @@ class Dropout(nn.Module):
         if not x.is_cpu:
             return nn.functional.dropout(x, self.rate)
         count = x.numel()
-        pool = _pool(self.rate, max(1 << 21, 1 << (count + count // 4).bit_length()))
+        pool = _pool(self.rate, max(1 << 21, 1 << (count + count // 4).bit_length()), x.dtype)
         start = int(torch.randint(len(pool) - count, ()))
-        return x * pool[start : start + count].view(x.shape).to(x.dtype)
+        return x * pool[start : start + count].view(x.shape)

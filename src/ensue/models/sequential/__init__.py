@@ -1,0 +1,1 @@
+"""What `sasrec` and `tempo` share: a causal transformer that predicts the next step at every position."""

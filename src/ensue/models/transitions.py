@@ -1,0 +1,174 @@
+"""Decayed item-to-item counts, after PCTM (Spotify Research, RecSys 2026).
+
+score(b) = sum_j w_j ln(1 + items * C[h_j, b] / smoothing) + popularity * ln(share of b), where h_0 is the newest item
+and C[a, b] counts b at k <= window steps after a, with weight k ** -distance_decay. Counting b before a as well
+(`backward`) and keeping only an item's strongest `neighbours` are ours.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+from torch import Tensor, nn
+
+from ensue.data.arrays import changes, offsets_of, spans
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Past
+from ensue.models.base import Model, Problem
+from ensue.models.settings import Settings
+
+_PAIRS_PER_BLOCK = 1 << 22
+_STORED_PAIRS = 20_000_000
+_DENSE_ITEMS = 5000  # up to here, scoring reads a dense copy of the table
+_RECENT_STEPS = 7
+
+
+class TransitionsSettings(Settings):
+    window: int = Field(20, ge=1, le=200)
+    distance_decay: float = Field(1.0, ge=0)
+    backward: float = Field(0.0, ge=0)
+    smoothing: float = Field(1000.0, gt=0)
+    popularity: float = -0.1
+    recency: float = Field(0.6, gt=0, le=1)  # the weight of a recent step, relative to the one after it
+    older_share: float = Field(0.2, ge=0, le=1)  # the weight that all steps before the newest seven share
+    max_length: int = Field(200, ge=1)
+    neighbours: int = Field(5000, ge=1)
+
+    space = {
+        "smoothing": (50.0, 150.0, 500.0, 2500.0, 12000.0),
+        "popularity": (-0.6, -0.5, -0.4, -0.3, -0.2, -0.1, -0.04, 0.0, 0.05, 0.2),
+        "older_share": (0.0, 0.1, 0.2, 0.4, 0.7),
+        "recency": (0.4, 0.6, 0.8),
+        "backward": (0.0, 0.25, 0.6),
+        "distance_decay": (0.5, 1.0),
+        "window": (10, 20, 40),
+    }
+
+
+class Transitions(Model):
+    name = "transitions"
+    settings_type = TransitionsSettings
+    settings: TransitionsSettings
+    offsets: Tensor
+    columns: Tensor
+    counts: Tensor
+    prior: Tensor
+
+    def __init__(self, settings: TransitionsSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        self.register_buffer("offsets", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("columns", torch.zeros(0, dtype=torch.int32))
+        self.register_buffer("counts", torch.zeros(0))
+        self.register_buffer("prior", torch.zeros(0))
+
+    @classmethod
+    def sized(cls, settings: Settings, events: Events, problem: Problem) -> Settings:
+        # The best smoothing falls, and the popularity penalty grows, as items get more events each.
+        density = np.log(len(events) / events.n_items)
+        return settings.with_defaults(
+            neighbours=max(32, _STORED_PAIRS // events.n_items),
+            window=20 if len(events) < 5_000_000 else 5,
+            smoothing=float(np.exp(np.interp(density, np.log([12, 60, 300]), np.log([12000, 500, 150]))).round()),
+            popularity=float(np.interp(density, np.log([12, 60, 300]), [-0.04, -0.2, -0.4]).round(2)),
+        )
+
+    def refresh(self, events: Events) -> None:
+        settings = self.settings
+        key = settings.window, settings.distance_decay, settings.backward, settings.neighbours
+        latest = events.derived(("transitions", events.side), dict)  # a search changes other settings far more often
+        if key not in latest:
+            latest.clear()
+            latest[key] = count_transitions(events, *key)
+        table = latest[key]
+        self.offsets, self.columns = torch.from_numpy(table.indptr).long(), torch.from_numpy(table.indices).int()
+        self.counts = torch.from_numpy(table.data)
+        self.prior = torch.from_numpy(np.log((events.by_item.degrees + 1) / (len(events) + events.n_items))).float()
+
+    @property
+    def evidence(self) -> sparse.csr_array:
+        """[items, items]: ln(1 + items * C / smoothing)."""
+
+        def build() -> sparse.csr_array:
+            size = len(self.prior)
+            values = (self.counts * (size / self.settings.smoothing)).log1p_()
+            table = sparse.csr_array((values.numpy(), self.columns.numpy(), self.offsets.int().numpy()), (size, size))
+            table.check_format()  # the arrays may come from a file, and scipy's products trust them
+            return table
+
+        return self.memo("evidence", build)
+
+    def weighted(self, history: Histories) -> tuple[Histories, np.ndarray]:
+        """The events with counted items, and their weights, which sum to 1 in each history."""
+        settings, steps, shared_by = self.settings, history.steps_back, np.ones(1)
+        if self.problem.ties_together:
+            basket = np.cumsum(changes(history.rows, history.times))
+            steps, shared_by = basket[history.offsets[history.rows + 1] - 1] - basket, np.bincount(basket)[basket]
+        recent = steps < _RECENT_STEPS
+        weights = np.where(recent, settings.recency**steps, 1) / shared_by
+        group = 2 * history.rows + recent
+        weights *= np.where(recent, 1 - settings.older_share, settings.older_share) / np.bincount(group, weights)[group]
+        weights /= np.maximum(np.bincount(history.rows, weights), 1e-9)[history.rows]
+        counted = (history.items >= 0) & (history.items < len(self.prior))
+        return history.where(counted), weights[counted].astype(np.float32)
+
+    def spread(self, history: Histories, weights: np.ndarray, n_items: int) -> Tensor:
+        """[histories, n_items]: the weighted sum of the table's rows for each history's items."""
+        size = len(self.prior)
+        if size <= _DENSE_ITEMS:
+            dense = self.memo("dense", lambda: torch.from_numpy(self.evidence.toarray()))
+            items, offsets, each = map(torch.from_numpy, (history.items, history.offsets[:-1], weights))
+            sums = nn.functional.embedding_bag(items, dense, offsets, mode="sum", per_sample_weights=each)
+        else:
+            table = self.evidence
+            lengths = table.indptr[history.items + 1] - table.indptr[history.items]
+            entries = spans(table.indptr[history.items], lengths)
+            cells = np.repeat(history.rows * size, lengths) + table.indices[entries]
+            sums = torch.zeros(len(history.lengths), size)
+            np.add.at(sums.numpy().reshape(-1), cells, table.data[entries] * np.repeat(weights, lengths))
+        return sums if n_items == size else nn.functional.pad(sums, (0, n_items - size))
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        sums = self.spread(*self.weighted(past.history(self.settings.max_length)), past.n_items)
+        prior = nn.functional.pad(self.prior, (0, past.n_items - len(self.prior)), value=float(self.prior.mean()))
+        # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.
+        slope = torch.where(sums.amax(1, keepdim=True) > 0, self.settings.popularity, 1.0)
+        return sums.addcmul_(slope, prior)
+
+
+def count_transitions(events: Events, window: int, decay: float, backward: float, neighbours: int) -> sparse.csr_array:
+    """C as [items, items], built a block of source items at a time so that memory stays bounded."""
+    by_user, by_item = events.by_user, events.by_item
+    following = events.item[by_user.positions]
+    place = np.empty(len(events), dtype=np.int32)
+    place[by_user.positions] = np.arange(len(events), dtype=np.int32)
+    steps = np.arange(1, window + 1, dtype=np.int32)
+    weights = steps.astype(np.float32) ** np.float32(-decay)
+    if backward:
+        steps, weights = np.append(steps, -steps), np.append(weights, np.float32(backward) * weights)
+
+    marks = np.searchsorted(by_item.offsets, np.arange(0, len(events), _PAIRS_PER_BLOCK // len(steps)))
+    bounds, blocks = np.unique([*marks, events.n_items]), []
+    for first, end in zip(bounds, bounds[1:], strict=False):
+        positions = by_item.positions[by_item.offsets[first] : by_item.offsets[end]]
+        users, others = events.user[positions, None], place[positions, None] + steps
+        values = ((others >= by_user.offsets[users]) & (others < by_user.offsets[users + 1])) * weights
+        offsets = (by_item.offsets[first : end + 1] - by_item.offsets[first]) * len(steps)
+        parts = values.ravel(), following.take(others, mode="clip").ravel(), offsets.astype(np.int32)
+        # A product adds up repeated columns in linear time; `sum_duplicates` would sort them.
+        block = sparse.eye_array(end - first, dtype=np.float32, format="csr") @ sparse.csr_array(
+            parts, (end - first, events.n_items)
+        )
+        blocks.append(_strongest(block, neighbours))
+    return sparse.vstack(blocks, format="csr")
+
+
+def _strongest(table: sparse.csr_array, count: int) -> sparse.csr_array:
+    lengths = np.diff(table.indptr)
+    if lengths.max(initial=0) <= count:
+        return table
+    rows = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+    order = np.argsort((rows << 32) - table.data.view(np.int32), kind="stable")  # positive floats sort as their bits do
+    lengths = np.minimum(lengths, count)
+    kept = order[spans(table.indptr[:-1], lengths)]
+    return sparse.csr_array((table.data[kept], table.indices[kept], offsets_of(lengths).astype(np.int32)), table.shape)

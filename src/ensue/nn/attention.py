@@ -1,0 +1,98 @@
+"""Causal attention over packed sequences: no padding is stored or computed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ensue.nn import kernels
+
+GAP_BUCKETS = 64
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Sequence s holds the rows `offsets[s]:offsets[s + 1]`. Rows after the last sequence are filler."""
+
+    offsets: Tensor  # int64
+    asked: Tensor | None = None  # float64 seconds for each row: when it looks back
+    happened: Tensor | None = None  # and when it took place
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.offsets.diff().max())
+
+
+def gap_bucket(seconds: Tensor) -> Tensor:
+    """Two buckets for each doubling of 1 + |seconds|, which spans a second to a century."""
+    return (((1 + seconds.abs()).float().view(torch.int32) >> 22) - 254).clamp(max=GAP_BUCKETS - 1).long()
+
+
+def causal_attention(
+    qkv: Tensor, packing: Packing, heads: int, distance_bias: Tensor | None = None, gap_bias: Tensor | None = None
+) -> Tensor:
+    """Queries, keys and values side by side, [rows, 3 dim], to [rows, dim].
+
+    `distance_bias` is [heads, at least the longest sequence], with distance 0 last; `gap_bias` is [heads, GAP_BUCKETS].
+    """
+    if distance_bias is not None and distance_bias.shape[1] < packing.longest:
+        raise ValueError("a sequence is longer than the table of distances")
+    if kernels.available(qkv):
+        return _Compiled.apply(qkv.contiguous(), distance_bias, gap_bias, packing, heads)
+    return _padded(qkv, packing, heads, distance_bias, gap_bias)
+
+
+class _Compiled(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, qkv: Tensor, distance: Tensor | None, gap: Tensor | None, packing: Packing, heads: int
+    ) -> Tensor:
+        ctx.save_for_backward(qkv)
+        ctx.biases, ctx.rows = (distance, gap), int(packing.offsets[-1])
+        ctx.arguments = (
+            *(qkv.dtype == torch.bfloat16, packing.offsets, len(packing.offsets) - 1, packing.longest),
+            *(heads, qkv.shape[1] // 3 // heads, distance, 0 if distance is None else distance.shape[1]),
+            *(gap, packing.asked, packing.happened),
+        )
+        out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
+        out[ctx.rows :] = 0
+        kernels.call("attention", qkv, *ctx.arguments, out, None, None, None, None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (qkv,) = ctx.saved_tensors
+        into = torch.empty_like(qkv)
+        into[ctx.rows :] = 0
+        shares = [None if bias is None else bias.new_zeros(torch.get_num_threads(), *bias.shape) for bias in ctx.biases]
+        kernels.call("attention", qkv, *ctx.arguments, None, gradients[0].contiguous(), into, *shares)
+        return into, *(None if share is None else share.sum(0) for share in shares), None, None
+
+
+def _padded(qkv: Tensor, packing: Packing, heads: int, distance_bias: Tensor | None, gap_bias: Tensor | None) -> Tensor:
+    """Torch's own attention, on groups of sequences whose lengths are within a factor of two."""
+    starts, lengths = packing.offsets[:-1], packing.offsets.diff()
+    groups = lengths.clamp(min=8).log2().ceil()
+    places, results = [], []
+    for group in groups.unique():
+        members = groups == group
+        steps = torch.arange(int(lengths[members].max()), device=qkv.device)
+        real = steps < lengths[members, None]
+        rows = (starts[members, None] + steps) * real
+        query, key, value = nn.functional.embedding(rows, qkv).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        bias = None
+        if distance_bias is not None:
+            bias = distance_bias[:, -1 - (steps[:, None] - steps).abs()]
+        if gap_bias is not None:
+            assert packing.asked is not None and packing.happened is not None
+            buckets = gap_bucket(packing.asked[rows][:, :, None] - packing.happened[rows][:, None])
+            by_gap = nn.functional.embedding(buckets, gap_bias.T).permute(0, 3, 1, 2)
+            bias = by_gap if bias is None else bias + by_gap
+        if bias is not None:
+            bias = bias.masked_fill(steps[:, None] < steps, -torch.inf).to(qkv.dtype)
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, bias, is_causal=bias is None)
+        places.append(rows[real])
+        results.append(mixed.transpose(1, 2)[real].flatten(1))
+    return qkv.new_zeros(len(qkv), qkv.shape[1] // 3).index_copy(0, torch.cat(places), torch.cat(results))

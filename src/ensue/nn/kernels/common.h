@@ -1,0 +1,64 @@
+/* Helpers written so that the compiler vectorises them for whatever processor it runs on. */
+#include <math.h>
+#include <omp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __AVX512F__
+#pragma GCC target("prefer-vector-width=512")
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+#define MASKED -1e30f
+#define INLINE static inline __attribute__((always_inline))
+
+typedef int64_t i64;
+typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE i64 round_up(i64 n, i64 multiple) { return (n + multiple - 1) / multiple * multiple; }
+INLINE vector choose(mask which, vector yes, vector no) { return (vector)((which & (mask)yes) | (~which & (mask)no)); }
+
+/* exp(x) for x <= 0 to a relative 4e-6; 0 below -60, which keeps denormals out of later products. */
+INLINE vector exp_negative(vector x) {
+    vector t = x * 1.44269504f, shifted = t + 12582912.f, f = t - (shifted - 12582912.f);
+    vector p = 1.f + f * (0.69312419f + f * (0.24024099f + f * (0.05590643f + f * 0.00958285f)));
+    return (vector)((x > -60.f) & ((mask)p + ((mask)shifted << 23)));
+}
+
+/* Rows are padded with MASKED to a multiple of LANES. Leaves exp(x - max) in place and returns their sum. */
+INLINE float exponentiate(float *x, i64 padded, float *max) {
+    vector *row = (vector *)x, highest = row[0], total = {0};
+    for (i64 j = 1; j < padded / LANES; j++) highest = choose(row[j] > highest, row[j], highest);
+    float top = *max, sum = 0;
+    for (int lane = 0; lane < LANES; lane++) top = highest[lane] > top ? highest[lane] : top;
+    for (i64 j = 0; j < padded / LANES; j++) total += row[j] = exp_negative(row[j] - top);
+#pragma omp simd reduction(+ : sum)
+    for (int lane = 0; lane < LANES; lane++) sum += total[lane];
+    *max = top;
+    return sum;
+}
+
+/* Tensors hold bfloat16 if `half`, and otherwise float32. */
+INLINE void load(float *restrict to, const void *tensor, i64 start, i64 n, i64 half) {
+    if (!half) memcpy(to, (const float *)tensor + start, 4 * n);
+    else
+        for (i64 j = 0; j < n; j++) {
+            union { uint32_t bits; float value; } x = {(uint32_t)((const uint16_t *)tensor)[start + j] << 16};
+            to[j] = x.value;
+        }
+}
+
+INLINE void store(void *tensor, i64 start, const float *restrict from, i64 n, i64 half) {
+    if (!half) memcpy((float *)tensor + start, from, 4 * n);
+    else
+        for (i64 j = 0; j < n; j++) {
+            union { float value; uint32_t bits; } x = {from[j]};
+            ((uint16_t *)tensor)[start + j] = (x.bits + 0x8000) >> 16;
+        }
+}

@@ -1,0 +1,94 @@
+"""The compiled kernels and their torch forms both match plain loops, in value and gradient."""
+
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from ensue.nn import kernels
+from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
+from ensue.nn.dropout import Dropout
+from ensue.nn.softmax import Masks, log_partition, softmax_loss
+
+
+@pytest.fixture(params=["compiled", "torch"])
+def either_form(request, monkeypatch):
+    monkeypatch.setenv("ENSUE_KERNELS", "1" if request.param == "compiled" else "0")
+    if request.param == "compiled" and not shutil.which("gcc"):
+        pytest.skip("no compiler")
+    assert kernels.available(torch.zeros(1)) == (request.param == "compiled")
+    torch.manual_seed(0)
+
+
+def assert_same_function(fast, literal, inputs, tolerance=2e-4):
+    probe = torch.randn_like(literal)
+    assert_close(fast.float(), literal, atol=tolerance, rtol=tolerance)
+    for one, other in zip(*(torch.autograd.grad((out * probe).sum(), inputs) for out in (fast, literal)), strict=True):
+        assert_close(one, other, atol=tolerance * float(other.abs().max()), rtol=tolerance)
+
+
+def literal_attention(qkv, packing, heads, distance, gap):
+    out = torch.zeros(len(qkv), qkv.shape[1] // 3)
+    for start, end in zip(packing.offsets, packing.offsets[1:], strict=False):
+        query, key, value = qkv[start:end].unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)
+        back = torch.arange(end - start)[:, None] - torch.arange(end - start)
+        logits = query @ key.mT / query.shape[-1] ** 0.5
+        if distance is not None:
+            logits = logits + distance.flip(1)[:, back.abs()]
+            logits = logits + gap[:, gap_bucket(packing.asked[start:end, None] - packing.happened[start:end])]
+        out[start:end] = (logits.masked_fill(back < 0, -torch.inf).softmax(-1) @ value).transpose(0, 1).flatten(1)
+    return out
+
+
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize(
+    ("heads", "size", "dtype"), [(2, 32, torch.float32), (3, 5, torch.float32), (1, 48, torch.bfloat16)]
+)
+def test_attention(either_form, biased, heads, size, dtype):
+    offsets = torch.tensor([0, 1, 70, 2, 8, 16, 17, 33]).cumsum(0)
+    happened = (torch.rand(150, dtype=torch.float64) * 20).exp().cumsum(0)
+    packing = Packing(offsets, happened + 100 * torch.rand(150, dtype=torch.float64), happened)
+    qkv = torch.randn(150, 3 * heads * size, requires_grad=True)
+    biases = [torch.randn(heads, width, requires_grad=True) if biased else None for width in (80, GAP_BUCKETS)]
+    fast, literal = (
+        causal_attention(qkv.to(dtype), packing, heads, *biases),
+        literal_attention(qkv, packing, heads, *biases),
+    )
+    assert_same_function(fast, literal, [qkv, *biases] if biased else [qkv], 2e-4 if dtype == torch.float32 else 4e-2)
+
+
+@pytest.mark.parametrize("columns", [3, 37, 9000])
+def test_log_partition(either_form, columns):
+    shapes = (300, 8), (columns, 8), (columns,), (300,)
+    inputs = queries, table, bias, extra = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    weights, starts = torch.rand(300), torch.randint(20, (300,))
+    masks = Masks(torch.randint(-1, columns, (30,)), starts, starts + torch.randint(10, (300,)))
+    logits = queries @ table.T + bias
+    for row in range(300):
+        hidden = masks.columns[masks.starts[row] : masks.ends[row]]
+        logits[row, hidden[hidden >= 0]] = -torch.inf
+    literal = weights @ torch.cat([logits, extra[:, None]], dim=1).logsumexp(1)
+    assert_same_function(log_partition(queries, table, bias, weights, extra, masks), literal, inputs)
+
+
+def test_softmax_loss_is_cross_entropy(either_form):
+    inputs = queries, table, bias = [torch.randn(shape, requires_grad=True) for shape in ((50, 8), (21, 8), (21,))]
+    targets = torch.randint(21, (50,))
+    literal = torch.nn.functional.cross_entropy(queries @ table.T + bias, targets)
+    assert_same_function(softmax_loss(queries, table, targets, bias), literal, inputs)
+
+
+def test_a_missing_compiler_is_no_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert kernels._library.__wrapped__() is None
+
+
+def test_dropout_keeps_the_mean_and_varies():
+    dropout, ones = Dropout(0.3), torch.ones(200, 200)
+    first, second = dropout(ones), dropout(ones)
+    assert float((first == 0).float().mean()) == pytest.approx(0.3, abs=0.02)
+    assert float(first.mean()) == pytest.approx(1, abs=0.03)
+    assert not torch.equal(first, second)
+    assert torch.equal(dropout.eval()(ones), ones)
