@@ -18,7 +18,7 @@ SHOP_HABITS = (
     "The cold brew bottle becomes a hit in the last six weeks.",
 )
 MARKET_HABITS = (
-    "Job seekers match with employers in their own field, mostly in their own city.",
+    "Job seekers match mostly with employers in their own field, and prefer their own city.",
     "Seekers look, and employers hire, only for limited spells.",
     "A few employers and seekers draw most of the matches.",
 )
@@ -45,7 +45,7 @@ _CATALOGUE = {
     "Bird feeder > Sunflower hearts* > Bird bath; Pruning shears > Gardening gloves; Hand trowel; Plant labels; "
     "Watering can",
     "PET": "Puppy bed > Dog bowl > Dry dog food* > Chew toy; Dog harness > Dog lead > Waste bags*; "
-    "Litter tray > Cat litter* > Litter scoop; Scratching post > Catnip mouse; Dog treats*; Grooming brush; Pet carrier",
+    "Litter tray > Cat litter* > Litter scoop; Scratching post > Catnip mouse; Dog treats*; Pet brush; Pet carrier",
     "OFF": "Inkjet printer > Printer paper* > Ink cartridge* > Ring binder; Standing desk > Monitor arm > Cable tray; "
     "Fountain pen > Bottled ink > Dotted notebook*; Wireless keyboard > Wireless mouse; Desk lamp; Sticky notes; "
     "Wall planner",
@@ -167,7 +167,7 @@ def market_log(seed: int = 0) -> Log:
         field, city = random.integers(len(roles)), random.integers(len(_CITIES))
         name = f"{random.choice(names)} {chr(ord('A') + random.integers(26))}."
         seekers[f"S{user + 1:04d}"] = f"{name}, {roles[field].lower()} in {_CITIES[city]}"
-        fit = draw * np.where(fields == field, 1, 0.004) * np.where(cities == city, 1, 0.12)
+        fit = draw * np.where(fields == field, 1, 0.001) * np.where(cities == city, 1, 0.12)
         start = random.uniform(-60, _DAYS - 10)
         days = start + random.uniform(0, random.uniform(40, 150), 2 + int(random.lognormal(2.15, 0.6)))
         for day in np.sort(days[(days >= 0) & (days < _DAYS)]):

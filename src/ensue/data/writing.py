@@ -90,7 +90,8 @@ def write_lists(chunks: Iterable[Columns], format: str, out: Path | None) -> Non
     if format not in (*writers, "parquet"):
         raise unknown_name("format", format, [*writers, "parquet"])
     rest = iter(chunks)
-    every = chain([next(rest, {name: [] for name in ("query", "user", "item", "rank", "score")})], rest)
+    header: Columns = {name: [] for name in ("query", "user", "item", "rank", "score")}
+    every = chain([next(rest, header)], rest)
     if out is None:
         if format == "parquet":
             raise EnsueError("Parquet cannot go to standard output. Name a file with --out.")

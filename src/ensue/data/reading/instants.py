@@ -70,6 +70,11 @@ def compact_date(number: int) -> int | None:
     return readings(f"{digits[:8]} {digits[8:]}")[0]
 
 
+def float_steps(unit: str | None) -> int:
+    """Into how many parts a float can truly divide one unit, at today's times."""
+    return BILLION if unit == "excel" else 1_000_000
+
+
 def scaled(whole: Any, billionths: Any, unit: str) -> Any:
     """Nanoseconds for a count of `unit`, given as its floor and the rest; integers or int64 arrays."""
     if unit == "excel":  # a serial day's decimals are no finer than a millisecond
@@ -126,8 +131,8 @@ def _nanoseconds(value: Any, unit: str | None, time_format: str | None) -> int:
             raise EnsueError(f"A time of 20 digits or more {OUT_OF_RANGE}.")
         return _from_text(str(value), unit, time_format)
     if isinstance(value, float | np.floating) and math.isfinite(value):
-        whole = math.floor(value)
-        return _from_number(value, whole, math.floor((float(value) - whole) * 1e6 + 0.5) * 1000, unit)
+        whole, steps = math.floor(value), float_steps(unit)
+        return _from_number(value, whole, math.floor((float(value) - whole) * steps + 0.5) * (BILLION // steps), unit)
     if hasattr(value, "to_datetime64"):  # pandas keeps nanoseconds, which datetime does not
         value = value.to_datetime64()
     if isinstance(value, np.datetime64) and not np.isnat(value):

@@ -103,7 +103,7 @@ def _layout(lines: list[str], separator: str, known: set[str]) -> Layout:
         header = rows[top][: _filled(rows[top])]
         return Layout(separator, quoted, header, len(header), top + 1, 0, (0, share, usual))
     above = [rows[index] for index in body if index < top]
-    doubtful = sum(sum(map(bool, row)) > 1 and any(map(_is_value, row)) for row in above)
+    doubtful = sum(sum(map(bool, row)) > 1 for row in above)
     width = max([width, *(_filled(rows[index]) for index in body if index >= top and len(rows[index]) == usual)])
     return Layout(separator, quoted, None, width, top, doubtful, (0, share, usual))
 
@@ -119,6 +119,6 @@ def find_layout(lines: list[str], given_names: list[str]) -> Layout:
         return best
     spaced = _layout(lines, " ", known)
     only_name = lines[0].strip(' \t"')
-    if plain(only_name) in known and spaced.evidence[0] < 2:
+    if plain(only_name) in known and not any(mark in only_name for mark in SEPARATORS) and spaced.evidence[0] < 2:
         return Layout(",", True, [only_name], 1, 1, 0, (1, 1.0, 1))
     return spaced if share < 0.5 and spaced.evidence[1] > share else best

@@ -21,6 +21,7 @@ from ensue.data.reading.where import with_condition
 from ensue.errors import EnsueError
 
 SIDES = ("user", "item")
+SAMPLE_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,11 @@ class _Part:
     integer: dict[str, bool]
 
 
-def _all_match(database: Database, table: Table, index: int, pattern: str) -> bool:
-    """Whether the first values of a column all match."""
-    head = f"SELECT CAST(c{index} AS VARCHAR) AS cell FROM {table.relation} WHERE cell IS NOT NULL LIMIT 100"
-    return bool(database.first(f"SELECT bool_and(regexp_full_match(cell, '{pattern}')) FROM ({head})")[0])
+def _all_match(database: Database, table: Table, index: int, pattern: str, least: int = 1) -> bool:
+    """Whether the first values of a column, of which there must be `least`, all match."""
+    head = f"SELECT CAST(c{index} AS VARCHAR) AS cell FROM {table.relation} WHERE cell IS NOT NULL LIMIT {SAMPLE_ROWS}"
+    count, matches = database.first(f"SELECT count(*), count_if(regexp_full_match(cell, '{pattern}')) FROM ({head})")
+    return count == matches and count >= least
 
 
 def _date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
@@ -55,6 +57,8 @@ def _by_position(database: Database, table: Table, options: ReadOptions) -> dict
         long = [_all_match(database, table, index, r".{8,}") for index in (2, 3)]
         if long == [True, False]:  # the fourth column looks less like a time than the third
             return {"user": 0, "item": 1}
+    if width == 3 and _all_match(database, table, 2, r"[0-5](\.[05])?", least=SAMPLE_ROWS):  # ratings, not times
+        return {"user": 0, "item": 1}
     if width in (3, 4):
         return {"user": 0, "item": 1, "time": width - 1}
     return {"user": 0, "item": 1} if width == 2 else {}

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -116,7 +117,7 @@ def _parquet_table(database: Database, paths: list[Path]) -> Table:
 
 
 class _ArrowStream:
-    """Shows DuckDB nothing but the Arrow C interface, so that a Polars table needs no pyarrow."""
+    """Shows DuckDB nothing but the Arrow C interface, so that a Polars table needs no pyarrow. Good for one scan."""
 
     def __init__(self, frame: Any) -> None:
         self.frame = frame
@@ -134,13 +135,15 @@ def _frame_table(database: Database, frame: Any) -> Table:
         source = frame.set_axis(made_up_names(len(names)), axis=1)
         # The type of a column of objects must come from all of it, not from a sample.
         database.rows(f"SET pandas_analyze_sample = {len(frame) + 1}")
+    elif kind == "polars":
+        polars = import_module("polars")
+        frame = frame.lazy().cast({polars.Null: polars.String}).collect()  # DuckDB rejects Polars' untyped columns
+        names, source = frame.columns, _ArrowStream(frame)
     else:
-        frame = frame.collect() if hasattr(frame, "collect") else frame
-        names = list(frame.columns if kind == "polars" else frame.column_names)
-        source = _ArrowStream(frame)
+        names, source = frame.column_names, _ArrowStream(frame)
     if not names:
         raise EnsueError("The table has no columns. Pass one with a row for each event.")
     database.connection.register("frame", source)
-    relation, types = numbered(database, "frame")
+    relation, types = numbered(database, "frame" if kind == "pandas" else database.create("TABLE", "FROM frame"))
     named = names != [str(index) for index in range(len(names))]
     return Table(relation, "the table", names if named else made_up_names(len(names)), types, named, frame=True)

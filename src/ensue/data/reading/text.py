@@ -13,6 +13,7 @@ from ensue.errors import EnsueError
 
 SPARE_COLUMNS = 4  # room for trailing separators
 MAX_JSON_KEYS = 1000
+END_MARK = "ensue:end"  # a last row, which an unclosed quote would swallow with all the rows before it
 PADDING = " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
 
 
@@ -20,7 +21,7 @@ def decode(content: bytes, label: str) -> str:
     """UTF-8, UTF-16 or Windows-1252 as text, with plain line ends."""
     # Ids are not prose, so the library is given next to nothing to judge as language: valid UTF-8 stays UTF-8.
     match = from_bytes(
-        content, steps=1, chunk_size=4, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100.0,
+        content, steps=1, chunk_size=1, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100.0,
         preemptive_behaviour=False,
     ).best()  # fmt: skip
     if match is None:
@@ -47,7 +48,9 @@ def _scratch_file(database: Database, text: str) -> Path:
 
 
 def _json_table(database: Database, text: str, label: str, array: bool) -> Table:
-    path = _scratch_file(database, re.sub(r"(?m)^(#|//|```).*", "", text))
+    text = re.sub(r"\n(#|//|```).*", "\n", text)
+    # In quotes, a number with decimals keeps its spelling; DuckDB does that by itself only for integers.
+    path = _scratch_file(database, re.sub(r'"(?<=\w")(: ?)(-?\d+[.eE][-+\deE]+)', r'"\1"\2"', text))
     form = "array" if array else "unstructured"
     try:
         objects = database.create("TABLE", f"SELECT json FROM read_json_objects({literal(path)}, format = '{form}')")
@@ -70,7 +73,7 @@ def _json_table(database: Database, text: str, label: str, array: bool) -> Table
 
 def _without_comments(text: str, layout: Layout) -> tuple[str, int]:
     """The text with its comment lines emptied, and how many of them were as wide as a row."""
-    if "#" not in text:
+    if "#" not in text or layout.width == 1:  # a lone column holds ids, whatever they start with
         return text, 0
     comment = re.compile(r"^#(?:[ \t].*)?$", re.MULTILINE)
     wide = sum(line[2:].count(layout.separator) >= layout.width - 1 for line in comment.findall(text))
@@ -84,34 +87,39 @@ def _cells(database: Database, text: str, label: str, layout: Layout) -> str:
         text = re.sub(r'("[^"]*")|^ +| +$|( ) +', r"\1\2", text, flags=re.MULTILINE)
     elif layout.quoted and ' "' in text:  # padding before an opening quote would make the quote part of the cell
         text = re.sub(rf'("[^"]*")|(^|{re.escape(separator)}) +(?=")', r"\1\2", text, flags=re.MULTILINE)
-    path = _scratch_file(database, text)
+    path = _scratch_file(database, f"{text}\n{END_MARK}\n")
     columns = [f"c{index}" for index in range(layout.width + SPARE_COLUMNS)]
     quote = literal('"' if layout.quoted else "")
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
     padding = "".join(character for character in PADDING if character in text)
     trimmed = ", ".join(f"{trimmed_text(column, padding)} AS {column}" for column in columns)
+    place = label
     try:
-        return database.create(
+        cells = database.create(
             "TABLE",
             f"SELECT {trimmed} FROM read_csv({literal(path)}, columns = {{{types}}}, delim = {literal(separator)}, "
             f"quote = {quote}, escape = {quote}, header = false, auto_detect = false, null_padding = true, "
             "parallel = false, strict_mode = true, new_line = '\\n')",
         )
-    except duckdb.Error as error:
-        line = re.search(r"Line: (\d+)", str(error))
-        place = f"{label}, near line {int(line[1]) + layout.start}" if line else label
-        raise EnsueError(
-            f"{place}: a row has an unmatched quotation mark or too many cells. Put a cell that holds "
-            f"{shown(separator)} or a quotation mark in quotes, and double the quotation marks inside it."
-        ) from None
+        (last,) = database.first(f"SELECT coalesce(max(rowid), 0) FROM {cells}")
+        if database.first(f"SELECT c0 FROM {cells} WHERE rowid = {last}") == (END_MARK,):
+            return f"(FROM {cells} WHERE rowid < {last})"
+        place = f"{label}, near data row {last + 1}"
+    except duckdb.InvalidInputException as error:
+        if line := re.search(r"Line: (\d+)", str(error)):
+            place = f"{label}, near line {int(line[1]) + layout.start}"
+    raise EnsueError(
+        f"{place}: a row has an unmatched quotation mark or too many cells. Put a cell that holds "
+        f"{shown(separator)} or a quotation mark in quotes, and double the quotation marks inside it."
+    )
 
 
 def _delimited_table(database: Database, text: str, label: str, given_names: list[str]) -> Table:
-    text = text.lstrip("\n")
+    text = re.sub(r"\A\s*\n", "", text)
     lines = text[: 1 << 20].split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
     layout = find_layout(lines, given_names)
     text, commented = _without_comments(text[sum(len(line) + 1 for line in lines[: layout.start]) :], layout)
-    cells = _cells(database, text + "\n", label, layout)
+    cells = _cells(database, text, label, layout)
 
     columns = [f"c{index}" for index in range(layout.width)]
     spare = ", ".join(f"c{layout.width + index}" for index in range(SPARE_COLUMNS))
@@ -119,7 +127,7 @@ def _delimited_table(database: Database, text: str, label: str, given_names: lis
     wanted = f"coalesce(c0, {others}) IS NOT NULL"
     if layout.width > 1:
         wanted += f" AND NOT (coalesce({others}) IS NULL AND regexp_matches(c0, '^(#|```)'))"
-    if layout.header:  # files joined end to end repeat it
+    if layout.header and layout.width > 1:  # files joined end to end repeat it
         same = (f"coalesce(c{index}, '') = {literal(name)}" for index, name in enumerate(layout.header))
         wanted += f" AND NOT ({' AND '.join(same)})"
     rows = f"(SELECT *, row_number() OVER () AS line FROM {cells} WHERE {wanted})"

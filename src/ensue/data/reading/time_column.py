@@ -15,7 +15,8 @@ from ensue.errors import EnsueError
 _MISSING = np.iinfo(np.int64).min
 _TOO_LATE = LATEST + 1
 _BLANKS = "('NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NaT', 'NULL', 'null', 'None', '\\N')"
-_ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"  # the commonest forms, which DuckDB converts without a Python object for each
+# The commonest forms, which DuckDB converts without a Python object for each.
+_ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"
 
 
 def time_expression(column: str, kind: str) -> str:
@@ -55,7 +56,7 @@ def read_times(database: Database, rows: str, time_unit: str | None, time_format
     unit = instants.checked_unit(time_unit)
     if is_instant(kind):
         within = "time >= TIMESTAMP '1899-01-01' AND time < TIMESTAMP '2191-01-01'"
-        (times,) = column.select(f"CASE WHEN {within} THEN epoch_ns(time) ELSE {_TOO_LATE} END")
+        (times,) = column.select(f"coalesce(epoch_ns(CASE WHEN {within} THEN time END), {_TOO_LATE})")
     elif instants.is_pattern(time_format):
         text = "regexp_replace(CAST(time AS VARCHAR), '\\.0$', '')" if is_float(kind) else "CAST(time AS VARCHAR)"
         times = _from_spellings(column, text, time_format)
@@ -114,14 +115,15 @@ def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.n
     return meanings[codes, best]
 
 
-def _split_numbers(column: _Column, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def _split_numbers(column: _Column, kind: str, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
     """The floor of each number, and the rest in billionths. No digit passes through a float unless it was one."""
     huge = np.iinfo(np.int64).max
     if is_integer(kind):
         (whole,) = column.select(f"coalesce(TRY_CAST(time AS BIGINT), {huge})")
         return whole, np.zeros(1, dtype=np.int64)
     if is_float(kind):
-        number, rest = "time", "floor((time - floor(time)) * 1e6 + 0.5) * 1000"
+        steps = instants.float_steps(unit)
+        number, rest = "time", f"floor((time - floor(time)) * {steps} + 0.5) * {BILLION // steps}"
     else:
         number = "TRY_CAST(replace(time, ',', '.') AS DECIMAL(28, 9))"
         rest = f"({number} - floor({number})) * {BILLION}"
@@ -151,7 +153,7 @@ def _compact_dates(column: _Column, whole: np.ndarray, low: int, high: int) -> n
 
 
 def _from_numbers(column: _Column, kind: str, unit: str | None) -> np.ndarray:
-    whole, billionths = _split_numbers(column, kind)
+    whole, billionths = _split_numbers(column, kind, unit)
     column.refuse((whole < EARLIEST) | (whole > LATEST), OUT_OF_RANGE)
     if unit is None:
         given = whole != 0  # exports write 0 for an unknown time, and it fits any unit

@@ -54,7 +54,7 @@ def _wants_number(parent: Node) -> bool | None:
     """Whether a column inside `parent` is meant as a number; None where only its values can tell."""
     if parent.get("class") == "FUNCTION":
         return parent["function_name"] in _ARITHMETIC
-    if parent.get("class") == "CAST":
+    if parent.get("class") in ("CAST", None):
         return False
     for sibling in _children(parent):
         if sibling["class"] == "CONSTANT":
