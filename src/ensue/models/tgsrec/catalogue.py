@@ -1,0 +1,86 @@
+"""Every item's vector at a request's time, from frozen weights."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ensue.data.clock import HOUR
+from ensue.data.events import Events, Side
+from ensue.data.past import Past
+from ensue.models.tgsrec.encoder import Encoder, Network
+from ensue.models.tgsrec.graph import Graph
+
+_NODES = 8192  # read in one pass
+
+
+class Catalogue:
+    """Item vectors depend on the time and not on the user, so requests of one period share a matrix.
+
+    The keys of settled edges are computed when first drawn, and kept for as long as the timeline has the same base.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._layers: tuple[Events, ...] = ()
+        self._latest: tuple[object, Tensor] | None = None
+
+    def encoder_for(self, layers: tuple[Events, ...]) -> Encoder:
+        if layers[:1] != self._layers[:1]:
+            self._keys: list[Tensor] = []
+            self._known = np.zeros(len(layers[0]), dtype=bool)
+        if layers != self._layers:
+            self._layers, self._encoder = layers, Encoder(self.network, Graph(layers))
+        return self._encoder
+
+    def matrices(self, past: Past) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """(rows of requests, their item vectors [items, dim]) for each distinct moment."""
+        encoder = self.encoder_for(past.timeline.layers)
+        times, cutoffs = self._moments(past, encoder.origin)
+        moments, which = np.unique(np.stack([times, encoder.graph.horizon(cutoffs)], 1), axis=0, return_inverse=True)
+        together = max(1, _NODES // past.n_items)
+        for first in range(0, len(moments), together):
+            for number, matrix in enumerate(self._vectors(moments[first : first + together], past.n_items), first):
+                yield np.flatnonzero(which == number), matrix
+
+    def _moments(self, past: Past, origin: int) -> tuple[np.ndarray, np.ndarray]:
+        """When items are read for each request, and their cutoff: the start of its period, never the end."""
+        if not self.network.layers:
+            return np.full(len(past), origin), np.full(len(past), origin)
+        period = round(self.network.settings.period_hours * HOUR)
+        if period == 0:
+            return past.time, past.cutoff
+        starts = past.time - (past.time - origin) % period
+        return starts, np.minimum(past.cutoff, starts + 1)
+
+    def _vectors(self, moments: np.ndarray, n_items: int) -> Tensor:
+        """[moments, items, dim] for rows of (time, horizon). The latest result is kept, as live requests repeat it."""
+        reads_tail = moments[:, 1].max() > self._encoder.graph.settled
+        key = moments.tobytes(), n_items, self._layers if reads_tail else self._layers[0]
+        if self._latest is None or self._latest[0] != key:
+            parts, depth, count = [], len(self.network.layers), len(moments) * n_items
+            for cells in np.array_split(np.arange(count), -(-count // _NODES)):
+                rows, items = np.divmod(cells, n_items)
+                parts.append(self._encoder.states("item", items, *moments[rows].T, depth, self._cached_keys)[-1])
+            self._latest = key, torch.cat(parts).unflatten(0, (len(moments), n_items))
+        return self._latest[1]
+
+    def _cached_keys(self, side: Side, edges: np.ndarray, depth: int) -> Sequence[Tensor]:
+        """`Encoder.keys`, for sorted edges."""
+        encoder, device = self._encoder, self.network.origin.device
+        settled, live = np.split(edges, [int(np.searchsorted(edges, encoder.graph.settled))])
+        if not self._keys:
+            self._keys = [
+                none.new_empty(len(self._known), none.shape[1]) for none in encoder.keys(side, live[:0], depth)
+            ]
+        missing = settled[~self._known[settled]]
+        for first in range(0, len(missing), _NODES):
+            part = missing[first : first + _NODES]
+            for table, keys in zip(self._keys, encoder.keys(side, part, depth), strict=True):
+                table[torch.as_tensor(part, device=device)] = keys
+        self._known[missing] = True
+        kept = [table.index_select(0, torch.as_tensor(settled, device=device)) for table in self._keys]
+        if not len(live):
+            return kept
+        return [torch.cat(pair) for pair in zip(kept, encoder.keys(side, live, depth), strict=True)]

@@ -1,0 +1,114 @@
+"""TGSRec (Fan et al., "Continuous-Time Sequential Recommendation with Temporal Graph Collaborative Transformer",
+CIKM 2021).
+
+A user's or an item's vector is a function of time: the node attends to its earlier edges, by who the neighbour was
+and when they met. The presets are the published forms. The defaults depart from them: one layer over the latest
+edges, a softmax over shared negatives, a degree signal, ids that pose as unknown in training, and item vectors that are
+reused within a period. docs/models/tgsrec.md gives the reasons.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ensue.data.arrays import changes
+from ensue.data.events import Events
+from ensue.data.past import Past
+from ensue.models.base import Batches, Learner, Problem
+from ensue.models.tgsrec.catalogue import Catalogue
+from ensue.models.tgsrec.encoder import Encoder, Network
+from ensue.models.tgsrec.examples import Batch, epoch
+from ensue.models.tgsrec.graph import Graph
+from ensue.models.tgsrec.layers import DotScore, NetworkScore
+from ensue.models.tgsrec.settings import TGSRecSettings
+
+
+class TGSRec(Learner):
+    name = "tgsrec"
+    settings_type = TGSRecSettings
+    uses_request_time = True
+    settings: TGSRecSettings
+    usual_gap: Tensor
+
+    def __init__(self, settings: TGSRecSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        self.network = Network(settings, problem)
+        self.match = DotScore() if settings.score == "dot" else NetworkScore(settings.dim)
+        self.register_buffer("usual_gap", torch.tensor(0))  # the median between a user's events, in nanoseconds
+        timed = settings.layers > 0 and settings.aggregator != "mean"
+        self.uses_request_time = timed and self.network.time.has_waves
+
+    @classmethod
+    def sized(cls, settings: TGSRecSettings, events: Events, problem: Problem) -> TGSRecSettings:
+        return settings.for_log(events, problem.clock)
+
+    def refresh(self, events: Events) -> None:
+        self._start_clock(events)
+        self.usual_gap.fill_(events.derived(("median gap", events.side), lambda: _median_gap(events)))
+
+    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        self._start_clock(events)
+        return epoch(events, self.settings, self.problem, rng)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, int]:
+        with torch.autocast(self.device.type, enabled=False):  # phases need every bit of float32
+            positive, negative = self.batch_scores(batch)
+            return self.ranking_loss(positive, negative, batch) + self._penalty(), int(batch.real.sum())
+
+    def batch_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The scores of targets [groups, group_size, 1] and of negatives [groups, group_size, negatives]."""
+        events, positions, depth = batch.events, batch.positions, self.settings.layers
+        encoder = Encoder(self.network, Graph([events]), batch.salt)
+        users = encoder.at_edges("user", positions.ravel(), depth)[-1].unflatten(0, positions.shape)
+        codes, starts = np.hstack([events.item[positions], batch.negatives]), events.time[positions[:, 0]]
+        times, horizon = (np.repeat(column, codes.shape[1]) for column in (starts, events.horizon(starts)))
+        items = encoder.states("item", codes.ravel(), times, horizon, depth)[-1].unflatten(0, codes.shape)
+        targets, negatives = items.split([positions.shape[1], batch.negatives.shape[1]], dim=1)
+        return self.match(users.unsqueeze(2), targets.unsqueeze(2)).squeeze(2), self.match(users, negatives)
+
+    def ranking_loss(self, positive: Tensor, negative: Tensor, batch: Batch) -> Tensor:
+        usable = self.tensor(batch.usable)
+        if self.settings.loss == "softmax":
+            # Dividing by how often a negative is drawn makes their sum an estimate of the whole catalogue's.
+            rivals = (negative - self.tensor(batch.expected).log()[:, None]).masked_fill(~usable, -torch.inf)
+            return -torch.cat([positive, rivals], dim=2).log_softmax(2)[..., 0].sum() / batch.real.sum()
+        bpr = self.settings.loss == "bpr"
+        pairs = softplus(negative - positive) if bpr else softplus(-positive) + softplus(negative)
+        return (pairs * usable).sum() / max(1, int(batch.usable.sum()))
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        catalogue = self.memo("catalogue", lambda: Catalogue(self.network))
+        users = catalogue.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
+        scores = users.new_empty(len(past), past.n_items)
+        for rows, items in catalogue.matrices(past):
+            places = self.tensor(rows)
+            scores.index_copy_(0, places, self.match(users[places], items))
+        return scores
+
+    def _asking_times(self, past: Past) -> np.ndarray:
+        """When each user is read. In a list made ahead, the return is put one usual gap after the last event."""
+        if not past.ahead:
+            return past.time
+        latest, times = past.history(1), past.time.copy()
+        times[latest.rows] = latest.times + int(self.usual_gap)
+        return times
+
+    def _penalty(self) -> Tensor | float:
+        if not self.settings.weight_decay:
+            return 0.0
+        if self.settings.penalty == "squared":
+            squares = [weight.square().sum() for weight in self.parameters()]
+            return self.settings.weight_decay * torch.stack(squares).sum()
+        return self.settings.weight_decay * self.network.users.weight.norm().hypot(self.network.items.weight.norm())
+
+    def _start_clock(self, events: Events) -> None:
+        """The origin is set once: weights that were learned from absolute times must keep their meaning."""
+        if not len(self.network.origin):
+            self.network.origin = self.tensor(events.time[:1].copy())
+
+
+def _median_gap(events: Events) -> int:
+    order = events.by_user.positions
+    gaps = np.diff(events.time[order])[~changes(events.user[order])[1:]]
+    return int(np.median(gaps)) if len(gaps) else 0
