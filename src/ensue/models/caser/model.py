@@ -1,0 +1,142 @@
+"""Caser, from "Personalized Top-N Sequential Recommendation via Convolutional Sequence Embedding" (Tang and Wang,
+WSDM 2018).
+
+As in the authors' two implementations, the filters have biases and a window has exactly T targets. Our own choices:
+padding, unknown items in a history and unknown users are zero vectors; `partial_windows`; and `loss=softmax`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from ensue.data.events import Events
+from ensue.data.past import Past
+from ensue.errors import EnsueError
+from ensue.models.base import Batches, Learner, Problem, shuffled_groups
+from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
+from ensue.models.caser.sampled import sampled_scores
+from ensue.models.caser.settings import CaserSettings
+from ensue.models.caser.windows import Windows
+from ensue.models.negatives import unseen_items
+from ensue.nn.dropout import Dropout
+from ensue.nn.tables import IdTable, by_code
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "identity": lambda x: x,
+}
+_MAX_WEIGHTS = 500_000_000  # with gradients, Adam's moments and the best epoch's copy, 10 GB
+
+
+class Batch(NamedTuple):
+    users: Tensor  # [windows]
+    inputs: Tensor  # [windows, max_length], padded with -1
+    targets: Tensor  # [windows, targets], padded with -1
+    negatives: Tensor  # [windows, n]; under the paper's loss, each target's are side by side
+    size: int  # real targets
+
+
+class Caser(Learner):
+    """Reads the last few items as a small image, and adds a vector for the user's lasting taste."""
+
+    name = "caser"
+    settings_type = CaserSettings
+    bfloat16_on_cpu = True
+    settings: CaserSettings
+
+    def __init__(self, settings: CaserSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        dim, length = settings.dim, settings.max_length
+        self.items = IdTable("item", problem.n_items, dim, 1 / dim)
+        self.users = IdTable("user", problem.n_users, dim, 1 / dim)
+        self.vertical = VerticalFilters(length, settings.vertical_filters)
+        self.horizontal = HorizontalFilters(length, settings.horizontal_filters, dim)
+        self.widths = settings.vertical_filters * dim, settings.horizontal_filters * length
+        self.dropout = Dropout(settings.dropout)
+        self.dense = nn.Linear(sum(self.widths), dim)
+        self.outputs = IdTable("item", problem.n_items, 2 * dim + 1, 1 / (2 * dim))  # the last column is the bias
+        self.outputs.weight.data[:, -1] = 0
+        for table in (self.items, self.users, self.outputs):
+            table.weight.data[0] = 0
+
+    @classmethod
+    def sized(cls, settings: CaserSettings, events: Events, problem: Problem) -> CaserSettings:
+        weights = settings.dim * (problem.n_users + 3 * problem.n_items)
+        if weights > _MAX_WEIGHTS:
+            raise EnsueError(
+                f"caser would need {weights:,} weights for this log, and holds at most {_MAX_WEIGHTS:,}. "
+                "Set a lower dim, or use --model transitions."
+            )
+        # Adam visits every weight at every step, so large tables need large batches.
+        batch_size = int(np.clip(len(events) // 100, 32, np.clip(weights // 500, 2048, 16384)))
+        return settings.with_defaults(batch_size=batch_size, epochs=int(np.clip(15_000_000 // len(events), 3, 40)))
+
+    def queries(self, users: Tensor, inputs: Tensor) -> Tensor:
+        """[batch, 2 dim + 1]: the window's summary z, the user's vector, and a 1 for the items' biases."""
+        settings, size = self.settings, len(users)
+        windows = _embedded(self.items, inputs).view(size, -1).T.contiguous()
+        from_vertical, from_horizontal = self.dense.weight.split(self.widths, dim=1)
+        z = self.dense.bias.expand(size, -1)
+        if settings.use_vertical:
+            z = z.addmm(self.dropout(self.vertical(windows)).T, from_vertical.T)
+        if settings.use_horizontal:
+            # Every activation is monotone, so it can follow the maximum.
+            pooled = _ACTIVATIONS[settings.conv_activation](self.horizontal(windows))
+            z = z.addmm(self.dropout(pooled).T, from_horizontal.T)
+        z = _ACTIVATIONS[settings.dense_activation](z)
+        taste = _embedded(self.users, users) if settings.use_user else torch.zeros_like(z)
+        return torch.cat([z, taste, z.new_ones(size, 1)], dim=1)
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        history = past.history(self.settings.max_length)
+        inputs = history.padded(history.items, self.settings.max_length, "right")
+        return by_code(self.queries(self.tensor(past.user), self.tensor(inputs)) @ self.outputs.weight.T, past.n_items)
+
+    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        settings = self.settings
+        shape = settings.max_length, settings.targets, settings.partial_windows, self.problem.ties_together
+        windows = events.derived(("caser windows", events.side, shape), lambda: Windows.of(events, *shape))
+        draws = settings.negatives * {"paper": settings.targets, "torch": 1, "softmax": 0}[settings.loss]
+
+        def build(rows: np.ndarray, rng: np.random.Generator) -> Batch:
+            users, inputs, targets = windows.take(rows)
+            negatives = unseen_items(events, users, draws, rng)
+            count = int(np.count_nonzero(targets >= 0))
+            return Batch(self.tensor(users), self.tensor(inputs), self.tensor(targets), self.tensor(negatives), count)
+
+        return Batches(shuffled_groups(np.arange(len(windows)), settings.batch_size, rng), build)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, int]:
+        settings, queries, real = self.settings, self.queries(batch.users, batch.inputs), batch.targets >= 0
+        if settings.loss == "softmax":
+            chances = (queries @ self.outputs.weight.T).log_softmax(1, torch.float32)
+            return -(chances.gather(1, self.outputs.rows(batch.targets)) * real).sum() / batch.size, batch.size
+        # Each term is weight * softplus(sign * score).
+        if settings.loss == "paper":
+            counted = torch.cat([real, real.repeat_interleave(settings.negatives, dim=1)], dim=1)
+            weights = counted / (batch.size * (1 + settings.negatives))
+        else:
+            weights = torch.cat([real / batch.size, torch.ones_like(batch.negatives) / batch.negatives.numel()], dim=1)
+        rows = self.outputs.rows(torch.cat([batch.targets, batch.negatives], dim=1))
+        signs = queries.new_ones(rows.shape[1])
+        signs[: settings.targets] = -1
+        return (weights * softplus(signs * sampled_scores(queries, self.outputs.weight, rows))).sum(), batch.size
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        return [torch.optim.Adam(self.parameters(), lr=rate, weight_decay=decay, fused=True)]
+
+    def before_step(self) -> None:
+        if self.items.weight.grad is not None:
+            self.items.weight.grad[0] = 0  # padding stays a zero vector
+
+
+def _embedded(table: IdTable, codes: Tensor) -> Tensor:
+    """[codes, dim]. On a CPU the gradient of `index_select` is several times faster than that of an embedding."""
+    return table.weight.index_select(0, table.rows(codes).flatten())
