@@ -1,0 +1,100 @@
+"""How well two sides' lists, all made at one moment, cover the matches that follow, and how evenly they spread.
+
+The coverage and stability metrics are those of "Revisiting Reciprocal Recommender Systems" (Yang et al., KDD 2024).
+SRecall is the bounded form, which is half of what the authors' code reports.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ensue.data.events import Events, Side, other
+from ensue.errors import EnsueError
+from ensue.evaluation.metrics import metric_values
+from ensue.evaluation.splits import TEST, Split
+from ensue.models.base import Model
+from ensue.ranking.market import BETA, market_lists
+from ensue.ranking.ranker import Lists, Ranker
+
+
+def market_report(
+    models: Mapping[Side, Model],
+    split: Split,
+    k: int,
+    capacity: Mapping[Side, np.ndarray] | None = None,
+    beta: float = BETA,
+) -> dict[str, dict[str, float]]:
+    """Figures of "plain" and "market" lists, made for everyone who is known when the test period starts.
+
+    `capacity[side]` is indexed by code. `gini_user` and `gini_item` are about the exposure that those people get.
+    """
+    if not split.protocol.two_sided:
+        raise EnsueError("--market ranks for both sides. Add --two-sided.")
+    if not split.counts[TEST]:
+        raise EnsueError(
+            "There are no test events to judge the market's lists by. Use a longer log, or another --split."
+        )
+    known, matches = split.before(TEST), split.events.take(split.phase == TEST)
+    people = {side: np.flatnonzero(known.seen_from(side).by_user.degrees) for side in split.sides}
+    pasts = {
+        side: split.timeline(TEST).seen_from(side).live(codes, np.full(len(codes), known.time[-1]), ahead=True)
+        for side, codes in people.items()
+    }
+    rankers = {side: Ranker(models[side]) for side in people}
+    room = {side: values[people[side]] for side, values in (capacity or {}).items()}
+    variants = {
+        "plain": {side: rankers[side].top(pasts[side], k, only=people[other(side)]) for side in people},
+        "market": market_lists(rankers, pasts, k, room, beta),
+    }
+    return {
+        name: reciprocal_metrics(lists, people, matches)
+        | {f"gini_{side}": exposure_gini(lists[other(side)], len(people[side])) for side in people}
+        for name, lists in variants.items()
+    }
+
+
+def reciprocal_metrics(
+    lists: Mapping[Side, Lists], people: Mapping[Side, np.ndarray], matches: Events
+) -> dict[str, float]:
+    """Row r of `lists[side]` belongs to the code `people[side][r]`. A pair counts once, however often it matched.
+
+    The evaluated people are those with a match. One without a list finds nothing.
+    """
+    k, (users, items) = lists["user"].items.shape[1], np.unique([matches.user, matches.item], axis=1)
+    by_user = _ranks(lists["user"], people["user"], users, items)
+    by_item = _ranks(lists["item"], people["item"], items, users)
+    ndcg = np.concatenate(
+        [
+            metric_values(ranks[np.argsort(owners)], np.unique(owners, return_counts=True)[1], [k])[f"ndcg@{k}"]
+            for ranks, owners in ((by_user, users), (by_item, items))
+        ]
+    )
+    covered, stable = int((np.minimum(by_user, by_item) <= k).sum()), int((np.maximum(by_user, by_item) <= k).sum())
+    return {
+        f"crecall@{k}": covered / len(users),
+        f"cprecision@{k}": covered / (len(ndcg) * k),
+        f"srecall@{k}": stable / len(users),
+        f"sprecision@{k}": 2 * stable / (len(ndcg) * k),
+        f"rndcg@{k}": float(ndcg.mean()),
+    }
+
+
+def exposure_gini(lists: Lists, n: int) -> float:
+    """How unevenly the places on these lists go to the `n` people who could fill them: 0 is evenly, near 1 to few."""
+    return gini(np.unique(lists.items[lists.items >= 0], return_counts=True)[1], n)
+
+
+def gini(amounts: np.ndarray, n: int) -> float:
+    """The Gini coefficient of `n` people, of whom those beyond `amounts` have nothing."""
+    places = np.arange(n - len(amounts), n)
+    return float((2.0 * places - n + 1) @ np.sort(amounts) / (n * float(amounts.sum()))) if amounts.any() else 0.0
+
+
+def _ranks(lists: Lists, people: np.ndarray, askers: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Each partner's place on the asker's list, from 1; infinite if it is not there."""
+    row = np.full(max(people.max(), askers.max()) + 1, -1)
+    row[people] = np.arange(len(people))
+    ranks, rows = np.full(len(askers), np.inf), row[askers]
+    for place, offered in enumerate(lists.items.T, start=1):
+        ranks[(rows >= 0) & (offered[rows] == partners)] = place
+    return ranks

@@ -1,0 +1,58 @@
+"""Markets with given preferences, and the matches that lists bring about in them."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from ensue.data.events import Events
+from ensue.data.past import Timeline
+from ensue.models.base import Model, Problem
+from ensue.models.settings import Settings
+from ensue.ranking.ranker import Ranker, top_k
+
+
+class Given(Model):
+    """Scores are `table[askers]`, for an array or anything else with a shape that can be indexed so."""
+
+    def __init__(self, table):
+        super().__init__(Settings(), Problem(*table.shape))
+        self.table = table
+
+    def score(self, past, allowed):
+        return torch.tensor(self.table[past.user], dtype=torch.float32)
+
+
+def market_of(p, q, met=(), twins=None):
+    """(rankers, pasts) of everyone, for scores p [users, items] and q [items, users]. `met` holds earlier pairs."""
+    user, item = np.array(met, dtype=np.int64).reshape(-1, 2).T
+    timeline = Timeline((Events.from_rows([*user, 0], [*item, 0], [*0 * user, 9]),), *p.shape, twins)
+    tables = {"user": p, "item": q}
+    pasts = {
+        side: timeline.seen_from(side).live(np.arange(table.shape[0]), np.ones(table.shape[0], dtype=np.int64))
+        for side, table in tables.items()
+    }
+    return {side: Ranker(Given(table)) for side, table in tables.items()}, pasts
+
+
+def synthetic(users, items, seed=0, crowding=0.5):
+    """(p, q): uniform noise, mixed with a popularity that everyone shares and that falls linearly with the code."""
+    rng = np.random.default_rng(seed)
+    return tuple(
+        (1 - crowding) * rng.random((askers, partners)) + crowding * np.linspace(1, 0, partners)
+        for askers, partners in ((users, items), (items, users))
+    )
+
+
+def best(scores, k):
+    return top_k(torch.from_numpy(np.ascontiguousarray(scores)), k).items
+
+
+def expected_matches(p, q, user_lists, item_lists):
+    """Sparse [users, items]: a pair matches if each likes the other and looks that far, which has chance 1 / rank."""
+
+    def chances(liking, lists):
+        askers, places = np.nonzero(lists >= 0)
+        pairs = askers, lists[askers, places]
+        return sparse.csr_array((liking[pairs] / (places + 1), pairs), shape=liking.shape)
+
+    return chances(p, user_lists).multiply(chances(q, item_lists).T)
