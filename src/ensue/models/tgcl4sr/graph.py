@@ -1,0 +1,136 @@
+"""The temporal item transition graph, and its two augmentations: neighbour sampling and time disturbance."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ensue.data.arrays import scramble
+from ensue.data.events import Events, Index
+from ensue.data.ids import UNKNOWN
+from ensue.models.tgcl4sr.windows import filled
+
+_TIME_SPAN = 100.0
+
+
+@dataclass(frozen=True)
+class Edges:
+    """The edges drawn for some items, in a grid. The contents of slots that are not `real` mean nothing."""
+
+    receivers: np.ndarray  # [nodes] item codes
+    neighbours: np.ndarray  # [nodes, slots] item codes
+    users: np.ndarray  # [nodes, slots]
+    times: np.ndarray  # [nodes, slots, 2] graph time of the receiver's event, and of the neighbour's
+    real: np.ndarray  # [nodes, slots]
+
+    def take(self, rows: slice) -> "Edges":
+        return Edges(self.receivers[rows], self.neighbours[rows], self.users[rows], self.times[rows], self.real[rows])
+
+    def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "Edges":
+        """The same edges, where each time gets Gaussian noise with probability `rate`."""
+        noise = rng.standard_normal(self.times.shape, dtype=np.float32) * (rng.random(self.times.shape) < rate)
+        return replace(self, times=self.times + deviation * noise)
+
+
+@dataclass(frozen=True)
+class View:
+    """A sampled subgraph around a list of entries, which may repeat an item."""
+
+    rows: np.ndarray  # [entries] each entry's row in `inner`
+    inner: Edges
+    outer: Edges | None = None  # at depth 2, the neighbours' own edges
+    outer_rows: np.ndarray | None = None  # [nodes, slots] the row in `outer` of each neighbour in `inner`
+
+    def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "View":
+        inner, outer = self.inner.disturbed(deviation, rate, rng), self.outer
+        return replace(self, inner=inner, outer=outer and outer.disturbed(deviation, rate, rng))
+
+
+class TransitionGraph:
+    """Each event is linked, in both directions, to the same user's `link_window` events before it.
+
+    An edge's number spells out (later event, distance, direction). One index of numbers by receiving item is therefore
+    the whole graph, and each item's edges lie in the order in which they came to exist.
+    """
+
+    def __init__(self, events: Events, link_window: int) -> None:
+        self.users, self.items, self.link_window = events.user, events.item, link_window
+        self.n_items = events.n_items
+        order = events.by_user.positions
+        self.earlier = np.full((len(events), link_window), -1, dtype=np.int32)
+        for distance in range(1, link_window + 1):
+            before, after = order[:-distance], order[distance:]
+            self.earlier[after, distance - 1] = np.where(events.user[before] == events.user[after], before, -1)
+        receivers = np.stack(np.broadcast_arrays(events.item[self.earlier], events.item[:, None]), axis=-1)
+        receivers[self.earlier < 0] = self.n_items  # links that do not exist gather in one last row, which is cut off
+        index = Index.of(receivers.ravel(), self.n_items + 1)
+        self.index = Index(index.offsets[:-1], index.positions)
+        elapsed = events.time - events.time[0]
+        self.times = (elapsed / max(1, elapsed[-1]) * _TIME_SPAN).astype(np.float32)
+
+    @classmethod
+    def of(cls, events: Events, link_window: int) -> "TransitionGraph":
+        return events.derived(("transition graph", events.side, link_window), lambda: cls(events, link_window))
+
+    def ends(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions in the log of the receiver's event and of the neighbour's, for edges by number."""
+        link, to_later = numbers >> 1, (numbers & 1).astype(bool)
+        earlier, later = self.earlier.ravel()[link], link // self.link_window
+        return np.where(to_later, later, earlier), np.where(to_later, earlier, later)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """One draw of edges for the whole graph, evaluated only where it is asked for.
+
+    An item's edges depend on the seed and on nothing that is asked along with it.
+    """
+
+    graph: TransitionGraph
+    neighbours: int
+    depth: int
+    seed: int
+    hidden: np.ndarray | None = None  # [events] true where an event's edges are left out after the draw
+
+    def view(self, items: np.ndarray, horizons: np.ndarray | None = None) -> View:
+        """The subgraph around `items`. An entry with a horizon sees only the edges among that many first events."""
+        if horizons is None:
+            horizons = np.full(len(items), len(self.graph.items))
+        items, horizons, rows = _distinct(items, horizons)
+        inner = self._edges(items, horizons)
+        if self.depth == 1:
+            return View(rows, inner)
+        reached = np.where(inner.real, inner.neighbours, UNKNOWN)
+        items, horizons, outer_rows = _distinct(reached.ravel(), np.repeat(horizons, self.neighbours))
+        return View(rows, inner, self._edges(items, horizons), outer_rows.reshape(reached.shape))
+
+    def _edges(self, items: np.ndarray, horizons: np.ndarray) -> Edges:
+        graph = self.graph
+        starts, ends = graph.index.rows_before(items, horizons * 2 * graph.link_window)
+        states = scramble(scramble(items) ^ np.uint64(self.seed))
+        real = np.arange(self.neighbours) < (ends - starts)[:, None]
+        picks = starts[:, None] + without_replacement(ends - starts, self.neighbours, states)
+        own, other = graph.ends(graph.index.positions[picks * real])
+        if self.hidden is not None:
+            real &= ~(self.hidden[own] | self.hidden[other])
+        times = graph.times[np.stack([own, other], axis=-1)]
+        return Edges(items, graph.items[other], graph.users[own], times, real)
+
+
+def without_replacement(sizes: np.ndarray, count: int, states: np.ndarray) -> np.ndarray:
+    """[rows, count]: a uniform subset of range(size) in each row, by Floyd's algorithm, from uint64 random states.
+
+    A row with a size below `count` gets its whole range first.
+    """
+    tops = np.maximum(sizes, count) - count + np.arange(count)[:, None]
+    picks = (scramble(states + np.arange(count, dtype=np.uint64)[:, None]) >> np.uint64(1)).astype(np.int64)
+    picks %= tops + 1
+    for step in range(1, count):
+        picks[step] = np.where((picks[:step] == picks[step]).any(axis=0), tops[step], picks[step])
+    return picks.T
+
+
+def _distinct(items: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct (item, horizon) pairs, filled up with nodes that have no edges, and each entry's row among them."""
+    keys, rows = np.unique(horizons.astype(np.int64) << 32 | (items + 1), return_inverse=True)
+    keys = filled(keys, 0)
+    return (keys & 0xFFFFFFFF) - 1, keys >> 32, rows

@@ -1,0 +1,200 @@
+"""The two views joined: batches, the loss, and scoring from a precomputed table."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.ids import UNKNOWN
+from ensue.data.past import Past
+from ensue.errors import EnsueError
+from ensue.models.base import Batches, Learner, Problem
+from ensue.models.tgcl4sr.convolution import GraphEncoder
+from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph, View
+from ensue.models.tgcl4sr.losses import contrast, discrepancy
+from ensue.models.tgcl4sr.sequence import INITIAL_STD, ReadOut, SequenceEncoder, gap_buckets, linear
+from ensue.models.tgcl4sr.settings import TGCL4SRSettings
+from ensue.models.tgcl4sr.windows import Examples, Prefixes, Windows, filled
+from ensue.nn.dropout import Dropout
+from ensue.nn.softmax import log_partition
+from ensue.nn.tables import IdTable, by_code
+
+_SUBGRAPH_TEMPERATURE = 0.5
+_MAX_EDGES = 200_000_000  # building the graph takes about 25 bytes for each
+_MAX_DRAWN_EDGES = 3_000_000  # in one view of one step
+_TARGETS_IN_A_FIT = 1_200_000
+_FEWEST_STEPS = 16  # in an epoch: a step that hides its targets must leave most of the graph
+
+
+@dataclass(frozen=True)
+class Batch:
+    examples: Examples
+    targets: np.ndarray  # item codes
+    contrasted: Histories  # the first windows, one sequence each: prefixes of one window would be false negatives
+    views: list[View]  # two draws around the events of all windows
+    disturbed: list[View]  # the same draws with noisy times, around the contrasted windows
+
+
+class TGCL4SR(Learner):
+    name = "tgcl4sr"
+    settings_type = TGCL4SRSettings
+    bfloat16_on_cpu = True
+    settings: TGCL4SRSettings
+    graph_table: Tensor
+
+    def __init__(self, settings: TGCL4SRSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        dim = settings.dim
+        self.items = IdTable("item", problem.n_items, dim, INITIAL_STD)
+        self.encoder, self.read_out = SequenceEncoder(settings), ReadOut(dim, settings.max_length)
+        self.fuse_sequence, self.dropout = linear(dim, dim, bias=False), Dropout(settings.dropout)
+        if settings.graph:
+            self.graph_encoder = GraphEncoder(settings, problem.n_users)
+            self.fuse_views = linear(2 * dim, dim, bias=False)
+            self.scalar_of_item, self.scalar_of_view = linear(dim, 1), linear(dim, 1)
+            self.register_buffer("graph_table", torch.zeros_like(self.items.weight))
+
+    @classmethod
+    def sized(cls, settings: TGCL4SRSettings, events: Events, problem: Problem) -> TGCL4SRSettings:
+        settings = settings.with_defaults(
+            epochs=int(np.clip(round(_TARGETS_IN_A_FIT / len(events)), 2, 20)),
+            batch_size=int(np.clip(len(events) // _FEWEST_STEPS, 16, 1024)),
+            gap_embedding=problem.clock,
+            edge_time=problem.clock,
+        )
+        if settings.graph:
+            _check_graph_size(settings, events)
+        return settings
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        trained = [weight for weight in self.parameters() if weight.requires_grad]
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        return [torch.optim.AdamW(trained, lr=rate, weight_decay=decay, fused=True)]
+
+    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        settings = self.settings
+        windows = Windows(events, settings.max_length, settings.prefixes_per_pass, self.problem.ties_together, rng)
+        return Batches(windows.groups(settings.batch_size, rng), partial(self._batch, windows))
+
+    def _batch(self, windows: Windows, group: np.ndarray, rng: np.random.Generator) -> Batch:
+        settings, events, examples = self.settings, windows.events, windows.examples(group)
+        contrasted = examples.histories.take(np.arange(min(len(group), settings.contrast_size)))
+        batch = Batch(examples, events.item[examples.targets], contrasted, [], [])
+        if not settings.graph:
+            return batch
+        items, horizons, hidden = filled(examples.histories.items, UNKNOWN), None, None
+        if settings.causal_graph:
+            horizons = filled(events.horizon(events.time[examples.first_targets])[examples.histories.rows], 0)
+        if settings.hide_targets:
+            hidden = np.zeros(len(events), dtype=bool)
+            hidden[examples.targets] = True
+        for seed in rng.integers(1 << 62, size=2):
+            sampler = self._sampler(events, int(seed), hidden)
+            batch.views.append(sampler.view(items, horizons))
+            if settings.disturbance_contrast:
+                source = sampler.view(contrasted.items, None if horizons is None else horizons[: len(contrasted.items)])
+                batch.disturbed.append(source.disturbed(settings.time_noise, settings.time_noise_rate, rng))
+        return batch
+
+    def _sampler(self, events: Events, seed: int, hidden: np.ndarray | None = None) -> Sampler:
+        graph = TransitionGraph.of(events, self.settings.link_window)
+        return Sampler(graph, self.settings.neighbours, self.settings.graph_depth, seed, hidden)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, int]:
+        examples = batch.examples
+        vectors = self.items(self.tensor(filled(examples.histories.items, UNKNOWN)))
+        fused = self.fuse_sequence(self.encoder(vectors, examples.histories))
+        views = [self.graph_encoder(view, self.items) for view in batch.views]
+        if views:
+            fused = fused + self.fuse_views(torch.cat(views, dim=1))
+        loss = self._next_item_loss(self.read_out(fused, examples.prefixes), batch)
+        return loss + self._auxiliary_loss(batch, vectors, views) if views else loss, len(batch.targets)
+
+    def _next_item_loss(self, users: Tensor, batch: Batch) -> Tensor:
+        count, table = len(batch.targets), self.items.weight
+        users = self.dropout(users.index_select(0, self.tensor(filled(batch.examples.prefix_of_target, 0))))
+        weights = self.tensor(filled(np.ones(count), 0)).to(table.dtype)
+        partition = log_partition(users, table, table.new_zeros(len(table)), weights)
+        return (partition - (users[:count] * self.items(self.tensor(batch.targets))).sum()) / count
+
+    def _auxiliary_loss(self, batch: Batch, vectors: Tensor, views: list[Tensor]) -> Tensor:
+        settings, histories = self.settings, batch.contrasted
+        entries, offsets = self.tensor(np.arange(len(histories.items))), self.tensor(histories.offsets[:-1])
+        summary = partial(F.embedding_bag, entries, offsets=offsets, mode="mean")
+        first, second = summaries = [summary(view) for view in views]
+        loss = first.new_zeros(())
+        if settings.subgraph_contrast:
+            loss = loss + settings.contrast_weight * contrast(first, second, _SUBGRAPH_TEMPERATURE)
+        for source, view in zip(summaries, batch.disturbed, strict=False):
+            disturbed = summary(self.graph_encoder(view, self.items))
+            loss = loss + settings.contrast_weight / 2 * contrast(source, disturbed, settings.temperature)
+        if settings.mmd:
+            local = self._points(self.scalar_of_item, vectors, histories)
+            for encoded in views:
+                loss = loss + settings.mmd_weight * discrepancy(
+                    local, self._points(self.scalar_of_view, encoded, histories)
+                )
+        return loss
+
+    def _points(self, scalar: nn.Linear, vectors: Tensor, histories: Histories) -> Tensor:
+        """Each history as one point [max_length]: a number for each event, the latest first, and zeros for padding."""
+        with torch.autocast(self.device.type, enabled=False):
+            values = scalar(vectors[: len(histories.items)])[:, 0]
+        points = values.new_zeros(len(histories.lengths), self.settings.max_length)
+        return points.index_put((self.tensor(histories.rows), self.tensor(histories.steps_back)), values)
+
+    def refresh(self, events: Events) -> None:
+        """The graph's share of an event's vector depends on the item alone, so it is tabulated, from fixed draws."""
+        order = events.by_user.positions
+        gaps = np.diff(events.time[order])[np.diff(events.user[order]) == 0]
+        self.encoder.largest_bucket.fill_(int(gap_buckets(np.array(gaps.max(initial=0)), self.settings)))
+        if not self.settings.graph:
+            return
+        draws, blocks = self.settings.serving_draws, []
+        codes = np.arange(UNKNOWN, self.items.num_embeddings - 1)
+        size = max(1, _MAX_DRAWN_EDGES // self.settings.neighbours**self.settings.graph_depth)
+        for block in np.split(codes, range(size, len(codes), size)):
+            total = self.items.weight.new_zeros(2, len(block), self.settings.dim)
+            for seed in range(2 * draws):
+                total[seed % 2] += self.graph_encoder(self._sampler(events, seed).view(block), self.items)
+            blocks.append(self.fuse_views(torch.cat(tuple(total / draws), dim=1)))
+        self.graph_table = torch.cat(blocks)
+
+    def score(self, past: Past, allowed: Tensor) -> Tensor:
+        histories = past.history(self.settings.max_length)
+        scores = by_code(self._user_vectors(histories) @ self.items.weight.T, past.n_items)
+        if len(empty := np.flatnonzero(histories.lengths == 0)):  # the read-out of nothing would tie every item
+            scores[self.tensor(empty)] = self.tensor(np.log1p(past.take(empty).activity().count()))
+        return scores
+
+    def _user_vectors(self, histories: Histories) -> Tensor:
+        if not len(histories.items):
+            return self.items.weight.new_zeros(len(histories.lengths), self.settings.dim)
+        codes = self.tensor(filled(histories.items, UNKNOWN))
+        fused = self.fuse_sequence(self.encoder(self.items(codes), histories))
+        if self.settings.graph:
+            fused = fused + self.graph_table[self.items.rows(codes)]
+        return self.read_out(fused, Prefixes.whole(histories))
+
+
+def _check_graph_size(settings: TGCL4SRSettings, events: Events) -> None:
+    if (edges := 2 * settings.link_window * len(events)) > _MAX_EDGES:
+        raise EnsueError(
+            f"The transition graph of tgcl4sr would have up to {edges:,} edges, and it can hold {_MAX_EDGES:,}. "
+            "Lower link_window, keep fewer events with --where, or use the model tempo."
+        )
+    stride = min(settings.prefixes_per_pass, settings.max_length)
+    nodes = min(settings.batch_size, len(events)) * min(settings.max_length, events.by_user.degrees.max()) // stride
+    nodes = max(nodes, min(settings.batch_size, len(events))) * settings.neighbours ** (settings.graph_depth - 1)
+    if (
+        drawn := settings.neighbours * (nodes if settings.causal_graph else min(nodes, events.n_items))
+    ) > _MAX_DRAWN_EDGES:
+        raise EnsueError(
+            f"A step of tgcl4sr could draw {drawn:,} edges for each view, and it can hold {_MAX_DRAWN_EDGES:,}. "
+            "Lower neighbours, graph_depth or batch_size."
+        )
