@@ -1,4 +1,8 @@
-"""Counts, trends and recency of items, as they stood at each request's cutoff."""
+"""Counts, trends and recency of items, as they stood at each request's cutoff.
+
+Ages run to the latest event that the request can see, not to the request. A list asked for long after the log ends
+then still reflects the log's last trends, which would otherwise all have decayed to nothing.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,31 +11,39 @@ from functools import cached_property
 import numpy as np
 
 from ensue.data.arrays import changes
+from ensue.data.clock import EARLIEST
 from ensue.data.events import Events
+
+_FAINTEST = -70  # the log of the least weight that counts; denormal floats would slow every later operation
 
 
 class Activity:
     """Every result is [requests, items]: for the given items of each request, or for all `n_items`."""
 
-    def __init__(
-        self, layers: Sequence[Events], cutoff: np.ndarray, time: np.ndarray, n_items: int, items: np.ndarray | None
-    ) -> None:
-        self._shape = (len(time), n_items if items is None else items.shape[1])
-        self._layers = [_LayerActivity(layer, cutoff, time, items) for layer in layers if len(layer)]
+    def __init__(self, layers: Sequence[Events], cutoff: np.ndarray, n_items: int, items: np.ndarray | None) -> None:
+        self._shape = (len(cutoff), n_items if items is None else items.shape[1])
+        horizons = [(layer, layer.horizon(cutoff)) for layer in layers if len(layer)]
+        now = np.full(len(cutoff), EARLIEST)
+        for layer, horizon in horizons:
+            now = np.maximum(now, np.where(horizon > 0, layer.time[horizon - 1], EARLIEST))
+        self._layers = [
+            (_WholeLayer if (horizon == len(layer)).all() else _CutLayer)(layer, horizon, now[:, None], items)
+            for layer, horizon in horizons
+        ]
 
     def count(self) -> np.ndarray:
         return self._combine(np.add, 0, [layer.count for layer in self._layers])
 
     def decayed(self, half_life: float) -> np.ndarray:
-        """Events counted with a weight that halves every `half_life` nanoseconds before the request."""
-        return self._combine(np.add, 0, [layer.decayed(half_life) for layer in self._layers])
+        """Events counted with a weight that halves for every `half_life` nanoseconds of age."""
+        return self._combine(np.add, 0, [layer.decayed(-math.log(2) / half_life) for layer in self._layers])
 
     def since_latest(self) -> np.ndarray:
-        """Nanoseconds from the latest event to the request; infinite without one."""
-        return self._combine(np.minimum, np.inf, [layer.since_latest() for layer in self._layers])
+        """The age of the latest event in nanoseconds; infinite without one."""
+        return self._combine(np.minimum, np.inf, [layer.ages for layer in self._layers])
 
     def since_first(self) -> np.ndarray:
-        """Nanoseconds from the first event to the request; 0 without one."""
+        """The age of the first event in nanoseconds; 0 without one."""
         return self._combine(np.maximum, 0, [layer.since_first() for layer in self._layers])
 
     def _combine(self, operation: np.ufunc, neutral: float, parts: list[np.ndarray]) -> np.ndarray:
@@ -42,31 +54,33 @@ class Activity:
         return total
 
 
-class _LayerActivity:
-    """One layer's share. When all requests see the whole layer, one row stands for all of them."""
+class _CutLayer:
+    """One layer's share, for requests that may each see a different part of it."""
 
-    def __init__(self, events: Events, cutoff: np.ndarray, time: np.ndarray, items: np.ndarray | None) -> None:
-        self.events, self.index, self.time = events, events.by_item, time[:, None]
-        horizon = events.horizon(cutoff)
-        self.whole = items is None and bool((horizon == len(events)).all())
-        if items is None:
-            self.starts = self.index.offsets[None, :-1]
-            self.count = self.index.degrees[None] if self.whole else self._count_all(horizon)
-        else:
-            starts, ends = self.index.rows_before(items.ravel(), np.repeat(horizon, items.shape[1]))
-            self.starts, self.count = starts.reshape(items.shape), (ends - starts).reshape(items.shape)
+    def __init__(self, events: Events, horizon: np.ndarray, now: np.ndarray, items: np.ndarray | None) -> None:
+        self.events, self.index, self.horizon, self.now, self.items = events, events.by_item, horizon, now, items
 
-    def _count_all(self, horizon: np.ndarray) -> np.ndarray:
-        """Count once at the earliest horizon, then add the events between one horizon and the next."""
-        marks, row_of = np.unique(horizon, return_inverse=True)
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.index.offsets[None, :-1] if self.items is None else self.index.offsets.take(self.items, mode="clip")
+
+    @cached_property
+    def count(self) -> np.ndarray:
         size = self.events.n_items
+        if self.items is not None and size > 32 * self.items.shape[1]:
+            starts, ends = self.index.rows_before(self.items.ravel(), np.repeat(self.horizon, self.items.shape[1]))
+            return (ends - starts).reshape(self.items.shape)
+        # Count once at the earliest horizon, then add the events between one horizon and the next.
+        marks, row_of = np.unique(self.horizon, return_inverse=True)
         starts, ends = self.index.rows_before(np.arange(size), np.full(size, marks[0]))
         cells = np.repeat(np.arange(1, len(marks)) * size, np.diff(marks)) + self.events.item[marks[0] : marks[-1]]
         counts = np.bincount(cells, minlength=len(marks) * size).reshape(len(marks), size)
         counts[0] = ends - starts
         for row in range(1, len(marks)):  # much faster than cumsum along the first axis
             counts[row] += counts[row - 1]
-        return counts[row_of]
+        if self.items is None:
+            return counts[row_of]
+        return counts[row_of[:, None], self.items.clip(0, size - 1)] * ((self.items >= 0) & (self.items < size))
 
     @cached_property
     def _times(self) -> np.ndarray:
@@ -76,39 +90,22 @@ class _LayerActivity:
     def _latest(self) -> np.ndarray:
         return self.starts + self.count - 1
 
-    def _age(self, now: np.ndarray) -> np.ndarray:
-        age = (now - self._times.take(self._latest, mode="clip")).astype(np.float32)
-        np.copyto(age, np.inf, where=self.count == 0)
-        return age
-
     @cached_property
-    def _ages(self) -> np.ndarray:
-        return self._age(self.time)
-
-    def since_latest(self) -> np.ndarray:
-        return self._ages
+    def ages(self) -> np.ndarray:
+        ages = (self.now - self._times.take(self._latest, mode="clip")).astype(np.float32)
+        np.copyto(ages, np.inf, where=self.count == 0)
+        return ages
 
     def since_first(self) -> np.ndarray:
-        return (self.time - self._times.take(self.starts, mode="clip")) * (self.count > 0)
+        return (self.now - self._times.take(self.starts, mode="clip")) * (self.count > 0)
 
-    def decayed(self, half_life: float) -> np.ndarray:
-        rate, events = -math.log(2) / half_life, self.events
-        running = events.derived(("running", events.side, half_life), lambda: self._running_counts(rate))
-
-        def at(ages: np.ndarray) -> np.ndarray:
-            # Weights below 1e-30 count as nothing; denormal floats would slow every later operation.
-            exponent = ages * np.float32(rate)
-            weight = np.exp(np.maximum(exponent, -70)) * (exponent > -70)
-            return weight * running.take(self._latest, mode="clip")
-
-        if not self.whole:
-            return at(self._ages)
-        final = events.derived(("final", events.side, half_life), lambda: at(self._age(events.time[-1:, None])))
-        return final * np.exp(rate * (self.time - events.time[-1])).astype(np.float32)
+    def decayed(self, rate: float) -> np.ndarray:
+        running = self.events.derived(("running", self.events.side, rate), lambda: self._running_counts(rate))
+        return _weights(self.ages * np.float32(rate)) * running.take(self._latest, mode="clip")
 
     def _running_counts(self, rate: float) -> np.ndarray:
         """Each item's decayed count just after each of its events, by a doubling scan."""
-        carry = np.exp((np.diff(self._times, prepend=0).clip(min=0) * rate).astype(np.float32))
+        carry = _weights((np.diff(self._times, prepend=0).clip(min=0) * rate).astype(np.float32))
         carry[changes(self.events.item[self.index.positions])] = 0
         total, step = np.ones(len(carry), dtype=np.float32), 1
         while carry.any():
@@ -117,3 +114,29 @@ class _LayerActivity:
             carry[step:] *= carry[:-step].copy()
             step *= 2
         return total
+
+
+class _WholeLayer(_CutLayer):
+    """A layer that every request sees in full, as live ones do: one value for each item stands for all of them."""
+
+    def _of_items(self, values: np.ndarray) -> np.ndarray:
+        if self.items is None:
+            return values[None]
+        return values.take(self.items, mode="clip") * ((self.items >= 0) & (self.items < len(values)))
+
+    @cached_property
+    def count(self) -> np.ndarray:
+        return self._of_items(self.index.degrees)
+
+    def decayed(self, rate: float) -> np.ndarray:
+        events, end = self.events, self.events.time[-1]
+
+        def final() -> np.ndarray:
+            return np.bincount(events.item, _weights((end - events.time) * rate), events.n_items).astype(np.float32)
+
+        since = _weights(((self.now - end) * rate).astype(np.float32))
+        return self._of_items(events.derived(("final", events.side, rate), final)) * since
+
+
+def _weights(exponents: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(exponents, _FAINTEST)) * (exponents > _FAINTEST)

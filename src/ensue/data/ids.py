@@ -1,11 +1,18 @@
 """The users' own ids, and the integer codes that stand for them inside."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
 UNKNOWN = -1
+_INTEGER = re.compile("0|-?[1-9][0-9]*")
+
+
+def as_text(value: object) -> str:
+    """An id from Python. A whole float is its integer, since a missing value turns a column of integers into floats."""
+    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
 
 
 class Ids:
@@ -44,6 +51,13 @@ class Ids:
     def take(self, codes: np.ndarray) -> "Ids":
         """These ids alone, renumbered in the order given."""
         return Ids(self.decode(codes), self.integer)
+
+    def whole(self) -> bool:
+        """Whether every id is an integer's own spelling."""
+        return all(_INTEGER.fullmatch(text) for text in self.texts if text)
+
+    def erased(self) -> tuple[int, ...]:
+        return tuple(code for code, text in enumerate(self.texts) if not text)
 
     def forget(self, code: int) -> None:
         self._codes.pop(self.texts[code], None)

@@ -17,8 +17,12 @@ def row_order(log: Log, ties_together: bool) -> np.ndarray:
     """
     if not ties_together:
         return np.argsort(log.time, kind="stable").astype(np.int32)
-    keys = scramble((_hashes(log.users)[log.user] << np.uint64(32)) | _hashes(log.items)[log.item])
-    return np.lexsort((keys, log.time)).astype(np.int32)
+    return np.lexsort((pair_hashes(log), log.time)).astype(np.int32)
+
+
+def pair_hashes(log: Log) -> np.ndarray:
+    """A number for each row that depends only on the text of its two ids."""
+    return scramble((_hashes(log.users)[log.user] << np.uint64(32)) | _hashes(log.items)[log.item])
 
 
 def _hashes(ids: Ids) -> np.ndarray:
@@ -26,7 +30,7 @@ def _hashes(ids: Ids) -> np.ndarray:
 
 
 def ordered_events(log: Log, order: np.ndarray, first_sequence: int = 0) -> Events:
-    sequence = np.arange(first_sequence, first_sequence + len(log), dtype=np.int32)
+    sequence = np.arange(first_sequence, first_sequence + len(order), dtype=np.int32)
     return Events(log.user[order], log.item[order], log.time[order], sequence, len(log.users), len(log.items))
 
 

@@ -136,7 +136,7 @@ class Past:
 
     def activity(self, items: np.ndarray | None = None) -> Activity:
         """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff."""
-        return Activity(self.timeline.layers, self.cutoff, self.time, self.n_items, items)
+        return Activity(self.timeline.layers, self.cutoff, self.n_items, items)
 
     def has_events(self, first_item: int) -> np.ndarray:
         """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""

@@ -12,7 +12,7 @@ from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import Targets, targets_of
 from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
-from ensue.training.run import Watcher
+from ensue.watcher import Watcher
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
 

@@ -62,16 +62,23 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
+    def shares(self, past: Past, allowed: Tensor) -> dict[str, Tensor]:
+        """For explanations: how much each named signal raises each score. A simple model is its own one signal."""
+        scores = self.score(past, allowed).cpu()
+        return {self.name: scores - self.baseline(scores, allowed)}
+
+    def baseline(self, scores: Tensor, allowed: Tensor) -> Tensor:
+        """For explanations: [requests, 1], the level from which scores count, since a whole row may shift."""
+        return (scores * allowed).sum(1, keepdim=True) / allowed.sum(1, keepdim=True).clamp(min=1)
+
+    def submodels(self) -> list["Model"]:
+        """The models inside this one that are fitted on their own."""
+        return []
+
     def grow(self, events: Events) -> None:
         """Count the ids of `events` as fitted."""
         sizes = max(self.problem.n_users, events.n_users), max(self.problem.n_items, events.n_items)
         self.problem = replace(self.problem, n_users=sizes[0], n_items=sizes[1])
-
-    def forget(self, side: Side, codes: np.ndarray) -> None:
-        """Erase the own weights of some ids. `side` is as this model sees it."""
-        for table in self.modules():
-            if isinstance(table, IdTable) and table.side == side:
-                table.forget(self.tensor(codes))
 
     def memo(self, key: Hashable, build: Callable[[], T]) -> T:
         """A value computed once for scoring. Every change of mode, as after training or loading, drops it."""
@@ -133,6 +140,17 @@ class Learner(Model):
         for table in self.modules():
             if isinstance(table, IdTable):
                 table.grow(self.problem.n_users if table.side == "user" else self.problem.n_items)
+
+    def forget(self, side: Side, codes: np.ndarray) -> None:
+        """Erase the own weights of some ids. `side` is as this model sees it."""
+        for table in self.modules():
+            if isinstance(table, IdTable) and table.side == side:
+                table.forget(self.tensor(codes))
+
+
+def distinct(models: Mapping[Side, Model]) -> dict[Side, Model]:
+    """Each model once, under the side from which it sees the log."""
+    return {side: model for side, model in models.items() if side == "user" or not model.serves_both_sides}
 
 
 def shuffled_groups(examples: np.ndarray, size: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Fitting one model on a split, with every choice made on validation events."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -27,9 +28,16 @@ class Fitted:
     seconds: float = 0.0  # spent on them
 
 
-def build(kind: type[Model], settings: Settings, problem: Problem, seed: int) -> Model:
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a while, and leave the caller's random state as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
+        yield
+
+
+def build(kind: type[Model], settings: Settings, problem: Problem, seed: int) -> Model:
+    with seeded(seed):
         return kind(settings, problem).eval()
 
 
@@ -42,11 +50,13 @@ def validator(split: Split, sides: Sequence[Side]) -> Callable[[Model], float] |
     return lambda model: sum(judge(Ranker(model), each).ndcg() for each in samples) / len(samples)
 
 
-def fit_model(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> Fitted:
+def fit_model(
+    kind: type[Model], settings: Settings, split: Split, side: Side, run: Run, as_part: bool = False
+) -> Fitted:
     """A model of the training events, for requests from `side`."""
     events = split.before(VALIDATION).seen_from(side)
     problem = split.problem(events)
-    validate = validator(split, split.sides if kind.serves_both_sides else [side])
+    validate = validator(split, split.sides if kind.serves_both_sides and not as_part else [side])
     if not issubclass(kind, Learner):
         return Fitted(_best_counter(kind, settings, events, problem, validate, run))
     model = build(kind, kind.sized(settings, events, problem), problem, run.seed)
@@ -90,15 +100,14 @@ def _best_counter(
 
 def catch_up(model: Model, events: Events, run: Run, weights: bool = True, epochs: int | None = None) -> None:
     """Bring a model, and any parts of it, up to a longer log: count again, and if `weights`, go on training."""
-    for part in model.modules():
-        if not isinstance(part, Model) or (isinstance(part, Learner) and not weights):
-            continue
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(run.seed)
-            part.grow(events)
-        if isinstance(part, Learner):
-            rounds = epochs or max(1, round(_CATCH_UP_EPOCHS * part.settings.epochs))
-            train(part, events, run, epochs=rounds, pace=_CATCH_UP_PACE)
-        else:
-            part.refresh(events)
+    for part in model.submodels():
+        catch_up(part, events, run, weights, epochs)
+    if not isinstance(model, Learner):
+        model.grow(events)
+        model.refresh(events)
+    elif weights:
+        with seeded(run.seed):
+            model.grow(events)
+        rounds = epochs or max(1, round(_CATCH_UP_EPOCHS * model.settings.epochs))
+        train(model, events, run, epochs=rounds, pace=_CATCH_UP_PACE)
     model.eval()

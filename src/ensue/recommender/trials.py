@@ -9,8 +9,11 @@ from ensue.data.events import Events, Side
 from ensue.evaluation.results import Result, held_out, measure
 from ensue.evaluation.splits import TEST, Split
 from ensue.models import find_model
-from ensue.models.base import Model
-from ensue.recommender.fitting import catch_up, fit_model
+from ensue.models.auto import AutoSettings
+from ensue.models.base import Model, distinct
+from ensue.models.settings import Settings
+from ensue.recommender.blending import fit_blend
+from ensue.recommender.fitting import Fitted, catch_up, fit_model
 from ensue.training.run import Run
 
 
@@ -20,15 +23,16 @@ class Trial:
     results: list[Result] = field(default_factory=list)
 
 
-def distinct(models: Mapping[Side, Model]) -> dict[Side, Model]:
-    """Each model once, under the side from which it sees the log."""
-    return {side: model for side, model in models.items() if side == "user" or not model.serves_both_sides}
-
-
 def catch_up_all(models: Mapping[Side, Model], events: Events, run: Run, epochs: int | None = None) -> None:
     own = distinct(models)
     for number, (side, model) in enumerate(own.items()):
         catch_up(model, events.seen_from(side), run.share(1 / (len(own) - number)), epochs=epochs)
+
+
+def _fit(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> Fitted:
+    if isinstance(settings, AutoSettings):
+        return fit_blend(settings, split, side, run)
+    return fit_model(kind, settings, split, side, run)
 
 
 def run_trial(
@@ -41,7 +45,7 @@ def run_trial(
     for number, side in enumerate(split.sides):
         if number < fits:
             started, share = time.perf_counter(), run.share(0.9 / (fits - number))
-            fitted = fit_model(kind, settings, split, side, share.share(0.8) if split.protocol.refit else share)
+            fitted = _fit(kind, settings, split, side, share.share(0.8) if split.protocol.refit else share)
             if phase == TEST and split.counts[1]:
                 catch_up(fitted.model, split.before(TEST).seen_from(side), share, weights=split.protocol.refit)
             seconds = time.perf_counter() - started

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ensue.data.events import Events
 from ensue.errors import EnsueError
-from ensue.models.base import Learner
+from ensue.models.base import Learner, Model
 from ensue.nn.precision import mixed_precision
 from ensue.training import processes
 from ensue.training.checkpoints import Checkpoint, Record
@@ -40,11 +40,12 @@ def train(
     if record.best_weights:
         model.load_state_dict(record.best_weights, strict=False)
         record.best_weights = {}
-    _make_ready(model, events)
+    make_ready(model, events)
     return record
 
 
-def _make_ready(model: Learner, events: Events) -> None:
+def make_ready(model: Model, events: Events) -> None:
+    """Rebuild what scoring needs, and drop what was remembered from before."""
     with torch.no_grad():
         model.eval().refresh(events)
     model.eval()
@@ -90,7 +91,7 @@ class _Training:
             record.epochs += 1
             record.finished = record.out_of_time or record.epochs == self.epochs
             if validate and (record.finished or record.epochs % interval == 0):
-                _make_ready(self.model, self.events)
+                make_ready(self.model, self.events)
                 self._keep_if_best(validate())
             self.checkpoint.save(record)
         self.run.watcher.progress(self.model.name, 1.0)

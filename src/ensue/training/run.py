@@ -8,19 +8,7 @@ from pathlib import Path
 import torch
 
 from ensue.training import processes
-
-
-class Watcher:
-    """Hears how a fit is going. This one is silent; the command line draws progress, and `tune` prunes."""
-
-    def note(self, message: str) -> None:
-        """Something that the user should know."""
-
-    def progress(self, label: str, done: float) -> None:
-        """The share of a stage that is done, from 0 to 1."""
-
-    def validated(self, label: str, done: float, score: float) -> None:
-        """A validation NDCG@10 during training."""
+from ensue.watcher import Watcher
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,59 @@
+"""ensue demo"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ensue.cli import flags
+from ensue.cli.recommend import show_lists
+from ensue.cli.reports import show_report
+from ensue.cli.terminal import progress_bars, say
+
+_EVENTS_SHOWN = 4
+
+
+@flags.with_flag_groups
+def demo(
+    two_sided: Annotated[bool, Option("--two-sided", help="A job market in place of the shop.")] = False,
+    keep: Annotated[Path | None, Option(metavar="FOLDER", help="Leave log.csv and model.ensue here.")] = None,
+    *,
+    running: flags.RunFlags,
+) -> None:
+    """Fit and explain a generated log, in about a minute."""
+    from ensue.data import synthetic
+    from ensue.evaluation.protocol import Protocol
+    from ensue.recommender import workflows
+    from ensue.recommender.advisor import Advisor, Request
+    from ensue.recommender.listing import Listing
+    from ensue.recommender.options import start_run
+    from ensue.storage.model_file import save
+
+    log = (synthetic.market_log if two_sided else synthetic.shop_log)()
+    what = "job market" if two_sided else "shop"
+    print(f"This is a synthetic {what}: {len(log):,} generated events, with these habits planted in them.")
+    print(
+        *(f"  - {habit}" for habit in (synthetic.MARKET_HABITS if two_sided else synthetic.SHOP_HABITS)),
+        "",
+        sep="\n",
+        flush=True,
+    )
+    with progress_bars() as watcher:
+        run = start_run(running.seed, running.device, running.time_limit, watcher)
+        saved = workflows.fit(log, "auto", {}, Protocol(two_sided=two_sided), run, market=two_sided)
+    print()
+    show_report(saved.report, as_json=False)
+
+    advisor = Advisor(saved)
+    for side in saved.models:
+        events, offered = saved.corpus.events.seen_from(side), "item" if side == "user" else "user"
+        asker = advisor.ids[side].texts[events.user[-1]]
+        latest = advisor.ids[offered].decode(events.item[events.user == events.user[-1]][-_EVENTS_SHOWN:])
+        print(f"\nThe latest events of {asker}: {', '.join(log.titles[text] for text in latest)}. What comes next:\n")
+        show_lists(Listing(advisor, watcher, k=5, explain=True).lists(side, [Request(asker)]))
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
+        synthetic.write_log(log, keep / "log.csv")
+        save(saved, keep / "model.ensue")
+        say(f"Kept {keep / 'log.csv'} and {keep / 'model.ensue'}.")
+    print(f"\nOn your own log: ensue fit LOG{' --two-sided' * two_sided}")

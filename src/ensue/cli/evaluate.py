@@ -1,0 +1,28 @@
+"""ensue evaluate"""
+
+from ensue.cli import flags
+from ensue.cli.reports import show_report
+from ensue.cli.terminal import progress_bars
+
+
+@flags.with_flag_groups
+def evaluate(
+    model: flags.ModelFile,
+    logs: flags.Logs,
+    device: flags.Device = "auto",
+    as_json: flags.Json = False,
+    *,
+    reading: flags.ReadingFlags,
+    scoring: flags.ScoringFlags,
+) -> None:
+    """Test a saved model against events that came after it."""
+    from ensue.recommender import workflows
+    from ensue.recommender.options import Scoring, parse_options, read_later, start_run
+    from ensue.storage.model_file import load
+
+    options, protocol = parse_options(reading.options() | scoring.options(), Scoring)
+    with progress_bars() as watcher:
+        run = start_run(0, device, None, watcher)
+        saved = load(model, run.device)
+        outcome = workflows.evaluate(saved, read_later(logs, options, saved.reading, watcher), protocol, run)
+    show_report(outcome.to_json(), as_json)

@@ -1,0 +1,110 @@
+"""Flags that several commands share, each declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ensue.errors import EnsueError
+
+Logs = Annotated[list[str], Argument(metavar="LOG...", help="Delimited text, JSON Lines or Parquet; files or a glob.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `ensue fit`.")]
+ModelName = Annotated[
+    str,
+    Option(help="auto, tempo, sasrec, caser, tgsrec, stam, tgcl4sr, reseq, transitions, trending, popular or recency."),
+]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A model setting; repeat for more.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Titles = Annotated[Path | None, Option("--items", metavar="FILE", help="Items and their titles.")]
+Market = Annotated[bool, Option("--market", help="Also measure both sides' lists with and without market ranking.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+
+
+@dataclass(frozen=True)
+class ReadingFlags:
+    user_col: Annotated[str | None, Option(help="A name, or a position from 1. Usual names are found.")] = None
+    item_col: Annotated[str | None, Option(help="As --user-col.")] = None
+    time_col: Annotated[str | None, Option(help="As --user-col, or none to use the order of the rows.")] = None
+    title_col: Annotated[str | None, Option(help="The column of item titles.")] = None
+    event_id_col: Annotated[str | None, Option(help="The column of event ids, by which updates know an event.")] = None
+    time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None
+    time_format: Annotated[str | None, Option(help="day-first, month-first, year-first or a strptime pattern.")] = None
+    where: Annotated[str | None, Option(help='Keep the rows that meet a SQL condition: "Quantity > 0".')] = None
+
+    def options(self) -> dict[str, Any]:
+        return {name.removesuffix("_col"): value for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True)
+class ScoringFlags:
+    k: Annotated[str, Option("-k", metavar="K,K", help="The cut-offs of the metrics.")] = "10"
+    negatives: Annotated[int | None, Option(help="Rank among this many sampled items, to reproduce a paper.")] = None
+    min_history: Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")] = 0
+    max_targets: Annotated[int | None, Option(help="Test on a fixed sample of about this many targets.")] = None
+
+    def options(self) -> dict[str, Any]:
+        if not all(part.strip().isdecimal() for part in self.k.split(",")):
+            raise EnsueError(f"-k takes whole numbers such as 5,10,20, not '{self.k}'.")
+        return vars(self) | {"k": [int(part) for part in self.k.split(",")]}
+
+
+@dataclass(frozen=True)
+class SplitFlags:
+    split: Annotated[str, Option(help="time, last, ratio, or none to learn from everything untested.")] = "time"
+    cuts: Annotated[str | None, Option(metavar="T1,T2", help="Where validation and test start.")] = None
+    ties: Annotated[str, Option(help="auto, order, or together for baskets.")] = "auto"
+    repeats: Annotated[str, Option(help="auto, exclude or allow: whether to offer what a user has had.")] = "auto"
+    two_sided: Annotated[bool, Option("--two-sided", help="The items are people who choose too.")] = False
+    same_population: Annotated[
+        bool, Option("--same-population", help="Both columns name the same people; offer nobody to themselves.")
+    ] = False
+    refit: Annotated[bool, Option("--refit", help="Train on validation events too before the test.")] = False
+
+    def options(self) -> dict[str, Any]:
+        choices = {name: getattr(self, name).lower() for name in ("split", "ties", "repeats")}
+        return vars(self) | choices | {"cuts": self.cuts.split(",") if self.cuts else None}
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop in time and keep the best so far.")] = None
+    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0
+    device: Device = "auto"
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a command's dataclass parameters as a flag of its own."""
+    declared = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [each for name, each in declared.items() if name not in groups]
+    flat += [each for group in members.values() for each in group.values()]
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        built = {name: group(**{key: given.pop(key) for key in members[name]}) for name, group in groups.items()}
+        command(**given, **built)
+
+    signature = inspect.Signature([each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat])
+    gathered.__dict__["__signature__"] = signature
+    gathered.__annotations__ = {each.name: each.annotation for each in flat}
+    return gathered
+
+
+def parse_sets(pairs: Sequence[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise EnsueError(f"--set takes KEY=VALUE, not '{pair}'.")
+    return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+def check_output(out: Path, inputs: Sequence[str | Path | None]) -> None:
+    """Refuse, before any long work, a path that cannot be written or that holds an input."""
+    if out.is_dir() or not out.absolute().parent.is_dir():
+        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists.")
+    if any(each is not None and Path(each).resolve() == out.resolve() for each in inputs):
+        raise EnsueError(f"{out} is an input of this command, and would be overwritten. Give another name.")

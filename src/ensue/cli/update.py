@@ -1,0 +1,48 @@
+"""ensue update"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ensue.cli import flags
+from ensue.cli.terminal import leading, progress_bars, say
+
+
+@flags.with_flag_groups
+def update(
+    model: flags.ModelFile,
+    logs: Annotated[list[str] | None, Argument(metavar="[LOG...]", help="New events: logs, or a live store.")] = None,
+    store: Annotated[Path | None, Option(help="A server's live store. By default MODEL.db, if it exists.")] = None,
+    forget: Annotated[list[str] | None, Option(metavar="USER", help="Erase a user; repeat for more.")] = None,
+    forget_item: Annotated[list[str] | None, Option(metavar="ITEM", help="Erase an item; repeat for more.")] = None,
+    epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
+    out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
+    titles: flags.Titles = None,
+    *,
+    reading: flags.ReadingFlags,
+    running: flags.RunFlags,
+) -> None:
+    """Add events, users and items to a saved model, or erase people from it."""
+    flags.check_output(out or model, [*(logs or ()), store, titles])
+
+    from ensue.recommender import updating
+    from ensue.recommender.options import Reading, parse_options, read_later, start_run
+    from ensue.storage.live import default_store, is_store
+    from ensue.storage.model_file import load, save
+
+    files = list(logs or ())
+    if store is None:
+        store = next((each for each in [*map(Path, files), default_store(model)] if is_store(each)), None)
+    files = [each for each in files if Path(each) != store]
+    options, _ = parse_options(reading.options(), Reading)
+    with progress_bars() as watcher:
+        run = start_run(running.seed, running.device, running.time_limit, watcher)
+        saved = load(model, run.device, mapped=False)
+        new = [read_later(files, options, saved.reading, watcher, titles)] if files else []
+        saved = updating.update(
+            saved, new, store, updating.to_forget(saved, forget or (), forget_item or ()), run, epochs
+        )
+    if leading():
+        save(saved, out or model)
+    say(f"Saved {out or model}.")

@@ -1,0 +1,141 @@
+"""Whole jobs on a log: fit, compare and evaluate. The command line and the Python API both call these."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ensue.data.corpus import Corpus, keys_of
+from ensue.data.log import Log
+from ensue.errors import EnsueError, unknown_name
+from ensue.evaluation.market import market_report
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.results import Result, held_out, measure
+from ensue.evaluation.splits import TEST, Split, split_log
+from ensue.models import find_model
+from ensue.recommender.trials import catch_up_all, run_trial
+from ensue.storage.model_file import Saved
+from ensue.training.run import Run
+
+_BASELINES = ("popular", "trending")
+_USUAL_MODELS = ("transitions", "sasrec", "auto")
+_BASELINE_ITEMS = 100_000  # beyond this, `fit` leaves the baselines to `compare`
+_FEW_TARGETS = 100
+
+
+@dataclass
+class Outcome:
+    split: Split
+    results: list[Result] = field(default_factory=list)
+    baselines: list[Result] = field(default_factory=list)
+    market: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by model, then "plain" or "market"
+
+    def to_json(self) -> dict[str, Any]:
+        report = {"protocol": self.split.describe(), "results": [result.to_json() for result in self.results]}
+        extras = {"baselines": [result.to_json() for result in self.baselines], "market": self.market}
+        return report | {key: value for key, value in extras.items() if value}
+
+
+def baselines_for(protocol: Protocol) -> list[str]:
+    return [*_BASELINES, *["recency"] * protocol.two_sided]
+
+
+def prepared(log: Log, protocol: Protocol, run: Run) -> Split:
+    split = split_log(log, protocol)
+    for note in split.notes:
+        run.watcher.note(note)
+    if 0 < split.counts[TEST] < _FEW_TARGETS:
+        run.watcher.note(f"There are only {split.counts[TEST]} test events, so the estimate is rough.")
+    return split
+
+
+def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, run: Run, market: bool = False) -> Saved:
+    """Fit, measure beside the baselines, and then learn from the held-out events too."""
+    split = prepared(log, protocol, run)
+    keys = np.unique(keys_of(log))
+    together, titles, clock = split.protocol.ties == "together", log.titles, log.clock
+    del log  # a large log's arrays are now in the split
+    held = len(split.events) > split.counts[0]
+    trial = run_trial(name, settings, split, run.share(0.75 if held else 1))
+    outcome = Outcome(split, trial.results)
+    if market:
+        outcome.market[find_model(name).name] = market_report(trial.models, split, max(protocol.k))
+    if held:
+        catch_up_all(trial.models, split.events, run.share(0.85))
+        for baseline in baselines_for(protocol) if len(split.items) <= _BASELINE_ITEMS else ():
+            if baseline != find_model(name).name and run.seconds_left() > 0:
+                outcome.baselines += run_trial(baseline, {}, split, run).results
+    corpus = Corpus(
+        split.events, split.users, split.items, titles, keys[keys > 0], clock, together, protocol.same_population
+    )
+    return Saved(trial.models, corpus, report=outcome.to_json())
+
+
+def variants(
+    names: Sequence[str] | None, settings: Mapping[str, Mapping[str, Any]], protocol: Protocol
+) -> list[tuple[str, str, dict[str, Any]]]:
+    """(label, model, settings) for each run of a comparison. A list of values gives one run for each."""
+    by_model = {find_model(name).name: given for name, given in settings.items()}
+    chosen = [find_model(name).name for name in names or [*baselines_for(protocol), *_USUAL_MODELS]]
+    if protocol.two_sided and (not names or "reseq" in chosen):
+        chosen += ["reseq", *baselines_for(protocol)]
+    for name in by_model.keys() - set(chosen):
+        raise unknown_name("compared model", name, dict.fromkeys(chosen))
+    runs = []
+    for name in dict.fromkeys(chosen):
+        given = by_model.get(name, {})
+        varied = {key: values for key, values in given.items() if isinstance(values, list | tuple)}
+        for values in itertools.product(*varied.values()):
+            choice = dict(zip(varied, values, strict=True))
+            find_model(name).settings_type.parse({**given, **choice}, name)  # a typo must not wait for earlier runs
+            runs.append(
+                (" ".join([name, *(f"{key}={value}" for key, value in choice.items())]), name, {**given, **choice})
+            )
+    return runs
+
+
+def compare(
+    log: Log, runs: Sequence[tuple[str, str, dict[str, Any]]], protocol: Protocol, run: Run, market: bool = False
+) -> Outcome:
+    outcome = Outcome(prepared(log, protocol, run))
+    if not all(len(held_out(outcome.split, side)) for side in outcome.split.sides):
+        raise EnsueError("There are no test events to compare models on. Use a longer log, or another --split.")
+    for number, (label, name, settings) in enumerate(runs):
+        trial = run_trial(name, settings, outcome.split, run.share(1 / (len(runs) - number)), label)
+        outcome.results += trial.results
+        if market:
+            outcome.market[label] = market_report(trial.models, outcome.split, max(protocol.k))
+    return outcome
+
+
+def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
+    """A saved model against the events that came after it. Each is ranked at its own time."""
+    corpus, _ = saved.corpus.extended(log)
+    later = (corpus.events.sequence > saved.corpus.events.sequence.max()) & (
+        corpus.events.time >= saved.corpus.events.time[-1]
+    )
+    if not later.any():
+        raise EnsueError("The log has no events that came after the model's own. Give it a later log.")
+    if len(log) > later.sum():
+        run.watcher.note(
+            f"{len(log) - later.sum():,} events are not later than the model's own, so they are no targets."
+        )
+    problem = saved.models["user"].problem
+    protocol = replace(
+        protocol,
+        split="time",
+        ties="together" if problem.ties_together else "order",
+        repeats="allow" if problem.repeats else "exclude",
+        two_sided="item" in saved.models,
+        same_population=corpus.same_population,
+    )
+    outcome = Outcome(
+        Split(corpus.events, (later * TEST).astype(np.int8), corpus.users, corpus.items, protocol, corpus.clock)
+    )
+    for side, model in saved.models.items():
+        if not len(targets := held_out(outcome.split, side)):
+            raise EnsueError("--min-history leaves no targets. Lower it.")
+        outcome.results.append(measure(model, model.name, targets, protocol.k, run.watcher))
+    return outcome

@@ -1,0 +1,14 @@
+"""How long work reports to whoever started it."""
+
+
+class Watcher:
+    """This one is silent; the command line draws progress, and `tune` prunes."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know."""
+
+    def progress(self, label: str, done: float) -> None:
+        """The share of a stage that is done, from 0 to 1."""
+
+    def validated(self, label: str, done: float, score: float) -> None:
+        """A validation NDCG@10 during training."""
