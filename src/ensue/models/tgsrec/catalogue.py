@@ -23,15 +23,17 @@ class Catalogue:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._layers: tuple[Events, ...] = ()
+        self._layers: list[object] = []
         self._latest: tuple[object, Tensor] | None = None
 
     def encoder_for(self, layers: tuple[Events, ...]) -> Encoder:
-        if layers[:1] != self._layers[:1]:
+        # Swapped views of a layer are made anew for each request, so the token and not the view identifies it.
+        tokens = [layer.derived(("token", layer.side), object) for layer in layers]
+        if tokens[:1] != self._layers[:1]:
             self._keys: list[Tensor] = []
             self._known = np.zeros(len(layers[0]), dtype=bool)
-        if layers != self._layers:
-            self._layers, self._encoder = layers, Encoder(self.network, Graph(layers))
+        if tokens != self._layers:
+            self._layers, self._encoder = tokens, Encoder(self.network, Graph(layers))
         return self._encoder
 
     def matrices(self, past: Past) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -56,13 +58,17 @@ class Catalogue:
 
     def _vectors(self, moments: np.ndarray, n_items: int) -> Tensor:
         """[moments, items, dim] for rows of (time, horizon). The latest result is kept, as live requests repeat it."""
-        reads_tail = moments[:, 1].max() > self._encoder.graph.settled
-        key = moments.tobytes(), n_items, self._layers if reads_tail else self._layers[0]
+        # Arrivals after the start of the period leave the matrix valid, so only the visible live edges are compared.
+        graph = self._encoder.graph
+        live = np.arange(graph.settled, moments[:, 1].max())
+        arrays = moments, *(graph.column(name, live) for name in ("user", "item", "time"))
+        key = self._layers[0], n_items, [array.tobytes() for array in arrays]
         if self._latest is None or self._latest[0] != key:
             parts, depth, count = [], len(self.network.layers), len(moments) * n_items
             for cells in np.array_split(np.arange(count), -(-count // _NODES)):
                 rows, items = np.divmod(cells, n_items)
-                parts.append(self._encoder.states("item", items, *moments[rows].T, depth, self._cached_keys)[-1])
+                times, horizon = moments[rows].T
+                parts.append(self._encoder.states("item", items, times, horizon, depth, self._cached_keys)[-1])
             self._latest = key, torch.cat(parts).unflatten(0, (len(moments), n_items))
         return self._latest[1]
 
