@@ -12,7 +12,7 @@ _LONGEST_ATTENTION = 2048
 class StamSettings(LearnerSettings):
     dim: int = Field(64, ge=1, le=4096)
     layers: int = Field(3, ge=0, le=16)  # hops; 0 is matrix factorisation
-    max_length: int = Field(20, ge=1, le=1 << 30)  # the latest neighbours that each user and item keeps
+    max_length: int = Field(10, ge=1, le=1 << 30)  # the latest neighbours that each user and item keeps
     aggregator: Literal["stam", "mean", "degree", "attentive", "central"] = "stam"
     normalisation: Literal["row", "symmetric"] = "row"  # `degree` is always symmetric
     mode: Literal["propagate", "direct"] = "propagate"  # direct: one hop, the mean of the attention's outputs
@@ -27,11 +27,11 @@ class StamSettings(LearnerSettings):
 
     train_attention: bool = True
     hold: int = Field(32, ge=1)  # the most steps between two updates of the attention; 1 is exact
-    negatives: int = Field(1, ge=1, le=1024)  # 1 is BPR, more is sampled softmax
-    weight_decay: float = Field(1e-4, ge=0)  # on the embeddings of each batch
+    negatives: int = Field(8, ge=1, le=1024)  # 1 is BPR, more is sampled softmax
+    weight_decay: float = Field(1e-3, ge=0)  # on the embeddings of each batch
     batch_size: int = Field(8192, ge=1)
-    epochs: int = Field(60, ge=1)
-    learning_rate: float = Field(0.03, gt=0)
+    epochs: int = Field(20, ge=1)
+    learning_rate: float = Field(0.05, gt=0)
 
     presets = {
         "paper": {
@@ -52,7 +52,7 @@ class StamSettings(LearnerSettings):
     space = {
         "max_length": (5, 10, 20, 50),
         "layers": (1, 2, 3, 4),
-        "negatives": (1, 4),
+        "negatives": (1, 4, 8, 16),
         "weight_decay": Span(1e-5, 1e-2, log=True),
         "learning_rate": Span(0.005, 0.1, log=True),
     }
