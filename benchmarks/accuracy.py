@@ -41,6 +41,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--validation", action="store_true", help="measure on validation events, for tuning")
     parser.add_argument("--curve", action="store_true", help="print each validation during training")
+    parser.add_argument("--checkpoints", type=Path, help="keep trained weights here, and reuse them")
     parser.add_argument("--time-limit", type=float, default=float("inf"))
     parser.add_argument("-k", type=int, nargs="+", default=[10])
     parser.add_argument("--split")
@@ -62,7 +63,12 @@ def main() -> None:
         name, _, pairs = label.partition(":")
         settings = dict(pair.split("=") for pair in pairs.split(",") if pair)
         for seed in given.seeds:
-            run = Run(seed, deadline=time.monotonic() + given.time_limit, watcher=Curve() if given.curve else Watcher())
+            run = Run(
+                seed,
+                deadline=time.monotonic() + given.time_limit,
+                watcher=Curve() if given.curve else Watcher(),
+                checkpoints=given.checkpoints,
+            )
             for result in run_trial(
                 name, settings, split, run, label, VALIDATION if given.validation else TEST
             ).results:

@@ -58,10 +58,16 @@ def test_attention(either_form, biased, heads, size, dtype):
     assert_same_function(fast, literal, [qkv, *biases] if biased else [qkv], 2e-4 if dtype == torch.float32 else 4e-2)
 
 
-@pytest.mark.parametrize("columns", [3, 37, 9000])
-def test_log_partition(either_form, columns):
-    shapes = (300, 8), (columns, 8), (columns,), (300,)
+@pytest.mark.parametrize(
+    ("columns", "dim", "half", "shift"),
+    [(3, 8, False, 0), (9000, 8, False, 0), (37, 8, True, 0), (333, 96, True, 0), (70, 32, True, 200)],
+)
+def test_log_partition(either_form, columns, dim, half, shift):
+    shapes = (300, dim), (columns, dim), (columns,), (300,)
     inputs = queries, table, bias, extra = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    table.data /= dim**0.5
+    bias.data += shift
+    extra.data += shift
     weights, starts = torch.rand(300), torch.randint(20, (300,))
     masks = Masks(torch.randint(-1, columns, (30,)), starts, starts + torch.randint(10, (300,)))
     logits = queries @ table.T + bias
@@ -69,7 +75,9 @@ def test_log_partition(either_form, columns):
         hidden = masks.columns[masks.starts[row] : masks.ends[row]]
         logits[row, hidden[hidden >= 0]] = -torch.inf
     literal = weights @ torch.cat([logits, extra[:, None]], dim=1).logsumexp(1)
-    assert_same_function(log_partition(queries, table, bias, weights, extra, masks), literal, inputs)
+    with torch.autocast("cpu", enabled=half):
+        fast = log_partition(queries, table, bias, weights, extra, masks)
+    assert_same_function(fast, literal, inputs, 2e-2 if half else 2e-4)
 
 
 def test_softmax_loss_is_cross_entropy(either_form):

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from ensue.nn import kernels
 
 _MASKED = -1e30
-_CPU_CELLS, _GPU_CELLS = 1 << 21, 1 << 27
+_CPU_CELLS, _GPU_CELLS = 1 << 20, 1 << 27
+_BLOCK, _PANEL, _MODERATE = 64, 32, 50  # the fused kernel's rows and columns at a time, and its largest log-sum
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def log_partition(
     The gradients are worked out in the same pass, so this is for training only.
     """
     extra = torch.full_like(weights, _MASKED) if extra is None else extra.to(weights.dtype)
-    return _LogPartition.apply(queries, table, bias.contiguous(), extra.contiguous(), weights.contiguous(), masks)
+    return _LogPartition.apply(
+        queries, table, bias.to(weights.dtype).contiguous(), extra.contiguous(), weights.contiguous(), masks
+    )
 
 
 class _LogPartition(torch.autograd.Function):
@@ -51,29 +54,56 @@ class _LogPartition(torch.autograd.Function):
     ) -> Tensor:
         device = queries.device.type
         working = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
-        inputs, items = queries.to(working), table.to(working)
-        items_t, inputs_t = items.T.contiguous(), inputs.T.contiguous()
-        size = max(256, (_CPU_CELLS if queries.is_cpu else _GPU_CELLS) // len(table) // 128 * 128)
-        by_query, by_item, log_sums = (
-            torch.empty_like(inputs),
-            table.new_zeros(items_t.shape),
-            torch.empty_like(weights),
+        arguments = queries.to(working).contiguous(), table.to(working), bias, weights, extra, masks
+        fused = working == torch.bfloat16 and table.shape[1] % _PANEL == 0 and kernels.available(bias)
+        log_sums, *gradients = (fused and kernels.has_partition() and _in_one_kernel(*arguments)) or _in_blocks(
+            *arguments
         )
-        by_bias = bias.new_zeros(torch.get_num_threads(), len(bias))
-        buffer = inputs.new_empty(min(size, len(inputs)), len(table))
-        for start in range(0, len(inputs), size):
-            rows = slice(start, start + size)
-            logits = torch.mm(inputs[rows], items_t, out=buffer[: len(inputs[rows])])
-            block_masks = masks and Masks(masks.columns, masks.starts[rows], masks.ends[rows])
-            _to_weighted_softmax(logits, bias, weights[rows], extra[rows], block_masks, log_sums[rows], by_bias)
-            torch.mm(logits, items, out=by_query[rows])
-            by_item += inputs_t[:, rows].contiguous() @ logits
-        ctx.save_for_backward(by_query.to(queries.dtype), by_item.T, by_bias.sum(0), weights * (extra - log_sums).exp())
+        ctx.save_for_backward(*gradients, weights * (extra - log_sums).exp())
         return (weights * log_sums).sum()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         return *(saved * gradients[0] for saved in ctx.saved_tensors), None, None
+
+
+def _in_one_kernel(
+    queries: Tensor, table: Tensor, bias: Tensor, weights: Tensor, extra: Tensor, masks: Masks | None
+) -> tuple[Tensor, ...] | None:
+    """As `_in_blocks`, or None if some logit is too large or small to exponentiate as it is."""
+    (rows, dim), columns, threads = queries.shape, len(table), torch.get_num_threads()
+    spans = (masks.columns, _padded(masks.starts, _BLOCK), _padded(masks.ends, _BLOCK)) if masks else (None,) * 3
+    queries, table, bias = _padded(queries, _BLOCK), _padded(table, _PANEL), _padded(bias, _PANEL, _MASKED)
+    log_sums, by_query = bias.new_empty(len(queries)), bias.new_zeros(queries.shape)
+    by_item, by_bias = bias.new_zeros(threads, *table.shape), bias.new_zeros(threads, len(table))
+    inputs = queries, table, len(queries), len(table), dim, bias, _padded(weights, _BLOCK), _padded(extra, _BLOCK)
+    kernels.call("partition", *inputs, *spans, log_sums, by_query, by_item, by_bias)
+    if not log_sums.abs().max() < _MODERATE:
+        return None
+    return log_sums[:rows], by_query[:rows], by_item.sum(0)[:columns], by_bias.sum(0)[:columns]
+
+
+def _padded(rows: Tensor, multiple: int, value: float = 0) -> Tensor:
+    spare = -len(rows) % multiple
+    return nn.functional.pad(rows, (0, 0) * (rows.dim() - 1) + (0, spare), value=value) if spare else rows.contiguous()
+
+
+def _in_blocks(
+    queries: Tensor, table: Tensor, bias: Tensor, weights: Tensor, extra: Tensor, masks: Masks | None
+) -> tuple[Tensor, ...]:
+    """Each row's log-sum-exp, and the gradients of their weighted sum by the queries, the table and the bias."""
+    size = max(256, (_CPU_CELLS if queries.is_cpu else _GPU_CELLS) // len(table) // 128 * 128)
+    log_sums, by_query, by_item = torch.empty_like(weights), torch.empty_like(queries), bias.new_zeros(table.T.shape)
+    by_bias = bias.new_zeros(torch.get_num_threads(), len(bias))
+    buffer = queries.new_empty(min(size, len(queries)), len(table))
+    for start in range(0, len(queries), size):
+        rows = slice(start, start + size)
+        logits = torch.mm(queries[rows], table.T, out=buffer[: len(queries[rows])])
+        block_masks = masks and Masks(masks.columns, masks.starts[rows], masks.ends[rows])
+        _to_weighted_softmax(logits, bias, weights[rows], extra[rows], block_masks, log_sums[rows], by_bias)
+        torch.mm(logits, table, out=by_query[rows])
+        by_item += queries[rows].T.contiguous() @ logits
+    return log_sums, by_query.to(bias.dtype), by_item.T, by_bias.sum(0)
 
 
 def _to_weighted_softmax(

@@ -14,6 +14,7 @@ from ensue.models.base import Learner, Model, Problem
 from ensue.models.settings import Settings
 from ensue.ranking.ranker import Ranker
 from ensue.training.loop import train
+from ensue.training.memory import check_memory
 from ensue.training.run import Run
 
 _VALIDATION_CELLS = 60_000_000  # requests times items in one validation
@@ -56,10 +57,12 @@ def fit_model(
     """A model of the training events, for requests from `side`."""
     events = split.before(VALIDATION).seen_from(side)
     problem = split.problem(events)
+    settings = kind.sized(settings, events, problem) if issubclass(kind, Learner) else settings
+    check_memory(kind.name, settings, events)
     validate = validator(split, split.sides if kind.serves_both_sides and not as_part else [side])
     if not issubclass(kind, Learner):
         return Fitted(_best_counter(kind, settings, events, problem, validate, run))
-    model = build(kind, kind.sized(settings, events, problem), problem, run.seed)
+    model = build(kind, settings, problem, run.seed)
     assert isinstance(model, Learner)
     record = train(model, events, run, validate and (lambda: validate(model)))
     if record.out_of_time:

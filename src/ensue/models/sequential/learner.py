@@ -57,7 +57,7 @@ class SequenceLearner(Learner):
     transformer: Transformer
     bfloat16_on_cpu = True
     most_targets: ClassVar[float] = 30e6  # that a default fit trains on, over all epochs
-    most_epochs: ClassVar[int] = 40
+    most_epochs: ClassVar[int] = 20
 
     def __init__(self, settings: SequenceSettings, problem: Problem) -> None:
         super().__init__(settings, problem)

@@ -40,6 +40,13 @@ def available(tensor: Tensor) -> bool:
     return suitable and os.environ.get("ENSUE_KERNELS") != "0" and _library() is not None
 
 
+@cache
+def has_partition() -> bool:
+    """Whether the fused bfloat16 kernel was built, and is the best here: with AMX, torch's own products are faster."""
+    library = _library()
+    return library is not None and bool(library.has_partition()) and not torch.cpu.get_capabilities().get("amx_bf16")
+
+
 def call(name: str, *arguments: Tensor | int | None) -> None:
     """Run a kernel on contiguous tensors, int64 values and null pointers. Its first argument is the thread count."""
     values = [

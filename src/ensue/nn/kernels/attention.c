@@ -45,6 +45,17 @@ INLINE void gap_buckets(int32_t *restrict bucket, double asked, const double *ha
     }
 }
 
+INLINE vector look_up(const float *table, mask buckets) {
+#if LANES == 16 /* the table fits in four registers */
+    const vector *t = (const vector *)table;
+    return choose((buckets & 32) == 0, __builtin_shuffle(t[0], t[1], buckets), __builtin_shuffle(t[2], t[3], buckets));
+#else
+    vector values;
+    for (int lane = 0; lane < LANES; lane++) values[lane] = table[buckets[lane] & (GAP_BUCKETS - 1)];
+    return values;
+#endif
+}
+
 /* With `out_gradient` this is the backward pass, which works the weights out again and does not store them.
    Bias gradients are [threads, heads, ...]. A fixed share of the work for each thread keeps their sums repeatable. */
 int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 sequences, i64 longest, i64 heads, i64 size,
@@ -52,7 +63,9 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
               const double *happened, void *out, const void *out_gradient, void *qkv_gradient, float *distance_gradients,
               float *gap_gradients) {
     i64 dim = heads * size, width = round_up(size, LANES), pitch = round_up(longest, 2 * LANES) + LANES;
-    i64 matrix = pitch * width, share = 8 * matrix + (2 * ROWS + 1) * pitch + ROWS * width;
+    i64 matrix = pitch * width, share = 8 * matrix + (2 * ROWS + 2) * pitch + ROWS * width + round_up(distances, LANES);
+    mask lanes;
+    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
     float scale = 1 / sqrtf(size), *scratch = aligned_alloc(64, round_up(4 * threads * share, 64));
     if (!scratch) return 1;
 #pragma omp parallel for num_threads(threads) schedule(static, 1) if (offsets[sequences] > 32)
@@ -64,6 +77,8 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
         float *dout = vt + matrix, *dk = dout + matrix, *dv = dk + matrix, *p = dv + matrix, *ds = p + ROWS * pitch;
         float *result = ds + ROWS * pitch;
         int32_t *bucket = (int32_t *)(result + ROWS * width);
+        float *by_distance = (float *)(bucket + pitch); /* a copy with room to read past its end */
+        if (distance_bias) memcpy(by_distance, distance_bias + head * distances, 4 * distances);
         pack(q, qkv, at, 3 * dim, length, size, width, half);
         pack(k, qkv, at + dim, 3 * dim, length, size, width, half);
         pack(v, qkv, at + 2 * dim, 3 * dim, length, size, width, half);
@@ -81,19 +96,20 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
             if (out_gradient) product(0, ds, pitch, dout + top * width, width, 1, vt, pitch, padded, size);
             for (i64 r = 0; r < rows; r++) {
                 i64 seen = top + r + 1, nearest = distances - seen; /* the table runs from far to near */
-                float *restrict x = p + r * pitch, *restrict g = ds + r * pitch, max = MASKED, mean = 0;
-                if (distance_bias)
-                    for (i64 j = 0; j < seen; j++) x[j] += distance_bias[head * distances + nearest + j];
-                if (gap_bias) {
-                    gap_buckets(bucket, asked[first + top + r], happened + first, seen);
-                    for (i64 j = 0; j < seen; j++) x[j] += gap_bias[head * GAP_BUCKETS + bucket[j]];
+                float *x = p + r * pitch, *g = ds + r * pitch, max = MASKED;
+                if (gap_bias) gap_buckets(bucket, asked[first + top + r], happened + first, seen);
+                for (i64 j = 0; j < padded; j += LANES) {
+                    vector logits = *(vector *)(x + j);
+                    if (distance_bias) logits += *(vector *)(by_distance + nearest + j);
+                    if (gap_bias) logits += look_up(gap_bias + head * GAP_BUCKETS, *(mask *)(bucket + j));
+                    *(vector *)(x + j) = choose(lanes < (int32_t)(seen - j), logits, MASKED - (vector){0});
                 }
-                for (i64 j = seen; j < padded; j++) x[j] = MASKED;
                 float inverse = 1 / exponentiate(x, padded, &max);
+                vector means = {0};
                 for (i64 j = 0; j < padded; j += LANES) *(vector *)(x + j) *= inverse;
                 if (!out_gradient) continue;
-#pragma omp simd reduction(+ : mean)
-                for (i64 j = 0; j < padded; j++) mean += x[j] * g[j];
+                for (i64 j = 0; j < padded; j += LANES) means += *(vector *)(x + j) * *(vector *)(g + j);
+                float mean = sum_of(means);
                 for (i64 j = 0; j < padded; j += LANES) *(vector *)(g + j) = *(vector *)(x + j) * (*(vector *)(g + j) - mean);
                 i64 table = thread * heads + head;
                 if (distance_bias)

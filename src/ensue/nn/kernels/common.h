@@ -31,17 +31,25 @@ INLINE vector exp_negative(vector x) {
     return (vector)((x > -60.f) & ((mask)p + ((mask)shifted << 23)));
 }
 
+INLINE vector exchange(vector x, int by) {
+    mask lanes;
+    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane ^ by;
+    return __builtin_shuffle(x, lanes);
+}
+
+INLINE float sum_of(vector x) {
+    for (int by = LANES / 2; by; by /= 2) x += exchange(x, by);
+    return x[0];
+}
+
 /* Rows are padded with MASKED to a multiple of LANES. Leaves exp(x - max) in place and returns their sum. */
 INLINE float exponentiate(float *x, i64 padded, float *max) {
     vector *row = (vector *)x, highest = row[0], total = {0};
     for (i64 j = 1; j < padded / LANES; j++) highest = choose(row[j] > highest, row[j], highest);
-    float top = *max, sum = 0;
-    for (int lane = 0; lane < LANES; lane++) top = highest[lane] > top ? highest[lane] : top;
+    for (int by = LANES / 2; by; by /= 2) highest = choose(exchange(highest, by) > highest, exchange(highest, by), highest);
+    float top = *max = highest[0] > *max ? highest[0] : *max;
     for (i64 j = 0; j < padded / LANES; j++) total += row[j] = exp_negative(row[j] - top);
-#pragma omp simd reduction(+ : sum)
-    for (int lane = 0; lane < LANES; lane++) sum += total[lane];
-    *max = top;
-    return sum;
+    return sum_of(total);
 }
 
 /* Tensors hold bfloat16 if `half`, and otherwise float32. */

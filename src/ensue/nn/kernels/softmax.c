@@ -5,7 +5,7 @@ int softmax_rows(i64 threads, void *logits, i64 half, i64 rows, i64 columns, con
                  const float *extra, const i64 *masked, const i64 *starts, const i64 *ends, float *log_sum,
                  float *bias_gradients) {
     i64 padded = round_up(columns, LANES);
-    float *scratch = malloc(4 * threads * (padded + LANES));
+    float *scratch = aligned_alloc(64, round_up(4 * threads * (padded + LANES), 64));
     if (!scratch) return 1;
 #pragma omp parallel for num_threads(threads) schedule(static)
     for (i64 r = 0; r < rows; r++) {
