@@ -33,30 +33,43 @@ class Layer(nn.Module):
         self.attention_norm, self.output_norm = nn.LayerNorm(dim, _EPSILON), nn.LayerNorm(dim, _EPSILON)
         self.dropout, self.attention_dropout = Dropout(settings.dropout), Dropout(settings.attention_dropout)
         for linear in (self.project, self.mix, self.widen, self.narrow):
-            nn.init.normal_(linear.weight, std=STD)
+            nn.init.normal_(linear.weight, std=STD if settings.init == "paper" else linear.in_features**-0.5)
             nn.init.zeros_(linear.bias)
 
     def forward(self, x: Tensor, packed: Packed, masks: list[Tensor], only_cls: bool) -> Tensor:
         """[tokens, dim], or with `only_cls` [histories, dim] in bucket order."""
-        buckets = packed.buckets(self.project(x).unflatten(1, (3, self.heads, -1)))
-        read = [self._attend(*bucket, only_cls) for bucket in zip(buckets, masks, strict=True)]
-        if only_cls:
-            x = x.index_select(0, packed.heads)
-        read.append(read[0].new_zeros(len(x) - sum(map(len, read)), x.shape[1]))
-        x = self.attention_norm(x + self.dropout(self.mix(torch.cat(read))))
+        x, read = self._read_by_cls(x, packed, masks) if only_cls else (x, self._read_by_all(x, packed, masks))
+        x = self.attention_norm(x + self.dropout(self.mix(read)))
         return self.output_norm(x + self.dropout(self.narrow(functional.gelu(self.widen(x)))))
 
-    def _attend(self, projected: Tensor, mask: Tensor, only_cls: bool) -> Tensor:
-        with mixed_precision(projected.device, False):
-            query, key, value = (part.transpose(1, 2).float() for part in projected.unbind(2))
-            if only_cls:
-                query, mask = query[:, :, :1], mask[:, :, :1]
-            if self.training and self.attention_dropout.rate:
-                logits = torch.add(mask, query @ key.mT, alpha=query.shape[-1] ** -0.5)
-                read = self.attention_dropout(logits.softmax(-1)) @ value
-            else:
-                read = functional.scaled_dot_product_attention(query, key, value, mask)
-        return read.transpose(1, 2).to(projected.dtype).flatten(2).flatten(0, 1)
+    def _read_by_all(self, x: Tensor, packed: Packed, masks: list[Tensor]) -> Tensor:
+        buckets, parts = packed.buckets(self.project(x).unflatten(1, (3, self.heads, -1))), []
+        with mixed_precision(x.device, False):
+            for projected, mask in zip(buckets, masks, strict=True):
+                query, key, value = (part.transpose(1, 2).float() for part in projected.unbind(2))
+                if self.training and self.attention_dropout.rate:
+                    logits = torch.add(mask, query @ key.mT, alpha=query.shape[-1] ** -0.5)
+                    read = self.attention_dropout(logits.softmax(-1)) @ value
+                else:
+                    read = functional.scaled_dot_product_attention(query, key, value, mask)
+                parts.append(read.transpose(1, 2).to(projected.dtype).flatten(2).flatten(0, 1))
+        return torch.cat([*parts, parts[0].new_zeros(len(x) - sum(map(len, parts)), x.shape[1])])
+
+    def _read_by_cls(self, x: Tensor, packed: Packed, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """CLS and what it reads. With one query, the key and value maps apply once a history, not once a token."""
+        with mixed_precision(x.device, False):
+            to_query, to_key, to_value = self.project.weight.unflatten(0, (3, self.heads, -1))
+            query_bias, _, value_bias = self.project.bias.view(3, self.heads, -1)
+            x, pooled, totals = x.float(), [], []
+            cls = x.index_select(0, packed.heads)
+            query = torch.einsum("nd,hkd->nhk", cls, to_query) + query_bias
+            probes = torch.einsum("nhk,hkd->nhd", query * query.shape[-1] ** -0.5, to_key)
+            for tokens, probe, mask in zip(packed.buckets(x), probes.split([*map(len, masks)]), masks, strict=True):
+                weights = self.attention_dropout((probe @ tokens.mT + mask[:, :, 0]).softmax(-1))
+                pooled.append(weights @ tokens)
+                totals.append(weights.sum(2, keepdim=True))
+            read = torch.einsum("nhd,hkd->nhk", torch.cat(pooled), to_value) + torch.cat(totals) * value_bias
+        return cls, read.flatten(1)
 
 
 class Encoder(nn.Module):
@@ -68,7 +81,7 @@ class Encoder(nn.Module):
         self.norm, self.dropout = nn.LayerNorm(settings.dim, _EPSILON), Dropout(settings.dropout)
         layers = [Layer(settings) for _ in range(settings.layers)]
         self.layers = nn.ModuleList(layers)
-        if settings.objective == "softmax":
+        if settings.init == "scaled":
             # Products of normalised vectors start in the tens, which a short run would spend its steps on undoing.
             nn.init.constant_(layers[-1].output_norm.weight, settings.dim**-0.5)
 

@@ -13,7 +13,7 @@ from ensue.models.base import Problem, shuffled_groups
 from ensue.models.reseq.context import GAP_UNKNOWN, Signals, clock_signals, gap_buckets, meetings
 from ensue.models.reseq.settings import ReSeqSettings
 
-_RUN = 128  # matches from about the same time that share their negatives
+_RUN = 64  # matches from about the same time that share their negatives
 _AHEAD_SHARE = 0.15  # of training requests, which are not told the asker's gap
 
 
@@ -32,6 +32,7 @@ class Round:
 class Batch:
     people: dict[Side, tuple[np.ndarray, Histories]]  # codes and histories, one for each (person, history length)
     rounds: list[Round]
+    micro: bool  # whether this step trains the micro score and distils it
 
 
 class Examples:
@@ -92,10 +93,10 @@ class Examples:
             history = distinct.history(self.settings.max_length)
             history = replace(history, items=self._disguised(history.items, other(side), salt))
             people[side] = self._disguised(distinct.user, side, salt), history
-        return Batch(
-            people,
-            [replace(r, askers=index[r.side][r.askers], candidates=index[other(r.side)][r.candidates]) for r in rounds],
-        )
+        rounds = [
+            replace(r, askers=index[r.side][r.askers], candidates=index[other(r.side)][r.candidates]) for r in rounds
+        ]
+        return Batch(people, rounds, self.settings.micro_weight > 0 and rng.random() < self.settings.micro_share)
 
     def _negatives(self, events: Events, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[matches, negatives], uniform among those whose first event is not after the match, or after its run."""

@@ -71,7 +71,8 @@ class Gallery:
             changed = np.diff(counts, axis=1, prepend=-1) > 0
             people, rows = np.nonzero(changed)
             vectors = self.vectors[moving[people]]
-            vectors[rows > 0] = self._encoded(past, rows[rows > 0], moving[people[rows > 0]])
+            later = np.flatnonzero(rows)
+            vectors[later] = self._encoded(past, rows[later], moving[people[later]])
             state = changed.cumsum().reshape(changed.shape).T - 1
             scores[:, moving] = (asking @ vectors.T).gather(1, torch.as_tensor(state, device=asking.device))
             self.vectors[moving] = vectors[state[-1]]

@@ -23,7 +23,7 @@ from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, Problem
 from ensue.models.reseq.choice import Choice, MicroMatch, People
 from ensue.models.reseq.context import Context, Signals, clock_signals, gap_buckets, meetings
-from ensue.models.reseq.examples import Batch, Examples, Round
+from ensue.models.reseq.examples import Batch, Examples
 from ensue.models.reseq.gallery import Gallery, stamps_of
 from ensue.models.reseq.packing import Packed, pick
 from ensue.models.reseq.settings import ReSeqSettings
@@ -82,7 +82,7 @@ class ReSeq(Learner):
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         settings, matches = self.settings, len(batch.rounds[0].askers)
         with mixed_precision(self.device, False):  # the encoders choose their own precision
-            people = {side: self.encode(side, *batch.people[side], settings.micro_weight > 0) for side in _SIDES}
+            people = {side: self.encode(side, *batch.people[side], batch.micro) for side in _SIDES}
             total, contexts = torch.zeros((), device=self.device), []
             for each in batch.rounds:
                 asking = pick(people[each.side].asking, each.askers)
@@ -93,16 +93,14 @@ class ReSeq(Learner):
                     total = (
                         total - scores.masked_fill(self.tensor(~each.counted), -torch.inf).log_softmax(1)[:, 0].sum()
                     )
-            for side in _SIDES:
-                total = total + self._margin_loss(side, people, batch.rounds, contexts)
+            if batch.micro or settings.objective == "pairwise":
+                total = total + sum(self._margin_loss(side, people, batch, contexts) for side in _SIDES)
         return total / matches, matches
 
-    def _margin_loss(
-        self, side: Side, people: dict[Side, People], rounds: list[Round], contexts: list[Tensor]
-    ) -> Tensor:
+    def _margin_loss(self, side: Side, people: dict[Side, People], batch: Batch, contexts: list[Tensor]) -> Tensor:
         """The paper's terms for one direction of choice, in which each round's negative replaces one role."""
         settings, pairs, leads = self.settings, [], []
-        for each, context in zip(rounds, contexts, strict=True):
+        for each, context in zip(batch.rounds, contexts, strict=True):
             columns = 1 + np.arange(len(each.askers)) % (each.candidates.shape[1] - 1)
             rows = np.flatnonzero(each.counted[np.arange(len(columns)), columns])
             candidates = np.column_stack([each.candidates[rows, 0], each.candidates[rows, columns[rows]]])
@@ -115,7 +113,7 @@ class ReSeq(Learner):
         macro = (pick(active.macro, choosers) * pick(passive.macro, chosen)).sum(2)
         macro_margin = macro[:, 0] - macro[:, 1]
         loss = softplus(-macro_margin - lead) if settings.objective == "pairwise" else torch.zeros_like(lead)
-        if settings.micro_weight:
+        if batch.micro:
             micro = self.micro(active, passive, choosers, chosen)
             micro_margin = micro[:, 0] - micro[:, 1]
             loss = loss + settings.micro_weight * softplus(-micro_margin - lead)

@@ -32,7 +32,9 @@ class ReSeqSettings(LearnerSettings):
 
     # Extensions, all off in the paper's preset.
     objective: Literal["softmax", "pairwise"] = "softmax"
-    negatives: int = Field(64, ge=1, le=1024)  # of each side, under `softmax`
+    negatives: int = Field(32, ge=1, le=1024)  # of each side, under `softmax`
+    init: Literal["scaled", "paper"] = "scaled"  # `scaled` lets histories reach CLS, and keeps scores small, at once
+    micro_share: float = Field(0.25, gt=0, le=1)  # of steps that train the micro score; the others cost a third
     own_ids: bool = True  # a person's own embedding is added to their macro vectors
     unknown_rate: float = Field(0.2, ge=0, lt=1)  # the share of people who train the unknown embedding in a step
     clock: bool = True  # read how lately and how often candidates were matched
@@ -55,6 +57,8 @@ class ReSeqSettings(LearnerSettings):
             "micro_weight": 2.0,
             "distillation": 0.003,
             "objective": "pairwise",
+            "init": "paper",
+            "micro_share": 1.0,
             "own_ids": False,
             "unknown_rate": 0.0,
             "clock": False,
