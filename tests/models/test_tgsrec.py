@@ -52,15 +52,26 @@ def test_cached_ranking_matches_the_literal_form(form):
 
 
 def test_a_period_reads_items_at_its_start_and_users_at_the_request():
-    model, later = untrained(period_hours=6.5), int(EVENTS.time[0]) + 6 * HOUR + HOUR // 2
+    model, later = untrained(period_hours=6.5, rescored=0), int(EVENTS.time[0]) + 6 * HOUR + HOUR // 2
     with torch.no_grad():
         expected = literal_of(model).scores(2, later + 6 * HOUR, 0, range(EVENTS.n_items), items_time=later)
     assert_allclose(scores(model, live(EVENTS, [1, 2], [END, later + 6 * HOUR]))[1], expected, **CLOSE)
 
 
+def test_the_best_allowed_items_and_the_latest_events_items_are_read_at_the_exact_time():
+    past = live(Timeline.of(EVENTS).appended(Events.from_rows([0], [8], [END + HOUR], 60)), [1], [END + HOUR])
+    exact, stale = scores(untrained(), past)[0], scores(untrained(period_hours=7, rescored=0), past)[0]
+    first, second = np.argsort(-stale[:8])[:2]
+    allowed = ~torch.isin(torch.arange(9), torch.tensor([first, 8]))[None]
+    with torch.no_grad():
+        found = untrained(period_hours=7, rescored=1).score(past, allowed)[0]
+    assert not np.isclose(exact, stale, **CLOSE).any()
+    assert_allclose(found, np.where(np.isin(np.arange(9), [second, 8]), exact, stale), **CLOSE)
+
+
 def test_a_period_is_exact_for_times_on_its_grid():
     for past in (Timeline.of(EVENTS).before(EVENTS, np.arange(60), False), live(EVENTS, [0], [END])):
-        assert_allclose(scores(untrained(period_hours=1), past), scores(untrained(), past), **CLOSE)
+        assert_allclose(scores(untrained(period_hours=1, rescored=0), past), scores(untrained(), past), **CLOSE)
 
 
 def test_a_group_reads_its_items_at_its_first_event():
@@ -78,7 +89,7 @@ def test_a_group_reads_its_items_at_its_first_event():
 @settings(derandomize=True, max_examples=8, deadline=None)
 @given(seed=strategies.integers(1, 99), hour=strategies.integers(5, 29))
 def test_events_from_the_request_on_change_nothing(period_hours, seed, hour):
-    model, now = untrained(sampler="uniform", period_hours=period_hours), START + hour * HOUR
+    model, now = untrained(sampler="uniform", period_hours=period_hours, rescored=2), START + hour * HOUR
     earlier = EVENTS.take(EVENTS.time < now)
     rewritten = Events.join([earlier, random_events(seed=seed, start=now)])
     results = [
@@ -93,7 +104,7 @@ def test_events_from_the_request_on_change_nothing(period_hours, seed, hour):
 @settings(derandomize=True, max_examples=8, deadline=None)
 @given(seed=strategies.integers(1, 99), hour=strategies.integers(-5, 40))
 def test_live_layers_equal_one_log_even_when_they_arrive_late(period_hours, seed, hour):
-    layered, joined = (untrained(sampler="uniform", period_hours=period_hours) for _ in range(2))
+    layered, joined = (untrained(sampler="uniform", period_hours=period_hours, rescored=2) for _ in range(2))
     timeline = Timeline.of(EVENTS)
     for number in range(3):
         late = random_events(5, seed + number, START + hour * HOUR)
@@ -134,7 +145,7 @@ def test_scores_move_with_the_request_time_only_through_its_encoding(time_encodi
 
 
 def test_a_list_made_ahead_does_not_read_the_gap_since_the_last_event():
-    model, times = untrained(period_hours=1000), [END + HOUR, END + WEEK]  # items stand still
+    model, times = untrained(period_hours=1000, rescored=0), [END + HOUR, END + WEEK]  # items stand still
     assert_allclose(*scores(model, live(EVENTS, [0, 0], times, ahead=True)), **CLOSE)
     assert not np.allclose(*scores(model, live(EVENTS, [0, 0], times)), **CLOSE)
 

@@ -46,6 +46,15 @@ class Catalogue:
             for number, matrix in enumerate(self._vectors(moments[first : first + together], past.n_items), first):
                 yield np.flatnonzero(which == number), matrix
 
+    def shortlist(self, past: Past, best: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        """Each request's `best` items and those of as many latest events, with their vectors at its own time."""
+        graph = self.encoder_for(past.timeline.layers).graph
+        horizon = graph.horizon(past.cutoff)
+        edges, latest = horizon[:, None] - 1 - np.arange(best.shape[1]), best.copy()
+        latest[edges >= 0] = graph.column("item", edges[edges >= 0])
+        items = np.hstack([best, latest])
+        return items, self._read(items, past.time, horizon)
+
     def _moments(self, past: Past, origin: int) -> tuple[np.ndarray, np.ndarray]:
         """When items are read for each request, and their cutoff: the start of its period, never the end."""
         if not self.network.layers:
@@ -64,13 +73,18 @@ class Catalogue:
         arrays = moments, *(graph.column(name, live) for name in ("user", "item", "time"))
         key = self._layers[0], n_items, [array.tobytes() for array in arrays]
         if self._latest is None or self._latest[0] != key:
-            parts, depth, count = [], len(self.network.layers), len(moments) * n_items
-            for cells in np.array_split(np.arange(count), -(-count // _NODES)):
-                rows, items = np.divmod(cells, n_items)
-                times, horizon = moments[rows].T
-                parts.append(self._encoder.states("item", items, times, horizon, depth, self._cached_keys)[-1])
-            self._latest = key, torch.cat(parts).unflatten(0, (len(moments), n_items))
+            items = np.broadcast_to(np.arange(n_items), (len(moments), n_items))
+            self._latest = key, self._read(items, moments[:, 0], moments[:, 1])
         return self._latest[1]
+
+    def _read(self, items: np.ndarray, times: np.ndarray, horizon: np.ndarray) -> Tensor:
+        """[rows, n, dim] for items [rows, n], each row at its own time and horizon."""
+        parts, depth, codes = [], len(self.network.layers), items.ravel()
+        for cells in np.array_split(np.arange(items.size), -(-items.size // _NODES)):
+            rows = cells // items.shape[1]
+            states = self._encoder.states("item", codes[cells], times[rows], horizon[rows], depth, self._cached_keys)
+            parts.append(states[-1])
+        return torch.cat(parts).unflatten(0, items.shape)
 
     def _cached_keys(self, side: Side, edges: np.ndarray, depth: int) -> Sequence[Tensor]:
         """`Encoder.keys`, for sorted edges."""

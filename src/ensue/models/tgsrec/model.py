@@ -84,6 +84,12 @@ class TGSRec(Learner):
         for rows, items in catalogue.matrices(past):
             places = self.tensor(rows)
             scores.index_copy_(0, places, self.match(users[places], items))
+        if self.settings.period_hours and self.settings.layers and self.settings.rescored:
+            # A period's vectors are stale. That matters for the head of the list, and for items that just had events.
+            offered = scores.where(allowed.to(scores.device), -torch.inf)
+            best = offered.topk(min(self.settings.rescored, past.n_items)).indices
+            codes, items = catalogue.shortlist(past, best.cpu().numpy())
+            scores.scatter_(1, self.tensor(codes), self.match(users.unsqueeze(1), items).squeeze(1))
         return scores
 
     def _asking_times(self, past: Past) -> np.ndarray:

@@ -72,6 +72,7 @@ class TGSRecSettings(LearnerSettings):
     batch_size: int = Field(1024, ge=1)
 
     period_hours: float = Field(0.0, ge=0, le=100_000)  # how long item vectors are reused in ranking; 0 is exact
+    rescored: int = Field(20, ge=0, le=1000)  # best items, and latest events' items, that are read at the exact time
 
     presets = {
         "paper": _PUBLISHED | _PAPER | {"neighbours": 20, "weight_decay": 1e-6},
