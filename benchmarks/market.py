@@ -18,6 +18,7 @@ from ensue.data.clock import DAY
 from ensue.data.events import Events
 from ensue.evaluation.market import exposure_gini, gini, market_report
 from ensue.evaluation.splits import TEST
+from ensue.models import find_model
 from ensue.ranking.market import BETA, market_lists
 from ensue.ranking.ranker import Lists, top_k
 from ensue.recommender.trials import run_trial
@@ -80,7 +81,8 @@ def on_log(given: argparse.Namespace) -> None:
     activity = {side: recent_activity(known.seen_from(side), 30) for side in split.sides}
     activity["item"] *= known.n_users / known.n_items  # every match takes one place on each side
     for name in given.models:
-        models = run_trial(name, {}, split, Run()).models
+        fixed = find_model(name).settings_type().model_dump() if given.no_search else {}
+        models = run_trial(name, fixed, split, Run()).models
         rows = market_report(models, split, given.k)
         rows["market, by activity"] = market_report(models, split, given.k, activity)["market"]
         for label, figures in rows.items():
@@ -100,6 +102,7 @@ def main() -> None:
     logged.add_argument("log", choices=("askubuntu", "collegemsg"))
     logged.add_argument("models", nargs="+")
     logged.add_argument("--same-population", action="store_true")
+    logged.add_argument("--no-search", action="store_true", help="keep default settings, and search none on validation")
     for command, run in ((generated, synthetic), (logged, on_log)):
         command.add_argument("-k", type=int, default=50)
         command.set_defaults(run=run)

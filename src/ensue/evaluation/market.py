@@ -1,6 +1,6 @@
 """How well two sides' lists, all made at one moment, cover the matches that follow, and how evenly they spread.
 
-The coverage and stability metrics are those of "Revisiting Reciprocal Recommender Systems" (Yang et al., KDD 2024).
+The coverage and stability metrics are those of "Revisiting Reciprocal Recommender Systems" (RUCAIBox/CRRS).
 SRecall is the bounded form, which is half of what the authors' code reports.
 """
 

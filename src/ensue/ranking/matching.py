@@ -1,7 +1,6 @@
 """The equilibrium of a matching market with transferable utility (TU).
 
-After "Fast and Examination-agnostic Reciprocal Recommendation in Matching Markets" (Tomita et al., RecSys 2023).
-Capacities and the balancing step are our additions.
+After Tomita et al. (RecSys 2023). Capacities and the balancing step are our additions.
 """
 
 import math
