@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
 from ensue.nn.dropout import Dropout
+from ensue.nn.largest import largest
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
 
 
@@ -100,3 +101,10 @@ def test_dropout_keeps_the_mean_and_varies():
     assert float(first.mean()) == pytest.approx(1, abs=0.03)
     assert not torch.equal(first, second)
     assert torch.equal(dropout.eval()(ones), ones)
+
+
+@pytest.mark.parametrize(("columns", "k"), [(5003, 11), (4096, 100), (700, 1), (50, 50)])
+def test_largest_is_topk(columns, k):
+    scores = torch.randn(40, columns, generator=torch.Generator().manual_seed(0))
+    scores[0, -1] = 9
+    assert all(map(torch.equal, largest(scores, k), scores.topk(k)))

@@ -6,14 +6,14 @@ import numpy as np
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     """Where each row starts, and then where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    lengths.cumsum(out=offsets[1:])
     return offsets
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges start, start + 1, ... of the given lengths, end to end."""
     offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
 
 
 def bisect_rows(values: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -21,8 +21,10 @@ def bisect_rows(values: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: 
     found = ends.astype(np.int64)
     open_rows = np.flatnonzero(starts < ends)
     open_rows = open_rows[values[found[open_rows] - 1] >= keys[open_rows]]
+    if not len(open_rows):
+        return found
     low, high, keys = starts[open_rows].astype(np.int64), found[open_rows] - 1, keys[open_rows]
-    for _ in range(int((high - low).max(initial=0)).bit_length()):
+    for _ in range(int((high - low).max()).bit_length()):
         middle = (low + high) >> 1
         below = values[middle] < keys
         low, high = np.where(below, middle + 1, low), np.where(below, high, middle)

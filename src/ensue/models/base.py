@@ -104,7 +104,8 @@ class Model(nn.Module):
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on this model's device; integers become int64."""
-        return torch.as_tensor(array, dtype=torch.int64 if array.dtype.kind in "iu" else None, device=self.device)
+        tensor = torch.from_numpy(array.astype(np.int64, copy=False) if array.dtype.kind in "iu" else array)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device)
 
 
 @dataclass(frozen=True)

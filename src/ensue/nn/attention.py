@@ -24,6 +24,10 @@ class Packing:
     def longest(self) -> int:
         return int(self.offsets.diff().max())
 
+    @cached_property
+    def last_rows(self) -> Tensor:
+        return self.offsets[1:] - 1
+
 
 def gap_bucket(seconds: Tensor) -> Tensor:
     """Two buckets for each doubling of 1 + |seconds|, which spans a second to a century."""
@@ -37,11 +41,28 @@ def causal_attention(
 
     `distance_bias` is [heads, at least the longest sequence], with distance 0 last; `gap_bias` is [heads, GAP_BUCKETS].
     """
-    if distance_bias is not None and distance_bias.shape[1] < packing.longest:
-        raise ValueError("a sequence is longer than the table of distances")
     if kernels.available(qkv):
-        return _Compiled.apply(qkv.contiguous(), distance_bias, gap_bias, packing, heads)
+        return _Compiled.apply(qkv, distance_bias, gap_bias, packing, heads)
     return _padded(qkv, packing, heads, distance_bias, gap_bias)
+
+
+def last_attention(
+    qkv: Tensor, packing: Packing, heads: int, distance_bias: Tensor | None = None, gap_bias: Tensor | None = None
+) -> Tensor:
+    """As `causal_attention`, for the last row of each sequence alone."""
+    if qkv.requires_grad or not kernels.available(qkv):
+        return causal_attention(qkv, packing, heads, distance_bias, gap_bias)[packing.last_rows]
+    out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
+    kernels.call("attention", *_inputs(qkv, packing, heads, distance_bias, gap_bias), True, out, None, None, None, None)
+    return out[packing.last_rows]
+
+
+def _inputs(qkv: Tensor, packing: Packing, heads: int, distance: Tensor | None, gap: Tensor | None) -> tuple[Any, ...]:
+    if distance is not None and distance.shape[1] < packing.longest:
+        raise ValueError("a sequence is longer than the table of distances")
+    sequences = packing.offsets, len(packing.offsets) - 1, packing.longest
+    biases = distance, 0 if distance is None else distance.shape[1], gap, packing.asked, packing.happened
+    return qkv.contiguous(), qkv.dtype == torch.bfloat16, *sequences, heads, qkv.shape[1] // 3 // heads, *biases
 
 
 class _Compiled(torch.autograd.Function):
@@ -49,25 +70,19 @@ class _Compiled(torch.autograd.Function):
     def forward(
         ctx: Any, qkv: Tensor, distance: Tensor | None, gap: Tensor | None, packing: Packing, heads: int
     ) -> Tensor:
-        ctx.save_for_backward(qkv)
+        ctx.inputs = _inputs(qkv.detach(), packing, heads, distance, gap)
         ctx.biases, ctx.rows = (distance, gap), int(packing.offsets[-1])
-        ctx.arguments = (
-            *(qkv.dtype == torch.bfloat16, packing.offsets, len(packing.offsets) - 1, packing.longest),
-            *(heads, qkv.shape[1] // 3 // heads, distance, 0 if distance is None else distance.shape[1]),
-            *(gap, packing.asked, packing.happened),
-        )
         out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
         out[ctx.rows :] = 0
-        kernels.call("attention", qkv, *ctx.arguments, out, None, None, None, None)
+        kernels.call("attention", *ctx.inputs, False, out, None, None, None, None)
         return out
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (qkv,) = ctx.saved_tensors
-        into = torch.empty_like(qkv)
+        into = torch.empty_like(ctx.inputs[0])
         into[ctx.rows :] = 0
         shares = [None if bias is None else bias.new_zeros(torch.get_num_threads(), *bias.shape) for bias in ctx.biases]
-        kernels.call("attention", qkv, *ctx.arguments, None, gradients[0].contiguous(), into, *shares)
+        kernels.call("attention", *ctx.inputs, False, None, gradients[0].contiguous(), into, *shares)
         return into, *(None if share is None else share.sum(0) for share in shares), None, None
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention
+from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, last_attention
 from ensue.nn.dropout import Dropout
 
 
@@ -27,11 +27,12 @@ class Block(nn.Module):
         if gaps:
             self.gap_bias = nn.Parameter(torch.zeros(heads, GAP_BUCKETS))
 
-    def forward(self, x: Tensor, packing: Packing, rows: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, packing: Packing, last_only: bool) -> Tensor:
         normed = _for_products(self.attention_norm(x))
-        mixed = causal_attention(self.qkv(normed), packing, self.heads, self.distance_bias, self.gap_bias)
-        if rows is not None:
-            x, normed, mixed = x[rows], normed[rows], mixed[rows]
+        attend = last_attention if last_only else causal_attention
+        mixed = attend(self.qkv(normed), packing, self.heads, self.distance_bias, self.gap_bias)
+        if last_only:
+            x, normed = x[packing.last_rows], normed[packing.last_rows]
         if self.attention_gate:
             mixed = mixed * self.attention_gate(normed).sigmoid()
         x = x + self.dropout(self.mix(mixed))
@@ -56,8 +57,8 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(dim, heads, hidden, dropout, gated, distances, gaps) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 
-    def forward(self, x: Tensor, packing: Packing, rows: Tensor | None = None) -> Tensor:
-        """[tokens, dim] to the same, or to the given rows alone."""
-        for block in self.blocks:
-            x = block(x, packing, rows if block is self.blocks[-1] else None)
+    def forward(self, x: Tensor, packing: Packing, last_only: bool = False) -> Tensor:
+        """[tokens, dim] to the same, or to the last token of each sequence alone."""
+        for number, block in enumerate(self.blocks, start=1):
+            x = block(x, packing, last_only and number == len(self.blocks))
         return self.norm(x)

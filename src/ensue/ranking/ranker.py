@@ -1,5 +1,6 @@
 """Candidates, exclusions, ties and top-k. Validation, tests, the command line and the server all rank here."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
+from ensue.nn.largest import largest
 
 _BLOCK_CELLS = 1 << 22
 _BLOCK_ROWS = 512
@@ -62,7 +64,7 @@ class Ranker:
     def scores(self, past: Past, allowed: np.ndarray) -> Tensor:
         """The model's scores for one block, on the CPU, with minus infinity for whatever is not allowed."""
         scores = self.model.score(past, torch.from_numpy(allowed)).cpu()
-        if not scores.sum().isfinite() and not scores.isfinite().all():
+        if not math.isfinite(scores.sum()) and not scores.isfinite().all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
         np.copyto(scores.numpy(), -np.inf, where=~allowed)
         return scores
@@ -79,7 +81,7 @@ class Ranker:
 
 def top_k(scores: Tensor, k: int) -> Lists:
     """The k highest finite scores of each row. Equal scores go by code, so a list never depends on its batch."""
-    values, items = (part.numpy() for part in scores.topk(min(k + 1, scores.shape[1]), dim=1))
+    values, items = (part.numpy() for part in largest(scores, min(k + 1, scores.shape[1])))
     if values.shape[1] > k:
         for row in np.flatnonzero((values[:, k] == values[:, k - 1]) & (values[:, k] > -np.inf)):
             above = int((values[row] > values[row, k]).sum())

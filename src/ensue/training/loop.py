@@ -70,6 +70,10 @@ class _Loss(nn.Module):
 class _Training:
     def __init__(self, model: Learner, events: Events, run: Run, epochs: int, pace: float) -> None:
         self.model, self.events, self.run, self.epochs = model, events, run, epochs
+        if processes.count() > 1 and run.device.type == "cuda":  # NCCL cannot add up sparse gradients
+            for table in model.modules():
+                if isinstance(table, nn.Embedding):
+                    table.sparse = False
         self.optimizers = model.optimizers()
         self.peaks = [[pace * group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers]
         self.checkpoint = Checkpoint(model, self.optimizers, events, run)

@@ -19,6 +19,7 @@ from ensue.models.base import Model, Problem
 from ensue.models.settings import Settings
 from ensue.models.tempo import TempoSettings
 from ensue.models.transitions import Transitions
+from ensue.nn.largest import largest
 
 MEMBERS = 3
 BLEND = -1
@@ -111,8 +112,9 @@ class Auto(Model):
         return merged(scores["tempo"], evidence, self.mix(evidence.signals, evidence.context))
 
     def mix(self, raw: Tensor, context: Tensor) -> Tensor:
-        scaled = self.signal_scaler(raw).expand(MEMBERS, -1, -1, -1)
-        return self.mixer(scaled, self.context_scaler(context).expand(MEMBERS, -1, -1)).mean(0)
+        """The members' mean score, a few requests at a time so that the hidden layer stays in the cache."""
+        chunks = zip(self.signal_scaler(raw).split(8), self.context_scaler(context).split(8), strict=True)
+        return torch.cat([self.mixer(each[None], request.expand(MEMBERS, -1, -1)).mean(0) for each, request in chunks])
 
     def evidence(self, past: Past, allowed: Tensor, scores: dict[str, Tensor]) -> Evidence:
         told = self.uses_request_time and not past.ahead
@@ -138,7 +140,7 @@ class Auto(Model):
     def _shortlist(self, past: Past, allowed: Tensor, scores: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         size, none = self.settings.shortlist, past.n_items
         counts = {name: min(none, size if name == "tempo" else -(-size // 2)) for name in scores}
-        nominated = [each.topk(counts[name], sorted=False).indices.numpy() for name, each in scores.items()]
+        nominated = [largest(each, counts[name])[1].numpy() for name, each in scores.items()]
         recent = [past.history(size)] * self.problem.repeats + [signals.approaches(past).latest(size)] * bool(
             self.mirror
         )

@@ -36,13 +36,12 @@ class Mixer(nn.Module):
         self.into_hidden = nn.Parameter(torch.randn(members, width, _HIDDEN) / width**0.5)
         self.context_into_hidden = nn.Parameter(torch.randn(members, CONTEXT, _HIDDEN) / width**0.5)
         self.hidden_bias = nn.Parameter(torch.zeros(members, 1, _HIDDEN))
-        self.from_hidden = nn.Parameter(torch.zeros(members, _HIDDEN, 1))
+        self.from_hidden = nn.Parameter(torch.zeros(members, _HIDDEN))
 
     def forward(self, signals: Tensor, context: Tensor) -> Tensor:
-        """Signals [members, requests, candidates, width] and context [members, requests, CONTEXT] to scores."""
+        """Signals [members or 1, requests, candidates, width] and context [members, requests, CONTEXT] to scores."""
         weights = torch.baddbmm(self.weights[:, None], context, self.by_context)
         shift = torch.baddbmm(self.hidden_bias, context, self.context_into_hidden)
-        hidden = (signals.flatten(1, 2) @ self.into_hidden).view(*signals.shape[:3], -1).add_(shift[:, :, None]).relu_()
-        return (signals @ weights[..., None])[..., 0] + (hidden.flatten(1, 2) @ self.from_hidden).view(
-            signals.shape[:3]
-        )
+        shape = len(context), *signals.shape[1:3]
+        hidden = (signals.flatten(1, 2) @ self.into_hidden).view(*shape, -1).add_(shift[:, :, None]).relu_()
+        return (weights[:, :, None] @ signals.mT + self.from_hidden[:, None, None] @ hidden.mT)[:, :, 0]

@@ -81,8 +81,8 @@ class SequenceLearner(Learner):
         """What is added to each token's items, [tokens, dim], and how attention sees the tokens."""
         raise NotImplementedError
 
-    def encode(self, tokens: Tokens, ahead: bool = False, rows: Tensor | None = None) -> Tensor:
-        """The state of each token, or of `rows`. In training, filler rows follow the tokens."""
+    def encode(self, tokens: Tokens, ahead: bool = False, last_only: bool = False) -> Tensor:
+        """The state of each token, or of each window's last. In training, filler rows follow the tokens."""
         codes, sizes = self.tensor(tokens.items), self.tensor(tokens.sizes)
         if self.training:
             codes = torch.where(torch.rand(len(codes), device=self.device) < self.settings.item_dropout, -1, codes)
@@ -94,11 +94,11 @@ class SequenceLearner(Learner):
         x = torch.addcmul(added, (sizes == 0)[:, None], self.start).index_add(0, owner, read)
         if self.training:
             x = nn.functional.pad(x, (0, 0, 0, -len(x) % _ROW_MULTIPLE))
-        return self.transformer(self.dropout(self.input_norm(x)), packing, rows)
+        return self.transformer(self.dropout(self.input_norm(x)), packing, last_only)
 
     def score(self, past: Past, allowed: Tensor) -> Tensor:
         tokens = Tokens.of_requests(past, self.settings.max_length, self.problem.ties_together)
-        states = self.encode(tokens, past.ahead, self.tensor(tokens.offsets[1:] - 1))
+        states = self.encode(tokens, past.ahead, last_only=True)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
