@@ -1,16 +1,17 @@
 """The command line. Commands import torch only when they run."""
 
-import os
+import re
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from ensue import __version__
-from ensue.cli import compare, demo, evaluate, fit, inspect, recommend, update
+from ensue.cli import compare, demo, evaluate, fit, inspect, recommend, serve, tune, update
 from ensue.cli.allocator import keep_freed_memory
-from ensue.cli.terminal import say
 from ensue.errors import EnsueError
+from ensue.progress import complain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -21,6 +22,8 @@ for command in (
     evaluate.evaluate,
     recommend.recommend,
     update.update,
+    serve.serve,
+    tune.tune,
 ):
     app.command()(command)
 
@@ -31,7 +34,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _ensue(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -43,14 +46,20 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
-        app(prog_name="ensue")
+        try:
+            app(prog_name="ensue")
+        finally:
+            sys.stdout.flush()
     except EnsueError as error:
-        say(f"Error: {error}", "red")
-        sys.exit(1)
-    except MemoryError:
-        say("Error: out of memory. Keep fewer events with --where, or lower dim or batch_size with --set.", "red")
-        sys.exit(1)
+        complain(str(error))
+    except (MemoryError, RuntimeError) as error:
+        # torch reports a failed allocation as a RuntimeError.
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory", str(error)):
+            raise
+        complain("Out of memory. Keep fewer events with --where, or lower dim or batch_size with --set.")
     except OSError as error:
-        say(f"Error: {error}", "red")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would try the same write again
-        sys.exit(1)
+        if not isinstance(error, BrokenPipeError):
+            complain(str(error))
+        with suppress(OSError):
+            sys.stdout.close()  # or exiting would try a failed write again
+    sys.exit(1)

@@ -1,0 +1,106 @@
+"""ensue tune"""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ensue.cli import flags
+from ensue.cli.extras import needing_extra
+from ensue.cli.terminal import print_json, print_table, progress_bars, say
+from ensue.errors import EnsueError
+
+_TIME_LIMIT = 1800
+_BEST_SHOWN = 5
+
+
+@flags.with_flag_groups
+def tune(
+    logs: flags.Logs,
+    model: flags.ModelName = "auto",
+    sets: flags.Sets = None,
+    trials: Annotated[int, Option(metavar="N", help="Add at most this many trials; 0 shows the study.")] = 50,
+    study: Annotated[Path, Option(metavar="FILE", help="Where trials are kept and resumed from.")] = Path("tune.db"),
+    as_json: flags.Json = False,
+    *,
+    reading: flags.ReadingFlags,
+    splitting: flags.SplitFlags,
+    running: flags.RunFlags,
+) -> None:
+    """Search a model's settings on validation events.
+
+    The search ends after --trials trials or --time-limit seconds (1800 by default). Run it again to go on.
+    """
+    flags.check_output(study, logs)
+    settings = flags.parse_sets(sets)
+    if trials < 0:
+        raise EnsueError("--trials must be a whole number from 0 up.")
+    with needing_extra("tune"):
+        from ensue.recommender import tuning
+
+    from ensue.evaluation.splits import split_log
+    from ensue.models import find_model
+    from ensue.recommender.options import Splitting, parse_options, read_noted, start_run
+
+    name, search = find_model(model).name, tuning.Search.of(model, settings)
+    options, protocol = parse_options(reading.options() | splitting.options(), Splitting)
+    limit = _TIME_LIMIT if running.time_limit is None else running.time_limit
+    if search.model != name:
+        say(f"The mixer of {name} is fitted on validation events, so the search scores its part {search.model} alone.")
+    with progress_bars() as watcher:
+        run = start_run(running.seed, running.device, limit, watcher)
+        split = split_log(read_noted(logs, options, watcher), protocol)
+        for note in split.notes:
+            say(note)
+        attempts = tuning.tune(search, split, run, trials, study)
+
+    words = ["ensue", "fit", *logs, "--model", name]
+    words += [word for key, value in (settings | attempts[0].chosen).items() for word in ("--set", f"{key}={value}")]
+    words += [word for group in (reading, splitting, replace(running, time_limit=None)) for word in _as_flags(group)]
+    report = {
+        "protocol": split.describe(),
+        "model": name,
+        "searched": search.model,
+        "metric": tuning.METRIC,
+        "study": str(study),
+        "best": vars(attempts[0]),
+        "trials": [vars(attempt) for attempt in attempts],
+        "command": shlex.join(words),
+    }
+    if as_json:
+        print_json(report)
+    else:
+        _show(report, list(search.space))
+
+
+def _as_flags(group: Any) -> Iterator[str]:
+    """The words that give a group of flags these values."""
+    for field in fields(group):
+        if (value := getattr(group, field.name)) != field.default:
+            yield "--" + field.name.replace("_", "-")
+            if value is not True:
+                yield str(value)
+
+
+def _show(report: dict[str, Any], keys: list[str]) -> None:
+    complete = [trial for trial in report["trials"] if trial["state"] == "complete"]
+    rows = [
+        [
+            trial["number"],
+            f"{trial['score']:.4f}",
+            f"{trial['seconds']:.1f} s",
+            *(trial["chosen"].get(key, "default") for key in keys),
+        ]
+        for place, trial in enumerate(complete)
+        if place < _BEST_SHOWN or not trial["chosen"]
+    ]
+    header = ["trial", report["metric"], "time", *keys]
+    print_table(header, rows, header)
+    states = Counter(trial["state"] for trial in report["trials"])
+    print(f"\nTrials: {', '.join(f'{count} {state}' for state, count in states.items())}.")
+    print("These are validation scores, and the best of many is optimistic. To test the winner and save it:\n")
+    print(report["command"])
