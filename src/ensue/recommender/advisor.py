@@ -10,7 +10,7 @@ import torch
 from ensue.data.clock import in_words
 from ensue.data.events import Events, Side, other
 from ensue.data.histories import Histories
-from ensue.data.ids import Ids
+from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Past, Twins
 from ensue.data.reading import parse_time
 from ensue.errors import EnsueError
@@ -91,7 +91,18 @@ class Advisor:
         self._next_sequence += len(events)
         before, self.timeline = self.timeline, self.timeline.appended(events)
         if before.twins and (before.n_users, before.n_items) != (self.timeline.n_users, self.timeline.n_items):
-            self.timeline = replace(self.timeline, twins=Twins.of(self.ids["user"], self.ids["item"]))
+            self.timeline = replace(self.timeline, twins=self._grown(before.twins, [*users, *items]))
+
+    def _grown(self, twins: Twins, texts: Sequence[str]) -> Twins:
+        """With room for the new ids, and with these people linked. Nobody else is looked up again."""
+        user, item = self.ids["user"].encode(texts), self.ids["item"].encode(texts)
+        item_of_user, user_of_item = (
+            np.pad(links, (0, len(self.ids[side]) + 1 - len(links)), constant_values=UNKNOWN)
+            for side, links in (("user", twins.item_of_user), ("item", twins.user_of_item))
+        )
+        both = (user >= 0) & (item >= 0)
+        item_of_user[user[both]], user_of_item[item[both]] = item[both], user[both]
+        return Twins(item_of_user, user_of_item)
 
     def past(self, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
         latest = self.timeline.latest

@@ -1,0 +1,15 @@
+"""The server's stated limits. A request beyond one is refused before any work starts."""
+
+from ensue.data.clock import HOUR
+
+MAX_BODY_BYTES = 1 << 20
+MAX_BODY_SECONDS = 30
+MAX_CONNECTIONS = 1000
+MAX_K = 1000
+MAX_EXPLAINED_K = 100
+MAX_BATCH = 1000  # requests
+MAX_LISTED = 100_000  # requests times k
+MAX_EXPLAINED = 1000  # requests times k, with explanations
+MAX_HISTORY = 1000
+MAX_EVENTS = 1000
+MAX_TIME_AHEAD = HOUR  # of the present, or of the model's latest event if that is later

@@ -1,0 +1,43 @@
+import { element } from "./element.js";
+
+const api = await (await fetch("openapi.json")).json();
+const resolved = (schema) => (schema.$ref ? api.components.schemas[schema.$ref.split("/").pop()] : schema);
+const choices = (schema) => (schema.anyOf ?? [schema]).map(resolved).filter((each) => each.type !== "null");
+const bodyOf = (part) => part?.content["application/json"]?.schema;
+
+function typeOf(schema) {
+  return choices(schema).map((each) => {
+    if (each.enum) return each.enum.join(" | ");
+    if (each.items) return `list${each.maxItems ? ` of up to ${each.maxItems}` : ""}`;
+    return each.maximum ? `${each.minimum} to ${each.maximum}` : each.type;
+  }).join(" or ");
+}
+
+function rows({ properties = {}, required = [] }, prefix = "") {
+  return Object.entries(properties).flatMap(([name, field]) => {
+    const usual = required.includes(name) ? "required" : field.default != null && `default ${JSON.stringify(field.default)}`;
+    const inner = choices(field)[0].items;
+    const row = element("tr", {},
+      element("td", {}, element("code", {}, prefix + name)),
+      element("td", { className: "quiet" }, [typeOf(field), usual].filter(Boolean).join(", ")),
+      element("td", {}, field.description));
+    return [row, ...(inner ? rows(resolved(inner), `${prefix}${name}[].`) : [])];
+  });
+}
+
+const table = (caption) => (schema) => element("table", {}, element("caption", {}, caption), ...rows(schema));
+
+function section(path, method, { description, parameters, requestBody, responses }) {
+  const query = parameters && {
+    properties: Object.fromEntries(parameters.map((each) => [each.name, each.schema])),
+    required: parameters.filter((each) => each.required).map((each) => each.name),
+  };
+  const parts = [["Query", query], ["JSON body", bodyOf(requestBody)], ["Reply", bodyOf(responses[200])]];
+  return element("section", { className: "card" },
+    element("h2", {}, element("code", {}, `${method.toUpperCase()} ${path}`)),
+    element("p", {}, description),
+    ...parts.flatMap(([caption, schema]) => (schema ? choices(schema).map(table(caption)) : [])));
+}
+
+document.getElementById("routes").append(...Object.entries(api.paths).flatMap(([path, methods]) =>
+  Object.entries(methods).map(([method, operation]) => section(path, method, operation))));

@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+
+from tests.server.support import serving, write_model
+
+
+@pytest.fixture(scope="session")
+def fitted(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("fitted") / "shop.ensue")
+
+
+@pytest.fixture
+def model(fitted, tmp_path):
+    return tmp_path / shutil.copy(fitted, tmp_path)
+
+
+@pytest.fixture
+def client(model):
+    with serving(model) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def reader(fitted, tmp_path_factory):
+    """A server that a module's tests share, since they store nothing."""
+    with serving(fitted, store=tmp_path_factory.mktemp("reader") / "live.db") as client:
+        yield client
