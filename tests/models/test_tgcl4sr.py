@@ -20,6 +20,7 @@ from ensue.models.tgcl4sr import model as model_module
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
 from ensue.models.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.tgcl4sr.sequence import gap_buckets
+from ensue.models.tgcl4sr.windows import Prefixes
 from ensue.nn.precision import mixed_precision
 from ensue.recommender.fitting import build
 from ensue.training.loop import train
@@ -30,6 +31,7 @@ from tests.models import literal_tgcl4sr as literal
 _rng = np.random.default_rng(0)
 EVENTS = Events.from_rows(_rng.integers(8, size=70), _rng.integers(25, size=70), _rng.integers(40, size=70) * DAY)
 SMALL = {"dim": 8, "max_length": 6, "layers": 2, "dropout": 0, "neighbours": 3, "batch_size": 24, "contrast_size": 4}
+BRISK = {"dim": 16, "dropout": 0.1, "learning_rate": 0.01, "network_pace": 1}  # for patterns that few steps must find
 CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 
@@ -185,6 +187,12 @@ def test_a_new_user_is_served_like_a_known_one_and_no_history_means_popularity()
     assert np.allclose(np.expm1(scores(model, stranger([], []))), np.bincount(EVENTS.item))
 
 
+def test_the_read_out_starts_with_weights_that_fall_with_age():
+    read_out = build(TGCL4SR, TGCL4SRSettings(), Problem(1, 1), 0).read_out
+    weights = 100 * read_out(torch.eye(6, 64) / 100, Prefixes(np.array([0]), np.array([6])))[0, :6]
+    assert 1.2 > weights[5] > weights[4] > weights[3] > 0.2 > weights[0] > 0
+
+
 def test_known_values_of_the_losses():
     assert contrast(torch.eye(2), torch.eye(2), 0.5) == pytest.approx(0.4791, abs=1e-4)
     assert contrast(torch.ones(1, 2), torch.eye(2)[:1], 0.5) == 0
@@ -228,7 +236,7 @@ def test_it_learns_that_a_gap_decides_the_next_item():
             time += int(pause)
             rows.append((user, item, time))
             item = rng.integers(2) + (2 if pause == MINUTE else 4)
-    settings = {"epochs": 3, "dim": 16, "max_length": 4, "batch_size": 64}
+    settings = BRISK | {"epochs": 4, "max_length": 4, "batch_size": 64}
     on, off = (ndcg("tgcl4sr", rows, settings | {"gap_embedding": on}, split="last") for on in (True, False))
     assert on > 0.76 > 0.72 > off
 
@@ -242,7 +250,7 @@ def test_it_learns_to_read_an_untrained_item_from_its_neighbours(graph, low, hig
     hubs = np.random.default_rng(0).integers(4, size=900)
     events = Events.from_rows(np.arange(1800) // 2, np.column_stack([4 + np.arange(900), hubs]).ravel(), range(1800))
     settings = TGCL4SRSettings(
-        dim=16, epochs=3, batch_size=32, dropout=0.1, hide_targets=False, contrast_weight=0, mmd=False, graph=graph
+        **BRISK, epochs=3, batch_size=32, hide_targets=False, contrast_weight=0, mmd=False, graph=graph
     )
     model = build(TGCL4SR, settings, Problem(800, 804), 0)
     train(model, events.take(slice(1600)), Run())

@@ -43,7 +43,7 @@ class TiTConv(nn.Module):
         else:
             messages = self._attended(own, neighbours, users, waves, real)
         # The norm's gain and bias are the same for every edge, so they are applied after the sum.
-        summed = (F.layer_norm(messages, messages.shape[-1:]) * real[..., None]).sum(1)
+        summed = (F.layer_norm(messages, messages.shape[-1:]) * real[..., None].to(messages.dtype)).sum(1)
         summed = summed * self.norm.weight + real.sum(1, keepdim=True) * self.norm.bias
         return self.merged(F.leaky_relu(self.hidden(torch.cat([own, summed], dim=1)), 0.1))
 

@@ -1,10 +1,11 @@
 """The temporal item transition graph, and its two augmentations: neighbour sampling and time disturbance."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ensue.data.arrays import scramble
+from ensue.data.arrays import offsets_of, scramble
 from ensue.data.events import Events, Index
 from ensue.data.ids import UNKNOWN
 from ensue.models.tgcl4sr.windows import filled
@@ -22,7 +23,13 @@ class Edges:
     times: np.ndarray  # [nodes, slots, 2] graph time of the receiver's event, and of the neighbour's
     real: np.ndarray  # [nodes, slots]
 
-    def take(self, rows: slice) -> "Edges":
+    @classmethod
+    def join(cls, parts: Sequence["Edges"]) -> "Edges":
+        """The grids one below another, and then filler rows."""
+        joined = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return joined.take(filled(np.arange(len(joined.receivers)), 0))
+
+    def take(self, rows: slice | np.ndarray) -> "Edges":
         return Edges(self.receivers[rows], self.neighbours[rows], self.users[rows], self.times[rows], self.real[rows])
 
     def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "Edges":
@@ -39,6 +46,16 @@ class View:
     inner: Edges
     outer: Edges | None = None  # at depth 2, the neighbours' own edges
     outer_rows: np.ndarray | None = None  # [nodes, slots] the row in `outer` of each neighbour in `inner`
+
+    @classmethod
+    def join(cls, views: Sequence["View"]) -> "View":
+        """Views of one depth as one, with their entries end to end. One large convolution is faster than several."""
+        inners, outers = [view.inner for view in views], [view.outer for view in views if view.outer]
+        rows, inner = _shifted([view.rows for view in views], inners), Edges.join(inners)
+        if not outers:
+            return cls(rows, inner)
+        outer_rows = _shifted([view.outer_rows for view in views if view.outer_rows is not None], outers)
+        return cls(rows, inner, Edges.join(outers), outer_rows[filled(np.arange(len(outer_rows)), 0)])
 
     def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "View":
         inner, outer = self.inner.disturbed(deviation, rate, rng), self.outer
@@ -130,7 +147,12 @@ def without_replacement(sizes: np.ndarray, count: int, states: np.ndarray) -> np
 
 
 def _distinct(items: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct (item, horizon) pairs, filled up with nodes that have no edges, and each entry's row among them."""
+    """The distinct (item, horizon) pairs, and each entry's row among them."""
     keys, rows = np.unique(horizons.astype(np.int64) << 32 | (items + 1), return_inverse=True)
-    keys = filled(keys, 0)
     return (keys & 0xFFFFFFFF) - 1, keys >> 32, rows
+
+
+def _shifted(rows: Sequence[np.ndarray], grids: Sequence[Edges]) -> np.ndarray:
+    """Rows of separate grids as rows of the joined one."""
+    starts = offsets_of(np.array([len(grid.receivers) for grid in grids]))[:-1]
+    return np.concatenate([each + start for each, start in zip(rows, starts, strict=True)])

@@ -1,7 +1,9 @@
 """The two views joined: batches, the loss, and scoring from a precomputed table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +29,7 @@ from ensue.nn.tables import IdTable, by_code
 _SUBGRAPH_TEMPERATURE = 0.5
 _MAX_EDGES = 200_000_000  # building the graph takes about 25 bytes for each
 _MAX_DRAWN_EDGES = 3_000_000  # in one view of one step
-_TARGETS_IN_A_FIT = 1_200_000
+_TARGETS_IN_A_FIT = 700_000
 _FEWEST_STEPS = 16  # in an epoch: a step that hides its targets must leave most of the graph
 
 
@@ -53,6 +55,9 @@ class TGCL4SR(Learner):
         self.items = IdTable("item", problem.n_items, dim, INITIAL_STD)
         self.encoder, self.read_out = SequenceEncoder(settings), ReadOut(dim, settings.max_length)
         self.fuse_sequence, self.dropout = linear(dim, dim, bias=False), Dropout(settings.dropout)
+        if settings.recency_start:
+            self.fuse_sequence.weight.data.copy_(torch.eye(dim) / 4)
+            self.read_out.favour_recent()
         if settings.graph:
             self.graph_encoder = GraphEncoder(settings, problem.n_users)
             self.fuse_views = linear(2 * dim, dim, bias=False)
@@ -72,9 +77,14 @@ class TGCL4SR(Learner):
         return settings
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        trained = [weight for weight in self.parameters() if weight.requires_grad]
-        rate, decay = self.settings.learning_rate, self.settings.weight_decay
-        return [torch.optim.AdamW(trained, lr=rate, weight_decay=decay, fused=True)]
+        """Rarely seen ids need large steps. The read-out, whose sum is not normalised, needs small ones."""
+        settings, tables = self.settings, [part.weight for part in self.modules() if isinstance(part, IdTable)]
+        rest = [weight for weight in self.parameters() if weight.requires_grad and id(weight) not in map(id, tables)]
+        groups: list[dict[str, Any]] = [
+            {"params": tables},
+            {"params": rest, "lr": settings.learning_rate * settings.network_pace},
+        ]
+        return [torch.optim.AdamW(groups, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)]
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings
@@ -109,11 +119,12 @@ class TGCL4SR(Learner):
         examples = batch.examples
         vectors = self.items(self.tensor(filled(examples.histories.items, UNKNOWN)))
         fused = self.fuse_sequence(self.encoder(vectors, examples.histories))
-        views = [self.graph_encoder(view, self.items) for view in batch.views]
-        if views:
-            fused = fused + self.fuse_views(torch.cat(views, dim=1))
-        loss = self._next_item_loss(self.read_out(fused, examples.prefixes), batch)
-        return loss + self._auxiliary_loss(batch, vectors, views) if views else loss, len(batch.targets)
+        auxiliary = vectors.new_zeros(())
+        if views := batch.views + batch.disturbed:
+            encoded = self.graph_encoder(View.join(views), self.items).split([len(view.rows) for view in views])
+            fused = fused + self.fuse_views(torch.cat(encoded[:2], dim=1))
+            auxiliary = self._auxiliary_loss(batch.contrasted, vectors, encoded)
+        return self._next_item_loss(self.read_out(fused, examples.prefixes), batch) + auxiliary, len(batch.targets)
 
     def _next_item_loss(self, users: Tensor, batch: Batch) -> Tensor:
         count, table = len(batch.targets), self.items.weight
@@ -122,23 +133,20 @@ class TGCL4SR(Learner):
         partition = log_partition(users, table, table.new_zeros(len(table)), weights)
         return (partition - (users[:count] * self.items(self.tensor(batch.targets))).sum()) / count
 
-    def _auxiliary_loss(self, batch: Batch, vectors: Tensor, views: list[Tensor]) -> Tensor:
-        settings, histories = self.settings, batch.contrasted
+    def _auxiliary_loss(self, histories: Histories, vectors: Tensor, views: Sequence[Tensor]) -> Tensor:
+        """`views` holds the two sampled views, then any disturbed ones. Each begins with the events of `histories`."""
+        settings, loss = self.settings, vectors.new_zeros(())
         entries, offsets = self.tensor(np.arange(len(histories.items))), self.tensor(histories.offsets[:-1])
-        summary = partial(F.embedding_bag, entries, offsets=offsets, mode="mean")
-        first, second = summaries = [summary(view) for view in views]
-        loss = first.new_zeros(())
+        summaries = [F.embedding_bag(entries, view, offsets, mode="mean") for view in views]
         if settings.subgraph_contrast:
-            loss = loss + settings.contrast_weight * contrast(first, second, _SUBGRAPH_TEMPERATURE)
-        for source, view in zip(summaries, batch.disturbed, strict=False):
-            disturbed = summary(self.graph_encoder(view, self.items))
+            loss = loss + settings.contrast_weight * contrast(summaries[0], summaries[1], _SUBGRAPH_TEMPERATURE)
+        for source, disturbed in zip(summaries, summaries[2:], strict=False):
             loss = loss + settings.contrast_weight / 2 * contrast(source, disturbed, settings.temperature)
         if settings.mmd:
             local = self._points(self.scalar_of_item, vectors, histories)
-            for encoded in views:
-                loss = loss + settings.mmd_weight * discrepancy(
-                    local, self._points(self.scalar_of_view, encoded, histories)
-                )
+            for view in views[:2]:
+                points = self._points(self.scalar_of_view, view, histories)
+                loss = loss + settings.mmd_weight * discrepancy(local, points)
         return loss
 
     def _points(self, scalar: nn.Linear, vectors: Tensor, histories: Histories) -> Tensor:

@@ -83,6 +83,16 @@ class ReadOut(nn.Module):
         self.gate, self.of_mean = linear(dim, dim), linear(dim, dim, bias=False)
         self.importance = nn.Parameter(torch.randn(dim) * INITIAL_STD)
 
+    @torch.no_grad()
+    def favour_recent(self) -> None:
+        """Set the weights so that the latest event counts about 1, the one before half of that, and old ones little."""
+        length, dim = self.positions.shape
+        self.positions += 2 / torch.arange(1, length + 1)[:, None] - 0.5
+        self.of_position.weight.copy_(torch.eye(dim))
+        self.gate.weight.copy_(2 * torch.eye(dim))
+        self.gate.bias.fill_(-2)
+        self.importance.fill_(2 / dim)
+
     def forward(self, x: Tensor, prefixes: Prefixes) -> Tensor:
         """[prefixes, dim]. What depends on an event, position or prefix alone is computed before pairing them."""
         lengths = filled(prefixes.lengths, 0)

@@ -8,16 +8,19 @@ from ensue.models.settings import LearnerSettings, Span
 
 
 class TGCL4SRSettings(LearnerSettings):
-    epochs: int = Field(12, ge=1)
+    epochs: int = Field(7, ge=1)
     batch_size: int = Field(1024, ge=1, le=65_536)  # targets in a step
+    learning_rate: float = Field(0.03, gt=0)  # of the item and user tables
+    network_pace: float = Field(0.05, gt=0, le=1)  # the rate of all other weights, as a share of `learning_rate`
+    recency_start: bool = True  # start as "items like the latest ones" and not from random fusion and read-out weights
     weight_decay: float = Field(0.0, ge=0, le=10)
     dim: int = Field(64, ge=2, le=1024)
 
-    max_length: int = Field(20, ge=1, le=500)
-    prefixes_per_pass: int = Field(20, ge=1, le=500)  # consecutive prefixes that share one Transformer pass
+    max_length: int = Field(12, ge=1, le=500)
+    prefixes_per_pass: int = Field(12, ge=1, le=500)  # consecutive prefixes that share one Transformer pass
     layers: int = Field(1, ge=0, le=12)
     heads: int = Field(2, ge=1, le=64)
-    dropout: float = Field(0.2, ge=0, lt=1)
+    dropout: float = Field(0.25, ge=0, lt=1)
     gap_embedding: bool = True  # otherwise position embeddings
     gap_scale: float = Field(2.0, gt=0, le=1000)  # a gap's bucket is floor(gap_scale * ln(gap / gap_unit + 1))
     gap_unit: float = Field(1.0, ge=1e-3, le=1e9)  # seconds
@@ -28,7 +31,7 @@ class TGCL4SRSettings(LearnerSettings):
     graph_depth: int = Field(1, ge=1, le=2)
     hide_targets: bool = True  # a step leaves out the edges that touch its own targets
     causal_graph: bool = False  # a pass draws only edges that were complete before its first target's time
-    serving_draws: int = Field(4, ge=1, le=64)  # draws averaged into the table that scoring reads
+    serving_draws: int = Field(2, ge=1, le=64)  # draws averaged into the table that scoring reads
     titconv: bool = True
     edge_time: bool = True
     edge_user: bool = True
@@ -40,7 +43,7 @@ class TGCL4SRSettings(LearnerSettings):
     subgraph_contrast: bool = True
     disturbance_contrast: bool = True
     mmd: bool = True
-    contrast_weight: float = Field(0.1, ge=0, le=100)
+    contrast_weight: float = Field(0.02, ge=0, le=100)
     mmd_weight: float = Field(0.1, ge=0, le=100)
     contrast_size: int = Field(32, ge=1, le=8192)  # sequences of a step that enter the contrasts and MMD
     temperature: float = Field(0.5, ge=0.01, le=100)  # of the disturbance contrast
@@ -51,6 +54,8 @@ class TGCL4SRSettings(LearnerSettings):
         "paper": {
             "epochs": 100,
             "learning_rate": 0.001,
+            "network_pace": 1.0,
+            "recency_start": False,
             "schedule": "constant",
             "batch_size": 1024,
             "weight_decay": 0.0,
@@ -72,11 +77,12 @@ class TGCL4SRSettings(LearnerSettings):
         }
     }
     space = {
-        "learning_rate": Span(0.002, 0.02, log=True),
+        "learning_rate": Span(0.005, 0.08, log=True),
+        "network_pace": Span(0.02, 0.3, log=True),
         "dropout": Span(0.0, 0.6),
-        "max_length": (10, 20, 50),
+        "max_length": (6, 12, 25, 50),
         "neighbours": (2, 4, 8),
-        "contrast_weight": Span(0.01, 1.0, log=True),
+        "contrast_weight": Span(0.003, 1.0, log=True),
         "mmd_weight": Span(0.01, 1.0, log=True),
         "temperature": Span(0.1, 1.0, log=True),
         "time_noise": Span(0.1, 10.0, log=True),
