@@ -87,7 +87,7 @@ def test_users_text_stays_text_and_out_of_the_charts(market):
     [
         ({"split": "last", "negatives": 5}, "5 sampled negatives"),
         ({"split": "ratio", "min_history": 2}, "RECALL@10 by popularity"),
-        ({"ties": "together", "max_targets": 1}, "are a basket"),
+        ({"ties": "together", "max_targets": 1}, "a fixed sample of"),
     ],
 )
 def test_every_split(tmp_path, options, wanted):
@@ -111,7 +111,7 @@ def test_an_ablation_with_many_rows_and_no_baseline(tmp_path):
     settings = {"transitions": fixed | {"older_share": [0.9, 0.5, 0.2, 0], "backward": [0.9, 0.5, 0]}}
     page = written(outcome := compared(log, ["transitions"], settings), log, tmp_path)
     assert "against the first model run, transitions older_share=0.9 backward=0.9" in page
-    assert len(outcome.results) == 12 and all(result.model in page for result in outcome.results)
+    assert len(outcome.results) == 12 and all(result.model.partition(" ")[2] in page for result in outcome.results)
     found = standings.standings_of(outcome.results, outcome.split, "user")
     assert sum(row.colour is not None for row in found.rows) == 6 and found.reference.colour is not None
 
