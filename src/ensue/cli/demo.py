@@ -29,6 +29,8 @@ def demo(
     from ensue.recommender.options import start_run
     from ensue.storage.model_file import save
 
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
     log = (synthetic.market_log if two_sided else synthetic.shop_log)()
     what = "job market" if two_sided else "shop"
     print(f"This is a synthetic {what}: {len(log):,} generated events, with these habits planted in them.")
@@ -52,7 +54,6 @@ def demo(
         print(f"\nThe latest events of {asker}: {', '.join(log.titles[text] for text in latest)}. What comes next:\n")
         show_lists(Listing(advisor, watcher, k=5, explain=True).lists(side, [Request(asker)]))
     if keep:
-        keep.mkdir(parents=True, exist_ok=True)
         synthetic.write_log(log, keep / "log.csv")
         save(saved, keep / "model.ensue")
         say(f"Kept {keep / 'log.csv'} and {keep / 'model.ensue'}.")

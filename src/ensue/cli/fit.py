@@ -1,15 +1,20 @@
 """ensue fit"""
 
+import shlex
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.reports import show_report
 from ensue.cli.terminal import leading, progress_bars, say
+from ensue.watcher import Watcher
+
+if TYPE_CHECKING:
+    from ensue.data.log import Log
 
 
 @flags.with_flag_groups
@@ -41,23 +46,34 @@ def fit(
     kind.settings_type.parse(settings, kind.name)
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
     checkpoints = out.with_name(f"{out.name}.checkpoints")
-    if not resume:
-        _clear(checkpoints)
-    elif not checkpoints.exists():
+    if resume and not checkpoints.exists():
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
-    with progress_bars() as watcher:
-        run = start_run(running.seed, running.device, running.time_limit, watcher, checkpoints)
-        saved = workflows.fit(read_noted(logs, options, watcher, titles), kind.name, settings, protocol, run, market)
-    if leading():
-        save(replace(saved, reading=options), out)
+
+    def read(watcher: Watcher) -> "Log":
+        log = read_noted(logs, options, watcher, titles)
+        if not resume:  # only now, so that a mistyped command costs no checkpoint
+            _clear(checkpoints)
+        return log
+
+    try:
+        with progress_bars() as watcher:
+            run = start_run(running.seed, running.device, running.time_limit, watcher, checkpoints)
+            saved = workflows.fit(read(watcher), kind.name, settings, protocol, run, market)
+        if leading():
+            save(replace(saved, reading=options), out)
+    except KeyboardInterrupt:
+        if checkpoints.exists():
+            say("Interrupted. To go on from the last checkpoint, run the same command with --resume.")
+        raise
     _clear(checkpoints)
     show_report(saved.report, as_json)
-    say(f"Saved {out}. Next: ensue recommend {out} --user {saved.corpus.users.texts[saved.corpus.events.user[-1]]}")
+    user = saved.corpus.users.texts[saved.corpus.events.user[-1]]
+    say(f"Saved {out}. Next: {shlex.join(['ensue', 'recommend', str(out), '--user', user])}")
 
 
 def _clear(checkpoints: Path) -> None:
     if leading():
-        for file in checkpoints.glob("*.pt"):
+        for file in (*checkpoints.glob("*.pt"), *checkpoints.glob(".*.tmp")):
             file.unlink()
         with suppress(OSError):
             checkpoints.rmdir()

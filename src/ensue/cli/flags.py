@@ -1,7 +1,9 @@
 """Flags that several commands share, each declared once."""
 
 import functools
+import glob
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -66,7 +68,7 @@ class SplitFlags:
 
     def options(self) -> dict[str, Any]:
         choices = {name: getattr(self, name).lower() for name in ("split", "ties", "repeats")}
-        return vars(self) | choices | {"cuts": self.cuts.split(",") if self.cuts else None}
+        return vars(self) | choices | {"cuts": self.cuts or None}
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,10 @@ def parse_sets(pairs: Sequence[str] | None) -> dict[str, str]:
 
 def check_output(out: Path, inputs: Sequence[str | Path | None]) -> None:
     """Refuse, before any long work, a path that cannot be written or that holds an input."""
-    if out.is_dir() or not out.absolute().parent.is_dir():
-        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists.")
-    if any(each is not None and Path(each).resolve() == out.resolve() for each in inputs):
+    folder = out.resolve().parent
+    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists and may be written to.")
+    names = [str(each) for each in inputs if each is not None]
+    matches = (match for name in names for match in (name, *glob.glob(name, recursive=True)))  # noqa: PTH207
+    if any(Path(match).resolve() == out.resolve() for match in matches):
         raise EnsueError(f"{out} is an input of this command, and would be overwritten. Give another name.")

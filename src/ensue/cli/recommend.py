@@ -1,6 +1,6 @@
 """ensue recommend"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ensue.data.frames import Columns
 
 _FORMATS = ("table", "csv", "json", "parquet")
-_TABLE_ROWS = 5000
+_OTHER_FORMATS = ("gz", "zip", "xls", "xlsx", "tsv", "jsonl", "ndjson")  # CSV under such a name would mislead
 Filter = Annotated[str | None, Option(metavar="IDS", help="Ids as a,b,c or @FILE.")]
 
 
@@ -47,9 +47,10 @@ def recommend(
         raise EnsueError("Say whom the lists are for, with one of --user, --item, --history, --queries and --all.")
     if (market and not everyone) or (capacity and not market):
         raise EnsueError("--market goes with --all, and --capacity with --market.")
-    form = _format(form, out)
+    form, room = _format(form, out), _capacity(capacity)
     if out:
-        flags.check_output(out, [model, queries, titles])
+        files = [text[1:] for text in (only, exclude, history, capacity) if text and text.startswith("@")]
+        flags.check_output(out, [model, queries, titles, *files])
 
     from ensue.data.reading import read_id_list, read_queries, read_titles
     from ensue.data.writing import write_lists
@@ -62,27 +63,25 @@ def recommend(
     advisor.saved.corpus.titles.update(read_titles(titles) if titles else {})
     time = None if at is None else advisor.parse_time(at)
     kept, dropped, events = (None if text is None else read_id_list(text) for text in (only, exclude, history))
-    with progress_bars() as watcher:
+    with progress_bars(drawn=out is not None) as watcher:  # a bar would be drawn over the lists
         listing = Listing(advisor, watcher, k, kept, dropped, explain, ahead or (everyone and at is None))
         if everyone:
-            chunks = listing.market(time, _capacity(capacity)) if market else listing.both_sides(time)
+            chunks = listing.market(time, room) if market else listing.both_sides(time)
         elif queries:
             asked = read_queries(queries, advisor.time_unit, advisor.time_order)
+            if asked.times is not None and at is not None:
+                raise EnsueError(f"{queries} has times of its own. Leave out --at, or the file's time column.")
             times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()
             chunks = listing.lists(asked.side, list(map(Request, asked.ids, times)))
         else:
-            requests = [Request(asker, time, events or ()) for asker in user or item or ()] or [
-                Request(None, time, events or ())
-            ]
-            chunks = listing.lists("item" if item else "user", requests)
-        if out:
+            askers: Sequence[str | None] = user or item or (None,)
+            chunks = listing.lists("item" if item else "user", [Request(each, time, events or ()) for each in askers])
+        if form == "table":
+            show_lists(chunks)
+        else:
             write_lists(chunks, form, out)
     if out:
         say(f"Wrote {out}.")
-    elif form == "table":
-        show_lists(chunks)
-    else:
-        write_lists(chunks, form, None)
 
 
 def show_lists(chunks: Iterable["Columns"]) -> None:
@@ -92,19 +91,14 @@ def show_lists(chunks: Iterable["Columns"]) -> None:
             for name, values in chunk.items()
             if name != "query" and any(each is not None for each in values)
         }
-        if len(chunk["score"]) > _TABLE_ROWS:
-            shown = {name: values[:_TABLE_ROWS] for name, values in shown.items()}
         if shown:
             shown["score"] = [f"{score:.4g}" for score in shown["score"]]
             print_table(list(shown), zip(*shown.values(), strict=True), ("rank", "score"))
-        if len(chunk["score"]) > _TABLE_ROWS:
-            say(f"A table stops at {_TABLE_ROWS:,} rows. For all of them, use --out FILE or --format csv.")
-            return
 
 
 def _format(given: str | None, out: Path | None) -> str:
     suffix = out.suffix.lower().removeprefix(".") if out else "table"
-    form = given.lower() if given else suffix if suffix in _FORMATS else "csv"
+    form = given.lower() if given else suffix if suffix in _FORMATS + _OTHER_FORMATS else "csv"
     if form not in _FORMATS:
         raise unknown_name("format", form, _FORMATS)
     if out and form == "table":

@@ -4,6 +4,8 @@ from typing import Any
 
 from ensue.cli.terminal import leading, print_json, print_table
 
+_MISSED = "could not be offered and count as misses"
+
 
 def show_report(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
@@ -37,18 +39,17 @@ def _show_results(protocol: dict[str, Any], results: list[dict[str, Any]]) -> No
     print_table(["model", *sided, *header], rows, header)
 
     counts = ", ".join(f"{count:,} {phase}" for phase, count in protocol["counts"].items())
-    print(
-        f"\nSplit {protocol['split']} ({counts}; hash {protocol['hash']}), ties {protocol['ties']}, repeats {protocol['repeats']}."
-    )
+    rules = f"ties {protocol['ties']}, repeats {protocol['repeats']}"
+    print(f"\nSplit {protocol['split']} ({counts}; hash {protocol['hash']}), {rules}.")
     ranked = f"{protocol['negatives']} sampled negatives" if protocol["negatives"] else "all candidates"
     history = f" with at least {protocol['min_history']} earlier events" if protocol["min_history"] else ""
-    for result in {each["side"]: each for each in reversed(results)}.values():
-        who = f" for {result['side']}s" if sided else ""
-        missed = f"{result['unreachable']:,} could not be offered and count as misses"
-        print(f"{result['targets']:,} targets{who}{history}, ranked among {ranked}; {missed}.")
+    for side, targets, whole, missed in dict.fromkeys(
+        (each["side"], each["targets"], each["sampled_from"], each["unreachable"]) for each in results
+    ):
+        who = f" for {side}s" * bool(sided) + (f" (a sample of {whole:,})" if whole else "")
+        print(f"{targets:,} targets{who}{history}, ranked among {ranked}; {missed:,} {_MISSED}.")
     for result in results:
         if result["ahead"]:
             who = result["model"] + f" ({result['side']})" * bool(sided)
-            print(
-                f"* {who} is told when each request comes. Lists made ahead of time: {metrics[0]} {result['ahead'][metrics[0]]:.4f}."
-            )
+            figure = f"{metrics[0]} {result['ahead'][metrics[0]]:.4f}"
+            print(f"* {who} is told when each request comes. Lists made ahead of time: {figure}.")

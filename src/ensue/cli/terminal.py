@@ -1,40 +1,21 @@
 """What commands show. Data goes to standard output; progress and notes go to standard error."""
 
 import json
-import os
-import re
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from ensue.watcher import Watcher
+from ensue.progress import harmless, leading, progress_bars, say
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_QUIET_SECONDS = 15  # between progress lines where there is no terminal to draw a bar in
-_errors = Console(stderr=True)
+__all__ = ["leading", "print_json", "print_table", "progress_bars", "say"]
 
-
-def leading() -> bool:
-    """Whether this is the process that speaks and writes, of those that `torchrun` may have started."""
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
-
-
-def as_shown(value: object) -> Text:
-    """Users' text with no markup read, and no control character left to act on the terminal."""
-    return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], "" if value is None else str(value)))
-
-
-def say(message: str, style: str = "") -> None:
-    if leading():
-        _errors.print(as_shown(message), style=style, soft_wrap=True)
+_WRAPPED_ROWS = 500  # fitting a table to the terminal is slow, and a longer one scrolls away
 
 
 def print_json(value: Any) -> None:
@@ -43,43 +24,21 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False, pad_edge=False)
-    for name in header:
-        table.add_column(as_shown(name), justify="right" if name in numbers else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(as_shown, row))
-    if leading():
-        Console(width=None if sys.stdout.isatty() else 100_000).print(table)
-
-
-class _Bars(Watcher):
-    def __init__(self, bars: Progress) -> None:
-        self._bars, self._tasks, self._spoke = bars, dict[str, TaskID](), time.monotonic()
-
-    def note(self, message: str) -> None:
-        say(message)
-
-    def progress(self, label: str, done: float) -> None:
-        if self._bars.disable:
-            if done < 1 and time.monotonic() - self._spoke > _QUIET_SECONDS:
-                self._spoke = time.monotonic()
-                say(f"{label}: {done:.0%}")
-            return
-        if label not in self._tasks:
-            self._tasks[label] = self._bars.add_task(label, total=1, detail="")
-        self._bars.update(self._tasks[label], completed=done)
-        if done >= 1:
-            self._bars.remove_task(self._tasks.pop(label))
-
-    def validated(self, label: str, done: float, score: float) -> None:
-        if label in self._tasks:
-            self._bars.update(self._tasks[label], detail=f"validation NDCG@10 {score:.4f}")
-
-
-@contextmanager
-def progress_bars() -> Iterator[Watcher]:
-    label, detail = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[detail]}")
-    columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), detail
-    hidden = not (_errors.is_terminal and leading())
-    with Progress(*columns, console=_errors, transient=True, redirect_stdout=False, disable=hidden) as bars:
-        yield _Bars(bars)
+    """Aligned columns, of which `numbers` go to the right. In a terminal, long cells wrap."""
+    if not leading():
+        return
+    body = [[harmless(cell) for cell in row] for row in rows]
+    if sys.stdout.isatty() and len(body) <= _WRAPPED_ROWS:
+        table = Table(box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False, pad_edge=False)
+        for name in header:
+            table.add_column(Text(name), justify="right" if name in numbers else "left", overflow="fold")
+        for row in body:
+            table.add_row(*map(Text, row))
+        Console().print(table)
+        return
+    lines = [list(header)] * any(header) + body
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = zip(header, line, gaps, strict=True)
+        print("   ".join(gap + cell if name in numbers else cell + gap for name, cell, gap in cells).rstrip())

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from ensue.cli import flags
 from ensue.cli.terminal import leading, progress_bars, say
+from ensue.errors import EnsueError
 
 
 @flags.with_flag_groups
@@ -26,6 +27,7 @@ def update(
     """Add events, users and items to a saved model, or erase people from it."""
     flags.check_output(out or model, [*(logs or ()), store, titles])
 
+    from ensue.data.reading import read_titles
     from ensue.recommender import updating
     from ensue.recommender.options import Reading, parse_options, read_later, start_run
     from ensue.storage.live import default_store, is_store
@@ -38,11 +40,18 @@ def update(
     options, _ = parse_options(reading.options(), Reading)
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, running.time_limit, watcher)
+        stamp = _stamp(model)
         saved = load(model, run.device, mapped=False)
-        new = [read_later(files, options, saved.reading, watcher, titles)] if files else []
-        saved = updating.update(
-            saved, new, store, updating.to_forget(saved, forget or (), forget_item or ()), run, epochs
-        )
+        new = [read_later(files, options, saved.reading, watcher)] if files else []
+        erase = updating.to_forget(saved, forget or (), forget_item or ())
+        saved = updating.update(saved, new, store, erase, run, epochs, read_titles(titles) if titles else None)
     if leading():
+        # Saving over another update's work would undo it, and could bring back someone whom it erased.
+        if out is None and _stamp(model) != stamp:
+            raise EnsueError(f"{model} was replaced while this update ran, and is left as it is. Run the update again.")
         save(saved, out or model)
     say(f"Saved {out or model}.")
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None

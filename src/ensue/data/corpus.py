@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ensue import limits
 from ensue.data.arrays import scramble, spans
 from ensue.data.clock import SECOND
 from ensue.data.events import Events, Side, other
@@ -25,6 +26,7 @@ class Corpus:
     clock: bool = True
     ties_together: bool = False
     same_population: bool = False
+    key_sequences: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))  # the event of each key
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items
@@ -69,7 +71,10 @@ class Corpus:
             raise EnsueError(f"The model was fitted {'with' if self.clock else 'without'} a clock. {remedy}")
         order = row_order(log, self.ties_together)
         order = order[self.is_new(log)[order]]
-        added = ordered_events(log, order, int(self.events.sequence.max()) + 1)
+        first = int(self.events.sequence.max()) + 1
+        if first + len(order) > limits.MAX_EVENTS:
+            raise EnsueError(f"A model holds at most {limits.MAX_EVENTS:,} events. Fit a new one on the recent events.")
+        added = ordered_events(log, order, first)
         if not self.clock:
             added = replace(added, time=self.events.time[-1] + SECOND * np.arange(1, len(added) + 1))
         (user, users), (item, items) = (
@@ -77,9 +82,19 @@ class Corpus:
             _recoded(added.item, log.items, self.items),
         )
         added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items))
-        keys = np.union1d(self.event_keys, keys_of(log)[order])
         events, titles = Events.join([self.events, added]), self.titles | log.titles
-        return replace(self, events=events, users=users, items=items, titles=titles, event_keys=keys[keys > 0]), added
+        corpus = replace(self, events=events, users=users, items=items, titles=titles)
+        return corpus._with_keys(keys_of(log)[order], added.sequence), added
+
+    def knowing(self, log: Log) -> "Corpus":
+        """With the keys of the log that these events were made from, by which an update knows them again."""
+        keys = keys_of(log)
+        return self._with_keys(keys[row_order(log, self.ties_together)], self.events.sequence) if keys.any() else self
+
+    def _with_keys(self, keys: np.ndarray, sequences: np.ndarray) -> "Corpus":
+        keys, sequences = np.append(self.event_keys, keys[keys > 0]), np.append(self.key_sequences, sequences[keys > 0])
+        order = np.argsort(keys, kind="stable")
+        return replace(self, event_keys=keys[order], key_sequences=sequences[order])
 
     def without(self, side: Side, texts: Iterable[str]) -> tuple["Corpus", np.ndarray]:
         """With some ids and all their events erased, and the codes that they had."""
@@ -95,7 +110,10 @@ class Corpus:
         named = {text for text in texts if (self.ids(other(side)).encode([text]) < 0).all()}
         titles = {text: title for text, title in self.titles.items() if text not in named}
         events = replace(kept, n_users=len(users), n_items=len(items))
-        return replace(self, events=events, users=users, items=items, titles=titles), codes
+        # A key is a hash of ids, against which a guess could be checked.
+        keyed = np.isin(self.key_sequences, kept.sequence)
+        corpus = replace(self, event_keys=self.event_keys[keyed], key_sequences=self.key_sequences[keyed])
+        return replace(corpus, events=events, users=users, items=items, titles=titles), codes
 
 
 def keys_of(log: Log) -> np.ndarray:
@@ -112,6 +130,7 @@ def _fingerprints(user: np.ndarray, item: np.ndarray, time: np.ndarray) -> np.nd
 
 def _recoded(codes: np.ndarray, theirs: Ids, ours: Ids) -> tuple[np.ndarray, Ids]:
     used = codes[np.sort(np.unique(codes, return_index=True)[1])]
-    ids, translation = Ids(ours.texts, ours.integer and theirs.whole()), np.zeros(len(theirs), dtype=np.int32)
+    ids = Ids(ours.texts, ours.integer and theirs.take(used).whole())
+    translation = np.zeros(len(theirs), dtype=np.int32)
     translation[used] = ids.add(theirs.decode(used))
     return translation[codes], ids

@@ -57,7 +57,8 @@ class Ids:
         return all(_INTEGER.fullmatch(text) for text in self.texts if text)
 
     def erased(self) -> tuple[int, ...]:
-        return tuple(code for code, text in enumerate(self.texts) if not text)
+        """The codes of forgotten ids."""
+        return tuple(code for code, text in enumerate(self.texts) if not text) if "" in self.texts else ()
 
     def forget(self, code: int) -> None:
         self._codes.pop(self.texts[code], None)

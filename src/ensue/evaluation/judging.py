@@ -32,18 +32,19 @@ class Judgement:
 
     def coverage(self, k: int) -> float:
         """The share of the catalogue that appears in at least one list."""
-        return int((np.unique(self.lists[:, :k]) >= 0).sum()) / self.targets.past.n_items
+        catalogue = self.targets.past.n_items - len(self.targets.past.timeline.erased_items)
+        return int((np.unique(self.lists[:, :k]) >= 0).sum()) / catalogue
 
 
 def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[float], None] | None = None) -> Judgement:
     """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact."""
-    blocks = list(ranker.blocks(targets.past))
+    blocks, k = list(ranker.blocks(targets.past)), min(k, targets.past.n_items)
     mine = {}
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
         scores = ranker.scores(block.past, allowed_for(ranker, block))
         lists = top_k(scores, k).items if k else np.empty((len(scores), 0), dtype=np.int64)
-        mine[number] = ranks_of(scores, block.rows, block.items), lists
+        mine[number] = ranks_of(scores, block.rows, block.items), lists.astype(np.int32)
         if progress:
             progress((number + 1) / len(blocks))
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
@@ -58,7 +59,7 @@ def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
     if not targets.negatives:
         return allowed
     pool, sampled = np.ones_like(allowed), np.zeros_like(allowed)
-    pool[ranker.excluded(past)] = pool[cells] = False
+    pool[ranker.excluded(past)] = pool[cells] = pool[:, list(past.timeline.erased_items)] = False
     first_items = targets.items[np.cumsum(targets.counts) - 1]
     for row, seed in enumerate(np.stack([past.user, past.lengths, first_items], axis=1)):
         others = np.flatnonzero(pool[row])

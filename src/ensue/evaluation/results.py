@@ -30,6 +30,7 @@ class Result:
     settings: dict[str, Any]
     fit_seconds: float | None = None
     targets_per_second: float | None = None
+    sampled_from: int | None = None  # the number of all targets, if only a sample was ranked
     judgement: Judgement = field(repr=False, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
@@ -59,6 +60,7 @@ def measure(model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...]
         uses_request_time=model.uses_request_time,
         ahead=ahead,
         settings=model.settings.model_dump(mode="json"),
+        sampled_from=targets.sampled_from,
         judgement=judgement,
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensue.data.arrays import changes
-from ensue.data.clock import to_iso
+from ensue.data.clock import SECOND, to_iso
 from ensue.data.events import Events, Side
 from ensue.data.ids import Ids
 from ensue.data.log import Log
@@ -60,7 +60,7 @@ class Split:
         """What the targets of a phase read their history from, each up to its own cutoff."""
         recorded = self.before(phase) if self.protocol.split in ("last", "ratio") else self.events
         twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
-        return Timeline((recorded,), len(self.users), len(self.items), twins)
+        return Timeline((recorded,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased())
 
     def problem(self, events: Events) -> Problem:
         together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
@@ -72,7 +72,7 @@ class Split:
         for column in (self.events.user, self.events.item, self.events.time, self.phase):
             digest.update(column.data)
         return vars(self.protocol) | {
-            "cuts": self.protocol.cuts and [to_iso(cut) for cut in self.protocol.cuts],
+            "cuts": self.protocol.cuts and [_spelt(cut, self.clock) for cut in self.protocol.cuts],
             "k": list(self.protocol.k),
             "counts": dict(zip(("train", "validation", "test"), self.counts, strict=True)),
             "users": len(self.users),
@@ -81,17 +81,24 @@ class Split:
         }
 
 
+def _spelt(time: int, clock: bool) -> str | int:
+    return to_iso(time) if clock else int(time) // SECOND
+
+
 def split_log(log: Log, protocol: Protocol) -> Split:
     protocol, notes = _resolved(log, protocol)
     together = protocol.ties == "together"
     events = ordered_events(log, row_order(log, together))
     phase = np.zeros(len(events), dtype=np.int8)
     if protocol.split == "time":
-        phase, protocol = _by_time(events, protocol)
+        phase, protocol = _by_time(events, protocol, log.clock)
     elif protocol.split != "none":
         phase[events.by_user.positions] = _by_user(events, protocol.split, together)
     if protocol.split != "none" and not (phase == TEST).any():
-        notes.append("The log is too small to split, so the model learns from all of it and there is no estimate.")
+        reason = "is too small to split"
+        if protocol.split == "time" and len(events) >= 10 * _FEWEST_TIME_TARGETS:
+            reason = "has too few different times to split by time (try --split last)"
+        notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
     (user, users), (item, items) = renumbered(events.user, log.users, phase), renumbered(events.item, log.items, phase)
     events = Events(user, item, events.time, events.sequence, len(users), len(items))
     return Split(events, phase, users, items, protocol, log.clock, tuple(notes))
@@ -114,12 +121,12 @@ def _resolved(log: Log, protocol: Protocol) -> tuple[Protocol, list[str]]:
     return protocol, notes
 
 
-def _by_time(events: Events, protocol: Protocol) -> tuple[np.ndarray, Protocol]:
+def _by_time(events: Events, protocol: Protocol, clock: bool) -> tuple[np.ndarray, Protocol]:
     count = len(events)
     cuts = protocol.cuts or (int(events.time[count * 8 // 10]), int(events.time[count * 9 // 10]))
     validation, test = np.searchsorted(events.time, cuts)
     if protocol.cuts and (validation == 0 or test == count):
-        period = f"{to_iso(events.time[0])} to {to_iso(events.time[-1])}"
+        period = f"{_spelt(events.time[0], clock)} to {_spelt(events.time[-1], clock)}"
         raise EnsueError(f"--cuts leaves no events to train or to test on. The log runs from {period}.")
     if validation == 0 or (not protocol.cuts and count - test < _FEWEST_TIME_TARGETS):
         return np.zeros(count, dtype=np.int8), protocol

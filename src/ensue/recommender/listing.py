@@ -1,8 +1,7 @@
 """Many requests as rows of query, user, item, rank and score, a bounded chunk at a time."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,11 +35,11 @@ class Listing:
         return [Request(text, time) for text in self.advisor.ids[side].texts if text]
 
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
-        size, notes = max(1, _CHUNK_ROWS // checked_k(self.k)), Counter[str]()
+        size, notes = max(1, _CHUNK_ROWS // checked_k(self.k)), dict[str, None]()
         for start in range(0, max(1, len(requests)), size):
             chunk = requests[start : start + size]
             answers = self.advisor.answer(side, chunk, self.k, self.only, self.exclude, self.explain, self.ahead)
-            notes.update(note for answer in answers for note in answer.notes)
+            notes |= dict.fromkeys(note for answer in answers for note in answer.notes)
             yield self._rows(side, chunk, answers, first_query + start)
             if len(requests) > size:
                 self.watcher.progress(f"lists for {side}s", (start + len(chunk)) / len(requests))
@@ -52,9 +51,11 @@ class Listing:
     def both_sides(self, time: int | None) -> Iterator[Columns]:
         """A list for every user and then, from a two-sided model, for every item."""
         done = 0
+        self._note_shared([*(self.only or ()), *(self.exclude or ())])
         for side in self.advisor.saved.models:
             requests = self.everyone(side, time)
-            yield from self._labelled(side, self.lists(side, requests, done))
+            for chunk in replace(self, only=self._only_for(side)).lists(side, requests, done):
+                yield self._labelled(side, chunk)
             done += len(requests)
 
     def market(self, time: int | None, capacity: float | Mapping[str, float] | None) -> Iterator[Columns]:
@@ -62,39 +63,60 @@ class Listing:
         if "item" not in self.advisor.saved.models:
             raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
         advisor, k, sides = self.advisor, checked_k(self.k), list(self.advisor.saved.models)
+        by_id = capacity if isinstance(capacity, Mapping) else {}
+        self._note_shared([*(self.only or ()), *(self.exclude or ()), *by_id])
+        if by_id and not any(self._names_any(side, by_id) for side in sides):
+            raise EnsueError("The capacities name nobody whom the model knows. Give ids from the log.")
         requests = {side: self.everyone(side, time) for side in sides}
         pasts = {side: advisor.past(side, requests[side], self.ahead) for side in sides}
         rankers = {side: advisor.ranker(side) for side in sides}
         room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in sides}
-        only, exclude = (
-            None if texts is None else {side: advisor.codes(other(side), texts) for side in sides}
-            for texts in (self.only, self.exclude)
-        )
+        only = self._codes({side: self._only_for(side) for side in sides})
+        exclude = self._codes(dict.fromkeys(sides, self.exclude))
+        k = min(k, max(map(len, requests.values())))
         found, done = market_lists(rankers, pasts, k, room, only=only, exclude=exclude), 0
         for side in sides:
-            before, after = (
-                exposure_gini(each, len(requests[other(side)]))
-                for each in (rankers[side].top(pasts[side], k), found[side])
-            )
+            plain = rankers[side].top(pasts[side], k, only.get(side), exclude.get(side))
+            before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
             self.watcher.note(
                 f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
             )
-            for rows in np.array_split(np.arange(len(requests[side])), 1 + len(requests[side]) * k // _CHUNK_ROWS):
-                chunk, lists = (
-                    [requests[side][row] for row in rows],
-                    Lists(found[side].items[rows], found[side].scores[rows]),
+            if empty := int((found[side].items[:, 0] < 0).sum()):
+                self.watcher.note(
+                    f"{empty:,} {side}s have no list: they have no capacity, or nothing is left to offer."
                 )
+            for rows in np.array_split(np.arange(len(requests[side])), 1 + len(requests[side]) * k // _CHUNK_ROWS):
+                chunk = [requests[side][row] for row in rows]
+                lists = Lists(found[side].items[rows], found[side].scores[rows])
                 answers = advisor.answers(pasts[side].take(rows), chunk, lists, self.explain)
-                yield from self._labelled(side, iter([self._rows(side, chunk, answers, done)]))
+                yield self._labelled(side, self._rows(side, chunk, answers, done))
                 done += len(chunk)
 
-    def _labelled(self, side: Side, chunks: Iterator[Columns]) -> Iterator[Columns]:
+    def _names_any(self, side: Side, texts: Iterable[str]) -> bool:
+        return bool((self.advisor.ids[side].encode(texts) >= 0).any())
+
+    def _only_for(self, side: Side) -> Sequence[str] | None:
+        """A file of open jobs limits the candidates' lists, and must not empty the jobs' own."""
+        if self.only and len(self.advisor.saved.models) > 1 and not self._names_any(other(side), self.only):
+            return None if self._names_any(side, self.only) else self.only
+        return self.only
+
+    def _codes(self, texts: Mapping[Side, Sequence[str] | None]) -> dict[Side, np.ndarray]:
+        codes = {side: self.advisor.codes(other(side), each) for side, each in texts.items()}
+        return {side: each for side, each in codes.items() if each is not None}
+
+    def _note_shared(self, texts: Sequence[str]) -> None:
+        if texts and len(self.advisor.saved.models) > 1 and not self.advisor.saved.corpus.same_population:
+            users, items = (ids.encode(texts) >= 0 for ids in self.advisor.ids.values())
+            if shared := int((users & items).sum()):
+                self.watcher.note(f"{shared:,} of the given ids name both a user and an item, and apply to both.")
+
+    def _labelled(self, side: Side, chunk: Columns) -> Columns:
         """Where both sides' lists share a table, `side` says who asks."""
-        for chunk in chunks:
-            if len(self.advisor.saved.models) > 1:
-                prose = {name: chunk.pop(name) for name in ("reasons", "title") if name in chunk}
-                chunk |= {"side": [side] * len(chunk["query"])} | prose
-            yield chunk
+        if len(self.advisor.saved.models) == 1:
+            return chunk
+        prose = {name: chunk.pop(name) for name in ("reasons", "title") if name in chunk}
+        return {**chunk, "side": [side] * len(chunk["query"]), **prose}
 
     def _rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int) -> Columns:
         counts = np.array([len(answer.ids) for answer in answers], dtype=np.int64)

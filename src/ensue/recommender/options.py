@@ -1,16 +1,19 @@
-"""The keyword options of the Python API, turned into what the layers below take."""
+"""Users' options, from Python or the command line, turned into what the layers below take."""
 
-import logging
 import math
 import time
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
 from ensue.data.log import Log
 from ensue.data.reading import ReadOptions, parse_time, read_log, read_titles
+from ensue.data.reading.instants import is_pattern
+from ensue.data.reading.names import NoColumn, flag
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.training import processes
@@ -52,30 +55,32 @@ class Splitting(Scoring, total=False):
     refit: bool
 
 
-class Logged(Watcher):
-    """Notes go to the `ensue` logger."""
-
-    def note(self, message: str) -> None:
-        logging.getLogger("ensue").info(message)
-
-
-class Warned(Watcher):
-    """Notes about a list, such as an unknown user, are warnings."""
-
-    def note(self, message: str) -> None:
-        warnings.warn(message, stacklevel=5)
-
-
 def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptions, Protocol]:
-    for name in options.keys() - accepted.__annotations__.keys():
-        raise unknown_name("option", name, accepted.__annotations__)
-    reading = ReadOptions(**{name: value for name, value in options.items() if name in Reading.__annotations__})
-    rest = {name: value for name, value in options.items() if name not in Reading.__annotations__}
-    if rest.get("cuts") is not None:
-        rest["cuts"] = tuple(parse_time(cut, reading.time_unit if reading.clock else "s") for cut in rest["cuts"])
-    if "k" in rest:
-        rest["k"] = tuple(map(int, rest["k"])) if isinstance(rest["k"], Iterable) else (int(rest["k"]),)
-    return reading, Protocol(**rest)
+    """`accepted` is one of the three classes above."""
+    given = {name: _checked(name, value, accepted.__annotations__) for name, value in options.items()}
+    reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & Reading.__annotations__})
+    if given.get("cuts") is not None:
+        cuts = given["cuts"].split(",") if isinstance(given["cuts"], str) else given["cuts"]
+        unit = reading.time_unit if reading.clock else "s"
+        order = None if is_pattern(reading.time_format) else reading.time_format
+        given["cuts"] = tuple(parse_time(cut, unit, order) for cut in cuts)
+    if "k" in given:
+        given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
+    return reading, Protocol(**given)
+
+
+def _checked(name: str, value: Any, types: Mapping[str, Any]) -> Any:
+    """The value as its declared type, so that a NumPy number, say, can be written to the model file."""
+    if name not in types:
+        raise unknown_name("option", name, types)
+    try:
+        return TypeAdapter(types[name]).validate_python(value.tolist() if _is_numbers(value) else value)
+    except ValidationError as error:
+        raise EnsueError(f"Cannot use {name}={value!r}: {error.errors()[0]['msg']}.") from None
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
 
 
 def start_run(
@@ -83,11 +88,11 @@ def start_run(
 ) -> Run:
     if time_limit is not None and not time_limit > 0:
         raise EnsueError("--time-limit must be a number of seconds above 0.")
-    if not 0 <= seed < 2**63:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise EnsueError("--seed must be a whole number from 0 up.")
     chosen = processes.choose_device(device)
     processes.join(chosen)
-    return Run(seed, chosen, time.monotonic() + (time_limit or math.inf), watcher, checkpoints)
+    return Run(int(seed), chosen, time.monotonic() + (time_limit or math.inf), watcher, checkpoints)
 
 
 def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any = None) -> Log:
@@ -100,19 +105,21 @@ def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any 
 
 
 def read_later(source: Any, given: ReadOptions, fitted: ReadOptions, watcher: Watcher, titles: Any = None) -> Log:
-    """A later log, read with the options of the fit wherever none are given, unless it is laid out otherwise."""
-    kept = {each.name: value for each in fields(fitted) if (value := getattr(fitted, each.name)) is not None}
-    kept = {name: value for name, value in kept.items() if getattr(given, name) is None}
-    described = ", ".join(f"{name}={value!r}" for name, value in kept.items())
-    try:
-        log = read_noted(source, replace(given, **kept), watcher, titles)
-    except EnsueError as error:
-        # A filter or a unit that does not apply must be heard of; only the columns may be looked for afresh.
-        rules = {name: kept[name] for name in kept.keys() & {"where", "time_unit", "time_format"}}
+    """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh."""
+    kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
+    described, lacking = ", ".join(f"{name}={value!r}" for name, value in kept.items()), []
+    while True:
         try:
-            return read_noted(source, replace(given, **rules), watcher, titles)
-        except EnsueError:
-            raise EnsueError(f"{error} (From the fit: {described}.)" if kept else str(error)) from None
+            log = read_noted(source, replace(given, **kept), watcher, titles)
+            break
+        except EnsueError as error:
+            role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)
+            if role is None:
+                raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
+            lacking.append((role, kept.pop(role)))
     if kept:
-        watcher.note(f"Read as in the fit: {described}.")
+        watcher.note(f"Read as in the fit: {', '.join(f'{name}={value!r}' for name, value in kept.items())}.")
+    for role, name in lacking:
+        instead = f", so {log.columns[role]!r} is read as the {role}" if role in log.columns else ""
+        watcher.note(f"This log lacks the fit's column {name!r}{instead}.")
     return log

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.corpus import Corpus, keys_of
+from ensue.data.clock import to_iso
+from ensue.data.corpus import Corpus
 from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.market import market_report
@@ -42,8 +43,14 @@ def baselines_for(protocol: Protocol) -> list[str]:
     return [*_BASELINES, *["recency"] * protocol.two_sided]
 
 
-def prepared(log: Log, protocol: Protocol, run: Run) -> Split:
+def prepared(log: Log, protocol: Protocol, run: Run, market: bool = False) -> Split:
+    if market and not protocol.two_sided:
+        raise EnsueError("--market ranks for both sides. Add --two-sided.")
     split = split_log(log, protocol)
+    if market and not split.counts[TEST]:
+        raise EnsueError("There are no test events for --market to measure on. Use a longer log, or another --split.")
+    if protocol.min_history and split.counts[TEST]:
+        _require_targets(split)
     for note in split.notes:
         run.watcher.note(note)
     if 0 < split.counts[TEST] < _FEW_TARGETS:
@@ -51,12 +58,24 @@ def prepared(log: Log, protocol: Protocol, run: Run) -> Split:
     return split
 
 
+def _require_targets(split: Split) -> None:
+    if not all(len(held_out(split, side)) for side in split.sides):
+        raise EnsueError(f"--min-history {split.protocol.min_history} leaves no targets. Lower it.")
+
+
 def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, run: Run, market: bool = False) -> Saved:
     """Fit, measure beside the baselines, and then learn from the held-out events too."""
-    split = prepared(log, protocol, run)
-    keys = np.unique(keys_of(log))
-    together, titles, clock = split.protocol.ties == "together", log.titles, log.clock
-    del log  # a large log's arrays are now in the split
+    split = prepared(log, protocol, run, market)
+    corpus = Corpus(
+        split.events,
+        split.users,
+        split.items,
+        log.titles,
+        clock=log.clock,
+        ties_together=split.protocol.ties == "together",
+        same_population=protocol.same_population,
+    ).knowing(log)
+    del log  # this frees a large log's arrays, if the caller passed them on without keeping them
     held = len(split.events) > split.counts[0]
     trial = run_trial(name, settings, split, run.share(0.75 if held else 1))
     outcome = Outcome(split, trial.results)
@@ -67,9 +86,6 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
         for baseline in baselines_for(protocol) if len(split.items) <= _BASELINE_ITEMS else ():
             if baseline != find_model(name).name and run.seconds_left() > 0:
                 outcome.baselines += run_trial(baseline, {}, split, run).results
-    corpus = Corpus(
-        split.events, split.users, split.items, titles, keys[keys > 0], clock, together, protocol.same_population
-    )
     return Saved(trial.models, corpus, report=outcome.to_json())
 
 
@@ -87,6 +103,8 @@ def variants(
     for name in dict.fromkeys(chosen):
         given = by_model.get(name, {})
         varied = {key: values for key, values in given.items() if isinstance(values, list | tuple)}
+        if not all(varied.values()):
+            raise EnsueError(f"A setting of {name} has an empty list of values. Give it at least one.")
         for values in itertools.product(*varied.values()):
             choice = dict(zip(varied, values, strict=True))
             find_model(name).settings_type.parse({**given, **choice}, name)  # a typo must not wait for earlier runs
@@ -99,8 +117,8 @@ def variants(
 def compare(
     log: Log, runs: Sequence[tuple[str, str, dict[str, Any]]], protocol: Protocol, run: Run, market: bool = False
 ) -> Outcome:
-    outcome = Outcome(prepared(log, protocol, run))
-    if not all(len(held_out(outcome.split, side)) for side in outcome.split.sides):
+    outcome = Outcome(prepared(log, protocol, run, market))
+    if not outcome.split.counts[TEST]:
         raise EnsueError("There are no test events to compare models on. Use a longer log, or another --split.")
     for number, (label, name, settings) in enumerate(runs):
         trial = run_trial(name, settings, outcome.split, run.share(1 / (len(runs) - number)), label)
@@ -113,11 +131,11 @@ def compare(
 def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
     """A saved model against the events that came after it. Each is ranked at its own time."""
     corpus, _ = saved.corpus.extended(log)
-    later = (corpus.events.sequence > saved.corpus.events.sequence.max()) & (
-        corpus.events.time >= saved.corpus.events.time[-1]
-    )
+    # The weights have learned from the model's last instant, which a target at that instant may not see.
+    later = corpus.events.time > saved.corpus.events.time[-1]
     if not later.any():
-        raise EnsueError("The log has no events that came after the model's own. Give it a later log.")
+        end = f", which end at {to_iso(saved.corpus.events.time[-1])}" if corpus.clock else ""
+        raise EnsueError(f"The log has no events that came after the model's own{end}. Give it a later log.")
     if len(log) > later.sum():
         run.watcher.note(
             f"{len(log) - later.sum():,} events are not later than the model's own, so they are no targets."
@@ -134,8 +152,7 @@ def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
     outcome = Outcome(
         Split(corpus.events, (later * TEST).astype(np.int8), corpus.users, corpus.items, protocol, corpus.clock)
     )
+    _require_targets(outcome.split)
     for side, model in saved.models.items():
-        if not len(targets := held_out(outcome.split, side)):
-            raise EnsueError("--min-history leaves no targets. Lower it.")
-        outcome.results.append(measure(model, model.name, targets, protocol.k, run.watcher))
+        outcome.results.append(measure(model, model.name, held_out(outcome.split, side), protocol.k, run.watcher))
     return outcome

@@ -44,6 +44,12 @@ class _ModelEntry(BaseModel):
     problem: Problem
 
 
+class _Texts(BaseModel):
+    users: list[str]
+    items: list[str]
+    titles: dict[str, str]
+
+
 class _Header(BaseModel):
     models: dict[Side, _ModelEntry]
     integer_ids: tuple[bool, bool]
@@ -57,12 +63,11 @@ class _Header(BaseModel):
 
 def save(saved: Saved, path: str | Path) -> None:
     corpus, events, models = saved.corpus, saved.corpus.events, distinct(saved.models)
-    arrays = {f"events.{name}": getattr(events, name) for name in _COLUMNS} | {
-        "event_keys": corpus.event_keys.view("i8")
-    }
+    arrays = {f"events.{name}": getattr(events, name) for name in _COLUMNS}
+    arrays |= {"keys.values": corpus.event_keys.view(np.int64), "keys.sequences": corpus.key_sequences}
     for side, index in (("user", events.by_user), ("item", events.by_item)):
         arrays |= {f"index.{side}.offsets": index.offsets, f"index.{side}.positions": index.positions}
-    texts = json.dumps({"users": corpus.users.texts, "items": corpus.items.texts, "titles": corpus.titles})
+    texts = _Texts(users=corpus.users.texts, items=corpus.items.texts, titles=corpus.titles).model_dump_json()
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     tensors["texts"] = torch.frombuffer(bytearray(texts.encode()), dtype=torch.uint8)
     for side, model in models.items():
@@ -87,7 +92,7 @@ def save(saved: Saved, path: str | Path) -> None:
     )
     metadata = {"format": "ensue", "version": str(FORMAT_VERSION), "header": header, "crc32": _crc(header, tensors)}
     with replacing(path) as temporary:
-        mode = temporary.stat().st_mode
+        mode = temporary.stat().st_mode  # safetensors puts a private file of its own in this one's place
         try:
             save_file(tensors, temporary, metadata)
         except SafetensorError as error:
@@ -100,25 +105,14 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Tr
     if not Path(path).is_file():
         raise EnsueError(f"There is no model file {path}. Make one with: ensue fit LOG --out {path}")
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != "ensue":
-                raise EnsueError(f"{path} is another program's file, not an Ensue model. Give a file from `ensue fit`.")
-            if int(metadata["version"]) > FORMAT_VERSION:
-                raise EnsueError(
-                    f"{path} has format version {metadata['version']}, and this Ensue reads up to {FORMAT_VERSION}. "
-                    "Upgrade Ensue."
-                )
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-            if not mapped:
-                tensors = {name: tensor.clone() for name, tensor in tensors.items()}
-        _require(_crc(metadata["header"], tensors) == metadata["crc32"])
-        saved = _restored(_Header.model_validate_json(metadata["header"]), tensors)
-    except EnsueError:
-        raise
+        saved = _restored(*_read(path, mapped))
+    except EnsueError as error:
+        raise EnsueError(f"Cannot use {path}. {error}") from None
     except OSError as error:
-        raise EnsueError(f"Cannot read {path}: {error}.") from error
-    except (SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise EnsueError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # a network that is built from wrong sizes can fail in any way
         raise EnsueError(
             f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or make one with `ensue fit`."
         ) from error
@@ -129,16 +123,32 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Tr
     return saved
 
 
+def _read(path: str | Path, mapped: bool) -> tuple[_Header, dict[str, Tensor]]:
+    Path(path).open("rb").close()  # safetensors reports a file that may not be read as one that is missing
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if metadata.get("format") != "ensue":
+            raise EnsueError("It is another program's file, not an Ensue model. Give a file from `ensue fit`.")
+        if (version := int(metadata["version"])) > FORMAT_VERSION:
+            raise EnsueError(f"Its format version is {version}, and this Ensue reads {FORMAT_VERSION}. Upgrade Ensue.")
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        if not mapped:
+            tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    _require(version >= 1 and _crc(metadata["header"], tensors) == metadata["crc32"])
+    return _Header.model_validate_json(metadata["header"]), tensors
+
+
 def _restored(header: _Header, tensors: dict[str, Tensor]) -> Saved:
-    texts = json.loads(tensors["texts"].numpy().tobytes())
-    users, items = Ids(texts["users"], header.integer_ids[0]), Ids(texts["items"], header.integer_ids[1])
+    texts = _Texts.model_validate_json(tensors["texts"].numpy().tobytes())
+    users, items = Ids(texts.users, header.integer_ids[0]), Ids(texts.items, header.integer_ids[1])
+    keys, keyed = tensors["keys.values"].numpy().view(np.uint64), tensors["keys.sequences"].numpy()
+    _require(keys.shape == keyed.shape == (len(keys),))
     flags = header.clock, header.ties_together, header.same_population
-    keys = tensors["event_keys"].numpy().view(np.uint64)
-    corpus = Corpus(_events(tensors, len(users), len(items)), users, items, dict(texts["titles"]), keys, *flags)
+    corpus = Corpus(_events(tensors, len(users), len(items)), users, items, texts.titles, keys, *flags, keyed)
     models: dict[Side, Model] = {}
     for side, entry in header.models.items():
         kind, events = find_model(entry.name), corpus.events.seen_from(side)
-        _require(entry.problem.n_users <= events.n_users and entry.problem.n_items <= events.n_items)
+        _require(0 < entry.problem.n_users <= events.n_users and 0 < entry.problem.n_items <= events.n_items)
         with torch.random.fork_rng(devices=[]):
             models[side] = model = kind(kind.settings_type.model_validate(entry.settings), entry.problem)
         model.load_weights(
@@ -146,6 +156,7 @@ def _restored(header: _Header, tensors: dict[str, Tensor]) -> Saved:
         )
     if models["user"].serves_both_sides and models["user"].problem.two_sided:
         models["item"] = models["user"]
+    _require(list(models) == ["user", "item"][: 1 + models["user"].problem.two_sided])
     return Saved(models, corpus, header.reading, header.report, header.table_kind)
 
 
@@ -157,6 +168,7 @@ def _events(tensors: dict[str, Tensor], n_users: int, n_items: int) -> Events:
     events = Events(user, item, time, sequence, n_users, n_items)
     for side, codes, size in (("user", user, n_users), ("item", item, n_items)):
         index = Index(*(tensors[f"index.{side}.{name}"].numpy() for name in ("offsets", "positions")))
+        _require((index.offsets.dtype, index.positions.dtype) == (np.int64, np.int32))
         _require(0 <= codes.min() <= codes.max() < size and index.offsets.shape == (size + 1,))
         _require(
             index.degrees.min() >= 0 == index.offsets[0] and index.offsets[-1] == len(index.positions) == len(time)

@@ -1,6 +1,7 @@
 """The state of a training run between two epochs."""
 
 import hashlib
+import io
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from ensue.training import processes
 from ensue.training.run import Run
 
 _WORK_PER_SAVE = 20  # checkpoints take at most a twentieth of the time
+_WEIGHTS_HASHED = 4096  # of each tensor
 
 
 @dataclass
@@ -45,19 +47,27 @@ class Checkpoint:
             digest = hashlib.sha256(repr(facts).encode())
             for column in (events.user, events.item, events.time):
                 digest.update(column.data)
+            for weight in model.parameters():  # a run that goes on from another one depends on where that ended
+                digest.update(weight.detach().flatten()[:_WEIGHTS_HASHED].cpu().numpy().tobytes())
             self._path = run.checkpoints / f"{model.name}-{digest.hexdigest()[:16]}.pt"
 
     def restore(self) -> Record:
-        if self._path is None or not self._path.exists():
+        if self._path is None:
+            return Record()
+        # Only the first process writes checkpoints, and the others may be on machines that cannot see them.
+        content = processes.from_first(
+            self._path.read_bytes() if not processes.rank() and self._path.exists() else None
+        )
+        if content is None:
             return Record()
         try:
-            state = torch.load(self._path, map_location=self._model.device, weights_only=True)
+            state = torch.load(io.BytesIO(content), map_location=self._model.device, weights_only=True)
+            self._model.load_weights(state["weights"])
+            for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=False):
+                optimizer.load_state_dict(saved)
+            return Record(**state["record"])
         except Exception as error:
             raise EnsueError(f"The checkpoint {self._path} is damaged. Fit again without --resume.") from error
-        self._model.load_weights(state["weights"])
-        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
-        return Record(**state["record"])
 
     def save(self, record: Record) -> None:
         started = time.monotonic()
@@ -65,10 +75,13 @@ class Checkpoint:
             return
         state: dict[str, Any] = {
             "weights": self._model.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers if not record.finished],
             "record": vars(record),
         }
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self._path) as temporary, temporary.open("wb") as file:
-            torch.save(state, file)
+            try:
+                torch.save(state, file)
+            except RuntimeError as error:  # how torch reports a failed write
+                raise OSError("the write failed") from error
         self._next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)

@@ -15,7 +15,10 @@ T = TypeVar("T")
 def choose_device(name: str) -> torch.device:
     """'auto' is this process's GPU if there is one, and otherwise the CPU."""
     if name in ("auto", "cuda") and torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        number = int(os.environ.get("LOCAL_RANK", 0))
+        if number >= torch.cuda.device_count():
+            raise EnsueError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
+        return torch.device("cuda", number)
     if name in ("auto", "cpu"):
         return torch.device("cpu")
     if name in [f"cuda:{number}" for number in range(torch.cuda.device_count())]:
@@ -29,7 +32,12 @@ def join(device: torch.device) -> None:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def count() -> int:
@@ -46,6 +54,14 @@ def gather(value: T) -> list[T]:
     if count() > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def from_first(value: T) -> T:
+    """The first process's value, in every process."""
+    values = [value]
+    if count() > 1:
+        dist.broadcast_object_list(values, src=0)
+    return values[0]
 
 
 def agreed(value: float) -> float:

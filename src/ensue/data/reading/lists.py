@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ensue.data.database import Database, literal
+from ensue.data.ids import as_text
 from ensue.data.reading.id_column import id_expression
 from ensue.data.reading.names import USUAL, listing, plain, usual_columns
 from ensue.data.reading.sources import describe, is_parquet, opened, read_text
@@ -62,7 +63,7 @@ def _title_columns(table: Table) -> tuple[int, int]:
 def read_titles(source: Any) -> dict[str, str]:
     """Titles by item id, from a mapping, a table or a file. Without a header, the first two columns are used."""
     if isinstance(source, Mapping):
-        return {str(item): str(title) for item, title in source.items() if title is not None and title == title}
+        return {as_text(item): str(title) for item, title in source.items() if title is not None and title == title}
     titles: dict[str, str] = {}
     with opened(source, ["id"]) as (database, tables):
         for table in tables:

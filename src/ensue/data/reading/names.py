@@ -64,6 +64,14 @@ KNOWN = {name for tiers in USUAL.values() for tier in tiers for name in tier} | 
 }
 
 
+class NoColumn(EnsueError):
+    """A column that was asked for with the flag `option` is not there."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+
 def plain(name: str) -> str:
     """A name without letter case, spacing, punctuation or a RecBole type: 'User ID:token' is 'userid'."""
     return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", name.casefold())
@@ -91,9 +99,10 @@ def named_column(table: Table, given: str | int, option: str) -> int:
         return int(given) - 1
     nearest = get_close_matches(str(given), table.names, n=1)
     offer = f" Did you mean {shown(nearest[0])}?" if nearest else ""
-    raise EnsueError(
+    raise NoColumn(
         f"{table.label} has no column {shown(given)} ({option}).{offer} "
-        f"Its columns, counted from 1, are: {listing(table)}."
+        f"Its columns, counted from 1, are: {listing(table)}.",
+        option,
     )
 
 
