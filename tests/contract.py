@@ -6,16 +6,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from ensue import Recommender
 from ensue.data.clock import SECOND, WEEK
-from ensue.data.events import Events
+from ensue.data.events import Events, other
 from ensue.data.histories import Histories
 from ensue.data.past import Timeline
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.settings import Span
+from ensue.nn.tables import IdTable
 from ensue.ranking.ranker import Ranker
 from ensue.recommender.fitting import catch_up
+from ensue.storage.model_file import load
 from ensue.training.run import Run
+from tests.commands import chain, frame
 from tests.logs import START, chain_rows, fit, quick_settings, scores
 
 ROWS = chain_rows()
@@ -37,11 +41,32 @@ def offered(model, split, past):
 
 def assert_same_offers(first, second):
     assert first
-    for one, other in zip(first, second, strict=True):
-        assert one == pytest.approx(other, rel=1e-3, abs=1e-4)
+    for one, another in zip(first, second, strict=True):
+        assert one == pytest.approx(another, rel=1e-3, abs=1e-4)
+
+
+def fitted_through_the_api(name, per_second=1):
+    rows = [(user, item, time * per_second) for user, item, time in chain(users=10)]
+    return Recommender(name, quick_settings(name)).fit(frame(rows), two_sided=True, split="none")
+
+
+def own_weights(path, side, text):
+    """The bytes of every row that a saved model holds for one id, where they differ from the shared row."""
+    saved, rows = load(path, mapped=False), set()
+    (code,) = saved.corpus.ids(side).encode([text])
+    for asker, model in saved.models.items():
+        seen_as = side if asker == "user" or model.serves_both_sides else other(side)
+        tables = [each.weight.data for each in model.modules() if isinstance(each, IdTable) and each.side == seen_as]
+        rows |= {each[code + 1].numpy().tobytes() for each in tables if each.shape[1] > 1 and each[code + 1].any()}
+    return rows
 
 
 class Contract:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def market(cls, name):
+        return fitted_through_the_api(name)
+
     @pytest.fixture(scope="class")
     @classmethod
     def fitted(cls, name):
@@ -88,6 +113,28 @@ class Contract:
         copy = type(model)(model.settings_type.model_validate_json(model.settings.model_dump_json()), model.problem)
         copy.load_weights(model.state_dict())
         assert np.array_equal(scores(copy, past), scores(model, past))
+
+    def test_the_model_file_gives_the_same_lists(self, market, tmp_path):
+        market.save(tmp_path / "model")
+        assert Recommender.load(tmp_path / "model").recommend_all().equals(market.recommend_all())
+
+    def test_the_time_unit_changes_no_list(self, name, market):
+        assert fitted_through_the_api(name, per_second=1000).recommend_all().equals(market.recommend_all())
+
+    def test_an_update_adds_ids_and_forgetting_leaves_no_trace(self, market, tmp_path):
+        path, time = tmp_path / "model", chain(users=10)[-1][2]
+        market.save(path)
+        rows = [("Private Person", "i1", time + 1), ("Private Person", "i2", time + 2), ("u1", "Closed Job", time + 3)]
+        updated = Recommender.load(path).update(frame(rows), titles={"Closed Job": "Its Title"})
+        assert "Closed Job" in set(updated.recommend("Private Person", k=99, explain=True)["item"])
+        updated.save(path)
+        traces = {b"Private Person", b"Closed Job", b"Its Title"}
+        traces |= own_weights(path, "user", "Private Person") | own_weights(path, "item", "Closed Job")
+        assert all(trace in path.read_bytes() for trace in traces)
+        updated.update(forget="Private Person", forget_items="Closed Job").save(path)
+        assert not any(trace in path.read_bytes() for trace in traces)
+        before, after = market.recommend_all(k=99), Recommender.load(path).recommend_all(k=99)
+        assert sorted(after["user"] + after["item"]) == sorted(before["user"] + before["item"])
 
     def test_strangers_get_finite_scores(self, fitted):
         model, split, _ = fitted

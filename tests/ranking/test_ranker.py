@@ -1,0 +1,48 @@
+import math
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ensue.evaluation.splits import TEST
+from ensue.ranking.explanations import causes
+from ensue.ranking.ranker import Ranker, ranks_of, top_k
+from tests.logs import fit
+
+SCORES = st.sampled_from([-math.inf, -1.0, 0.0, 0.5, 2.0])
+GRIDS = st.integers(1, 9).flatmap(lambda n: st.lists(st.lists(SCORES, min_size=n, max_size=n), min_size=1, max_size=4))
+
+
+@given(GRIDS, st.integers(1, 11))
+def test_top_k_is_a_stable_sort_without_filler(grid, k):
+    lists = top_k(torch.tensor(grid), k)
+    for row, items, scores in zip(grid, lists.items, lists.scores, strict=True):
+        best = sorted((item for item, score in enumerate(row) if score > -math.inf), key=lambda item: -row[item])[:k]
+        assert items.tolist() == best + [-1] * (k - len(best))
+        assert scores.tolist() == [row[item] for item in best] + [-math.inf] * (k - len(best))
+
+
+@given(GRIDS)
+def test_a_rank_counts_every_score_that_is_no_lower(grid):
+    rows, items = np.indices(np.shape(grid)).reshape(2, -1)
+    plain = [sum(each >= own for each in row) if own > -math.inf else math.inf for row in grid for own in row]
+    assert ranks_of(torch.tensor(grid), rows, items).tolist() == plain
+
+
+def test_the_whole_history_is_excluded_and_not_only_the_models_window():
+    rows = [("u", step, step) for step in range(9)] + [("v", "left", 0)]
+    trial, split = fit("transitions", rows, {"max_length": 2}, split="none", repeats="exclude")
+    past = split.timeline(TEST).live(split.users.encode(["u"]), np.array([9]))
+    assert Ranker(trial.models["user"]).top(past, 2).items.tolist() == [[*split.items.encode(["left"]), -1]]
+
+
+def test_a_cause_need_not_be_the_latest_event():
+    rng = np.random.default_rng(0)
+    rows = [(user, item, time) for user in range(20) for time, item in enumerate(("printer", "ink"))]
+    rows += [(user, f"other{rng.integers(9)}", time) for user in range(20, 40) for time in range(4)]
+    rows += [("asker", item, time) for time, item in enumerate(("other1", "printer", "other2"))]
+    trial, split = fit("transitions", rows, split="none")
+    request = split.timeline(TEST).live(split.users.encode(["asker"]), np.array([9]))
+    (found,) = causes(Ranker(trial.models["user"]), request, split.items.encode(["ink"]))
+    assert [(split.items.texts[each.item], each.time) for each in found if not each.signal] == [("printer", 1)]

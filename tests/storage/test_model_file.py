@@ -1,0 +1,141 @@
+import copy
+import json
+import os
+import random
+import resource
+import stat
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from ensue import EnsueError, Recommender
+from ensue.recommender.advisor import Advisor, Request
+from ensue.storage import model_file
+from ensue.storage.model_file import load, save
+from tests.commands import chain, frame, refused
+
+ODD_VALUES = [None, True, False, -1, 0, 1, 3, 999, 0.5, "", "x", "popular", [], [1], {}, {"a": 1}]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    path = tmp_path_factory.mktemp("file") / "model.ensue"
+    Recommender("auto", {"epochs": 1, "dim": 8}).fit(frame(chain(users=8)), titles={"i1": "One"}).save(path)
+    return path
+
+
+@pytest.fixture
+def path(original, tmp_path):
+    (tmp_path / "model.ensue").write_bytes(original.read_bytes())
+    return tmp_path / "model.ensue"
+
+
+def opened(path):
+    with safe_open(path, "pt") as file:
+        return file.metadata(), {name: file.get_tensor(name).clone() for name in list(file.keys())}
+
+
+def rewrite(path, metadata, tensors):
+    save_file(tensors, path, metadata | {"crc32": model_file._crc(metadata["header"], tensors)})
+
+
+def answer(path):
+    """A list from the file, or None if it is refused."""
+    try:
+        return Advisor(load(path, mapped=False)).answer("user", [Request("u1")])[0].ids
+    except EnsueError:
+        return None
+
+
+def test_a_file_cut_short_or_with_a_flipped_bit_is_refused(path):
+    content, rng, wanted = path.read_bytes(), random.Random(0), answer(path)
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    for length in [0, 1, 8, header_end, len(content) - 1, *rng.sample(range(len(content)), 20)]:
+        path.write_bytes(content[:length])
+        with pytest.raises(EnsueError, match="cut short"):
+            load(path)
+    for place in [*range(8), *rng.sample(range(header_end), 100), *rng.sample(range(header_end, len(content)), 50)]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.randrange(8)
+        path.write_bytes(damaged)
+        assert answer(path) in ([None, wanted] if place < header_end else [None])
+
+
+def test_edited_metadata_gives_lists_or_a_refusal(path):
+    def places(value, route=()):
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            yield (*route, key)
+            yield from places(value[key], (*route, key))
+
+    (metadata, tensors), rng, outcomes = opened(path), random.Random(0), set()
+    header = json.loads(metadata["header"]) | {"report": {}}
+    for *route, key in places(header):
+        edited = holder = copy.deepcopy(header)
+        for step in route:
+            holder = holder[step]
+        holder[key] = rng.choice(ODD_VALUES)
+        if rng.random() < 0.15:
+            del holder[key]
+        rewrite(path, metadata | {"header": json.dumps(edited)}, tensors)
+        outcomes.add(answer(path) is None)
+    assert outcomes == {True, False}
+
+
+def test_arrays_that_do_not_fit_together_are_refused(path):
+    metadata, tensors = opened(path)
+    for name in [name for name in tensors if not name.startswith(("user.", "keys."))]:
+        for changed in ({name: tensors[name][:-1].clone()}, {name: tensors[name].double()}, {}):
+            rewrite(path, metadata, {key: each for key, each in tensors.items() if key != name} | changed)
+            assert answer(path) is None, name
+
+
+def test_other_files_are_named_for_what_they_are(path, tmp_path):
+    metadata, tensors = opened(path)
+    rewrite(path, metadata | {"version": "2"}, tensors)
+    assert "Upgrade Ensue" in refused("recommend", path, "--all")
+    save_file({"weight": torch.zeros(2)}, path)
+    assert "another program's file" in refused("recommend", path, "--all")
+    torch.save({"weight": torch.zeros(2)}, path)
+    assert "not an Ensue model" in refused("recommend", path, "--all")
+    assert "ensue fit" in refused("recommend", tmp_path, "--all")
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(path, original):
+    saved, limits = load(path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(EnsueError, match="has room"):
+            save(saved, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], original.read_bytes())
+
+
+def test_ctrl_c_leaves_the_earlier_file_whole(path, original, monkeypatch):
+    def interrupted(tensors, target, metadata):
+        target.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(model_file, "save_file", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        save(load(path), path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], original.read_bytes())
+
+
+def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(path):
+    new, before = path.with_name("new"), os.umask(0o027)
+    path.chmod(0o604)
+    try:
+        for target in (new, path):
+            save(load(path), target)
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (new, path)] == [0o640, 0o604]
+
+
+def test_a_loaded_model_outlives_the_replacement_of_its_file(path):
+    shop, wanted = Recommender.load(path), answer(path)
+    Recommender("popular").fit(frame(chain(seed=1))).save(path)
+    assert list(shop.recommend("u1")["item"]) == wanted
