@@ -104,6 +104,12 @@ def test_a_bad_body_is_refused_and_stores_nothing(reader, case):
     assert fetched(reader, "/health")["live_events"] == 0
 
 
+def test_endless_headers_are_refused(reader):
+    with socket.create_connection(("127.0.0.1", reader.base_url.port), timeout=60) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nfiller: ".ljust(limits.MAX_HEAD_BYTES + 1, b"x"))
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
 def test_a_form_cannot_post_events(reader):
     assert reader.post("/events", content=events(), headers={"content-type": "text/plain"}).status_code == 415
 

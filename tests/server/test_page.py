@@ -4,11 +4,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ensue.server.guard import Access
-from tests.server.support import listed, serving
+from tests.server.support import fetched, listed, serving
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,9 @@ def test_clicking_a_history_together_and_moving_the_time(page, reader):
     expect(page.locator("#count")).to_have_text("12 recorded")
     expect(page.locator("#list .name")).to_contain_text(listed(reader, user="u1"))
     page.fill("#time", "0")
-    expect(page.locator("#count")).to_have_text("nothing recorded")
-    expect(page.locator("#list .name")).to_contain_text(listed(reader, history="nothing"))
+    first = fetched(reader, "/health")["first"]
+    expect(page.locator("#count")).to_have_text("1 recorded")  # the log starts with this user
+    expect(page.locator("#list .name")).to_contain_text(listed(reader, user="u1", at=first))
 
 
 def test_the_page_asks_for_the_key_and_the_docs_do_not(page, model):

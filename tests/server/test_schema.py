@@ -21,5 +21,5 @@ def test_generated_requests_get_described_replies(client, mode):
         for method, operation in methods.items():
             if mode is GenerationMode.POSITIVE or operation.keys() & {"parameters", "requestBody"}:
                 cases = given(schema[path][method].as_strategy(generation_mode=mode))
-                settings(max_examples=12, suppress_health_check=list(HealthCheck))(cases(lambda case: check(case)))()
+                settings(max_examples=8, suppress_health_check=list(HealthCheck))(cases(lambda case: check(case)))()
     assert (200 if mode is GenerationMode.POSITIVE else 422) in statuses

@@ -9,7 +9,7 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
-from ensue.cli.terminal import progress_bars
+from ensue.progress import progress_bars
 
 
 def serve(
@@ -26,8 +26,6 @@ def serve(
 ) -> None:
     """Answer over HTTP, take live events, and pick up the model file whenever it is replaced."""
     with needing_extra("serve"):
-        import httptools  # noqa: F401 (uvicorn would miss it only after the model is loaded)
-
         from ensue.server import process
     from ensue.server.guard import KEY_VARIABLE, Access
     from ensue.storage.live import default_store
@@ -35,7 +33,11 @@ def serve(
 
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
-    with process.listen(host, port, access) as listener, progress_bars() as watcher, suppress(KeyboardInterrupt):
+    with (
+        process.listen(host, port, access) as listener,
+        progress_bars(drawn=False) as watcher,
+        suppress(KeyboardInterrupt),
+    ):
         process.serve(
             model, store or default_store(model), listener, access, choose_device(device), watcher, access_log
         )

@@ -177,7 +177,7 @@ class Advisor:
         return Answer(self.ids["item"].decode(lists.items[0, found]), lists.scores[0, found])
 
     def _in_words(self, found: list[Cause], side: Side, now: int) -> list[str]:
-        words = []
+        words: list[str] = []
         for cause in found:
             if cause.signal:
                 words.append(_SIGNALS_IN_WORDS.get(cause.signal, "" if words else "fits what the model has learned"))

@@ -22,12 +22,13 @@ _REFUSALS = {
 
 
 def describe(routes: Sequence[Route], public: Collection[str], keyed: bool) -> dict[str, Any]:
-    kinds = dict.fromkeys([*(kind for route in routes for kind in (route.takes, *route.gives) if kind), Problem])
+    kinds = dict.fromkeys(kind for route in routes for kind in (route.takes, *route.gives, Problem) if kind)
     _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template=_SCHEMAS + "{model}")
     paths: dict[str, Any] = {}
     for route in routes:
-        security = {"security": [{"key": []}]} if keyed and route.path not in public else {}
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, found["$defs"]) | security
+        paths.setdefault(route.path, {})[route.method.lower()] = operation = _operation(route, found["$defs"])
+        if keyed and route.path not in public:
+            operation["security"] = [{"key": []}]
     return {
         "openapi": "3.1.0",
         "info": {"title": "Ensue", "version": __version__, "description": "What comes next for each person."},
@@ -39,6 +40,7 @@ def describe(routes: Sequence[Route], public: Collection[str], keyed: bool) -> d
 def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
     responses = {"200": {"description": "Done.", "content": _json(*route.gives) if route.gives else {"text/plain": {}}}}
     responses |= {status: {"description": text, "content": _json(Problem)} for status, text in _REFUSALS.items()}
+    responses["400"] = {"description": "The address and headers are too long.", "content": {"text/plain": {}}}
     operation = {"operationId": route.handler.__name__, "description": route.handler.__doc__, "responses": responses}
     if route.takes is None:
         return operation

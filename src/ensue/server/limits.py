@@ -2,6 +2,7 @@
 
 from ensue.data.clock import HOUR
 
+MAX_HEAD_BYTES = 1 << 16  # the address and the headers
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_SECONDS = 30
 MAX_CONNECTIONS = 1000

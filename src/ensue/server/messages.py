@@ -89,7 +89,7 @@ class ListQuery(Question):
 
 class ListBody(ListQuery):
     requests: list[Question] | None = Field(
-        None, max_length=limits.MAX_BATCH, description="A batch. The other fields are shared; `at` is the default."
+        None, max_length=limits.MAX_BATCH, description="A batch. The other fields are shared; at is the default time."
     )
 
     def questions(self) -> list[Question]:

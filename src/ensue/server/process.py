@@ -8,15 +8,37 @@ from pathlib import Path
 import torch
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ensue.errors import EnsueError
 from ensue.server.app import make_app
 from ensue.server.guard import Access
-from ensue.server.limits import MAX_CONNECTIONS
+from ensue.server.limits import MAX_CONNECTIONS, MAX_HEAD_BYTES
 from ensue.server.service import Service
 from ensue.watcher import Watcher
 
 _SWITCH_SECONDS = 0.0002
+
+
+class _BoundedHeads(HttpToolsProtocol):
+    """The parser alone would hold headers of any length, before the API key is ever asked for."""
+
+    _head_bytes: int | None = 0  # None within a body
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if (self._head_bytes or 0) > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The address and headers may have {MAX_HEAD_BYTES:,} bytes. POST long lists.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 def listen(host: str, port: int, access: Access) -> socket.socket:
@@ -40,7 +62,7 @@ def http_server(app: ASGIApp, access_log: bool = False) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,
-            http="httptools",
+            http=_BoundedHeads,
             ws="none",
             lifespan="on",
             log_level="info" if access_log else "warning",

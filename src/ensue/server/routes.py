@@ -39,7 +39,7 @@ def routes_of(service: Service, registry: CollectorRegistry) -> list[Route]:
         return lists.one_list(service.edition.advisor, query)
 
     async def recommend_many(body: messages.ListBody) -> bytes:
-        """One list, or with `requests` a batch of them. An unknown id gets a note, and never fails the batch."""
+        """One list, or a batch of requests. An unknown id gets a note, and never fails the batch."""
         advisor = service.edition.advisor
         return lists.one_list(advisor, body) if body.requests is None else await lists.many_lists(advisor, body)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from ensue.errors import EnsueError
-from ensue.server.edition import Edition, erased_since
+from ensue.server.edition import Arrivals, Edition, erased_since
 from ensue.storage.live import LiveEvent, LiveStore
 from ensue.storage.model_file import Saved, load
 from ensue.watcher import Watcher
@@ -64,7 +64,8 @@ class Service:
             self._wake.clear()
             waiting, self._waiting = self._waiting, []
             try:
-                new = await self._written([event for events, _ in waiting for event in events])
+                async with self._counting:
+                    new = await self._catch_up(self.edition, [event for events, _ in waiting for event in events])
             except Exception as error:
                 self._report("store", error, "Live events are not being stored.")
                 for _, counted in waiting:
@@ -80,17 +81,16 @@ class Service:
                 if not counted.done():
                     counted.set_result(count)
 
-    async def _written(self, events: list[LiveEvent]) -> list[bool]:
-        loop = asyncio.get_running_loop()
-        async with self._counting:
-            positions = await loop.run_in_executor(self._writer, self._store.append, events) if events else []
-            fresh = set(await self._catch_up(self.edition))
-        return [position in fresh for position in positions]
+    async def _catch_up(self, edition: Edition, events: Sequence[LiveEvent] = ()) -> list[bool]:
+        """Store the events, count all that the edition lacks, and say which of the events were new."""
 
-    async def _catch_up(self, edition: Edition) -> list[int]:
-        arrivals = await asyncio.get_running_loop().run_in_executor(self._writer, edition.unseen, self._store)
+        def on_disk() -> tuple[list[int | None], Arrivals]:
+            return self._store.append(events) if events else [], edition.unseen(self._store)
+
+        positions, arrivals = await asyncio.get_running_loop().run_in_executor(self._writer, on_disk)
         edition.count(arrivals)
-        return arrivals.positions
+        counted = set(arrivals.positions)
+        return [position in counted for position in positions]
 
     async def _keep_watching(self) -> None:
         seen = self._tried
