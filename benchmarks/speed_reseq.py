@@ -1,10 +1,11 @@
 """ReSeq at the paper's sizes on AskUbuntu: training against the literal form, and macro against micro matching.
 
-    python -m benchmarks.speed_reseq
+    python -m benchmarks.speed_reseq [training | matching]
 
 Both forms train on the same few batches, with Adam's step included. The rates are extrapolated from those batches.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import VALIDATION
+from ensue.models.base import Batches
 from ensue.models.reseq import ReSeq
 from tests.models import literal_reseq as literal
 
@@ -29,13 +31,8 @@ def seconds(work: Callable[[int], Any], repeats: int) -> float:
     return min(times)
 
 
-def main() -> None:
-    keep_freed_memory()
-    split = load("askubuntu")
-    events, rng = split.before(VALIDATION), np.random.default_rng(0)
-    model = ReSeq(ReSeq.settings_type.parse({"preset": "paper"}, "reseq"), split.problem(events)).train()
-    batches, (optimizer,) = model.batches(events, rng), model.optimizers()
-    size = len(batches.groups[0])
+def training(model: ReSeq, batches: Batches, rng: np.random.Generator) -> None:
+    size, (optimizer,) = len(batches.groups[0]), model.train().optimizers()
 
     def rate(loss: Callable[[Any], torch.Tensor], steps: int) -> float:
         def step(number: int) -> None:
@@ -49,7 +46,9 @@ def main() -> None:
     print(f"{sum(map(len, batches.groups)):,} examples in an epoch")
     print(f"examples per second: {fast:,.0f} packed, {slow:,.0f} literal, {fast / slow:.1f}x")
 
-    torch.set_grad_enabled(False)
+
+@torch.no_grad()
+def matching(model: ReSeq, batches: Batches, rng: np.random.Generator) -> None:
     batch = batches.build(batches.groups[0], rng)
     users, items = (model.eval().encode(side, *batch.people[side], micro=True) for side in ("user", "item"))
     u, v = batch.rounds[0].askers, batch.rounds[0].candidates[:, 0]
@@ -65,7 +64,17 @@ def main() -> None:
         "micro, whole grid": lambda _: literal.both_scores(model, *parts),
     }
     for label, work in forms.items():
-        print(f"matching {size:,} encoded pairs, {label}: {1000 * seconds(work, 10):.2f} ms")
+        print(f"matching {len(u):,} encoded pairs, {label}: {1000 * seconds(work, 10):.2f} ms")
+
+
+def main() -> None:
+    keep_freed_memory()
+    split = load("askubuntu")
+    events, rng = split.before(VALIDATION), np.random.default_rng(0)
+    model = ReSeq(ReSeq.settings_type.parse({"preset": "paper"}, "reseq"), split.problem(events))
+    for part in (training, matching):
+        if sys.argv[1:] in ([], [part.__name__]):
+            part(model, model.batches(events, rng), rng)
 
 
 if __name__ == "__main__":

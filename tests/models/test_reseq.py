@@ -156,7 +156,9 @@ def test_distillation_moves_the_macro_score_and_leaves_the_teacher_alone():
 @pytest.mark.parametrize("together", [False, True])
 def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(objective, together):
     events = random_events(instants=60)
-    model = untrained({"objective": objective, "negatives": 3, "unknown_rate": 0}, events, ties_together=together)
+    model = untrained(
+        {"objective": objective, "negatives": 3, "unknown_rate": 0, "newcomer_span": 0}, events, ties_together=together
+    )
     examples = Examples(events, model.settings, model.problem)
     groups = examples.groups(RNG(0))
     assert len(np.unique(np.concatenate(groups))) == sum(map(len, groups)) > 150
@@ -196,6 +198,17 @@ def test_events_from_the_request_on_change_no_score(given):
     before, after = (scores(model, requests(events, positions=np.arange(100, 140))) for events in (EVENTS, rewritten))
     assert_allclose(before[:21], after[:21], **CLOSE)
     assert not np.allclose(before[21:], after[21:], **CLOSE)
+
+
+def test_only_recent_arrivals_train_as_newcomers():
+    events = Events.from_rows(np.arange(200) // 10, np.arange(200) % 3, np.arange(200))
+    model = untrained({"unknown_rate": 0, "newcomer_span": 0.2}, events, two_sided=False)
+    examples, rng, known = Examples(events, model.settings, model.problem), RNG(0), set()
+    for _ in range(20):
+        batch = examples.batch(np.array([199]), rng)
+        known.add(int(batch.people["user"][0][0]))
+        assert batch.people["item"][0].min() >= 0
+    assert known == {19, -1}
 
 
 def everyone(timeline, side):

@@ -88,11 +88,13 @@ class Examples:
             rounds.append(Round(side, askers, candidates, counted, signals))
 
         people, index, salt = {}, {}, int(rng.integers(1 << 62))
+        lag = int(max(0, rng.uniform(-1, 1)) * self.settings.newcomer_span * len(self.events))
         for side, requests in wanted.items():
             distinct, index[side] = _distinct(requests)
             history = distinct.history(self.settings.max_length)
-            history = replace(history, items=self._disguised(history.items, other(side), salt))
-            people[side] = self._disguised(distinct.user, side, salt), history
+            fitted_at = self.events.time.take(self.events.horizon(distinct.cutoff) - lag, mode="clip")
+            history = replace(history, items=self._disguised(history.items, other(side), salt, fitted_at[history.rows]))
+            people[side] = self._disguised(distinct.user, side, salt, fitted_at), history
         rounds = [
             replace(r, askers=index[r.side][r.askers], candidates=index[other(r.side)][r.candidates]) for r in rounds
         ]
@@ -109,10 +111,11 @@ class Examples:
         pools = people[rng.integers(arrived[:, None], size=(len(arrived), self.settings.negatives))]
         return pools[np.arange(len(positions)) // _RUN]
 
-    def _disguised(self, codes: np.ndarray, side: Side, salt: int) -> np.ndarray:
-        """Some people pass as unknown throughout a step, as those who arrive after training will."""
-        draws = scramble(2 * codes + (side == "item") + salt) / 2.0**64
-        return np.where(draws < self.settings.unknown_rate, UNKNOWN, codes)
+    def _disguised(self, codes: np.ndarray, side: Side, salt: int, fitted_at: np.ndarray) -> np.ndarray:
+        """Some people pass as unknown: a random few, and all who arrived after an imagined end of training."""
+        _, rank, first_times = _arrivals(self.events.seen_from(other(side)))
+        drawn = scramble(2 * codes + (side == "item") + salt) / 2.0**64 < self.settings.unknown_rate
+        return np.where(drawn | (first_times[rank[codes]] > fitted_at), UNKNOWN, codes)
 
 
 def _arrivals(events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

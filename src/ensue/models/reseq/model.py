@@ -30,7 +30,7 @@ from ensue.models.reseq.settings import ReSeqSettings
 from ensue.nn.precision import mixed_precision
 
 _SIDES: tuple[Literal["user"], Literal["item"]] = ("user", "item")
-_MATCHES_SEEN = 300_000  # in a whole fit with the defaults
+_MATCHES_SEEN = 200_000  # in a whole fit with the defaults
 _MOST_EPOCHS = 30
 _MOST_WEIGHTS = 400_000_000  # with gradients and Adam's moments, 6.4 GB
 _MICRO_STEPS = 200_000  # history steps of the pairs that are rescored at once

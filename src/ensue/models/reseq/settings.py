@@ -8,7 +8,7 @@ from ensue.models.settings import LearnerSettings, Span
 
 
 class ReSeqSettings(LearnerSettings):
-    epochs: int = Field(5, ge=1)
+    epochs: int = Field(3, ge=1)
     learning_rate: float = Field(0.005, gt=0, le=10)
     batch_size: int = Field(256, ge=1, le=65536)
     weight_decay: float = Field(1e-5, ge=0, le=1)  # coupled L2
@@ -36,7 +36,8 @@ class ReSeqSettings(LearnerSettings):
     init: Literal["scaled", "paper"] = "scaled"  # `scaled` lets histories reach CLS, and keeps scores small, at once
     micro_share: float = Field(0.25, gt=0, le=1)  # of steps that train the micro score; the others cost a third
     own_ids: bool = True  # a person's own embedding is added to their macro vectors
-    unknown_rate: float = Field(0.2, ge=0, lt=1)  # the share of people who train the unknown embedding in a step
+    unknown_rate: float = Field(0.1, ge=0, lt=1)  # the share of people who train the unknown embedding in a step
+    newcomer_span: float = Field(0.3, ge=0, le=1)  # so do those who joined within up to this share of the log
     clock: bool = True  # read how lately and how often candidates were matched
     past_partners: bool = True  # read whether the two have matched before
 
@@ -61,6 +62,7 @@ class ReSeqSettings(LearnerSettings):
             "micro_share": 1.0,
             "own_ids": False,
             "unknown_rate": 0.0,
+            "newcomer_span": 0.0,
             "clock": False,
             "past_partners": False,
         }
