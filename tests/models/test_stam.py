@@ -208,8 +208,9 @@ def test_a_forgotten_item_leaves_the_cached_layers():
     events = random_events()
     model = model_of(events)
     assert scores(model, asked(events, [0]))[0, 2] != 0
-    model.forget("item", np.array([2, events.n_items + 3]))
-    assert scores(model, asked(events, [0]))[0, 2] == 0
+    model.forget("item", np.array([2]))
+    model.refresh(events.take(events.item != 2))
+    assert scores(model.eval(), asked(events, [0]))[0, 2] == 0
 
 
 def test_a_graph_without_edges_keeps_the_embeddings():

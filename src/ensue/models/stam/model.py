@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.data.events import Events, Side
+from ensue.data.events import Events
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, Problem, shuffled_groups
@@ -116,13 +116,6 @@ class Stam(Learner):
         self.item_degrees = graph.degrees[graph.first_item :].clone()
         active = graph.degrees[: graph.first_item] > 0
         self.average_user = _pooled(layers)[: graph.first_item][active].sum(0) / active.sum().clamp_min(1)
-
-    def forget(self, side: Side, codes: np.ndarray) -> None:
-        super().forget(side, codes)
-        if side == "item":
-            rows = self.tensor(codes[codes < len(self.item_degrees) - 1] + 1)
-            self.item_layers[:, rows], self.item_degrees[rows] = 0, 0
-        self.train(self.training)
 
     def score(self, past: Past, allowed: Tensor) -> Tensor:
         items = self.memo("items", lambda: self.item_layers.mean(0))
