@@ -1,81 +1,33 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from ensue.data.clock import HOUR, MINUTE
+from ensue.data.clock import HOUR
 from ensue.data.events import Events, other
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
 from ensue.errors import EnsueError
-from ensue.evaluation.judging import judge
-from ensue.evaluation.splits import TEST
-from ensue.evaluation.targets import targets_of
 from ensue.models.base import Problem
 from ensue.models.reseq import ReSeq
 from ensue.models.reseq.choice import MicroMatch, Role
 from ensue.models.reseq.encoder import visible
 from ensue.models.reseq.examples import Examples
 from ensue.models.reseq.packing import Packed
-from ensue.ranking.ranker import Ranker
-from ensue.recommender.fitting import build
-from tests.logs import START, fit, scores
+from tests.logs import START, fit
 from tests.models import literal_reseq as literal
-
-SMALL = {"dim": 8, "max_length": 9, "batch_size": 64, "dropout": 0, "attention_dropout": 0}
-PAPER = {"preset": "paper"}
-CLOSE = {"rtol": 1e-3, "atol": 1e-4}
-RNG = np.random.default_rng
-
-
-def random_events(count=200, seed=0, instants=None):
-    rng = RNG(seed)
-    steps = rng.integers(instants, size=count) if instants else np.arange(count)
-    users, items = ((rng.random(count) ** 2 * size).astype(int) for size in (24, 18))
-    return Events.from_rows(users, items, START + HOUR * steps)
-
-
-EVENTS = random_events()
-
-
-def untrained(given=(), events=EVENTS, **problem):
-    """A model whose weights are all large enough to matter."""
-    problem = Problem(events.n_users, events.n_items, **{"repeats": True, "two_sided": True} | problem)
-    model = build(ReSeq, ReSeq.settings_type.parse(SMALL | dict(given), "reseq"), problem, 0)
-    noise = torch.Generator().manual_seed(1)
-    for weight in model.parameters():
-        weight.data += 0.2 * torch.randn(weight.shape, generator=noise)
-    return model
-
-
-def first_batch(model):
-    batches = model.batches(EVENTS, RNG(0))
-    return batches.build(batches.groups[0], RNG(1))
-
-
-def histories(*rows):
-    items = np.array([item for row in rows for item in row], dtype=np.int64)
-    return Histories(np.array([len(row) for row in rows]), items, np.zeros_like(items))
-
-
-def requests(events=EVENTS, side="user", positions=None):
-    positions = np.arange(len(events)) if positions is None else positions
-    return Timeline.of(events).seen_from(side).before(events.seen_from(side), positions, False)
-
-
-def literal_scores(model, past):
-    """(macro, micro), each [requests, items]."""
-    rows, items = np.divmod(np.arange(len(past) * past.n_items), past.n_items)
-    parts = []
-    for each in (past.take(rows), past.mirror(rows, items)):
-        parts += literal.roles(model, each.side, each.user, each.history(model.settings.max_length))
-    return [score.detach().view(len(past), -1).numpy() for score in literal.both_scores(model, *parts)]
+from tests.models.reseq_cases import (
+    CLOSE,
+    EVENTS,
+    PAPER,
+    RNG,
+    first_batch,
+    histories,
+    random_events,
+    untrained,
+)
 
 
 def test_the_unidirectional_mask_lets_cls_see_everything_and_hides_it_from_steps():
@@ -182,24 +134,6 @@ def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(object
                     assert view.time[matches][0] <= view.time[position]
 
 
-@pytest.mark.parametrize("side", ["user", "item"])
-def test_scores_match_the_literal_form_in_any_order_of_requests(side):
-    events = random_events(instants=60)
-    model, past = untrained(PAPER, events), requests(events, side, RNG(0).permutation(len(events))[:150])
-    assert_allclose(scores(model, past), literal_scores(model, past)[0], **CLOSE)
-
-
-@pytest.mark.parametrize("given", [PAPER, {}, {"score": "micro"}], ids=str)
-def test_events_from_the_request_on_change_no_score(given):
-    model, later = untrained(given), np.arange(len(EVENTS)) > 120
-    user, item = (np.where(later, column[::-1], column) for column in (EVENTS.user, EVENTS.item))
-    item[120] = 0
-    rewritten = replace(Events.from_rows(user, item, EVENTS.time), n_users=EVENTS.n_users, n_items=EVENTS.n_items)
-    before, after = (scores(model, requests(events, positions=np.arange(100, 140))) for events in (EVENTS, rewritten))
-    assert_allclose(before[:21], after[:21], **CLOSE)
-    assert not np.allclose(before[21:], after[21:], **CLOSE)
-
-
 def test_only_recent_arrivals_train_as_newcomers():
     events = Events.from_rows(np.arange(200) // 10, np.arange(200) % 3, np.arange(200))
     model = untrained({"unknown_rate": 0, "newcomer_span": 0.2}, events, two_sided=False)
@@ -209,91 +143,6 @@ def test_only_recent_arrivals_train_as_newcomers():
         known.add(int(batch.people["user"][0][0]))
         assert batch.people["item"][0].min() >= 0
     assert known == {19, -1}
-
-
-def everyone(timeline, side):
-    timeline = timeline.seen_from(side)
-    return timeline.live(np.arange(timeline.n_users), np.full(timeline.n_users, timeline.latest))
-
-
-def test_the_score_of_a_pair_is_the_same_whichever_side_asks():
-    model, timeline = untrained(PAPER), Timeline.of(EVENTS)
-    assert_allclose(scores(model, everyone(timeline, "user")), scores(model, everyone(timeline, "item")).T, **CLOSE)
-
-
-@pytest.mark.parametrize("own_ids", [False, True])
-def test_equal_histories_give_equal_vectors_unless_own_ids_are_read(own_ids):
-    people = untrained({"own_ids": own_ids}).encode("user", np.array([0, 1]), histories([3, 4], [3, 4]))
-    assert torch.allclose(*people.asking, atol=1e-5) != own_ids
-
-
-def test_each_basis_serves_one_direction_of_choice():
-    def embeddings():
-        people = (model.encode(side, np.array([1]), histories([2])) for side in ("user", "item"))
-        return [role.static for each in people for role in (each.active, each.passive)]
-
-    model = untrained(PAPER)
-    before = embeddings()
-    model.user_chooses.basis.weight.data += 1
-    assert [torch.equal(*pair) for pair in zip(before, embeddings(), strict=True)] == [False, True, True, False]
-
-
-def test_each_history_is_encoded_once_and_a_live_match_adds_one_on_each_side(monkeypatch):
-    model, encoded = untrained(), []
-    encode = model.encode
-    monkeypatch.setattr(
-        model, "encode", lambda side, codes, *rest: encoded.append((side, codes)) or encode(side, codes, *rest)
-    )
-
-    def candidates_encoded(past):
-        encoded.clear()
-        scores(model, past)
-        return [code for side, codes in encoded if side != past.side for code in codes]
-
-    assert len(candidates_encoded(requests())) == EVENTS.n_items + len(EVENTS) - 1
-    timeline = Timeline.of(EVENTS)
-    grown = timeline.appended(Events.from_rows([5], [7], [timeline.latest - 3 * HOUR], len(EVENTS)))
-    for side, partner in (("user", 7), ("item", 5)):
-        candidates_encoded(everyone(timeline, side))
-        assert candidates_encoded(everyone(grown, side)) == [partner]
-        assert_allclose(scores(model, everyone(grown, side)), scores(untrained(), everyone(grown, side)), **CLOSE)
-
-
-def test_forgetting_someone_drops_the_vectors_made_from_them():
-    warm, cold, past = untrained(), untrained(), everyone(Timeline.of(EVENTS), "user")
-    scores(warm, past)
-    for model in (warm, cold):
-        model.forget("user", np.array([0]))
-    assert_allclose(scores(warm, past), scores(cold, past), **CLOSE)
-
-
-def test_micro_rescoring_reorders_the_best_allowed_candidates_and_no_others():
-    model, past = untrained(PAPER | {"score": "micro", "shortlist": 5}), requests(positions=np.arange(190, 200))
-    (macro, micro), allowed = literal_scores(model, past), RNG(0).random((len(past), past.n_items)) < 0.6
-    allowed[0, 3:], allowed[1] = False, False
-    for row, result in enumerate(Ranker(model).scores(past, allowed).numpy()):
-        by_macro = sorted(np.flatnonzero(allowed[row]), key=lambda item: -macro[row, item])
-        expected = sorted(by_macro[:5], key=lambda item: -micro[row, item]) + by_macro[5:]
-        assert np.argsort(-result)[: len(expected)].tolist() == expected
-
-
-def test_a_list_made_ahead_does_not_read_the_askers_gap():
-    model, live = untrained(), Timeline.of(EVENTS).live
-
-    def away_for(gap, ahead):
-        given = replace(histories([1, 2]), times=np.full(2, EVENTS.time[-1] - gap))
-        return scores(model, live(np.array([-1]), EVENTS.time[-1:], given, ahead))
-
-    assert np.array_equal(away_for(MINUTE, True), away_for(500 * HOUR, True))
-    assert not np.allclose(away_for(MINUTE, False), away_for(500 * HOUR, False))
-    assert model.uses_request_time
-
-
-@pytest.mark.parametrize(("given", "clock"), [(PAPER, True), ({"clock": False}, True), ({}, False)])
-def test_without_the_clock_only_the_order_of_events_counts(given, clock):
-    model, slowed = untrained(given, clock=clock), Events.from_rows(EVENTS.user, EVENTS.item, 7 * (EVENTS.time - START))
-    assert_allclose(scores(model, requests()), scores(model, requests(slowed)), **CLOSE)
-    assert not model.uses_request_time
 
 
 def test_bad_settings_and_oversized_populations_are_refused():
@@ -337,13 +186,3 @@ def test_past_partners_are_found_again_without_knowing_anyone():
     blind = {"clock": False, "unknown_rate": 0.999}
     assert hit_rates(pairs, **blind).min() > 0.9
     assert hit_rates(pairs, **blind, past_partners=False).max() < 0.3
-
-
-def test_among_100_negatives_noise_hits_5_in_101_and_equal_scores_never():
-    rows = [(*pair, START + n * HOUR) for n, pair in enumerate(RNG(0).integers(150, size=(6000, 2)).tolist())]
-    split = fit("popular", rows, negatives=100, repeats="allow")[1]
-    model, targets = untrained(PAPER, split.events), targets_of(split, TEST)
-    assert judge(Ranker(model), targets).values([5])["hr@5"].mean() == pytest.approx(5 / 101, abs=0.025)
-    for weight in model.eval().parameters():
-        weight.data.zero_()
-    assert judge(Ranker(model), targets).values([5])["hr@5"].mean() == 0
