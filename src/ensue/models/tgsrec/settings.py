@@ -34,7 +34,7 @@ _PAPER |= {"sampler": "uniform", "negatives_outside": "past", "penalty": "square
 _AUTHORS = {"time_encoding": "cosine", "time_origin": "elapsed", "block": "residual", "score": "mlp"}
 _AUTHORS |= {"sampler": "replace", "negatives_outside": "all", "penalty": "norm"}
 
-_TARGETS = 1_000_000  # that a default fit learns from, in whole epochs
+_TARGETS = 600_000  # that a default fit learns from, in whole epochs
 _MOST_EPOCHS = 30
 _EXACT_CELLS = 500_000  # held-out requests times items, up to which each request gets its own item vectors
 _PERIODS = 256  # about how many item matrices cover the log
