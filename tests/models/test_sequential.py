@@ -37,10 +37,11 @@ def top_one(name, rows, **settings):
 
 
 def test_sasrec_reads_further_back_than_the_last_item():
-    histories = [[user % 12, *["filler", f"partner of {user % 12}"] * (2 + user % 5)] for user in range(120)]
-    rows = [(user, item, START + step) for user, items in enumerate(histories) for step, item in enumerate(items)]
-    assert top_one("sasrec", rows).metrics["hr@1"] > 0.8
-    assert top_one("sasrec", rows, max_length=1).metrics["hr@1"] < 0.3
+    """Users walk round a ring, and the last item alone does not tell in which direction."""
+    walks = [(user, user // 2, 1 if user % 2 else -1) for user in range(144)]
+    rows = [(user, (first + way * step) % ITEMS, START + step) for user, first, way in walks for step in range(8)]
+    assert top_one("sasrec", rows, epochs=25, max_length=4).metrics["hr@1"] > 0.9
+    assert top_one("sasrec", rows, max_length=1).metrics["hr@1"] < 0.6
 
 
 def test_tempo_reads_the_request_time():

@@ -5,6 +5,8 @@ and C[a, b] counts b at k <= window steps after a, with weight k ** -distance_de
 (`backward`) and keeping only an item's strongest `neighbours` are ours.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -132,7 +134,9 @@ class Transitions(Model):
         sums = self.spread(*self.weighted(past.history(self.settings.max_length)), past.n_items)
         prior = nn.functional.pad(self.prior, (0, past.n_items - len(self.prior)), value=float(self.prior.mean()))
         # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.
-        slope = torch.where(sums.amax(1, keepdim=True) > 0, self.settings.popularity, 1.0)
+        # An explanation that hides the only evidence must see what that event did, and not this switch.
+        offset = (sums.amax(1, keepdim=True) > 0) | (past.hidden is not None)
+        slope = torch.where(offset, self.settings.popularity, 1.0)
         return sums.addcmul_(slope, prior)
 
 
@@ -149,7 +153,7 @@ def count_transitions(events: Events, window: int, decay: float, backward: float
 
     marks = np.searchsorted(by_item.offsets, np.arange(0, len(events), _PAIRS_PER_BLOCK // len(steps)))
     bounds, blocks = np.unique([*marks, events.n_items]), []
-    for first, end in zip(bounds, bounds[1:], strict=False):
+    for first, end in pairwise(bounds):
         positions = by_item.positions[by_item.offsets[first] : by_item.offsets[end]]
         users, others = events.user[positions, None], place[positions, None] + steps
         values = ((others >= by_user.offsets[users]) & (others < by_user.offsets[users + 1])) * weights

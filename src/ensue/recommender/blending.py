@@ -26,6 +26,8 @@ _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
 _BATCH = 96
 _PASSES, _MOST_STEPS = 8, 700
+# These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to nothing.
+_PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 0.6}
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,7 @@ def _train_mixer(model: Auto, examples: _Examples, run: Run) -> Tensor:
     pools = [torch.nonzero(useful & (examples.fold != member))[:, 0] for member in range(MEMBERS)]
     fewest = min(map(len, pools))
     steps = min(_MOST_STEPS, 60 + _PASSES * fewest // _BATCH) if fewest else 0
-    # With few examples, everything but the plain weighted sum is held close to nothing.
-    penalty, generator = 60 / max(1, fewest), torch.Generator().manual_seed(run.seed)
+    generator = torch.Generator().manual_seed(run.seed)
     optimizer = torch.optim.Adam(mixer.parameters(), fused=True)
     for step in range(steps):
         rows = torch.stack(
@@ -134,9 +135,8 @@ def _train_mixer(model: Auto, examples: _Examples, run: Run) -> Tensor:
         )
         hits = examples.hits[rows]
         loss = -(logits(rows).log_softmax(2) * hits).sum() / hits.sum() * MEMBERS
-        loss = loss + penalty * (
-            mixer.by_context.square().sum()
-            + 0.1 * (mixer.from_hidden.square().sum() + mixer.into_hidden.square().sum() * 0.1)
+        loss = (
+            loss + sum(strength * getattr(mixer, name).square().sum() for name, strength in _PENALTIES.items()) / fewest
         )
         optimizer.param_groups[0]["lr"] = 0.03 * one_cycle((step + 0.5) / steps)
         optimizer.zero_grad()

@@ -62,7 +62,8 @@ class SequenceLearner(Learner):
     def __init__(self, settings: SequenceSettings, problem: Problem) -> None:
         super().__init__(settings, problem)
         sparse = settings.negatives > 0 and problem.n_items > _SPARSE_ITEMS
-        self.items = IdTable("item", problem.n_items, settings.dim, std=0.02, sparse=sparse)
+        # Smaller rows are all swept one way by Adam's first steps, and take many epochs to come apart again.
+        self.items = IdTable("item", problem.n_items, settings.dim, std=0.5 / settings.dim**0.5, sparse=sparse)
         self.item_bias = IdTable("item", problem.n_items, 1, std=0.0, sparse=sparse)
         self.start = nn.Parameter(torch.randn(settings.dim) * 0.02)
         self.input_norm, self.dropout = nn.LayerNorm(settings.dim), Dropout(settings.dropout)
