@@ -146,7 +146,8 @@ def _opened(path: Path, name: str) -> Iterator[optuna.Study]:
                 raise sqlite3.DatabaseError("it is another program's database")
             # Handing over the connection keeps the path out of a URL, where ? and % have meanings.
             storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: connection})
-            pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_STAGES // 4)
+            # While the learning rate is near its peak, a score says little about the final one.
+            pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_STAGES // 2)
             yield optuna.create_study(
                 storage=storage, pruner=pruner, study_name=name, direction="maximize", load_if_exists=True
             )
