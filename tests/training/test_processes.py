@@ -25,7 +25,7 @@ def torchrun(*words):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launch, "--nproc-per-node", "2", *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "FutureWarning" not in done.stderr, done.stderr
     return json.loads("[" + done.stdout.replace("}\n{", "},{") + "]")
 
 

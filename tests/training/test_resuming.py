@@ -70,7 +70,8 @@ def test_the_shortest_time_limit_leaves_a_usable_model(log, flags):
     rows = chain(users=40)
     write_csv(log, [*rows, ("last", "newest", rows[-1][2] + 1)])
     output = ensue("fit", log, *flags, "--set", "epochs=1000000", "--time-limit", 1e-9, "--json")
-    assert "time limit" in output.err and output.json["results"][0]["targets"] == 49
+    assert "in epoch 1" in output.err and "on the newest events" in output.err
+    assert output.json["results"][0]["targets"] == 49
     assert "newest" in lists("model.ensue", "--user", "u1", "-k", 99).column("item")
 
 

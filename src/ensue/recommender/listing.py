@@ -115,7 +115,7 @@ class Listing:
         """Where both sides' lists share a table, `side` says who asks."""
         if len(self.advisor.saved.models) == 1:
             return chunk
-        prose = {name: chunk.pop(name) for name in ("reasons", "title") if name in chunk}
+        prose: Columns = {name: chunk.pop(name) for name in ("reasons", "title") if name in chunk}
         return {**chunk, "side": [side] * len(chunk["query"]), **prose}
 
     def _rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int) -> Columns:

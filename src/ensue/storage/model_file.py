@@ -199,5 +199,5 @@ def _crc(header: str, tensors: dict[str, Tensor]) -> str:
     for name, tensor in sorted(tensors.items()):
         value = zlib.crc32(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode(), value)
         if tensor.numel():
-            value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy(), value)
+            value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
     return str(value)

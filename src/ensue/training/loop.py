@@ -81,7 +81,7 @@ class _Training:
         self.loss: nn.Module = _Loss(model)
         if processes.count() > 1:
             self.loss = nn.parallel.DistributedDataParallel(
-                self.loss, broadcast_buffers=False, find_unused_parameters=True
+                self.loss, forward_sync_buffers=False, find_unused_parameters=True
             )
         self.cyclic = model.settings.schedule == "one_cycle"
         self.done = self.done_at_start = self.record.epochs / epochs
