@@ -1,7 +1,6 @@
 """Fitting `auto`: its parts on training events, and its mixer on validation events."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +23,11 @@ from ensue.training.run import Run
 _MOST_REQUESTS = 16_000
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
+_MIXING = ("mixer.", "signal_scaler.", "context_scaler.", "choice")
 _BATCH = 96
 _PASSES, _MOST_STEPS = 8, 700
 # These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to nothing.
-_PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 0.6}
+_PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 3.0}
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,10 @@ def fit_blend(settings: AutoSettings, split: Split, side: Side, run: Run) -> Fit
         examples = _gather(
             model, targets.sample(min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))), run
         )
-        if os.environ.get("ENSUE_DUMP"):
-            torch.save((model.groups, examples), os.environ["ENSUE_DUMP"] + side)
         _choose(model, examples, _train_mixer(model, examples, run), run)
-        model.load_weights(
-            model.state_dict() | processes.gather(model.mixer.state_dict(prefix="mixer.") | {"choice": model.choice})[0]
-        )
+        # Rounding may differ between machines, so every process takes the first one's blend.
+        own = {name: value for name, value in model.state_dict().items() if name.startswith(_MIXING)}
+        model.load_state_dict(processes.gather(own)[0], strict=False)
     return Fitted(model.eval(), sum(fit.targets for fit in fits.values()), sum(fit.seconds for fit in fits.values()))
 
 
