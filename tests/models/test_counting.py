@@ -60,7 +60,7 @@ def test_transition_scores_follow_the_formula(monkeypatch, dense_items):
     monkeypatch.setattr(transitions, "_DENSE_ITEMS", dense_items)
     monkeypatch.setattr(transitions, "_PAIRS_PER_BLOCK", 2)
     rows = [(user, item, START + step) for user, items in enumerate(["abc", "ab"]) for step, item in enumerate(items)]
-    settings = {"window": 2, "smoothing": 3, "popularity": -0.5, "recency": 0.5}
+    settings = {"window": 2, "smoothing": 1, "popularity": -0.5, "recency": 0.5}
     evidence = 2 / 3 * np.log1p([0, 0, 1]) + 1 / 3 * np.log1p([0, 2, 0.5])
     expected = evidence - 0.5 * np.log(np.array([3, 3, 2]) / 8)
     assert live_scores("transitions", rows, settings, user=1) == pytest.approx(expected, rel=1e-5)

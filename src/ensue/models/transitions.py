@@ -1,6 +1,6 @@
 """Decayed item-to-item counts, after PCTM (Spotify Research, RecSys 2026).
 
-score(b) = sum_j w_j ln(1 + items * C[h_j, b] / smoothing) + popularity * ln(share of b), where h_0 is the newest item
+score(b) = sum_j w_j ln(1 + C[h_j, b] / smoothing) + popularity * ln(share of b), where h_0 is the newest item
 and C[a, b] counts b at k <= window steps after a, with weight k ** -distance_decay. Counting b before a as well
 (`backward`) and keeping only an item's strongest `neighbours` are ours.
 """
@@ -30,7 +30,7 @@ class TransitionsSettings(Settings):
     window: int = Field(20, ge=1, le=200)
     distance_decay: float = Field(1.0, ge=0)
     backward: float = Field(0.0, ge=0)
-    smoothing: float = Field(1000.0, gt=0)
+    smoothing: float = Field(0.3, gt=0)  # PCTM's tau divided by the number of items, so that it suits any catalogue
     popularity: float = -0.1
     recency: float = Field(0.6, gt=0, le=1)  # the weight of a recent step, relative to the one after it
     older_share: float = Field(0.2, ge=0, le=1)  # the weight that all steps before the newest seven share
@@ -38,7 +38,7 @@ class TransitionsSettings(Settings):
     neighbours: int = Field(5000, ge=1)
 
     space = {
-        "smoothing": (50.0, 150.0, 500.0, 2500.0, 12000.0),
+        "smoothing": (0.02, 0.045, 0.12, 0.3, 0.9, 3.0),
         "popularity": (-0.6, -0.5, -0.4, -0.3, -0.2, -0.1, -0.04, 0.0, 0.05, 0.2),
         "older_share": (0.0, 0.1, 0.2, 0.4, 0.7),
         "recency": (0.4, 0.6, 0.8),
@@ -71,7 +71,7 @@ class Transitions(Model):
         return settings.with_defaults(
             neighbours=max(32, _STORED_PAIRS // events.n_items),
             window=20 if len(events) < 5_000_000 else 5,
-            smoothing=float(np.exp(np.interp(density, np.log([12, 60, 300]), np.log([12000, 500, 150]))).round()),
+            smoothing=float(np.exp(np.interp(density, np.log([12, 60, 300]), np.log([0.9, 0.3, 0.045]))).round(3)),
             popularity=float(np.interp(density, np.log([12, 60, 300]), [-0.04, -0.2, -0.4]).round(2)),
         )
 
@@ -89,11 +89,11 @@ class Transitions(Model):
 
     @property
     def evidence(self) -> sparse.csr_array:
-        """[items, items]: ln(1 + items * C / smoothing)."""
+        """[items, items]: ln(1 + C / smoothing)."""
 
         def build() -> sparse.csr_array:
             size = len(self.prior)
-            values = (self.counts * (size / self.settings.smoothing)).log1p_()
+            values = (self.counts / self.settings.smoothing).log1p_()
             table = sparse.csr_array((values.numpy(), self.columns.numpy(), self.offsets.int().numpy()), (size, size))
             table.check_format()  # the arrays may come from a file, and scipy's products trust them
             return table
