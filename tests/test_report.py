@@ -107,7 +107,7 @@ def test_one_model_that_finds_nothing_in_a_log_without_a_clock(tmp_path):
 
 def test_an_ablation_with_many_rows_and_no_baseline(tmp_path):
     log = make_log(chain_rows())
-    fixed = {"smoothing": 50, "popularity": 0, "recency": 0.6, "distance_decay": 1, "window": 10}
+    fixed = {"smoothing": 1, "popularity": 0, "recency": 0.6, "distance_decay": 1, "window": 10}
     settings = {"transitions": fixed | {"older_share": [0.9, 0.5, 0.2, 0], "backward": [0.9, 0.5, 0]}}
     page = written(outcome := compared(log, ["transitions"], settings), log, tmp_path)
     assert "against the first model run, transitions older_share=0.9 backward=0.9" in page

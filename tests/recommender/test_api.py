@@ -25,7 +25,7 @@ def as_arrow(table):
 
 @pytest.fixture
 def shop():
-    return Recommender("transitions", {"smoothing": 50}).fit(frame(ROWS), repeats="exclude", split="none")
+    return Recommender("transitions", {"smoothing": 1}).fit(frame(ROWS), repeats="exclude", split="none")
 
 
 def test_the_public_names():
@@ -38,7 +38,7 @@ def test_tables_and_ids_come_back_as_they_were_given(kind, spell, tmp_path):
     users, items, times = zip(*ROWS, strict=True)
     moments = [datetime.fromtimestamp(time, UTC) for time in times]
     log = KINDS[kind]({"customer": [*map(spell, users)], "sku": [*map(spell, items)], "ordered_at": moments})
-    Recommender("transitions", {"smoothing": 50}).fit(log, **NAMES, split="none").save(tmp_path / "shop")
+    Recommender("transitions", {"smoothing": 1}).fit(log, **NAMES, split="none").save(tmp_path / "shop")
     shop = Recommender.load(tmp_path / "shop")
     table = shop.recommend(log["customer"][:2], k=3, at=log["ordered_at"][:2])
     assert type(table) is type(log) is type(shop.similar(4)) is type(compare(log, ["popular"], **NAMES))
