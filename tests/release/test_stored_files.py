@@ -1,0 +1,55 @@
+"""Model files and live stores that a release wrote still open, and give the lists that they gave then."""
+
+import json
+import shutil
+from itertools import pairwise
+
+import pytest
+
+from tests.commands import ensue
+from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds, lists_of, served_from
+from tests.server.support import post, serving
+
+ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
+MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
+
+
+def recorded(path):
+    return json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+
+
+def assert_same_lists(found, expected):
+    """The same entries and scores, in an order that differs only between scores that rounding cannot tell apart."""
+    assert list(found) == list(expected)
+    for label, scores in expected.items():
+        assert scores
+        assert found[label] == pytest.approx(scores, **ROUNDING), label
+        for earlier, later in pairwise(scores[text] for text in found[label]):
+            assert earlier >= later or earlier == pytest.approx(later, **ROUNDING), label
+
+
+def test_every_model_has_a_file():
+    assert set(kinds()) <= {path.stem for path in MODEL_FILES}, "Run: python -m tests.release.record"
+
+
+@pytest.mark.parametrize("path", MODEL_FILES, ids=lambda path: path.stem)
+def test_a_model_file_gives_the_same_lists(path):
+    assert_same_lists(lists_of(path), recorded(path))
+
+
+def test_a_live_store_gives_the_same_histories_and_lists(tmp_path):
+    found, expected = served_from(STORE, tmp_path), recorded(STORE)
+    assert found["histories"] == expected["histories"]
+    assert_same_lists(found["lists"], expected["lists"])
+
+
+def test_a_live_store_still_knows_its_event_ids(tmp_path):
+    with serving(FOLDER / f"{SERVED}.ensue", store=shutil.copy(STORE, tmp_path)) as client:
+        assert post(client, *LIVE_EVENTS[:2]) == (0, 2)
+
+
+def test_an_update_knows_the_old_events_and_takes_the_stored_ones(tmp_path):
+    store = shutil.copy(STORE, tmp_path)
+    notes = ensue("update", FOLDER / f"{SERVED}.ensue", LOG, "--store", store, "--out", tmp_path / "new.ensue").err
+    assert "Added 0 events from the log" in notes
+    assert f"Added {len(LIVE_EVENTS)} events from the live store" in notes
