@@ -40,8 +40,8 @@ def main() -> None:
     keep_freed_memory()
     split = load("ml-100k")
     events, rng = split.before(VALIDATION), np.random.default_rng(0)
-    # The literal form needs about 0.2 GB for each target at the paper's sizes, so it gets a smaller step.
-    for label, given, literal_size in (("defaults", {}, 256), ("preset=paper", {"preset": "paper"}, 4)):
+    # At the paper's sizes the literal form computes up to 84,000 messages for each target, so its steps are smaller.
+    for label, given, literal_size in (("defaults", {}, 256), ("preset=paper", {"preset": "paper"}, 2)):
         settings = TGCL4SRSettings.parse(given | {"dropout": 0, "edge_dropout": 0}, "tgcl4sr")
         model = TGCL4SR(settings, split.problem(events)).train()
         epoch = model.batches(events, rng)

@@ -87,7 +87,7 @@ class ReadOut(nn.Module):
     def favour_recent(self) -> None:
         """Set the weights so that the latest event counts about 1, the one before half of that, and old ones little."""
         length, dim = self.positions.shape
-        self.positions += 2 / torch.arange(1, length + 1)[:, None] - 0.5
+        self.positions.add_(2 / torch.arange(1, length + 1)[:, None] - 0.5)
         self.of_position.weight.copy_(torch.eye(dim))
         self.gate.weight.copy_(2 * torch.eye(dim))
         self.gate.bias.fill_(-2)
