@@ -126,6 +126,10 @@ class Learner(Model):
         """One shuffled epoch over `events`. Keep what all epochs share in `events.derived`."""
         raise NotImplementedError
 
+    def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        """One epoch for weights that are trained already. A model may lean toward the latest events here."""
+        return self.batches(events, rng)
+
     def loss(self, batch: Any) -> tuple[Tensor, int]:
         """The loss of a batch, and how many real targets it holds."""
         raise NotImplementedError

@@ -112,6 +112,6 @@ def catch_up(model: Model, events: Events, run: Run, weights: bool = True, epoch
         with seeded(run.seed):
             model.grow(events)
         rounds = epochs or max(1, round(_CATCH_UP_EPOCHS * model.settings.epochs))
-        if train(model, events, run, epochs=rounds, pace=_CATCH_UP_PACE).out_of_time:
+        if train(model, events, run, epochs=rounds, pace=_CATCH_UP_PACE, catching_up=True).out_of_time:
             run.watcher.note(f"The time limit ended the training of {model.name} on the newest events.")
     model.eval()

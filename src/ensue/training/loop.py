@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from ensue.data.events import Events
 from ensue.errors import EnsueError
-from ensue.models.base import Learner, Model
+from ensue.models.base import Batches, Learner, Model
 from ensue.nn.precision import mixed_precision
 from ensue.training import processes
 from ensue.training.checkpoints import Checkpoint, Record
 from ensue.training.run import Run
 
+_Plan = Callable[[Events, np.random.Generator], Batches]
 _WARM_UP = 0.1
 _VALIDATIONS = 8  # under `one_cycle`, where the best weights are nearly always late
 
@@ -28,6 +29,7 @@ def train(
     validate: Callable[[], float] | None = None,
     epochs: int | None = None,
     pace: float = 1.0,
+    catching_up: bool = False,
 ) -> Record:
     """Train from the model's present weights and leave it ready to score, at its best validated epoch.
 
@@ -35,7 +37,8 @@ def train(
     """
     model.to(run.device)
     with torch.random.fork_rng(devices=[]):
-        record = _Training(model, events, run, epochs or model.settings.epochs, pace).until_done(validate)
+        plan = model.catch_up_batches if catching_up else model.batches
+        record = _Training(model, plan, events, run, epochs or model.settings.epochs, pace).until_done(validate)
     model.zero_grad()
     if record.best_weights:
         model.load_state_dict(record.best_weights, strict=False)
@@ -68,7 +71,8 @@ class _Loss(nn.Module):
 
 
 class _Training:
-    def __init__(self, model: Learner, events: Events, run: Run, epochs: int, pace: float) -> None:
+    def __init__(self, model: Learner, plan: _Plan, events: Events, run: Run, epochs: int, pace: float) -> None:
+        self.plan = plan
         self.model, self.events, self.run, self.epochs = model, events, run, epochs
         if processes.count() > 1 and run.device.type == "cuda":  # NCCL cannot add up sparse gradients
             for table in model.modules():
@@ -106,7 +110,7 @@ class _Training:
         rank, world = processes.rank(), processes.count()
         rng = np.random.default_rng([self.run.seed, record.epochs, rank + 1])
         torch.manual_seed(int(rng.integers(1 << 62)))
-        batches = model.batches(self.events, np.random.default_rng([self.run.seed, record.epochs, 0]))
+        batches = self.plan(self.events, np.random.default_rng([self.run.seed, record.epochs, 0]))
         steps, targets = math.ceil(len(batches.groups) / world), 0
         total = torch.zeros((), device=self.run.device)
         for step in range(steps):

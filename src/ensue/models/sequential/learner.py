@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from ensue.data.clock import LATEST
 from ensue.data.events import Events
 from ensue.data.past import Past
 from ensue.data.sequences import Sequences, Tokens
@@ -102,7 +103,11 @@ class SequenceLearner(Learner):
         states = self.encode(tokens, past.ahead, last_only=True)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
 
-    def batches(self, events: Events, rng: np.random.Generator) -> Batches:
+    def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
+        """The latest quarter of the log holds what is new, and the rest keeps the model from forgetting."""
+        return self.batches(events, rng, stressed_from=int(events.time[len(events) * 3 // 4]))
+
+    def batches(self, events: Events, rng: np.random.Generator, stressed_from: int = LATEST + 1) -> Batches:
         settings, sequences = self.settings, Sequences.of_events(events, self.problem.ties_together)
         windows = sequences.windows(settings.max_length, rng)
         tokens = np.cumsum(windows[:, 2])
@@ -111,7 +116,7 @@ class SequenceLearner(Learner):
 
         def build(group: np.ndarray, rng: np.random.Generator) -> WindowBatch:
             sample = Sample.draw(events, settings.negatives, rng) if settings.negatives else None
-            return WindowBatch.of(sequences, group, self.problem.repeats, sample)
+            return WindowBatch.of(sequences, group, self.problem.repeats, sample, stressed_from)
 
         return Batches([group for group in np.split(windows, cuts) if len(group)], build)
 
@@ -123,11 +128,13 @@ class SequenceLearner(Learner):
         if batch.sample:
             partition = self._sampled_partition(batch, batch.sample, queries, logits)
         else:
-            weights = self.tensor(np.bincount(batch.token_of_target, minlength=len(states))).float()
+            weights = self.tensor(np.bincount(batch.token_of_target, batch.weights, len(states))).float()
             masks = self._masks(batch.own_items + 1, batch.own_starts, batch.own_ends, len(states))
             table, bias = self.items.weight, self.item_bias.weight[:, 0]
             partition = log_partition(states, table, bias, weights, masks=None if self.problem.repeats else masks)
-        return (partition - logits.sum()) / max(1, len(targets)), len(targets)
+        return (partition - (logits * self.tensor(batch.weights)).sum()) / max(1.0, float(batch.weights.sum())), len(
+            targets
+        )
 
     def _sampled_partition(self, batch: WindowBatch, sample: Sample, queries: Tensor, logits: Tensor) -> Tensor:
         """Each target's own logit, plus an estimate of the rest of the catalogue from the shared negatives."""
@@ -140,7 +147,7 @@ class SequenceLearner(Learner):
         masks = self._masks(
             sample.columns_of(batch.own_items), starts, batch.target_places + 1, len(queries) + spare_rows
         )
-        weights, logits = (nn.functional.pad(each, (0, spare_rows)) for each in (torch.ones_like(logits), logits))
+        weights, logits = (nn.functional.pad(each, (0, spare_rows)) for each in (self.tensor(batch.weights), logits))
         queries = nn.functional.pad(queries, (0, 0, 0, spare_rows))
         return log_partition(queries, self.items(items), bias, weights, logits, masks)
 

@@ -9,6 +9,7 @@ from ensue.data.events import Events
 from ensue.data.sequences import Sequences, Tokens
 
 _MASKED_EVENTS = 1000  # how far back a user's own items are taken out of the softmax
+_STRESS = 4
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ class WindowBatch:
     own_ends: np.ndarray  # and ends
     target_places: np.ndarray  # [targets] where in those each target stands
     sample: Sample | None
+    weights: np.ndarray  # [targets] float32
 
     @classmethod
-    def of(cls, sequences: Sequences, windows: np.ndarray, repeats: bool, sample: Sample | None) -> "WindowBatch":
+    def of(
+        cls, sequences: Sequences, windows: np.ndarray, repeats: bool, sample: Sample | None, stressed_from: int
+    ) -> "WindowBatch":
+        """Targets from the time `stressed_from` on weigh more."""
         tokens, starts = Tokens.of(sequences, windows), sequences.step_starts
         opens = starts[tokens.step]
         sizes = starts[tokens.step + 1] - opens
@@ -61,4 +66,5 @@ class WindowBatch:
         own_items = sequences.items[spans(first, lengths)].astype(np.int64)
         targets = sequences.items[events].astype(np.int64)
         places = events + shift[token_of_target]
-        return cls(tokens, token_of_target, targets, own_items, own_starts, opens + shift, places, sample)
+        weights = np.where(tokens.request_time[token_of_target] >= stressed_from, _STRESS, 1).astype(np.float32)
+        return cls(tokens, token_of_target, targets, own_items, own_starts, opens + shift, places, sample, weights)
