@@ -25,7 +25,8 @@ def generate(events: int, folder: Path) -> None:
         duckdb.sql(f"""
             COPY (
                 SELECT 'u' || who AS user,
-                       'i' || CASE WHEN n % 5 = 0 THEN n // 5 % {items} ELSE (home + hash(n, 1) % 200) % {items} END AS item,
+                       'i' || CASE WHEN n % 5 = 0 THEN n // 5 % {items}
+                                   ELSE (home + hash(n, 1) % 200) % {items} END AS item,
                        1700000000 + n AS time
                 FROM (SELECT range AS n, hash(n) % {users} AS who,
                              CAST(floor(pow(hash(who, 2) % 1000003 / 1000003, 3) * {items}) AS BIGINT) AS home

@@ -184,3 +184,9 @@ def test_demo(monkeypatch, source, flags):
     shown = ensue("demo", "--keep", "kept", "--time-limit", 0.01, *flags).out
     assert "synthetic" in shown and shown.count("reasons") == 1 + len(flags)
     assert Path("kept/log.csv").exists() and lists("kept/model.ensue", "--all").rows
+
+
+def test_baselines_that_the_time_limit_leaves_out_are_named(log):
+    output = ensue("fit", log, "--model", "popular", "--time-limit", 1e-9, "--json")
+    assert "baselines" not in output.json
+    assert "The time limit leaves out the baselines trending." in output.err

@@ -21,7 +21,7 @@ SMALL = {"dim": 16, "layers": 1, "epochs": 3, "shortlist": 10}
 
 
 def habits_and_fads():
-    """Half of the events follow a chain, which only sequences show; half go to a passing fad, which only trends show."""
+    """Half the events follow a chain, which only sequences show; half go to a passing fad, which only trends show."""
     rng, rows, last = np.random.default_rng(0), [], {}
     for number in range(3000):
         user = int(rng.integers(60))

@@ -21,7 +21,6 @@ from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds,
 from tests.release.surface import SNAPSHOT, surface
 from tests.server.support import post, serving
 
-
 _SMALLER = {
     "auto": {"dim": 4, "heads": 1, "layers": 1, "feed_forward": 4, "max_length": 8, "transitions.neighbours": 6},
     "caser": {"horizontal_filters": 2},

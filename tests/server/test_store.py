@@ -57,3 +57,14 @@ def test_other_files_are_refused_and_left_whole(tmp_path, kind):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(EnsueError, match="its folder exists"):
         LiveStore(tmp_path / "nowhere" / "live.db")
+
+
+def test_a_new_store_waits_for_another_server_that_is_starting(tmp_path, monkeypatch):
+    LiveStore(tmp_path / "live.db").close()
+    with closing(sqlite3.connect(tmp_path / "live.db", isolation_level=None)) as other:
+        other.execute("PRAGMA journal_mode = DELETE")  # as a store is until the end of its first opening
+        other.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr("time.sleep", lambda _: other.commit())
+        with closing(LiveStore(tmp_path / "live.db")) as store:
+            assert store.append([LiveEvent("a", "b", 1)]) == [1]
+            assert (tmp_path / "live.db-wal").exists()

@@ -8,8 +8,8 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
 from ensue.cli.reports import show_report
-from ensue.cli.terminal import leading, progress_bars, say
 from ensue.errors import EnsueError
+from ensue.progress import leading, progress_bars, say
 
 
 @flags.with_flag_groups

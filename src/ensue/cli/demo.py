@@ -8,7 +8,7 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.recommend import show_lists
 from ensue.cli.reports import show_report
-from ensue.cli.terminal import progress_bars, say
+from ensue.progress import progress_bars, say
 
 _EVENTS_SHOWN = 4
 

@@ -2,7 +2,7 @@
 
 from ensue.cli import flags
 from ensue.cli.reports import show_report
-from ensue.cli.terminal import progress_bars
+from ensue.progress import progress_bars
 
 
 @flags.with_flag_groups

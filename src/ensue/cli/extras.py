@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import requires
@@ -13,8 +14,9 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        wanted = [line.partition(";")[0].strip() for line in requires("ensue") or () if f'extra == "{extra}"' in line]
-        line = " ".join(f'"{requirement}"' for requirement in wanted)
+        # Any other marker stays, since a package for one platform would fail the whole line on another.
+        matches = (re.fullmatch(f'(.*?)(?:; | and )extra == "{extra}"', each) for each in requires("ensue") or ())
+        line = " ".join('"' + match[1].replace('"', "'") + '"' for match in matches if match)
         raise EnsueError(
             f"This needs the extra ensue[{extra}], and {error.name} is missing. Run: pip install {line}"
         ) from None

@@ -10,7 +10,7 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.reports import show_report
-from ensue.cli.terminal import leading, progress_bars, say
+from ensue.progress import leading, progress_bars, say
 from ensue.watcher import Watcher
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.terminal import print_table, progress_bars, say
+from ensue.cli.terminal import print_table
 from ensue.errors import EnsueError, unknown_name
+from ensue.progress import progress_bars, say
 
 if TYPE_CHECKING:
     from ensue.data.frames import Columns

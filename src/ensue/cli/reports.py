@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ensue.cli.terminal import leading, print_json, print_table
+from ensue.cli.terminal import print_json, print_table
+from ensue.progress import leading
 
 _MISSED = "could not be offered and count as misses"
 

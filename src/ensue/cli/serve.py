@@ -22,7 +22,7 @@ def serve(
     ] = None,
     no_api_key: Annotated[bool, Option("--no-api-key", help="Allow any address without an API key.")] = False,
     access_log: Annotated[bool, Option("--access-log", help="Print each request, with the ids in its query.")] = False,
-    device: Annotated[str, Option(help="cpu, cuda or auto.")] = "cpu",
+    device: flags.Device = "cpu",
 ) -> None:
     """Answer over HTTP, take live events, and pick up the model file whenever it is replaced."""
     with needing_extra("serve"):

@@ -1,4 +1,4 @@
-"""What commands show. Data goes to standard output; progress and notes go to standard error."""
+"""Tables and JSON, on standard output."""
 
 import json
 import sys
@@ -11,9 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ensue.progress import harmless, leading, progress_bars, say
-
-__all__ = ["leading", "print_json", "print_table", "progress_bars", "say"]
+from ensue.progress import harmless, leading
 
 _WRAPPED_ROWS = 500  # fitting a table to the terminal is slow, and a longer one scrolls away
 

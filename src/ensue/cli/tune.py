@@ -11,8 +11,9 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
-from ensue.cli.terminal import print_json, print_table, progress_bars, say
+from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
+from ensue.progress import progress_bars, say
 
 _TIME_LIMIT = 1800
 _BEST_SHOWN = 5

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ensue.cli import flags
-from ensue.cli.terminal import leading, progress_bars, say
 from ensue.errors import EnsueError
+from ensue.progress import leading, progress_bars, say
 
 
 @flags.with_flag_groups

@@ -59,7 +59,7 @@ class Sequences:
         return repeated
 
     def windows(self, max_length: int, rng: np.random.Generator) -> np.ndarray:
-        """[windows, (history, first token, tokens)], shuffled. Every step is a target once; cuts fall anew each time."""
+        """[windows, (history, first token, tokens)], shuffled. Each step is a target once; cuts fall anew each time."""
         lengths = self.lengths
         early = np.where(lengths > max_length, rng.integers(max_length, size=len(lengths)), 0)
         counts = -(-(lengths + early) // max_length)

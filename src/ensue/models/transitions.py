@@ -78,7 +78,8 @@ class Transitions(Model):
     def refresh(self, events: Events) -> None:
         settings = self.settings
         key = settings.window, settings.distance_decay, settings.backward, settings.neighbours
-        latest = events.derived(("transitions", events.side), dict)  # a search changes other settings far more often
+        # Kept, since a search changes the other settings far more often.
+        latest: dict[object, sparse.csr_array] = events.derived(("transitions", events.side), dict)
         if key not in latest:
             latest.clear()
             latest[key] = count_transitions(events, *key)

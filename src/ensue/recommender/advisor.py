@@ -13,6 +13,7 @@ from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Past, Twins
 from ensue.data.reading import parse_time
+from ensue.data.reading.instants import is_pattern
 from ensue.errors import EnsueError
 from ensue.limits import MAX_K
 from ensue.nn.tables import IdTable, by_code
@@ -66,8 +67,8 @@ class Advisor:
             side: Ids(saved.corpus.ids(side).texts, saved.corpus.ids(side).integer) for side in ("user", "item")
         }
         self._next_sequence = int(saved.corpus.events.sequence.max()) + 1
-        self.time_unit, spelling = saved.reading.time_unit if saved.corpus.clock else "s", saved.reading.time_format
-        self.time_order = spelling if spelling and "%" not in spelling else None
+        self.time_unit = saved.reading.time_unit if saved.corpus.clock else "s"
+        self.time_order = None if is_pattern(saved.reading.time_format) else saved.reading.time_format
 
     def ranker(self, side: Side) -> Ranker:
         if side not in self.saved.models:

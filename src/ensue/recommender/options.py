@@ -104,13 +104,13 @@ def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any 
     return replace(log, titles=log.titles | extra) if extra else log
 
 
-def read_later(source: Any, given: ReadOptions, fitted: ReadOptions, watcher: Watcher, titles: Any = None) -> Log:
+def read_later(source: Any, given: ReadOptions, fitted: ReadOptions, watcher: Watcher) -> Log:
     """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh."""
     kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
     described, lacking = ", ".join(f"{name}={value!r}" for name, value in kept.items()), []
     while True:
         try:
-            log = read_noted(source, replace(given, **kept), watcher, titles)
+            log = read_noted(source, replace(given, **kept), watcher)
             break
         except EnsueError as error:
             role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)

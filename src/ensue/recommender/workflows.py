@@ -83,10 +83,23 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
         outcome.market[find_model(name).name] = market_report(trial.models, split, max(protocol.k))
     if held:
         catch_up_all(trial.models, split.events, run.share(0.85))
-        for baseline in baselines_for(protocol) if len(split.items) <= _BASELINE_ITEMS else ():
-            if baseline != find_model(name).name and run.seconds_left() > 0:
-                outcome.baselines += run_trial(baseline, {}, split, run).results
+        outcome.baselines = _baselines_beside(find_model(name).name, split, run)
     return Saved(trial.models, corpus, report=outcome.to_json())
+
+
+def _baselines_beside(name: str, split: Split, run: Run) -> list[Result]:
+    results, left_out, small = [], [], len(split.items) <= _BASELINE_ITEMS
+    for baseline in baselines_for(split.protocol):
+        if baseline == name:
+            continue
+        if small and run.seconds_left() > 0:
+            results += run_trial(baseline, {}, split, run).results
+        else:
+            left_out.append(baseline)
+    if left_out:
+        cause = "The time limit" if small else "So large a catalogue"
+        run.watcher.note(f"{cause} leaves out the baselines {', '.join(left_out)}. `ensue compare` measures them.")
+    return results
 
 
 def variants(

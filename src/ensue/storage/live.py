@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class LiveStore:
         self.path = Path(path)
         with self._explained():
             self._database = sqlite3.connect(
-                self.path.absolute(), _LOCK_SECONDS, isolation_level=None, check_same_thread=False
+                self.path.absolute(), timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
             )
         try:
             with self._explained():
@@ -120,11 +120,8 @@ class LiveStore:
                 )
                 self._database.execute("UPDATE erasures SET count = count + ?", (erased,))
             self._database.execute("VACUUM")  # a page that was split can keep stale copies of its rows
-            deadline = time.monotonic() + _LOCK_SECONDS
-            while self._value("PRAGMA wal_checkpoint(TRUNCATE)"):
-                if time.monotonic() > deadline:
-                    raise StoreError(f"Another program is reading {self.path}. Close it, and forget again.")
-                time.sleep(0.05)
+            if not _in_time(lambda: not self._value("PRAGMA wal_checkpoint(TRUNCATE)")):
+                raise StoreError(f"Another program is reading {self.path}. Close it, and forget again.")
 
     def _prepare(self) -> None:
         # The schema comes before the switch to a write-ahead log, so the file's own header always names it.
@@ -138,8 +135,20 @@ class LiveStore:
             raise EnsueError(
                 f"{self.path} has format version {version}, and this Ensue reads up to {FORMAT_VERSION}. Upgrade Ensue."
             )
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+        if not _in_time(self._switch_to_log):
+            raise StoreError(f"Another program has locked {self.path}. Close it, or give another --store.")
+        for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
             self._database.execute(f"PRAGMA {setting}")
+
+    def _switch_to_log(self) -> bool:
+        """False while another connection writes: for this change, SQLite does not wait out its timeout."""
+        try:
+            self._database.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            return False
+        return True
 
     def _is_blank(self) -> bool:
         return not (self._value("SELECT count(*) FROM sqlite_master") or self._value("PRAGMA application_id"))
@@ -166,6 +175,16 @@ class LiveStore:
             raise StoreError(
                 f"{self.path} is damaged, or not an Ensue live store ({error}). Restore it, or give another --store."
             ) from None
+
+
+def _in_time(attempt: Callable[[], bool]) -> bool:
+    """Whether the attempt succeeds within the time that a lock is waited for."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while not attempt():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 def _signed_key(text: str | None) -> int | None:

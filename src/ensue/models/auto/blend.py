@@ -160,7 +160,8 @@ class Auto(Model):
         at_last = history.times == history.times[history.offsets[history.rows + 1] - 1]
         newest = history.where(at_last if self.problem.ties_together else history.steps_back == 0)
         means = [
-            counts.spread(each, 1 / np.float32(each.lengths[each.rows]), past.n_items) for each in (newest, history)
+            counts.spread(each, 1 / each.lengths[each.rows].astype(np.float32), past.n_items)
+            for each in (newest, history)
         ]
         return [np.log(each.gather(1, items).numpy() + 0.01) for each in means]
 

@@ -68,7 +68,7 @@ class TGSRecSettings(LearnerSettings):
     id_dropout: float = Field(0.2, ge=0, lt=1)  # the share of ids that a step treats as unknown
     dropout: float = Field(0.1, ge=0, lt=1)
     penalty: Literal["norm", "squared"] = "norm"  # the norm of the embeddings, or the squares of all weights
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(0.01, ge=0)
     batch_size: int = Field(1024, ge=1)
 
     period_hours: float = Field(0.0, ge=0, le=100_000)  # how long item vectors are reused in ranking; 0 is exact

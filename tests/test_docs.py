@@ -1,0 +1,160 @@
+"""The manual's examples run, on small generated files under the names that it uses, and its links lead somewhere."""
+
+import gzip
+import re
+import shutil
+import sys
+from argparse import ArgumentParser
+from dataclasses import replace
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from torch.distributed.run import parse_args as parse_torchrun
+from typer.main import get_command
+
+from ensue.cli import app
+from ensue.data import synthetic
+from ensue.data.clock import SECOND
+from ensue.models import all_models
+from ensue.models.base import REGISTRY
+from ensue.recommender import blending, fitting, tuning
+from tests.commands import HEADER, ensue, fitted_file, frame, write_csv
+from tests.pages import PAGES, ROOT, anchors, examples, relative_links
+from tests.server.support import serving
+
+PLACEHOLDER = re.compile(r"LOG|MODEL|FILE|NAME")
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def first_users(log, count):
+    rows = np.flatnonzero(log.user < count)
+    return replace(log, user=log.user[rows], item=log.item[rows], time=log.time[rows])
+
+
+def rows_of(log):
+    return list(zip(log.users.decode(log.user), log.items.decode(log.item), (log.time // SECOND).tolist(), strict=True))
+
+
+@pytest.fixture(scope="module")
+def logs():
+    return {"shop_log": first_users(synthetic.shop_log(), 45), "market_log": first_users(synthetic.market_log(), 45)}
+
+
+@pytest.fixture(scope="module")
+def files(logs, tmp_path_factory):
+    """What a reader is taken to have: logs, titles, and the two model files that the README makes."""
+    folder, titles, rows = tmp_path_factory.mktemp("reader"), logs["shop_log"].titles, rows_of(logs["shop_log"])
+    earlier, later = rows[:400], rows[400:440]
+    for name in ("logs", "events"):
+        (folder / name).mkdir()
+    for name in ("orders.csv", "log.csv", "logs/1.csv"):
+        write_csv(folder / name, earlier)
+    write_csv(folder / "new-orders.csv", later)
+    write_csv(folder / "matches.csv", rows_of(logs["market_log"]))
+    write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
+    write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
+    frame(earlier).to_parquet(folder / "events" / "1.parquet")
+    columns = "CustomerID", "StockCode", "InvoiceDate", "Description", "Quantity", "Country"
+    write_csv(folder / "invoices.csv", [(*row, titles[row[1]], 1, "France") for row in earlier], columns)
+    (folder / "movies.dat").write_text("".join(f"{item}::{title}::Drama\n" for item, title in titles.items()))
+    for name, separator in (("u.data", "\t"), ("ratings.dat", "::")):
+        lines = (separator.join((user, item, "5", f"{time}\n")) for user, item, time in earlier)
+        (folder / name).write_text("".join(lines))
+    for name in ("invoices.csv", "u.data", "ratings.dat"):
+        (folder / f"{name}.gz").write_bytes(gzip.compress((folder / name).read_bytes()))
+    fitted_file(folder / "orders.csv", "--split", "none", name="shop.ensue")
+    fitted_file(folder / "matches.csv", "--split", "none", "--two-sided", name="jobs.ensue")
+    return folder
+
+
+@pytest.fixture
+def little_work(logs, monkeypatch):
+    train, tune = fitting.train, tuning.tune
+    monkeypatch.setattr(fitting, "train", lambda *given, **named: train(*given, **named | {"epochs": 1}))
+    monkeypatch.setattr(tuning, "tune", lambda search, split, run, _, study: tune(search, split, run, 2, study))
+    monkeypatch.setattr(blending, "_MOST_STEPS", 2)
+    monkeypatch.setattr(all_models()["transitions"].settings_type, "space", {})
+    for name, log in logs.items():
+        monkeypatch.setattr(synthetic, name, lambda log=log: log)
+
+
+def parse_command(words):
+    get_command(app).commands[words[0]].make_context(words[0], words[1:])
+
+
+def parse_benchmark(module, words):
+    class Parsed(Exception):
+        pass
+
+    def parse_and_stop(parser):
+        assert parser.parse_known_args(words)[1] == []
+        raise Parsed
+
+    if hasattr(module, "argparse"):
+        with patch.object(ArgumentParser, "parse_args", parse_and_stop), pytest.raises(Parsed):
+            module.main()
+
+
+def send(words):
+    """A curl command, to a server of this test's own."""
+    path = next(word for word in words if word.startswith("http://")).split("/", 3)[3]
+    flags = dict(pairwise(words))
+    headers = dict([flags["-H"].split(": ")]) if "-H" in flags else {}
+    with serving(Path("shop.ensue")) as client:
+        client.request(
+            "POST" if "-d" in flags else "GET", path, headers=headers, content=flags.get("-d")
+        ).raise_for_status()
+
+
+def run(words):
+    """Commands that would not end, or that need more than a reader's files, are only parsed."""
+    match words:
+        case ["ensue", "COMMAND", *_]:
+            pass
+        case ["ensue", name]:
+            assert name in get_command(app).commands or name in ("--help", "--version")
+        case ["ensue", *rest] if rest[0] == "serve" or any(map(PLACEHOLDER.fullmatch, rest)):
+            parse_command(rest)
+        case ["ensue", *rest]:
+            ensue(*rest)
+        case ["torchrun", *rest]:
+            parse_command(parse_torchrun(rest).training_script_args)
+        case ["python", "-m", name, *rest]:
+            with patch.object(sys, "argv", [name]):
+                parse_benchmark(import_module(name), rest)
+        case ["curl", *rest]:
+            send(rest)
+
+
+@every_page
+@pytest.mark.filterwarnings("ignore:The user .* is unknown")
+@pytest.mark.usefixtures("little_work")
+def test_the_examples_run(page, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "folder"))
+    names = {"__name__": __name__}
+    with patch.dict(REGISTRY, all_models()):  # an example may add a model
+        for example in examples(page):
+            print(example)  # so that a failure shows which one it was
+            if isinstance(example, str):
+                exec(example, names)
+            else:
+                run(example)
+
+
+def test_examples_are_found():
+    found = list(examples(ROOT / "README.md"))
+    assert ["ensue", "fit"] in [example[:2] for example in found]
+    assert any(isinstance(example, str) for example in found)
+
+
+@every_page
+def test_the_links_resolve(page):
+    for link in relative_links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
