@@ -61,7 +61,8 @@ def test_attention(either_form, biased, heads, size, dtype):
 
 @pytest.mark.parametrize(
     ("columns", "dim", "half", "shift"),
-    [(3, 8, False, 0), (9000, 8, False, 0), (37, 8, True, 0), (333, 96, True, 0), (70, 32, True, 200)],
+    [(3, 8, False, 0), (9000, 8, False, 0), (37, 8, True, 0)]
+    + [(*size, half, shift) for half in (False, True) for *size, shift in ((333, 96, 0), (70, 32, 200), (70, 32, -70))],
 )
 def test_log_partition(either_form, columns, dim, half, shift):
     shapes = (300, dim), (columns, dim), (columns,), (300,)

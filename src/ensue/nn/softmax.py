@@ -10,7 +10,7 @@ from ensue.nn import kernels
 
 _MASKED = -1e30
 _CPU_CELLS, _GPU_CELLS = 1 << 20, 1 << 27
-_BLOCK, _PANEL, _MODERATE = 64, 32, 50  # the fused kernel's rows and columns at a time, and its largest log-sum
+_BLOCK, _PANEL, _MODERATE = 64, 32, 40  # the fused kernel's rows and columns at a time, and its largest log-sum
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,7 @@ class _LogPartition(torch.autograd.Function):
         device = queries.device.type
         working = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
         arguments = queries.to(working).contiguous(), table.to(working), bias, weights, extra, masks
-        fused = working == torch.bfloat16 and table.shape[1] % _PANEL == 0 and kernels.available(bias)
-        log_sums, *gradients = (fused and kernels.has_partition() and _in_one_kernel(*arguments)) or _in_blocks(
-            *arguments
-        )
+        log_sums, *gradients = _in_one_kernel(*arguments) or _in_blocks(*arguments)
         ctx.save_for_backward(*gradients, weights * (extra - log_sums).exp())
         return (weights * log_sums).sum()
 
@@ -70,14 +67,17 @@ class _LogPartition(torch.autograd.Function):
 def _in_one_kernel(
     queries: Tensor, table: Tensor, bias: Tensor, weights: Tensor, extra: Tensor, masks: Masks | None
 ) -> tuple[Tensor, ...] | None:
-    """As `_in_blocks`, or None if some logit is too large or small to exponentiate as it is."""
+    """As `_in_blocks`, or None if no kernel suits or some logit is too large or small to exponentiate as it is."""
     (rows, dim), columns, threads = queries.shape, len(table), torch.get_num_threads()
+    kernel = kernels.available(bias) and bias.dtype == torch.float32 and kernels.partition_kernel(queries.dtype)
+    if not kernel or dim % _PANEL:
+        return None
     spans = (masks.columns, _padded(masks.starts, _BLOCK), _padded(masks.ends, _BLOCK)) if masks else (None,) * 3
     queries, table, bias = _padded(queries, _BLOCK), _padded(table, _PANEL), _padded(bias, _PANEL, _MASKED)
     log_sums, by_query = bias.new_empty(len(queries)), bias.new_zeros(queries.shape)
     by_item, by_bias = bias.new_zeros(threads, *table.shape), bias.new_zeros(threads, len(table))
     inputs = queries, table, len(queries), len(table), dim, bias, _padded(weights, _BLOCK), _padded(extra, _BLOCK)
-    kernels.call("partition", *inputs, *spans, log_sums, by_query, by_item, by_bias)
+    kernels.call(kernel, *inputs, *spans, log_sums, by_query, by_item, by_bias)
     if not log_sums.abs().max() < _MODERATE:
         return None
     return log_sums[:rows], by_query[:rows], by_item.sum(0)[:columns], by_bias.sum(0)[:columns]

@@ -41,10 +41,12 @@ def available(tensor: Tensor) -> bool:
 
 
 @cache
-def has_partition() -> bool:
-    """Whether the fused bfloat16 kernel was built, and is the best here: with AMX, torch's own products are faster."""
-    library = _library()
-    return library is not None and bool(library.has_partition()) and not torch.cpu.get_capabilities().get("amx_bf16")
+def partition_kernel(dtype: torch.dtype) -> str | None:
+    """The fused kernel's name for this precision, if it is built and the best here: with AMX, torch's products win."""
+    name = {torch.float32: "partition_float32", torch.bfloat16: "partition_bfloat16"}.get(dtype)
+    if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
+        return None
+    return name if name and getattr(_library(), f"has_{name}")() else None
 
 
 def call(name: str, *arguments: Tensor | int | None) -> None:

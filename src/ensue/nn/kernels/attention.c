@@ -1,28 +1,7 @@
 /* Causal attention over sequences stored end to end, with learned biases by distance and by time gap. */
 #include "common.h"
 
-#define ROWS (LANES == 16 ? 8 : 4) /* queries in a register tile */
 #define GAP_BUCKETS 64
-
-/* c[ROWS, n] = a[ROWS, k] b[k, n], or += with `add`. `a` has any strides, and n is a multiple of LANES. */
-INLINE void tile(int wide, int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a_column, const float *b, i64 ldb,
-                 i64 k) {
-    vector sum[ROWS][2];
-    for (int r = 0; r < ROWS; r++)
-        for (int v = 0; v < wide; v++) sum[r][v] = add ? ((vector *)(c + r * ldc))[v] : (vector){0};
-    for (i64 p = 0; p < k; p++)
-        for (int r = 0; r < ROWS; r++)
-            for (int v = 0; v < wide; v++) sum[r][v] += a[r * a_row + p * a_column] * ((vector *)(b + p * ldb))[v];
-    for (int r = 0; r < ROWS; r++)
-        for (int v = 0; v < wide; v++) ((vector *)(c + r * ldc))[v] = sum[r][v];
-}
-
-INLINE void product(int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a_column, const float *b, i64 ldb, i64 n,
-                    i64 k) {
-    i64 j = 0;
-    for (; j + 2 * LANES <= n; j += 2 * LANES) tile(2, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
-    if (j < n) tile(1, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
-}
 
 /* One head of one sequence, as zero-padded float32 [length, width]. */
 INLINE void pack(float *to, const void *tensor, i64 start, i64 stride, i64 length, i64 size, i64 width, i64 half) {

@@ -14,6 +14,7 @@
 #define LANES 4
 #endif
 
+#define ROWS (LANES == 16 ? 8 : 4) /* rows in a register tile */
 #define MASKED -1e30f
 #define INLINE static inline __attribute__((always_inline))
 
@@ -24,8 +25,8 @@ typedef int32_t mask __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 INLINE i64 round_up(i64 n, i64 multiple) { return (n + multiple - 1) / multiple * multiple; }
 INLINE vector choose(mask which, vector yes, vector no) { return (vector)((which & (mask)yes) | (~which & (mask)no)); }
 
-/* exp(x) for x <= 0 to a relative 4e-6; 0 below -60, which keeps denormals out of later products. */
-INLINE vector exp_negative(vector x) {
+/* exp(x) for x <= 80 to a relative 4e-6; 0 below -60, which keeps denormals out of later products. */
+INLINE vector exp_bounded(vector x) {
     vector t = x * 1.44269504f, shifted = t + 12582912.f, f = t - (shifted - 12582912.f);
     vector p = 1.f + f * (0.69312419f + f * (0.24024099f + f * (0.05590643f + f * 0.00958285f)));
     return (vector)((x > -60.f) & ((mask)p + ((mask)shifted << 23)));
@@ -48,8 +49,28 @@ INLINE float exponentiate(float *x, i64 padded, float *max) {
     for (i64 j = 1; j < padded / LANES; j++) highest = choose(row[j] > highest, row[j], highest);
     for (int by = LANES / 2; by; by /= 2) highest = choose(exchange(highest, by) > highest, exchange(highest, by), highest);
     float top = *max = highest[0] > *max ? highest[0] : *max;
-    for (i64 j = 0; j < padded / LANES; j++) total += row[j] = exp_negative(row[j] - top);
+    for (i64 j = 0; j < padded / LANES; j++) total += row[j] = exp_bounded(row[j] - top);
     return sum_of(total);
+}
+
+/* c[ROWS, n] = a[ROWS, k] b[k, n], or += with `add`. `a` has any strides, and n is a multiple of LANES. */
+INLINE void tile(int wide, int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a_column, const float *b, i64 ldb,
+                 i64 k) {
+    vector sum[ROWS][2];
+    for (int r = 0; r < ROWS; r++)
+        for (int v = 0; v < wide; v++) sum[r][v] = add ? ((vector *)(c + r * ldc))[v] : (vector){0};
+    for (i64 p = 0; p < k; p++)
+        for (int r = 0; r < ROWS; r++)
+            for (int v = 0; v < wide; v++) sum[r][v] += a[r * a_row + p * a_column] * ((vector *)(b + p * ldb))[v];
+    for (int r = 0; r < ROWS; r++)
+        for (int v = 0; v < wide; v++) ((vector *)(c + r * ldc))[v] = sum[r][v];
+}
+
+INLINE void product(int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a_column, const float *b, i64 ldb, i64 n,
+                    i64 k) {
+    i64 j = 0;
+    for (; j + 2 * LANES <= n; j += 2 * LANES) tile(2, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
+    if (j < n) tile(1, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
 }
 
 /* Tensors hold bfloat16 if `half`, and otherwise float32. */

@@ -3,7 +3,7 @@
 #include "common.h"
 
 #ifndef __AVX512BF16__
-int has_partition(void) { return 0; }
+int has_partition_bfloat16(void) { return 0; }
 #else
 #include <immintrin.h>
 
@@ -12,7 +12,7 @@ int has_partition(void) { return 0; }
 
 typedef uint32_t __attribute__((may_alias)) pair; /* two bfloat16 that are next to each other along the summed axis */
 
-int has_partition(void) { return 1; }
+int has_partition_bfloat16(void) { return 1; }
 
 INLINE __m512 dot(__m512 sum, __m512i a, __m512i b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
 INLINE pair pair_of(uint16_t low, uint16_t high) { return low | (pair)high << 16; }
@@ -58,9 +58,10 @@ INLINE void interleave(pair *to, const uint16_t *low, const uint16_t *high) {
 
 /* rows is a multiple of BLOCK, and columns and dim of PANEL. Gradients start at zero; those of the table and the bias
    are [threads, ...]. No maximum is subtracted, so the caller must check that every log_sum is moderate. */
-int partition(i64 threads, const uint16_t *queries, const uint16_t *table, i64 rows, i64 columns, i64 dim,
-              const float *bias, const float *weight, const float *extra, const i64 *masked, const i64 *starts,
-              const i64 *ends, float *log_sum, float *query_gradient, float *table_gradients, float *bias_gradients) {
+int partition_bfloat16(i64 threads, const uint16_t *queries, const uint16_t *table, i64 rows, i64 columns, i64 dim,
+                       const float *bias, const float *weight, const float *extra, const i64 *masked, const i64 *starts,
+                       const i64 *ends, float *log_sum, float *query_gradient, float *table_gradients,
+                       float *bias_gradients) {
     i64 pairs = dim / 2, share = BLOCK * (columns + dim) / 2;
     pair *by_dim = aligned_alloc(64, 4 * (columns * dim + threads * share)), *by_column = by_dim + columns * pairs;
     if (!by_dim) return 1;
