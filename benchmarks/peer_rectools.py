@@ -35,7 +35,7 @@ class Meter(Callback):
 def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    arrays, epochs, meter = np.load(sys.argv[1]), int(sys.argv[2]), Meter()
+    arrays, epochs = np.load(sys.argv[1]), int(sys.argv[2])
     order = pd.to_datetime(np.arange(len(arrays["user"])), unit="s")  # SASRec reads only the order
     dataset = Dataset.construct(
         pd.DataFrame({"user_id": arrays["user"], "item_id": arrays["item"], "weight": 1.0, "datetime": order})
@@ -53,10 +53,11 @@ def main() -> None:
         session_max_len=200,
         loss="softmax",
         lr=float(arrays["learning_rate"]),
-        get_trainer_func=lambda: Trainer(max_epochs=epochs, accelerator="cpu", callbacks=[meter], **quiet),
+        get_trainer_func=lambda: Trainer(max_epochs=epochs, accelerator="cpu", callbacks=[Meter()], **quiet),
     )
     started = time.perf_counter()
     model.fit(dataset)
+    meter = next(each for each in model.fit_trainer.callbacks if isinstance(each, Meter))  # it trains with a copy
     figures = {"fit_seconds": time.perf_counter() - started, "targets_per_second": meter.targets / meter.seconds}
     figures["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
