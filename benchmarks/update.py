@@ -2,18 +2,20 @@
 
 A `sasrec` model of the first three quarters of the training period gets the last quarter, with and without training,
 beside a fresh fit of the whole period. All are judged on the test events (or, with --validation, on those).
+With --often, the last quarter comes in 24 updates.
 """
 
 import sys
 import time
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.judging import judge
-from ensue.evaluation.splits import TEST, TRAIN, VALIDATION
+from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models import find_model
 from ensue.ranking.ranker import Ranker
@@ -26,17 +28,22 @@ def main() -> None:
     split, kind = load("movietweetings"), find_model("sasrec")
     targets = targets_of(split, VALIDATION if "--validation" in sys.argv else TEST)
 
+    def until(events: int) -> Split:
+        return replace(split, phase=np.where(np.arange(len(split.events)) < events, TRAIN, TEST))
+
     def fitted(events: int) -> tuple[object, float]:
         """With no validation, so that the fresh fit is not slowed by what an update skips."""
-        phase, started = np.where(np.arange(len(split.events)) < events, TRAIN, TEST), time.perf_counter()
-        model = fit_model(kind, kind.settings_type(), replace(split, phase=phase), "user", Run()).model
+        started = time.perf_counter()
+        model = fit_model(kind, kind.settings_type(), until(events), "user", Run()).model
         return model, time.perf_counter() - started
 
-    model, _ = fitted(split.counts[TRAIN] * 3 // 4)
+    model, _ = fitted(first := split.counts[TRAIN] * 3 // 4)
     fresh, fresh_seconds = fitted(split.counts[TRAIN])
     appended, best = (judge(Ranker(each), targets).ndcg() for each in (model, fresh))
     started = time.perf_counter()
-    catch_up(model, split.before(VALIDATION), Run())
+    ends = np.linspace(first, split.counts[TRAIN], 25 if "--often" in sys.argv else 2).astype(int)
+    for known, end in pairwise(ends):
+        catch_up(model, until(end).before(VALIDATION), Run(), news=1 - known / end)
     seconds, updated = time.perf_counter() - started, judge(Ranker(model), targets).ndcg()
     print(f"NDCG@10: appended {appended:.4f}, updated {updated:.4f}, fresh {best:.4f}")
     print(f"The update closes {(updated - appended) / (best - appended):.0%} of the gap", end=" ")

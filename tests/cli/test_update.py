@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from ensue.data.clock import SECOND
+from ensue.data.clock import SECOND, to_iso
 from ensue.recommender import updating
 from ensue.storage.live import LiveEvent, LiveStore, default_store
 from ensue.storage.model_file import load
@@ -114,3 +114,35 @@ def test_another_updates_work_is_not_undone(own, log, market, monkeypatch):
 def test_a_refusal_leaves_the_file_whole(own, model, flags, words):
     assert words in refused("update", own, *flags)
     assert own.read_bytes() == model.read_bytes()
+
+
+def test_an_event_id_that_rows_share_is_no_identity(tmp_path):
+    header = (*HEADER, "event_id")
+    log = write_csv(tmp_path / "log.csv", [(*row, number // 2) for number, row in enumerate(ROWS)], header)
+    model = fitted_file(log, model="popular")
+    later = write_csv(tmp_path / "new.csv", [(*ROWS[0], 0), ("u1", "i1", LATER, 7), ("u1", "i2", LATER, 8)], header)
+    assert [added(model, later) for _ in range(2)] == [2, 0]
+
+
+def test_ids_that_start_again_are_pointed_out(tmp_path):
+    header = (*HEADER, "event_id")
+    log = write_csv(tmp_path / "log.csv", [(*row, number) for number, row in enumerate(ROWS)], header)
+    model, later = fitted_file(log, model="popular"), write_csv(tmp_path / "new.csv", [("u1", "i1", LATER, 0)], header)
+    assert "--event-id-col none" not in ensue("update", model, log).err
+    assert "--event-id-col none" in ensue("update", model, later).err
+    assert added(model, later, "--event-id-col", "none") == 1
+
+
+def test_the_order_of_day_and_month_is_remembered(tmp_path):
+    rows = [(user, item, f"{1 + number % 28}/05/2024") for number, (user, item, _) in enumerate(ROWS)]
+    model = fitted_file(write_csv(tmp_path / "log.csv", rows), model="popular")
+    assert added(model, write_csv(tmp_path / "new.csv", [("u1", "i1", "01/06/2024")])) == 1
+    assert to_iso(load(model).corpus.events.time[-1]).startswith("2024-06-01")
+
+
+def test_a_trial_copy_does_not_erase_from_the_store_unasked(own, tmp_path):
+    store, words = stored(default_store(own), ("gone", "i1", LATER)), ("--forget", "gone", "--out", tmp_path / "trial")
+    assert "--store" in refused("update", own, *words)
+    assert b"gone" in store.read_bytes()
+    ensue("update", own, *words, "--store", store)
+    assert b"gone" not in store.read_bytes()

@@ -206,3 +206,8 @@ assert reading.read_queries(sys.argv[2]).ids == ["007"]
 
 def test_utf8_is_kept_however_little_it_looks_like_language(tmp_path):
     assert rows(read(tmp_path, f"€厕✅,Ж,{T}\n")) == [("€厕✅", "Ж", T)]
+
+
+def test_a_line_in_a_quoted_cell_is_no_comment(tmp_path):
+    log = read(tmp_path, f'user,item,time,review\n# say "a\nu,a,{T},"good\n# 1 fan"\n# note\nv,b,{T},5" nail\n')
+    assert rows(log) == [("u", "a", T), ("v", "b", T)]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from ensue.data import frames
 from ensue.data.clock import SECOND
 from ensue.data.frames import make_table, table_kind
 from ensue.data.reading import ReadOptions, read_id_list, read_log, read_queries, read_titles
@@ -126,3 +127,17 @@ def test_id_lists(tmp_path):
     for text in ('a,"b', f"@{tmp_path / 'missing'}"):
         with pytest.raises(EnsueError, match="Cannot read"):
             read_id_list(text)
+
+
+def test_a_partition_folder_adds_a_column_but_replaces_none(tmp_path):
+    folder = tmp_path / "date=2024-03-05"
+    folder.mkdir()
+    frame = pd.DataFrame({"user": ["u"], "item": ["a"], "date": ["2024-03-05 10:00"]})
+    for columns, time in ((["user", "item", "date"], T), (["user", "item"], T - 36_000)):
+        frame[columns].to_parquet(folder / "part.parquet")
+        assert rows(read_log(tmp_path)) == [("u", "a", time)]
+
+
+def test_a_table_comes_back_in_a_library_that_is_installed(monkeypatch):
+    monkeypatch.setattr(frames, "find_spec", lambda name: name == "pandas")
+    assert isinstance(frames.make_table({"item": ["a"]}, "polars"), pd.DataFrame)

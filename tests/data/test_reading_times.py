@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ensue.data.clock import DAY, EARLIEST, LATEST, SECOND
-from ensue.data.reading import parse_time
+from ensue.data.reading import ReadOptions, parse_time
 from ensue.errors import EnsueError
 from tests.data.reading_support import T, read, refusal
 
@@ -140,3 +140,8 @@ def test_damaged_text_gives_a_time_or_a_refusal():
             assert "time" in str(error)
         else:
             assert EARLIEST <= parsed <= LATEST
+
+
+@pytest.mark.parametrize("value", ["2024030510", 2024030510, "2024-03-05T10:00Z", T])
+def test_a_request_time_is_in_the_logs_pattern_or_a_standard_form(value):
+    assert ReadOptions(time_format="%Y%m%d%H").parse_time(value) == T * SECOND

@@ -53,3 +53,9 @@ def test_where_keeps_rows_and_counts_the_rest(tmp_path, where, kept):
 def test_refused_conditions(tmp_path, where, words):
     message = refusal(tmp_path, LOG, where=where)
     assert words in message and "--where" in message
+
+
+def test_the_present_stands_still_while_a_log_is_read(tmp_path):
+    content = "user,item,time\n" + "".join(f"u{n},i{n},{n + 1}\n" for n in range(1000))
+    log = read(tmp_path, content, where="time <= 1 + epoch_us(now()) % 1000")
+    assert len(log.user) == len(log.item) == len(log.time) == 1000 - sum(log.skipped.values())

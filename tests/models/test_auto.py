@@ -7,7 +7,7 @@ import torch
 from ensue.data.clock import HOUR, SECOND
 from ensue.data.histories import Histories
 from ensue.errors import EnsueError
-from ensue.evaluation.splits import TEST
+from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models import all_models
 from ensue.models.auto import AutoSettings
@@ -92,3 +92,13 @@ def test_pair_signals():
     had, count, age, back, _ = pair_signals(history, np.array([[5, 7, 8], [5, 7, 8]]), SECOND * np.array([10, 10]))
     assert had.tolist() == [[True, True, False], [False] * 3]
     assert torch.tensor(np.expm1([count[0], age[0], back[0]])[:, :2]).round().tolist() == [[2, 1], [7, 8], [0, 1]]
+
+
+def test_a_two_sided_part_has_weights_for_each_sides_own_ids():
+    settings = SMALL | {"parts": "reseq", "reseq.epochs": 1, "reseq.dim": 8}
+    trial, split = fit("auto", habits_and_fads()[:600], settings, two_sided=True)
+    events = split.before(VALIDATION)
+    for side, sizes in (("user", (events.n_users, events.n_items)), ("item", (events.n_items, events.n_users))):
+        choice = trial.models[side].parts["reseq"].choice(side)
+        tables = [(table.side, table.num_embeddings - 1) for table in (choice.preferences, choice.traits)]
+        assert tables == list(zip(("user", "item"), sizes, strict=True))

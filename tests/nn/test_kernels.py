@@ -8,9 +8,11 @@ from torch.testing import assert_close
 
 from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
+from ensue.nn.coarse import CoarseTable
 from ensue.nn.dropout import Dropout
 from ensue.nn.largest import largest
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
+from ensue.nn.tables import by_code
 
 
 @pytest.fixture(params=["compiled", "torch"])
@@ -109,3 +111,15 @@ def test_largest_is_topk(columns, k):
     scores = torch.randn(40, columns, generator=torch.Generator().manual_seed(0))
     scores[0, -1] = 9
     assert all(map(torch.equal, largest(scores, k), scores.topk(k)))
+
+
+@pytest.mark.parametrize(("codes", "share"), [(20_000, 0.9), (20_040, 0.9), (19_000, 0.01)])
+def test_a_coarse_table_gives_the_exact_top(codes, share):
+    weight, bias, query = torch.randn(20_001, 24), torch.randn(20_001), torch.randn(1, 24)
+    if not kernels.available(weight):
+        pytest.skip("no C compiler")
+    allowed = torch.rand(1, codes) < share
+    exact = by_code(query @ weight.T + bias, codes)[allowed]
+    coarse = CoarseTable(weight, bias).scores(query, allowed)[allowed]
+    assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
+    assert coarse == pytest.approx(exact, abs=0.3)

@@ -125,8 +125,8 @@ def test_the_log_is_freed_before_training(monkeypatch):
 def test_a_failed_update_changes_nothing(shop, monkeypatch):
     before, catch_up_all = shop.recommend_all(), updating.catch_up_all
 
-    def interrupted(*arguments):
-        catch_up_all(*arguments)
+    def interrupted(*arguments, **options):
+        catch_up_all(*arguments, **options)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(updating, "catch_up_all", interrupted)

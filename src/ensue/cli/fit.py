@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,7 +59,7 @@ def fit(
             run = start_run(running.seed, running.device, running.time_limit, watcher, checkpoints)
             saved = workflows.fit(read(watcher), kind.name, settings, protocol, run, market)
         if leading():
-            save(replace(saved, reading=options), out)
+            save(saved, out)
     except KeyboardInterrupt:
         if checkpoints.exists():
             say("Interrupted. To go on from the last checkpoint, run the same command with --resume.")

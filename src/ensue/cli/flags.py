@@ -32,7 +32,7 @@ class ReadingFlags:
     item_col: Annotated[str | None, Option(help="As --user-col.")] = None
     time_col: Annotated[str | None, Option(help="As --user-col, or none to use the order of the rows.")] = None
     title_col: Annotated[str | None, Option(help="The column of item titles.")] = None
-    event_id_col: Annotated[str | None, Option(help="The column of event ids, by which updates know an event.")] = None
+    event_id_col: Annotated[str | None, Option(help="The ids by which updates know an event, or none.")] = None
     time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None
     time_format: Annotated[str | None, Option(help="day-first, month-first, year-first or a strptime pattern.")] = None
     where: Annotated[str | None, Option(help='Keep the rows that meet a SQL condition: "Quantity > 0".')] = None
@@ -74,7 +74,7 @@ class SplitFlags:
 @dataclass(frozen=True)
 class RunFlags:
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop in time and keep the best so far.")] = None
-    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0
+    seed: Annotated[int, Option(help="On a CPU, the same seed gives the same model.")] = 0
     device: Device = "auto"
 
 

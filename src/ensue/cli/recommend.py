@@ -69,7 +69,7 @@ def recommend(
         if everyone:
             chunks = listing.market(time, room) if market else listing.both_sides(time)
         elif queries:
-            asked = read_queries(queries, advisor.time_unit, advisor.time_order)
+            asked = read_queries(queries, advisor.saved.reading)
             if asked.times is not None and at is not None:
                 raise EnsueError(f"{queries} has times of its own. Leave out --at, or the file's time column.")
             times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()

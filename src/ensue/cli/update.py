@@ -36,6 +36,8 @@ def update(
     files = list(logs or ())
     if store is None:
         store = next((each for each in [*map(Path, files), default_store(model)] if is_store(each)), None)
+        if out and store and str(store) not in files and (forget or forget_item):
+            raise EnsueError(f"This would erase from {store}, which MODEL uses. To do so, add --store {store}.")
     files = [each for each in files if Path(each) != store]
     options, _ = parse_options(reading.options(), Reading)
     with progress_bars() as watcher:

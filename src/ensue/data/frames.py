@@ -20,8 +20,8 @@ def table_kind(source: object) -> TableKind | None:
 
 
 def make_table(columns: Columns, kind: TableKind | None) -> Any:
-    """A table of this kind. For None, of the first library that is installed; with none, `columns` itself."""
-    kind = kind or next((kind for kind, package in _PACKAGES.items() if find_spec(package)), None)
+    """A table of this kind. Failing that, of the first library that is installed; with none, `columns` itself."""
+    kind = next((each for each in (kind, *_PACKAGES) if each and find_spec(_PACKAGES[each])), None)
     if kind is None:
         return columns
     library = import_module(_PACKAGES[kind])

@@ -1,6 +1,7 @@
 """A log as it was read."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Log:
     skipped: dict[str, int] = field(default_factory=dict)  # rows left out, by cause
     columns: dict[str, str] = field(default_factory=dict)  # which column served as "user", "item" and "time"
     event_keys: np.ndarray | None = None  # uint64 `event_key` of each event's own id; 0 where it has none
+    settled: dict[str, Any] = field(default_factory=dict)  # the reading options, with what these rows showed of them
 
     def __len__(self) -> int:
         return len(self.time)

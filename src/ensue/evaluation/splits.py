@@ -64,7 +64,9 @@ class Split:
 
     def problem(self, events: Events) -> Problem:
         together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
-        return Problem(events.n_users, events.n_items, together, repeats, self.clock, self.protocol.two_sided)
+        return Problem(
+            events.n_users, events.n_items, together, repeats, self.clock, self.protocol.two_sided, events.side
+        )
 
     def describe(self) -> dict[str, Any]:
         """The protocol as it stands beside every result."""

@@ -27,6 +27,7 @@ class Problem:
     repeats: bool = False  # what a user already has may be offered again
     clock: bool = True  # false when times are only row numbers
     two_sided: bool = False
+    side: Side = "user"  # the log's column that "users" stands for here
 
 
 class Model(nn.Module):
@@ -151,6 +152,7 @@ class Learner(Model):
         for table in self.modules():
             if isinstance(table, IdTable) and table.side == side:
                 table.forget(self.tensor(codes))
+        self._memos = {}
 
 
 def distinct(models: Mapping[Side, Model]) -> dict[Side, Model]:

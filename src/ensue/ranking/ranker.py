@@ -48,7 +48,7 @@ class Ranker:
         """[requests, items]: the fitted ids and any others with a visible event, less every exclusion."""
         allowed = np.ones((len(past), past.n_items), dtype=bool)
         fitted = self.model.problem.n_items
-        if self.model.serves_both_sides and past.side == "item":
+        if self.model.serves_both_sides and past.side != self.model.problem.side:
             fitted = self.model.problem.n_users
         if fitted < past.n_items:
             allowed[:, fitted:] = past.has_events(fitted)
@@ -66,7 +66,7 @@ class Ranker:
         scores = self.model.score(past, torch.from_numpy(allowed)).cpu()
         if not math.isfinite(scores.sum()) and not scores.isfinite().all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
-        np.copyto(scores.numpy(), -np.inf, where=~allowed)
+        scores.numpy()[~allowed] = -np.inf
         return scores
 
     def top(self, past: Past, k: int, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> Lists:

@@ -12,8 +12,6 @@ from ensue.data.events import Events, Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Past, Twins
-from ensue.data.reading import parse_time
-from ensue.data.reading.instants import is_pattern
 from ensue.errors import EnsueError
 from ensue.limits import MAX_K
 from ensue.nn.tables import IdTable, by_code
@@ -67,8 +65,6 @@ class Advisor:
             side: Ids(saved.corpus.ids(side).texts, saved.corpus.ids(side).integer) for side in ("user", "item")
         }
         self._next_sequence = int(saved.corpus.events.sequence.max()) + 1
-        self.time_unit = saved.reading.time_unit if saved.corpus.clock else "s"
-        self.time_order = None if is_pattern(saved.reading.time_format) else saved.reading.time_format
 
     def ranker(self, side: Side) -> Ranker:
         if side not in self.saved.models:
@@ -79,7 +75,7 @@ class Advisor:
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""
-        return parse_time(value, self.time_unit, self.time_order)
+        return self.saved.reading.parse_time(value)
 
     def title(self, side: Side, text: str) -> str | None:
         """Titles are the items'. A user has one only if it cannot be the title of an item that shares the id."""

@@ -69,7 +69,7 @@ class Recommender:
         with _watching(self._verbose) as watcher:
             run = start_run(self._seed, self._device, time_limit, watcher)
             saved = workflows.fit(read_noted(log, reading, watcher, titles), self._model, self._settings, protocol, run)
-        self._fitted = Advisor(replace(saved, reading=reading, table_kind=table_kind(log)))
+        self._fitted = Advisor(replace(saved, table_kind=table_kind(log)))
         return self
 
     def recommend(
@@ -180,7 +180,10 @@ class Recommender:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
-        """The file stays memory-mapped. It may be replaced, as `save` does, but not overwritten in place."""
+        """The file stays memory-mapped. It may be replaced, as `save` does, but not overwritten in place.
+
+        A later `fit` starts afresh with the same model at its default settings.
+        """
         saved = model_file.load(Path(path), processes.choose_device(device))
         recommender = cls(saved.models["user"].name, device=device, verbose=verbose)
         recommender._fitted = Advisor(saved)

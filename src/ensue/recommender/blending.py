@@ -67,6 +67,10 @@ def fit_blend(settings: AutoSettings, split: Split, side: Side, run: Run) -> Fit
         # Rounding may differ between machines, so every process takes the first one's blend.
         own = {name: value for name, value in model.state_dict().items() if name.startswith(_MIXING)}
         model.load_state_dict(processes.gather(own)[0], strict=False)
+    else:
+        run.watcher.note(
+            "There are too few validation events to fit the blend, so auto adds its parts with fixed weights."
+        )
     return Fitted(model.eval(), sum(fit.targets for fit in fits.values()), sum(fit.seconds for fit in fits.values()))
 
 
@@ -124,7 +128,8 @@ def _train_mixer(model: Auto, examples: _Examples, run: Run) -> Tensor:
     useful = examples.hits.any(1)
     pools = [torch.nonzero(useful & (examples.fold != member))[:, 0] for member in range(MEMBERS)]
     fewest = min(map(len, pools))
-    steps = min(_MOST_STEPS, 60 + _PASSES * fewest // _BATCH) if fewest else 0
+    # Every step consults the clock with the other processes, so all must take the same number.
+    steps = min(processes.gather(min(_MOST_STEPS, 60 + _PASSES * fewest // _BATCH) if fewest else 0))
     generator = torch.Generator().manual_seed(run.seed)
     optimizer = torch.optim.Adam(mixer.parameters(), fused=True)
     for step in range(steps):

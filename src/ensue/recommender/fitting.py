@@ -20,6 +20,7 @@ from ensue.training.run import Run
 _VALIDATION_CELLS = 60_000_000  # requests times items in one validation
 _CATCH_UP_EPOCHS = 0.2  # as a share of the epochs of a fit
 _CATCH_UP_PACE = 0.5
+_MUCH_NEWS = 0.2  # the share of new events that gets the whole of that training
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Fitted:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch for a while, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
         torch.manual_seed(seed)
         yield
 
@@ -67,6 +68,11 @@ def fit_model(
     record = train(model, events, run, validate and (lambda: validate(model)))
     if record.out_of_time:
         run.watcher.note(f"The time limit ended the training of {kind.name} in epoch {record.epochs}.")
+    elif (
+        record.best_epoch and record.epochs < model.settings.epochs
+    ):
+        # Catching up goes by the epochs, which must then be those that were of use.
+        model.settings = settings.model_copy(update={"epochs": record.best_epoch})
     return Fitted(model, record.targets, record.seconds)
 
 
@@ -101,17 +107,23 @@ def _best_counter(
     return best
 
 
-def catch_up(model: Model, events: Events, run: Run, weights: bool = True, epochs: int | None = None) -> None:
-    """Bring a model, and any parts of it, up to a longer log: count again, and if `weights`, go on training."""
+def catch_up(
+    model: Model, events: Events, run: Run, weights: bool = True, epochs: int | None = None, news: float = 1.0
+) -> None:
+    """Bring a model, and any parts of it, up to a longer log: count again, and if `weights`, go on training.
+
+    `news` is the share of the log that is new. Less news gets less training, so that frequent updates do not overfit.
+    """
     for part in model.submodels():
-        catch_up(part, events, run, weights, epochs)
+        catch_up(part, events, run, weights, epochs, news)
     if not isinstance(model, Learner):
         model.grow(events)
         model.refresh(events)
     elif weights:
         with seeded(run.seed):
             model.grow(events)
-        rounds = epochs or max(1, round(_CATCH_UP_EPOCHS * model.settings.epochs))
-        if train(model, events, run, epochs=rounds, pace=_CATCH_UP_PACE, catching_up=True).out_of_time:
+        effort = max(1, _CATCH_UP_EPOCHS * model.settings.epochs) * min(1, news / _MUCH_NEWS)
+        rounds, pace = epochs or max(1, round(effort)), _CATCH_UP_PACE * (1 if epochs else min(1, effort) ** 0.5)
+        if train(model, events, run, epochs=rounds, pace=pace, catching_up=True).out_of_time:
             run.watcher.note(f"The time limit ended the training of {model.name} on the newest events.")
     model.eval()

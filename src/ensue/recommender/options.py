@@ -11,8 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ensue.data.log import Log
-from ensue.data.reading import ReadOptions, parse_time, read_log, read_titles
-from ensue.data.reading.instants import is_pattern
+from ensue.data.reading import ReadOptions, read_log, read_titles
 from ensue.data.reading.names import NoColumn, flag
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
@@ -61,9 +60,7 @@ def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptio
     reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & Reading.__annotations__})
     if given.get("cuts") is not None:
         cuts = given["cuts"].split(",") if isinstance(given["cuts"], str) else given["cuts"]
-        unit = reading.time_unit if reading.clock else "s"
-        order = None if is_pattern(reading.time_format) else reading.time_format
-        given["cuts"] = tuple(parse_time(cut, unit, order) for cut in cuts)
+        given["cuts"] = tuple(map(reading.parse_time, cuts))
     if "k" in given:
         given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
     return reading, Protocol(**given)

@@ -23,10 +23,12 @@ class Trial:
     results: list[Result] = field(default_factory=list)
 
 
-def catch_up_all(models: Mapping[Side, Model], events: Events, run: Run, epochs: int | None = None) -> None:
+def catch_up_all(
+    models: Mapping[Side, Model], events: Events, run: Run, epochs: int | None = None, news: float = 1.0
+) -> None:
     own = distinct(models)
     for number, (side, model) in enumerate(own.items()):
-        catch_up(model, events.seen_from(side), run.share(1 / (len(own) - number)), epochs=epochs)
+        catch_up(model, events.seen_from(side), run.share(1 / (len(own) - number)), epochs=epochs, news=news)
 
 
 def _fit(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> Fitted:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ensue.data.corpus import Corpus
 from ensue.data.events import Events, Side, other
 from ensue.data.log import Log
 from ensue.errors import EnsueError
@@ -50,6 +51,8 @@ def update(
         corpus, added = corpus.extended(log)
         count += len(added)
         run.watcher.note(f"Added {len(added):,} events from {name}; {len(log) - len(added):,} were recorded already.")
+        if name == "the log" and log.event_keys is not None and len(added) < len(log) and corpus.clock:
+            _note_reused_ids(corpus, log, run)
     corpus = replace(corpus, titles=corpus.titles | dict(titles or {}))
     for side, texts in forget.items():
         if texts:
@@ -58,7 +61,7 @@ def update(
             people = f"{len(erased[side]):,} of {len(set(texts)):,} named {side}s"
             run.watcher.note(f"Erased {people} and {known - len(corpus.events):,} events.")
     if count:
-        catch_up_all(saved.models, corpus.events, run, epochs)
+        catch_up_all(saved.models, corpus.events, run, epochs, news=count / len(corpus.events))
     for side, model in distinct(saved.models).items() if erased else ():
         own_view = {(each if side == "user" else other(each)): codes for each, codes in erased.items()}
         _erase(model, own_view, corpus.events.seen_from(side))
@@ -66,6 +69,15 @@ def update(
         with closing(LiveStore(store)) as live:
             live.forget(forget["user"], forget["item"])
     return replace(saved, corpus=corpus)
+
+
+def _note_reused_ids(corpus: Corpus, log: Log, run: Run) -> None:
+    unrecorded = corpus.is_new(replace(log, event_keys=None))
+    if unrecorded.any():
+        run.watcher.note(
+            f"{unrecorded.sum():,} of those were known by their event id alone. "
+            "If ids are used again for other events, give --event-id-col none."
+        )
 
 
 def _stored_events(store: Path, clock: bool) -> Log:

@@ -10,6 +10,7 @@ import numpy as np
 from ensue.data.clock import to_iso
 from ensue.data.corpus import Corpus
 from ensue.data.log import Log
+from ensue.data.reading import ReadOptions
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.market import market_report
 from ensue.evaluation.protocol import Protocol
@@ -75,6 +76,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
         ties_together=split.protocol.ties == "together",
         same_population=protocol.same_population,
     ).knowing(log)
+    reading = ReadOptions(**log.settled)
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them
     held = len(split.events) > split.counts[0]
     trial = run_trial(name, settings, split, run.share(0.75 if held else 1))
@@ -84,7 +86,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     if held:
         catch_up_all(trial.models, split.events, run.share(0.85))
         outcome.baselines = _baselines_beside(find_model(name).name, split, run)
-    return Saved(trial.models, corpus, report=outcome.to_json())
+    return Saved(trial.models, corpus, reading, outcome.to_json())
 
 
 def _baselines_beside(name: str, split: Split, run: Run) -> list[Result]:
@@ -108,8 +110,8 @@ def variants(
     """(label, model, settings) for each run of a comparison. A list of values gives one run for each."""
     by_model = {find_model(name).name: given for name, given in settings.items()}
     chosen = [find_model(name).name for name in names or [*baselines_for(protocol), *_USUAL_MODELS]]
-    if protocol.two_sided and (not names or "reseq" in chosen):
-        chosen += ["reseq", *baselines_for(protocol)]
+    if protocol.two_sided and (not names or any(find_model(name).serves_both_sides for name in chosen)):
+        chosen += ["reseq"] * (not names) + baselines_for(protocol)
     for name in by_model.keys() - set(chosen):
         raise unknown_name("compared model", name, dict.fromkeys(chosen))
     runs = []

@@ -16,11 +16,17 @@ import torch
 
 from ensue.errors import EnsueError
 from ensue.server.edition import Arrivals, Edition, erased_since
-from ensue.storage.live import LiveEvent, LiveStore
+from ensue.storage.live import LiveEvent, LiveStore, StoreError
 from ensue.storage.model_file import Saved, load
 from ensue.watcher import Watcher
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _RETRY_SECONDS = 0.2, 2
+_CONSEQUENCES = {
+    "model": "The earlier model is still being served.",
+    "writes": "Live events are not being stored.",
+    "reads": "Other processes' events are not being counted.",
+    "erasures": "Erasures from the live store are not being followed.",
+}
 
 
 class Service:
@@ -30,7 +36,7 @@ class Service:
         self._waiting: list[tuple[Sequence[LiveEvent], asyncio.Future[int]]] = []
         self._wake, self._counting = asyncio.Event(), asyncio.Lock()
         self._tried = self._signature()
-        self.problems: dict[str, str] = {}  # by what has them: "model" or "store"
+        self.problems: dict[str, str] = {}  # by the keys of _CONSEQUENCES
         self.loads, self.failed_loads, self.accepted = 1, 0, 0
         # On the thread of later loads, which can then reuse its memory.
         self.edition = self._loader.submit(self._loaded, None).result()
@@ -67,13 +73,12 @@ class Service:
                 async with self._counting:
                     new = await self._catch_up(self.edition, [event for events, _ in waiting for event in events])
             except Exception as error:
-                self._report("store", error, "Live events are not being stored.")
+                self._report("writes" if waiting else "reads", error)
                 for _, counted in waiting:
                     if not counted.done():
                         counted.set_exception(error)
                 continue
-            if waiting:
-                self.problems.pop("store", None)
+            self.problems.pop("writes" if waiting else "reads", None)
             self.accepted += sum(new)
             flags = iter(new)
             for events, counted in waiting:
@@ -103,7 +108,9 @@ class Service:
             try:
                 await self._follow_erasures()
             except Exception as error:
-                self._report("store", error, "The live store cannot be read.")
+                self._report("erasures", error)
+            else:
+                self.problems.pop("erasures", None)
 
     async def _reload(self) -> None:
         old = self.edition.advisor.saved
@@ -111,7 +118,10 @@ class Service:
             await self._swap(await asyncio.get_running_loop().run_in_executor(self._loader, self._loaded, old))
         except Exception as error:
             self.failed_loads += 1
-            self._report("model", error, "The earlier model is still being served.")
+            self._report("model", error)
+            if isinstance(error, StoreError):  # no fault of the file's, so it is tried again
+                await asyncio.sleep(_RETRY_SECONDS)
+                self._tried = ()
             return
         del old
         gc.collect()
@@ -155,9 +165,9 @@ class Service:
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _report(self, part: str, error: Exception, consequence: str) -> None:
+    def _report(self, part: str, error: Exception) -> None:
         expected = isinstance(error, EnsueError)
-        message = f"{error if expected else repr(error)} {consequence}"
+        message = f"{error if expected else repr(error)} {_CONSEQUENCES[part]}"
         if self.problems.get(part) != message:
             self.problems[part] = message
             self._watcher.note(message)

@@ -36,7 +36,7 @@ def train(
     `pace` scales the learning rate. Each epoch seeds itself, so a resumed run repeats an uninterrupted one.
     """
     model.to(run.device)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
         plan = model.catch_up_batches if catching_up else model.batches
         record = _Training(model, plan, events, run, epochs or model.settings.epochs, pace).until_done(validate)
     model.zero_grad()

@@ -4,21 +4,22 @@ import csv
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ensue.data.database import Database, literal
+from ensue.data.events import Side
 from ensue.data.ids import as_text
 from ensue.data.reading.id_column import id_expression
 from ensue.data.reading.names import USUAL, listing, plain, usual_columns
+from ensue.data.reading.options import ReadOptions
 from ensue.data.reading.sources import describe, is_parquet, opened, read_text
 from ensue.data.reading.table import Table, first_row, shown
 from ensue.data.reading.time_column import read_times, time_expression
 from ensue.errors import EnsueError
-
-Side = Literal["user", "item"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def read_titles(source: Any) -> dict[str, str]:
     return titles
 
 
-def _queries(database: Database, table: Table, time_unit: str | None, time_format: str | None) -> Queries:
+def _queries(database: Database, table: Table, reading: ReadOptions) -> Queries:
     user = _column(table, "user")
     side: Side = "item" if user is None else "user"
     asker = _column(table, "item") if user is None else user
@@ -92,15 +93,15 @@ def _queries(database: Database, table: Table, time_unit: str | None, time_forma
         if blank := first_row(database, rows, "NULL", f'"{role}" IS NULL'):
             raise EnsueError(f"{blank[0]}: the {role} is blank. Fill it in, or remove the row.")
     ids = database.arrays(f'SELECT "{side}" FROM {rows}')[0].tolist()
-    return Queries(side, ids, read_times(database, rows, time_unit, time_format) if timed else None)
+    return Queries(side, ids, reading.as_in_the_log(partial(read_times, database, rows))[0] if timed else None)
 
 
-def read_queries(source: Any, time_unit: str | None = None, time_format: str | None = None) -> Queries:
+def read_queries(source: Any, reading: ReadOptions = ReadOptions()) -> Queries:  # noqa: B008 (it is frozen)
     """Requests from a file or table with a `user` column (or else an `item` column) and optionally `time`."""
     with opened(source) as (database, tables):
         if len(tables) > 1:
             raise EnsueError(f"{describe(source)} is {len(tables)} files. Put the queries in one.")
-        return _queries(database, tables[0], time_unit, time_format)
+        return _queries(database, tables[0], reading)
 
 
 def _split(text: str) -> list[list[str]]:

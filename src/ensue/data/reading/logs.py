@@ -1,7 +1,7 @@
 """From tables to a `Log`: which columns, which rows, and what was left out."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def _by_position(database: Database, table: Table, options: ReadOptions) -> dict
 
 def _choose_columns(database: Database, table: Table, options: ReadOptions, required: list[str]) -> dict[str, int]:
     chosen: dict[str, int] = {}
-    roles = [*required, "event_id", *(["title"] if options.title is not None else [])]
+    roles = [*required, *["event_id"] * options.event_ids, *["title"] * (options.title is not None)]
     positions = {} if table.named else _by_position(database, table, options)
     for role in sorted(roles, key=lambda role: getattr(options, role) is None):  # columns that were given come first
         taken = [chosen[other] for other in required if other in chosen]
@@ -143,6 +143,13 @@ def _titles(database: Database, rows: str) -> dict[str, str]:
     return dict(database.rows(f"SELECT item, arg_max(title, position) FROM ({titled}) GROUP BY item ORDER BY item"))
 
 
+def _is_shared(keys: np.ndarray, user: np.ndarray, item: np.ndarray) -> bool:
+    """Whether one id stands on rows of different users or items, as a checkout's does, and so names no single event."""
+    order = np.argsort(keys)
+    keys, user, item = keys[order], user[order], item[order]
+    return bool(((keys[1:] == keys[:-1]) & (keys[1:] > 0) & ((user[1:] != user[:-1]) | (item[1:] != item[:-1]))).any())
+
+
 def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa: B008 (it is frozen)
     """The events of a path, folder, glob, list of paths, or pandas, Polars or Arrow table, in the order of its rows."""
     with opened(source, options.column_names) as (database, tables):
@@ -150,14 +157,17 @@ def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa:
         rows = _joined(database, parts)
         events, skipped = _count(database, rows, tables, describe(source))
         rows = database.create("VIEW", f"FROM {rows}" + (" WHERE cause IS NULL" if skipped else ""))
+        settled = asdict(options)
         if options.clock:
-            time = read_times(database, rows, options.time_unit, options.time_format)
+            time, settled["time_format"] = read_times(database, rows, options.time_unit, options.time_format)
         else:
             time = np.arange(events, dtype=np.int64) * SECOND
         (user, users), (item, items) = (encode_ids(database, rows, side) for side in SIDES)
         keys = None
         if any("event_id" in part.columns for part in parts):
             (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
+            if options.event_id is None and _is_shared(keys, user, item):
+                keys, settled["event_id"] = None, "none"
         return Log(
             user,
             item,
@@ -169,4 +179,5 @@ def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa:
             skipped=skipped,
             columns={role: parts[0].columns[role] for role in (*SIDES, "time") if role in parts[0].columns},
             event_keys=keys,
+            settled=settled,
         )

@@ -111,7 +111,12 @@ def _file_tables(database: Database, paths: list[Path], given_names: list[str]) 
 
 def _parquet_table(database: Database, paths: list[Path]) -> Table:
     files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
-    view = database.create("VIEW", f"FROM read_parquet([{files}], union_by_name = true, hive_types_autocast = false)")
+    read = f"FROM read_parquet([{files}], union_by_name = true, "
+    view = database.create("VIEW", f"{read} hive_partitioning = false)")
+    # A folder such as date=2024-03-05 adds a column, but must not replace the files' own, finer one.
+    keys = {part.partition("=")[0].lower() for part in paths[0].absolute().parts[:-1] if "=" in part}
+    if keys and not keys & {name.lower() for name in database.types(view)}:
+        view = database.create("VIEW", f"{read} hive_types_autocast = false)")
     relation, types = numbered(database, view)
     return Table(relation, describe(paths), list(database.types(view)), types)
 

@@ -75,9 +75,14 @@ def _without_comments(text: str, layout: Layout) -> tuple[str, int]:
     """The text with its comment lines emptied, and how many of them were as wide as a row."""
     if "#" not in text or layout.width == 1:  # a lone column holds ids, whatever they start with
         return text, 0
-    comment = re.compile(r"^#(?:[ \t].*)?$", re.MULTILINE)
-    wide = sum(line[2:].count(layout.separator) >= layout.width - 1 for line in comment.findall(text))
-    return comment.sub("", text), wide
+    comment = r"^#(?:[ \t].*)?$"
+    if not re.search(comment, text, re.MULTILINE):
+        return text, 0
+    quoted = rf'(?:^|{re.escape(layout.separator)}) *"(?:[^"]|"")*+"' if layout.quoted else "(?!)"
+    pattern = re.compile(f"({comment})|({quoted})", re.MULTILINE)  # a line inside a quoted cell is no comment
+    lines = (found[1] for found in pattern.finditer(text) if found[1])
+    wide = sum(line[2:].count(layout.separator) >= layout.width - 1 for line in lines)
+    return pattern.sub(r"\2", text), wide
 
 
 def _cells(database: Database, text: str, label: str, layout: Layout) -> str:

@@ -35,9 +35,10 @@ class _Column:
 
     database: Database
     rows: str
+    orders: list[str]  # of day and month, where the values allowed only one; shared with every part of the column
 
     def where(self, condition: str) -> "_Column":
-        return _Column(self.database, f"(FROM {self.rows} WHERE {condition})")
+        return _Column(self.database, f"(FROM {self.rows} WHERE {condition})", self.orders)
 
     def select(self, expressions: str) -> list[np.ndarray]:
         return self.database.arrays(f"SELECT {expressions} FROM {self.rows}")
@@ -50,9 +51,11 @@ class _Column:
             raise EnsueError(f"{label}, data row {line}: the time {shown(value)} {problem}.")
 
 
-def read_times(database: Database, rows: str, time_unit: str | None, time_format: str | None) -> np.ndarray:
-    """int64 nanoseconds for the `time` column of `rows`, which has at least one row and no NULL."""
-    column, kind = _Column(database, rows), database.types(rows)["time"]
+def read_times(
+    database: Database, rows: str, time_unit: str | None, time_format: str | None
+) -> tuple[np.ndarray, str | None]:
+    """int64 nanoseconds for the `time` column of `rows` (not empty, and with no NULL), and the format now known."""
+    column, kind = _Column(database, rows, []), database.types(rows)["time"]
     unit = instants.checked_unit(time_unit)
     if is_instant(kind):
         within = "time >= TIMESTAMP '1899-01-01' AND time < TIMESTAMP '2191-01-01'"
@@ -65,7 +68,7 @@ def read_times(database: Database, rows: str, time_unit: str | None, time_format
     else:
         times = _from_numbers(column, kind, unit)
     column.refuse((times < EARLIEST) | (times > LATEST), OUT_OF_RANGE)
-    return times
+    return times, next(iter(column.orders), time_format)
 
 
 def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np.ndarray:
@@ -112,6 +115,8 @@ def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.n
     )
     rivals = meanings[:, valid.all(axis=0)]
     column.refuse((rivals != rivals[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
+    if rivals.shape[1] == 1:
+        column.orders.append(instants.ORDERS[best])
     return meanings[codes, best]
 
 

@@ -104,6 +104,9 @@ def with_condition(database: Database, table: Table, condition: str) -> Table:
         f"SELECT {restored}, coalesce(CAST(({condition}\n) AS BOOLEAN), false) AS wanted "
         f"FROM (SELECT {hidden}, {', '.join(columns)} FROM {table.relation})"
     )
+    (now,) = database.first("SELECT CAST(now() AS VARCHAR)")
+    for name in ("now", "get_current_timestamp", "transaction_timestamp"):  # every scan must see the same present
+        database.rows(f"CREATE TEMP MACRO IF NOT EXISTS {name}() AS CAST({literal(now)} AS TIMESTAMPTZ)")
     try:
         view = database.create("VIEW", query)
         database.rows(f"SELECT bool_or(wanted) FROM {view}")

@@ -37,6 +37,7 @@ class AutoSettings(TempoSettings):
     @classmethod
     def parse(cls, given: Mapping[str, Any], model: str) -> Self:
         own = {key: value for key, value in given.items() if "." not in key}
+        super().parse(own, model)  # so that `part_settings`, as a report shows it, is sound before it is added to
         for key in given.keys() - own.keys():
             part, _, name = key.partition(".")
             by_part = own.get("part_settings", {})

@@ -28,6 +28,7 @@ from ensue.models.reseq.gallery import Gallery, stamps_of
 from ensue.models.reseq.packing import Packed, pick
 from ensue.models.reseq.settings import ReSeqSettings
 from ensue.nn.precision import mixed_precision
+from ensue.nn.tables import IdTable
 
 _SIDES: tuple[Literal["user"], Literal["item"]] = ("user", "item")
 _MATCHES_SEEN = 200_000  # in a whole fit with the defaults
@@ -44,8 +45,11 @@ class ReSeq(Learner):
 
     def __init__(self, settings: ReSeqSettings, problem: Problem) -> None:
         super().__init__(settings, problem)
-        sizes: dict[Side, int] = {"user": problem.n_users, "item": problem.n_items}
+        sizes: dict[Side, int] = {problem.side: problem.n_users, other(problem.side): problem.n_items}
         self.user_chooses, self.item_chooses = (Choice(settings, side, sizes) for side in _SIDES)
+        for table in self.modules():  # inside, sides are the log's own; a table's is as the model's caller sees it
+            if isinstance(table, IdTable) and problem.side == "item":
+                table.side = other(table.side)
         self.micro = MicroMatch(settings)
         self.contexts = nn.ModuleDict({side: Context(settings.dim) for side in _SIDES})
         self.uses_request_time = settings.clock and problem.clock
@@ -159,7 +163,3 @@ class ReSeq(Learner):
             micro = self.micro_scores(past, askers, rows[part].cpu().numpy(), items[part].cpu().numpy())
             fine[rows[part], places[part]] = micro + context[rows[part], items[part]]
         scores[rows, items] = fine[rows, places] + (best[:, 0] - fine.amin(1))[rows]
-
-    def forget(self, side: Side, codes: np.ndarray) -> None:
-        super().forget(side, codes)
-        self.train(self.training)  # drops the galleries, whose vectors hold the erased weights

@@ -1,7 +1,7 @@
 """Training and scoring of a next-step transformer. A subclass says what a token's input is."""
 
 import math
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,11 +16,13 @@ from ensue.models.base import Batches, Learner, Problem
 from ensue.models.sequential.targets import Sample, WindowBatch
 from ensue.models.settings import LearnerSettings, Settings, Span
 from ensue.nn.attention import Packing
+from ensue.nn.coarse import CoarseTable
 from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import Masks, log_partition
 from ensue.nn.tables import IdTable, by_code
 from ensue.nn.transformer import Transformer
 
+_MOST_TARGETS, _MOST_EPOCHS = 30e6, 20  # of a default fit
 _FULL_SOFTMAX_ITEMS = 8000
 _SPARSE_ITEMS = 50_000
 _ROW_MULTIPLE = 128  # matrix kernels are built for each shape, so batches come in few shapes
@@ -57,8 +59,6 @@ class SequenceLearner(Learner):
     settings: SequenceSettings
     transformer: Transformer
     bfloat16_on_cpu = True
-    most_targets: ClassVar[float] = 30e6  # that a default fit trains on, over all epochs
-    most_epochs: ClassVar[int] = 20
 
     def __init__(self, settings: SequenceSettings, problem: Problem) -> None:
         super().__init__(settings, problem)
@@ -73,7 +73,7 @@ class SequenceLearner(Learner):
     def sized(cls, settings: Settings, events: Events, problem: Problem) -> Settings:
         count = len(events)
         return settings.with_defaults(
-            epochs=int(np.clip(cls.most_targets / count, 1, cls.most_epochs)),
+            epochs=int(np.clip(_MOST_TARGETS / count, 1, _MOST_EPOCHS)),
             batch_size=int(np.clip(2 ** round(math.log2(count / 40)), 128, 4096)),
             dropout=round(float(np.interp(math.log(count / events.n_items), np.log([10, 250]), [0.5, 0.1])), 2),
             negatives=0 if events.n_items <= _FULL_SOFTMAX_ITEMS else 2048,
@@ -101,6 +101,9 @@ class SequenceLearner(Learner):
     def score(self, past: Past, allowed: Tensor) -> Tensor:
         tokens = Tokens.of_requests(past, self.settings.max_length, self.problem.ties_together)
         states = self.encode(tokens, past.ahead, last_only=True)
+        if CoarseTable.pays(states, self.items.weight):
+            table = self.memo("coarse", lambda: CoarseTable(self.items.weight, self.item_bias.weight[:, 0]))
+            return table.scores(states, allowed)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
 
     def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
