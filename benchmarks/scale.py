@@ -1,10 +1,12 @@
 """Time and memory on generated logs, and two processes against one.
 
 python -m benchmarks.scale 2 20        millions of events; items are a twentieth of the events
+python -m benchmarks.scale ml-1m       one request on a small catalogue, for comparison
 python -m benchmarks.scale processes   on ML-100K
 """
 
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +16,8 @@ import duckdb
 from benchmarks.logs import path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
+from ensue.recommender.advisor import Advisor, Request
+from ensue.storage.model_file import load
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, FILES = 40, 20, 4
 
@@ -44,7 +48,21 @@ def large_log(millions: float, folder: Path) -> None:
     protocol, latency = json.loads(done.output)["protocol"], median_latency(model, [f"u{n}" for n in range(200)], 200)
     size = f"{protocol['counts']['train']:,} events, {protocol['items']:,} items"
     print(f"{size}: {done.seconds:.0f} s, {done.peak_gb:.2f} GB, file {model.stat().st_size / 2**30:.2f} GB;", end=" ")
-    print(f"one request {1000 * latency:.2f} ms", flush=True)
+    print(f"one request {1000 * latency:.2f} ms, with {agreement(model):.1%} of the exact top 100", flush=True)
+
+
+def agreement(model: Path) -> float:
+    """Lone requests scan a copy of the item table in bytes, and a batch scans the table itself."""
+    advisor, requests = Advisor(load(model)), [Request(f"u{n}") for n in range(192)]
+    alone = [advisor.answer("user", [request], 100)[0] for request in requests]
+    pairs = zip(alone, advisor.answer("user", requests, 100), strict=True)
+    return statistics.mean(len({*one.ids} & {*exact.ids}) / 100 for one, exact in pairs)
+
+
+def small_catalogue(folder: Path) -> None:
+    model = folder / "small.ensue"
+    ensue("fit", path_of("ml-1m"), "--model=tempo", "--set=epochs=1", "--split=none", "--out", model)
+    print(f"ML-1M: one request {1000 * median_latency(model, range(1, 6000, 12)):.2f} ms", flush=True)
 
 
 def two_processes(folder: Path) -> None:
@@ -57,6 +75,7 @@ def two_processes(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[1:] or ["2", "20", "processes"]:
+    for argument in sys.argv[1:] or ["2", "20", "ml-1m", "processes"]:
         with tempfile.TemporaryDirectory() as scratch:
-            two_processes(Path(scratch)) if argument == "processes" else large_log(float(argument), Path(scratch))
+            named = {"processes": two_processes, "ml-1m": small_catalogue}.get(argument)
+            named(Path(scratch)) if named else large_log(float(argument), Path(scratch))

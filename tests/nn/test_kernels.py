@@ -116,7 +116,7 @@ def test_largest_is_topk(columns, k):
 @pytest.mark.parametrize(("codes", "share"), [(20_000, 0.9), (20_040, 0.9), (19_000, 0.01)])
 def test_a_coarse_table_gives_the_exact_top(codes, share):
     weight, bias, query = torch.randn(20_001, 24), torch.randn(20_001), torch.randn(1, 24)
-    if not kernels.available(weight):
+    if not shutil.which("gcc"):
         pytest.skip("no C compiler")
     allowed = torch.rand(1, codes) < share
     exact = by_code(query @ weight.T + bias, codes)[allowed]

@@ -19,6 +19,7 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.models.base import Model, Problem
 from ensue.models.settings import Settings
+from ensue.nn.sparse_bags import sparse_bags
 
 _PAIRS_PER_BLOCK = 1 << 22
 _STORED_PAIRS = 20_000_000
@@ -123,12 +124,7 @@ class Transitions(Model):
             items, offsets, each = map(torch.from_numpy, (history.items, history.offsets[:-1], weights))
             sums = nn.functional.embedding_bag(items, dense, offsets, mode="sum", per_sample_weights=each)
         else:
-            table = self.evidence
-            lengths = table.indptr[history.items + 1] - table.indptr[history.items]
-            entries = spans(table.indptr[history.items], lengths)
-            cells = np.repeat(history.rows * size, lengths) + table.indices[entries]
-            sums = torch.zeros(len(history.lengths), size)
-            np.add.at(sums.numpy().reshape(-1), cells, table.data[entries] * np.repeat(weights, lengths))
+            sums = sparse_bags(self.evidence, history.offsets, history.items, weights)
         return sums if n_items == size else nn.functional.pad(sums, (0, n_items - size))
 
     def score(self, past: Past, allowed: Tensor) -> Tensor:

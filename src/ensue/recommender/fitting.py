@@ -68,9 +68,7 @@ def fit_model(
     record = train(model, events, run, validate and (lambda: validate(model)))
     if record.out_of_time:
         run.watcher.note(f"The time limit ended the training of {kind.name} in epoch {record.epochs}.")
-    elif (
-        record.best_epoch and record.epochs < model.settings.epochs
-    ):
+    elif record.best_epoch and record.epochs < model.settings.epochs:
         # Catching up goes by the epochs, which must then be those that were of use.
         model.settings = settings.model_copy(update={"epochs": record.best_epoch})
     return Fitted(model, record.targets, record.seconds)

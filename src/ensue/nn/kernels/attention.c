@@ -49,6 +49,7 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
     if (!scratch) return 1;
 #pragma omp parallel for num_threads(threads) schedule(static, 1) if (offsets[sequences] > 32)
     for (i64 job = 0; job < sequences * heads; job++) {
+        unsigned mode = flush_denormals();
         i64 thread = omp_get_thread_num(), head = job % heads;
         i64 first = offsets[job / heads], length = offsets[job / heads + 1] - first;
         i64 at = first * 3 * dim + head * size, out_at = first * dim + head * size;
@@ -116,6 +117,7 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
             store(qkv_gradient, at + i * 3 * dim + dim, dk + i * width, size, half);
             store(qkv_gradient, at + i * 3 * dim + 2 * dim, dv + i * width, size, half);
         }
+        restore_denormals(mode);
     }
     free(scratch);
     return 0;

@@ -73,6 +73,19 @@ INLINE void product(int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a
     if (j < n) tile(1, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
 }
 
+/* Products of faint chances are denormal, which Intel processors take a hundred times longer over. */
+#ifdef __SSE__
+INLINE unsigned flush_denormals(void) {
+    unsigned before = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(before | 0x8040);
+    return before;
+}
+INLINE void restore_denormals(unsigned before) { __builtin_ia32_ldmxcsr(before); }
+#else
+INLINE unsigned flush_denormals(void) { return 0; }
+INLINE void restore_denormals(unsigned before) {}
+#endif
+
 /* Tensors hold bfloat16 if `half`, and otherwise float32. */
 INLINE void load(float *restrict to, const void *tensor, i64 start, i64 n, i64 half) {
     if (!half) memcpy(to, (const float *)tensor + start, 4 * n);

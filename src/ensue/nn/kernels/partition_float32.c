@@ -20,6 +20,7 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
 #pragma omp parallel num_threads(threads)
     {
         i64 thread = omp_get_thread_num();
+        unsigned mode = flush_denormals();
         float *scaled = by_dim + columns * dim + thread * share;
         float *chances = scaled + BLOCK * dim; /* [panels, BLOCK, PANEL], not normalised */
 #pragma omp for schedule(static)
@@ -64,6 +65,7 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
             for (i64 r = 0; r < BLOCK; r++)
                 for (i64 j = 0; j < dim; j++) query_gradient[(top + r) * dim + j] *= scale[r];
         }
+        restore_denormals(mode);
     }
     free(by_dim);
     return 0;
