@@ -84,4 +84,5 @@ class Tempo(SequenceLearner):
 
         elapsed = tokens.time - tokens.time[tokens.offsets[tokens.window]]
         packing = Packing(*map(self.tensor, (tokens.offsets, (elapsed + wait) / SECOND, elapsed / SECOND)))
-        return nn.functional.embedding_bag(rows, self.features, mode="sum"), packing
+        features = self.features if torch.is_grad_enabled() else self.features.detach()  # which takes a faster path
+        return nn.functional.embedding_bag(rows, features, mode="sum"), packing

@@ -25,6 +25,7 @@ from ensue.nn.transformer import Transformer
 _MOST_TARGETS, _MOST_EPOCHS = 30e6, 20  # of a default fit
 _FULL_SOFTMAX_ITEMS = 8000
 _SPARSE_ITEMS = 50_000
+_CACHED_TOKENS = 12_000
 _ROW_MULTIPLE = 128  # matrix kernels are built for each shape, so batches come in few shapes
 
 
@@ -99,12 +100,18 @@ class SequenceLearner(Learner):
         return self.transformer(self.dropout(self.input_norm(x)), packing, last_only)
 
     def score(self, past: Past, allowed: Tensor) -> Tensor:
-        tokens = Tokens.of_requests(past, self.settings.max_length, self.problem.ties_together)
-        states = self.encode(tokens, past.ahead, last_only=True)
+        states = self._states(past)
         if CoarseTable.pays(states, self.items.weight):
             table = self.memo("coarse", lambda: CoarseTable(self.items.weight, self.item_bias.weight[:, 0]))
             return table.scores(states, allowed)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
+
+    def _states(self, past: Past) -> Tensor:
+        """Each request's last state. On a CPU, few enough are encoded at a time to stay in the cache."""
+        length = self.settings.max_length
+        if len(past) > 1 and self.device.type == "cpu" and np.minimum(past.lengths, length).sum() > _CACHED_TOKENS:
+            return torch.cat([self._states(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
+        return self.encode(Tokens.of_requests(past, length, self.problem.ties_together), past.ahead, last_only=True)
 
     def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """The latest quarter of the log holds what is new, and the rest keeps the model from forgetting."""
