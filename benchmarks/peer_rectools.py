@@ -61,9 +61,11 @@ def main() -> None:
     figures = {"fit_seconds": time.perf_counter() - started, "targets_per_second": meter.targets / meter.seconds}
     figures["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
-    users, started = np.unique(arrays["user"]), time.perf_counter()
-    lists = model.recommend(users, dataset, k=10, filter_viewed=True)
-    figures["all_users_seconds"] = time.perf_counter() - started
+    users = np.unique(arrays["user"])
+    for call in ("first", "second"):
+        started = time.perf_counter()
+        lists = model.recommend(users, dataset, k=10, filter_viewed=True)
+        figures[f"{call}_call_seconds"] = time.perf_counter() - started
     hits = lists.merge(pd.DataFrame({"user_id": arrays["asker"], "item_id": arrays["target"]}))
     figures["validation_ndcg"] = float((1 / np.log2(hits["rank"] + 1)).sum() / len(arrays["target"]))
 

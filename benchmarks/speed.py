@@ -86,9 +86,13 @@ def throughput(python: Path, folder: Path) -> None:
     work, limit = rate * operations_per_target(split), matrix_rate()
     print(f"Training does {work / 1e9:.0f} GFLOP/s: {work / limit:.0%} of the {limit / 1e9:.0f} of large products.")
 
-    model, started = Recommender.load(files["sasrec"]), time.perf_counter()
-    model.recommend_all()
-    show("ML-1M top 10 for all users", time.perf_counter() - started, peer["all_users_seconds"], "s")
+    model = Recommender.load(files["sasrec"])
+    for call in ("first", "second"):  # our first follows a load, and pays for imports; the peer's follows its fit
+        started = time.perf_counter()
+        model.recommend_all()
+        show(
+            f"ML-1M top 10 for all users, {call} call", time.perf_counter() - started, peer[f"{call}_call_seconds"], "s"
+        )
     ensue(*fit, "--set", "epochs=1", "--out", files["auto"])
     for name, file in files.items():
         latency = median_latency(file, split.users.texts[::12])
