@@ -12,7 +12,7 @@ from ensue.nn.coarse import CoarseTable
 from ensue.nn.dropout import Dropout
 from ensue.nn.largest import largest
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
-from ensue.nn.tables import by_code
+from ensue.nn.tables import IdTable, by_code
 
 
 @pytest.fixture(params=["compiled", "torch"])
@@ -115,11 +115,12 @@ def test_largest_is_topk(columns, k):
 
 @pytest.mark.parametrize(("codes", "share"), [(20_000, 0.9), (20_040, 0.9), (19_000, 0.01)])
 def test_a_coarse_table_gives_the_exact_top(codes, share):
-    weight, bias, query = torch.randn(20_001, 24), torch.randn(20_001), torch.randn(1, 24)
+    items = IdTable("item", 20_000, 24, std=1.0)
+    weight, bias, query = items.weight.detach(), torch.randn(20_001), torch.randn(1, 24)
     if not shutil.which("gcc"):
         pytest.skip("no C compiler")
     allowed = torch.rand(1, codes) < share
     exact = by_code(query @ weight.T + bias, codes)[allowed]
-    coarse = CoarseTable(weight, bias).scores(query, allowed)[allowed]
+    coarse = CoarseTable(items, bias).scores(query, allowed)[allowed]
     assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
     assert coarse == pytest.approx(exact, abs=0.3)

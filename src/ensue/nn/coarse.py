@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ensue.nn import kernels
 from ensue.nn.largest import largest
-from ensue.nn.tables import by_code
+from ensue.nn.tables import IdTable, by_code
 
 _GROUP = 64  # rows that the kernel reads side by side
 _FEWEST_ROWS = 50_000
@@ -13,9 +13,9 @@ _RESCORED = 512
 
 
 class CoarseTable:
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        """`weight` [rows, dim] and `bias` [rows] are an `IdTable`'s."""
-        self.weight, self.bias = weight.detach(), bias.detach()
+    def __init__(self, items: IdTable, bias: Tensor) -> None:
+        """`bias` has a value for each row of `items`."""
+        self.items, self.weight, self.bias = items, items.weight.detach(), bias.detach()
         tables, scales = [], []
         for rows in self.weight.split(256 * _GROUP):
             rows = nn.functional.pad(rows, (0, 0, 0, -len(rows) % _GROUP))
@@ -36,6 +36,6 @@ class CoarseTable:
         scores = by_code(scores[None, : len(self.weight)], allowed.shape[1])
         scores.numpy()[~allowed.numpy()] = -1e30
         codes = largest(scores, min(_RESCORED, scores.shape[1]))[1][0]
-        rows = (codes + 1) * (codes + 1 < len(self.weight))
+        rows = self.items.rows(codes)
         scores[0, codes] = torch.addmv(self.bias[rows], self.weight[rows], query)
         return scores

@@ -102,7 +102,7 @@ class SequenceLearner(Learner):
     def score(self, past: Past, allowed: Tensor) -> Tensor:
         states = self._states(past)
         if CoarseTable.pays(states, self.items.weight):
-            table = self.memo("coarse", lambda: CoarseTable(self.items.weight, self.item_bias.weight[:, 0]))
+            table = self.memo("coarse", lambda: CoarseTable(self.items, self.item_bias.weight[:, 0]))
             return table.scores(states, allowed)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
 
