@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.logs import LOGS, load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import TEST, VALIDATION
-from ensue.recommender.trials import run_trial
+from ensue.jobs.trials import run_trial
 from ensue.training.run import Run
 from ensue.watcher import Watcher
 

@@ -4,10 +4,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ensue.data.clock import SECOND
-from ensue.data.reading import read_log
+from ensue.core.clock import SECOND
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import Split, split_log
+from ensue.io.reading import read_log
 
 LOGS = {
     "ml-100k": ("ml-100k/u.data.gz", Protocol(split="last")),

@@ -10,10 +10,10 @@ from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.judging import judge
 from ensue.evaluation.splits import VALIDATION
 from ensue.evaluation.targets import targets_of
+from ensue.jobs.fitting import fit_model
 from ensue.models.tgsrec import TGSRec
 from ensue.models.tgsrec.settings import TGSRecSettings
 from ensue.ranking.ranker import Ranker
-from ensue.recommender.fitting import fit_model
 from ensue.training.run import Run
 
 REQUESTS = 1000
@@ -26,7 +26,7 @@ def main() -> None:
     fitted = fit_model(TGSRec, TGSRecSettings(epochs=2), split, "user", Run()).model
     targets = targets_of(split, VALIDATION).sample(REQUESTS)
     for hours, rescored in CHOICES:
-        model = TGSRec(fitted.settings.model_copy(update={"period_hours": hours, "rescored": rescored}), fitted.problem)
+        model = TGSRec(fitted.settings.model_copy(update={"period_hours": hours, "rescored": rescored}), fitted.task)
         model.load_weights(fitted.state_dict())
         started = time.perf_counter()
         ndcg = judge(Ranker(model), targets).ndcg()

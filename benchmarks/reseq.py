@@ -18,10 +18,10 @@ from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.judging import judge
 from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import Targets, targets_of
+from ensue.jobs.fitting import build, catch_up, fit_model
 from ensue.models import find_model
 from ensue.models.base import Learner, Model
 from ensue.ranking.ranker import Ranker
-from ensue.recommender.fitting import build, catch_up, fit_model
 from ensue.training.loop import train
 from ensue.training.run import Run
 
@@ -36,8 +36,8 @@ def fitted(label: str, split: Split, seed: int) -> list[Model]:
         for model, side in zip(models, split.sides, strict=True):
             catch_up(model, split.before(TEST).seen_from(side), Run(seed), weights=False)
         return models
-    problem = split.problem(events)
-    model = build(kind, kind.sized(settings, events, problem), problem, seed)
+    task = split.task(events)
+    model = build(kind, kind.sized(settings, events, task), task, seed)
     assert isinstance(model, Learner)
     train(model, events, Run(seed))
     return [model, model]

@@ -16,7 +16,7 @@ import duckdb
 from benchmarks.logs import path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
-from ensue.recommender.advisor import Advisor, Request
+from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, FILES = 40, 20, 4
@@ -53,9 +53,9 @@ def large_log(millions: float, folder: Path) -> None:
 
 def agreement(model: Path) -> float:
     """Lone requests scan a copy of the item table in bytes, and a batch scans the table itself."""
-    advisor, requests = Advisor(load(model)), [Request(f"u{n}") for n in range(192)]
-    alone = [advisor.answer("user", [request], 100)[0] for request in requests]
-    pairs = zip(alone, advisor.answer("user", requests, 100), strict=True)
+    engine, requests = Engine(load(model)), [Request(f"u{n}") for n in range(192)]
+    alone = [engine.answer("user", [request], 100)[0] for request in requests]
+    pairs = zip(alone, engine.answer("user", requests, 100), strict=True)
     return statistics.mean(len({*one.ids} & {*exact.ids}) / 100 for one, exact in pairs)
 
 

@@ -105,15 +105,15 @@ def latency(model: Path) -> dict[str, Any]:
     """Over HTTP, and the same lists from the library in this process."""
     import torch
 
-    from ensue.recommender.advisor import Advisor, Request
+    from ensue.engine.engine import Engine, Request
     from ensue.storage.model_file import load
 
     torch.set_num_threads(1)
-    advisor, seconds = Advisor(load(model, mapped=False)), []
-    users = [text for text in advisor.ids["user"].texts if text][:1000]
+    engine, seconds = Engine(load(model, mapped=False)), []
+    users = [text for text in engine.ids["user"].texts if text][:1000]
     for user in itertools.islice(itertools.cycle(users), 500):
         start = time.perf_counter()
-        advisor.answer("user", [Request(user)])
+        engine.answer("user", [Request(user)])
         seconds.append(time.perf_counter() - start)
     return {"http_ms": 1000 * median_latency(model, users), "in_process_ms": 1000 * statistics.median(seconds)}
 

@@ -65,7 +65,7 @@ def main() -> None:
     keep_freed_memory()
     split = load("ml-1m", split="ratio")
     events = split.before(VALIDATION)
-    model = Caser(CaserSettings.parse({"preset": "paper"}, "caser"), split.problem(events))
+    model = Caser(CaserSettings.parse({"preset": "paper"}, "caser"), split.task(events))
     batches = model.batches(events, np.random.default_rng(0))
     forms = {
         "ensue": fast_step(model, bfloat16=True),

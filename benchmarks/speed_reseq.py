@@ -71,7 +71,7 @@ def main() -> None:
     keep_freed_memory()
     split = load("askubuntu")
     events, rng = split.before(VALIDATION), np.random.default_rng(0)
-    model = ReSeq(ReSeq.settings_type.parse({"preset": "paper"}, "reseq"), split.problem(events))
+    model = ReSeq(ReSeq.settings_type.parse({"preset": "paper"}, "reseq"), split.task(events))
     for part in (training, matching):
         if sys.argv[1:] in ([], [part.__name__]):
             part(model, model.batches(events, rng), rng)

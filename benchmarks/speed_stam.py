@@ -13,16 +13,16 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.data.events import Events
+from ensue.core.events import Events
+from ensue.core.task import Task
 from ensue.evaluation.splits import VALIDATION
-from ensue.models.base import Problem
 from ensue.models.stam import Stam, StamSettings
 from tests.models.literal_stam import LiteralStam
 
 
 def seconds_per_epoch(events: Events, hold: int, literal: bool) -> float:
     settings = StamSettings.parse({"preset": "paper", "max_length": 50, "hold": hold}, "stam")
-    model, rng = Stam(settings, Problem(events.n_users, events.n_items)), np.random.default_rng(0)
+    model, rng = Stam(settings, Task(events.n_users, events.n_items)), np.random.default_rng(0)
     loss = LiteralStam(model, events).loss if literal else lambda batch: model.loss(batch)[0]
     (optimizer,) = model.optimizers()
     for steps in (1, 3 if hold == 1 else None):

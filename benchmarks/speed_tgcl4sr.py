@@ -43,7 +43,7 @@ def main() -> None:
     # At the paper's sizes the literal form computes up to 84,000 messages for each target, so its steps are smaller.
     for label, given, literal_size in (("defaults", {}, 256), ("preset=paper", {"preset": "paper"}, 2)):
         settings = TGCL4SRSettings.parse(given | {"dropout": 0, "edge_dropout": 0}, "tgcl4sr")
-        model = TGCL4SR(settings, split.problem(events)).train()
+        model = TGCL4SR(settings, split.task(events)).train()
         epoch = model.batches(events, rng)
         batches = [epoch.build(group, rng) for group in epoch.groups[:2]]
         windows = max(1, len(epoch.groups[0]) * literal_size // settings.batch_size)

@@ -37,7 +37,7 @@ def main() -> None:
     keep_freed_memory()
     split, rng = load("ml-100k", split="time"), np.random.default_rng(0)
     events = split.before(VALIDATION)
-    model = TGSRec(TGSRecSettings.parse({"preset": "authors"}, "tgsrec"), split.problem(events)).train()
+    model = TGSRec(TGSRecSettings.parse({"preset": "authors"}, "tgsrec"), split.task(events)).train()
     epoch, (optimizer,), size = model.batches(events, rng), model.optimizers(), model.settings.neighbours
     literal = Literal(model, split.events, lambda _, degree: rng.integers(degree, size=size).tolist() if degree else [])
 

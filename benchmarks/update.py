@@ -17,9 +17,9 @@ from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.judging import judge
 from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
+from ensue.jobs.fitting import catch_up, fit_model
 from ensue.models import find_model
 from ensue.ranking.ranker import Ranker
-from ensue.recommender.fitting import catch_up, fit_model
 from ensue.training.run import Run
 
 

@@ -7,16 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensue import Recommender
-from ensue.data.clock import SECOND, WEEK
-from ensue.data.events import Events, other
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
+from ensue.core.clock import SECOND, WEEK
+from ensue.core.events import Events, other
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
+from ensue.jobs.fitting import catch_up
 from ensue.models.settings import Span
 from ensue.nn.tables import IdTable
 from ensue.ranking.ranker import Ranker
-from ensue.recommender.fitting import catch_up
 from ensue.storage.model_file import load
 from ensue.training.run import Run
 from tests.commands import chain, frame
@@ -110,7 +110,7 @@ class Contract:
 
     def test_weights_and_settings_restore_the_model(self, fitted):
         model, _, past = fitted
-        copy = type(model)(model.settings_type.model_validate_json(model.settings.model_dump_json()), model.problem)
+        copy = type(model)(model.settings_type.model_validate_json(model.settings.model_dump_json()), model.task)
         copy.load_weights(model.state_dict())
         assert np.array_equal(scores(copy, past), scores(model, past))
 
@@ -160,7 +160,7 @@ class Contract:
         model, split = fitted_on(name, rows)
         assert split.before(VALIDATION).n_items < split.events.n_items
         catch_up(model, split.events, Run())
-        assert (model.problem.n_users, model.problem.n_items) == (len(split.users), len(split.items))
+        assert (model.task.n_users, model.task.n_items) == (len(split.users), len(split.items))
         self.test_weights_and_settings_restore_the_model((model, split, targets_of(split, TEST).past))
 
     def test_order_inside_baskets_is_not_learned(self, name):

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ensue.data.clock import DAY, HOUR, SECOND
-from ensue.data.ids import Ids
-from ensue.data.log import Log
+from ensue.core.clock import DAY, HOUR, SECOND
+from ensue.core.ids import Ids
+from ensue.core.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import split_log
+from ensue.jobs.trials import run_trial
 from ensue.models import find_model
-from ensue.recommender.trials import run_trial
 from ensue.training.run import Run
 
 START = 1_700_000_000 * SECOND
@@ -53,4 +53,4 @@ def ndcg(name, rows, settings, **protocol):
 
 def scores(model, past):
     with torch.no_grad():
-        return model.score(past, torch.ones(len(past), past.n_items, dtype=torch.bool)).numpy()
+        return model.score_all(past, torch.ones(len(past), past.n_items, dtype=torch.bool)).numpy()

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.data.clock import SECOND
+from ensue.core.clock import SECOND
 from ensue.errors import EnsueError
 from ensue.evaluation.metrics import paired_test
 from ensue.evaluation.protocol import Protocol
-from ensue.recommender.workflows import compare, variants
+from ensue.jobs.workflows import compare, variants
 from ensue.training.run import Run
 from tests.logs import QUICK, chain_rows, make_log
 

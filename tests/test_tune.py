@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 
 from ensue.cli import main
-from ensue.data.synthetic import write_log
+from ensue.demo.synthetic import write_log
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, VALIDATION, split_log
+from ensue.jobs.trials import run_trial
 from ensue.models import all_models, find_model
 from ensue.models.settings import Span
-from ensue.recommender.trials import run_trial
 from ensue.training.run import Run
 from ensue.watcher import Watcher
 from tests.logs import QUICK, chain_rows, make_log
 
-tuning = pytest.importorskip("ensue.recommender.tuning")
+tuning = pytest.importorskip("ensue.jobs.tune")
 ROWS = chain_rows()
 
 

@@ -4,18 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ensue.errors import EnsueError
+from ensue.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ensue.recommender.api import Recommender, compare
+    from ensue.api.evaluating import compare
+    from ensue.api.recommender import Recommender
 
 __all__ = ["EnsueError", "Recommender", "compare"]
-__version__ = "0.1.0"
+_MODULES = {"Recommender": "recommender", "compare": "evaluating"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `ensue --help` and `ensue inspect` must not spend.
-    if name in __all__:
-        return getattr(import_module("ensue.recommender.api"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"ensue.api.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'ensue' has no attribute '{name}'")
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from ensue import __version__
 from ensue.cli import app
-from ensue.data import synthetic
+from ensue.demo import synthetic
+from ensue.jobs import workflows
 from ensue.models import all_models
-from ensue.recommender import workflows
 from tests.commands import HEADER, TINY_NETWORK, chain, ensue, fitted_file, lists, refused, write_csv
 
 ROWS = chain()

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ensue.cli.terminal import print_table
-from ensue.recommender import listing
+from ensue.engine import listing
 from tests.commands import TINY_NETWORK, chain, ensue, fitted_file, lists, refused, write_csv
 
 ROWS = chain()

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from ensue.data.clock import SECOND, to_iso
-from ensue.recommender import updating
+from ensue.core.clock import SECOND, to_iso
+from ensue.jobs import update as updating
 from ensue.storage.live import LiveEvent, LiveStore, default_store
 from ensue.storage.model_file import load
 from tests.commands import HEADER, chain, ensue, fitted_file, lists, refused, write_csv

@@ -23,10 +23,10 @@ class Given(Model):
     """Scores by a function of the shape. It is named when it is made, so it is not registered."""
 
     def __init__(self, split, fill):
-        super().__init__(Settings(), split.problem(split.before(TEST)))
+        super().__init__(Settings(), split.task(split.before(TEST)))
         self.name, self.fill = "given", fill
 
-    def score(self, past, allowed):
+    def score_all(self, past, allowed):
         return self.fill(allowed.shape)
 
 

@@ -22,7 +22,7 @@ class LiteralCaser(nn.Module):
     @classmethod
     def of(cls, model):
         """A copy of a `Caser`."""
-        literal = cls(model.settings, model.problem.n_users, model.problem.n_items)
+        literal = cls(model.settings, model.task.n_users, model.task.n_items)
         literal.load_state_dict(literal_layout(model.state_dict(), model.settings))
         return literal.train(model.training)
 

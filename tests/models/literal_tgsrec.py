@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ensue.data.clock import SECOND
-from ensue.data.events import other
+from ensue.core.clock import SECOND
+from ensue.core.events import other
 
 PADDING = (-1, 0, 0)
 
@@ -28,7 +28,7 @@ class Literal:
         columns = (column.tolist() for column in (events.user, events.item, events.time, events.sequence))
         for user, item, time, sequence in zip(*columns, strict=True):
             self.edges["user"][user].append((item, time, 0))
-            self.edges["item"][item].append((user, time, 0 if model.problem.ties_together else sequence))
+            self.edges["item"][item].append((user, time, 0 if model.task.ties_together else sequence))
             self.stamps["user"][user].append((time, sequence))
             self.stamps["item"][item].append((time, sequence))
 
@@ -111,7 +111,7 @@ class Literal:
         """The scores of some events' own items and of one negative each, at the events' times."""
         events, depth = self.events, self.settings.layers
         times = events.time[positions].tolist()
-        sequences = (events.sequence[positions] * (not self.model.problem.ties_together)).tolist()
+        sequences = (events.sequence[positions] * (not self.model.task.ties_together)).tolist()
         users = self.vectors("user", list(zip(events.user[positions].tolist(), times, sequences, strict=True)), depth)
         points = (
             [(item, time, 0) for item, time in zip(items.tolist(), times, strict=True)]

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
-from ensue.models.base import Problem
+from ensue.core.clock import HOUR
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
+from ensue.core.task import Task
+from ensue.jobs.fitting import build
 from ensue.models.reseq import ReSeq
-from ensue.recommender.fitting import build
 from tests.logs import START
 from tests.models import literal_reseq as literal
 
@@ -29,10 +29,10 @@ def random_events(count=200, seed=0, instants=None):
 EVENTS = random_events()
 
 
-def untrained(given=(), events=EVENTS, **problem):
+def untrained(given=(), events=EVENTS, **task):
     """A model whose weights are all large enough to matter."""
-    problem = Problem(events.n_users, events.n_items, **{"repeats": True, "two_sided": True} | problem)
-    model = build(ReSeq, ReSeq.settings_type.parse(SMALL | dict(given), "reseq"), problem, 0)
+    task = Task(events.n_users, events.n_items, **{"repeats": True, "two_sided": True} | task)
+    model = build(ReSeq, ReSeq.settings_type.parse(SMALL | dict(given), "reseq"), task, 0)
     noise = torch.Generator().manual_seed(1)
     for weight in model.parameters():
         weight.data += 0.2 * torch.randn(weight.shape, generator=noise)

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.data.clock import HOUR, SECOND
-from ensue.data.histories import Histories
+from ensue.core.clock import HOUR, SECOND
+from ensue.core.histories import Histories
 from ensue.errors import EnsueError
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
+from ensue.jobs import blending
 from ensue.models import all_models
 from ensue.models.auto import AutoSettings
 from ensue.models.auto.blend import BLEND
 from ensue.models.auto.signals import pair_signals
 from ensue.models.base import Learner
-from ensue.recommender import blending
 from tests.logs import START, chain_rows, fit, ndcg, scores
 
 SMALL = {"dim": 16, "layers": 1, "epochs": 3, "shortlist": 10}

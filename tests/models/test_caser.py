@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from ensue.data.clock import SECOND
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
+from ensue.core.clock import SECOND
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Problem
+from ensue.jobs.fitting import build
 from ensue.models.caser import Caser, CaserSettings
 from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.caser.windows import Windows
-from ensue.recommender.fitting import build
 from tests.logs import START, chain_rows, fit, ndcg, scores
 from tests.models.literal_caser import LiteralCaser, literal_layout
 
@@ -38,7 +38,7 @@ def model_and_batch(**chosen):
     """Histories are short and repeat items, so windows hold padding and equal responses."""
     rng = np.random.default_rng(0)
     events = events_of([rng.integers(3 * user, 3 * user + 4, size=2 + 2 * user) for user in range(6)])
-    model = build(Caser, CaserSettings(**chosen), Problem(events.n_users, events.n_items), 0)
+    model = build(Caser, CaserSettings(**chosen), Task(events.n_users, events.n_items), 0)
     batches = model.batches(events, rng)
     return model, batches.build(batches.groups[0], rng), events
 
@@ -101,7 +101,7 @@ def test_no_negative_is_seen_or_padding():
 
 
 def test_the_papers_sizes_have_the_authors_parameter_count():
-    model = Caser(CaserSettings.parse({"preset": "paper"}, "caser"), Problem(n_users=9, n_items=19))
+    model = Caser(CaserSettings.parse({"preset": "paper"}, "caser"), Task(n_users=9, n_items=19))
     assert sum(weight.numel() for weight in model.parameters()) == 29_674
 
 
@@ -229,4 +229,4 @@ def test_a_model_without_parts_and_a_log_beyond_memory_are_refused():
     with pytest.raises(EnsueError, match="at least one of use_user"):
         CaserSettings.parse({"use_user": "false", "use_horizontal": "false", "use_vertical": "false"}, "caser")
     with pytest.raises(EnsueError, match="lower dim"):
-        Caser.sized(CaserSettings(), events_of([[0]]), Problem(20_000_000, 10))
+        Caser.sized(CaserSettings(), events_of([[0]]), Task(20_000_000, 10))

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.data.clock import DAY, WEEK
-from ensue.data.events import Events
+from ensue.core.clock import DAY, WEEK
+from ensue.core.events import Events
 from ensue.evaluation.splits import TEST
 from ensue.models import transitions
 from ensue.models.transitions import count_transitions

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events, other
+from ensue.core.clock import HOUR
+from ensue.core.events import Events, other
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Problem
 from ensue.models.reseq import ReSeq
 from ensue.models.reseq.choice import MicroMatch, Role
 from ensue.models.reseq.encoder import visible
@@ -111,7 +111,7 @@ def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(object
     model = untrained(
         {"objective": objective, "negatives": 3, "unknown_rate": 0, "newcomer_span": 0}, events, ties_together=together
     )
-    examples = Examples(events, model.settings, model.problem)
+    examples = Examples(events, model.settings, model.task)
     groups = examples.groups(RNG(0))
     assert len(np.unique(np.concatenate(groups))) == sum(map(len, groups)) > 150
     batch = examples.batch(groups[0], RNG(0))
@@ -137,7 +137,7 @@ def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(object
 def test_only_recent_arrivals_train_as_newcomers():
     events = Events.from_rows(np.arange(200) // 10, np.arange(200) % 3, np.arange(200))
     model = untrained({"unknown_rate": 0, "newcomer_span": 0.2}, events, two_sided=False)
-    examples, rng, known = Examples(events, model.settings, model.problem), RNG(0), set()
+    examples, rng, known = Examples(events, model.settings, model.task), RNG(0), set()
     for _ in range(20):
         batch = examples.batch(np.array([199]), rng)
         known.add(int(batch.people["user"][0][0]))
@@ -150,7 +150,7 @@ def test_bad_settings_and_oversized_populations_are_refused():
         with pytest.raises(EnsueError, match=message):
             ReSeq.settings_type.parse(choice, "reseq")
     with pytest.raises(EnsueError, match="Lower dim"):
-        ReSeq.sized(ReSeq.settings_type(), EVENTS, Problem(10**7, 10**7))
+        ReSeq.sized(ReSeq.settings_type(), EVENTS, Task(10**7, 10**7))
 
 
 def hit_rates(pairs, **given):

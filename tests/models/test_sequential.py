@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.data.clock import DAY, HOUR, MINUTE, WEEK
-from ensue.data.events import Events
+from ensue.core.clock import DAY, HOUR, MINUTE, WEEK
+from ensue.core.events import Events
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.sequential import learner

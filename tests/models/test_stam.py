@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Problem
+from ensue.jobs.fitting import build
 from ensue.models.stam import Stam, StamSettings
 from ensue.models.stam import graph as graph_module
 from ensue.models.stam.held import HeldGraph
-from ensue.recommender.fitting import build
 from tests.logs import scores
 from tests.models.literal_stam import LiteralStam
 
@@ -46,7 +46,7 @@ def random_events():
 
 def model_of(events, **chosen):
     """Untrained attention is almost uniform, so the weights are drawn large."""
-    model = build(Stam, StamSettings(**SMALL | chosen), Problem(events.n_users, events.n_items), 0)
+    model = build(Stam, StamSettings(**SMALL | chosen), Task(events.n_users, events.n_items), 0)
     generator = torch.Generator().manual_seed(1)
     for weight in model.parameters():
         weight.data = torch.randn(weight.shape, generator=generator) * 0.5
@@ -236,4 +236,4 @@ def test_bad_settings_are_refused(chosen, message):
 
 def test_a_log_beyond_memory_is_refused():
     with pytest.raises(EnsueError, match="Lower dim"):
-        Stam.sized(StamSettings(), random_events(), Problem(50_000_000, 1000))
+        Stam.sized(StamSettings(), random_events(), Task(50_000_000, 1000))

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.data.clock import DAY, MINUTE, SECOND
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
+from ensue.core.clock import DAY, MINUTE, SECOND
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Problem
+from ensue.jobs.fitting import build
 from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings, convolution
 from ensue.models.tgcl4sr import model as model_module
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
@@ -22,7 +23,6 @@ from ensue.models.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.tgcl4sr.sequence import gap_buckets
 from ensue.models.tgcl4sr.windows import Prefixes
 from ensue.nn.precision import mixed_precision
-from ensue.recommender.fitting import build
 from ensue.training.loop import train
 from ensue.training.run import Run
 from tests.logs import START, ndcg, scores
@@ -37,7 +37,7 @@ CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 def small(together=False, **settings):
     """An untrained model in which no weight has a special value."""
-    model = build(TGCL4SR, TGCL4SRSettings(**SMALL | settings), Problem(EVENTS.n_users, EVENTS.n_items, together), 0)
+    model = build(TGCL4SR, TGCL4SRSettings(**SMALL | settings), Task(EVENTS.n_users, EVENTS.n_items, together), 0)
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for weight in model.parameters():
@@ -188,7 +188,7 @@ def test_a_new_user_is_served_like_a_known_one_and_no_history_means_popularity()
 
 
 def test_the_read_out_starts_with_weights_that_fall_with_age():
-    read_out = build(TGCL4SR, TGCL4SRSettings(), Problem(1, 1), 0).read_out
+    read_out = build(TGCL4SR, TGCL4SRSettings(), Task(1, 1), 0).read_out
     weights = 100 * read_out(torch.eye(6, 64) / 100, Prefixes(np.array([0]), np.array([6])))[0, :6]
     assert 1.2 > weights[5] > weights[4] > weights[3] > 0.2 > weights[0] > 0
 
@@ -217,14 +217,14 @@ def test_heads_must_divide_their_width(settings, advice):
 
 
 def test_a_graph_or_a_draw_too_large_to_hold_is_refused(monkeypatch):
-    events, problem = Events.from_rows(np.arange(4000) % 20, np.arange(4000) % 500, range(4000)), Problem(20, 500)
+    events, task = Events.from_rows(np.arange(4000) % 20, np.arange(4000) % 500, range(4000)), Task(20, 500)
     paper = TGCL4SRSettings.parse({"preset": "paper"}, "tgcl4sr")
-    assert TGCL4SR.sized(paper, events, problem).batch_size == 1024
+    assert TGCL4SR.sized(paper, events, task).batch_size == 1024
     with pytest.raises(EnsueError, match="Lower neighbours"):
-        TGCL4SR.sized(paper.model_copy(update={"causal_graph": True}), events, problem)
+        TGCL4SR.sized(paper.model_copy(update={"causal_graph": True}), events, task)
     monkeypatch.setattr(model_module, "_MAX_EDGES", 30_000)
     with pytest.raises(EnsueError, match="Lower link_window"):
-        TGCL4SR.sized(paper, events, problem)
+        TGCL4SR.sized(paper, events, task)
 
 
 def test_it_learns_that_a_gap_decides_the_next_item():
@@ -252,7 +252,7 @@ def test_it_learns_to_read_an_untrained_item_from_its_neighbours(graph, low, hig
     settings = TGCL4SRSettings(
         **BRISK, epochs=3, batch_size=32, hide_targets=False, contrast_weight=0, mmd=False, graph=graph
     )
-    model = build(TGCL4SR, settings, Problem(800, 804), 0)
+    model = build(TGCL4SR, settings, Task(800, 804), 0)
     train(model, events.take(slice(1600)), Run())
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)

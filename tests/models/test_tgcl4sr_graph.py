@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.data.arrays import scramble
-from ensue.data.events import Events
-from ensue.data.past import Timeline
+from ensue.core.arrays import scramble
+from ensue.core.events import Events
+from ensue.core.past import Timeline
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph, without_replacement
 from ensue.models.tgcl4sr.windows import Windows, filled
 from tests.models import literal_tgcl4sr as literal

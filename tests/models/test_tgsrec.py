@@ -7,10 +7,10 @@ from hypothesis import given, settings, strategies
 from numpy.testing import assert_allclose
 from torch.nn.functional import softplus
 
-from ensue.data.clock import DAY, HOUR, SECOND, WEEK
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Timeline
+from ensue.core.clock import DAY, HOUR, SECOND, WEEK
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Timeline
 from ensue.models.tgsrec.catalogue import Catalogue
 from tests.logs import START, scores
 from tests.models.tgsrec_cases import (
@@ -64,7 +64,7 @@ def test_the_best_allowed_items_and_the_latest_events_items_are_read_at_the_exac
     first, second = np.argsort(-stale[:8])[:2]
     allowed = ~torch.isin(torch.arange(9), torch.tensor([first, 8]))[None]
     with torch.no_grad():
-        found = untrained(period_hours=7, rescored=1).score(past, allowed)[0]
+        found = untrained(period_hours=7, rescored=1).score_all(past, allowed)[0]
     assert not np.isclose(exact, stale, **CLOSE).any()
     assert_allclose(found, np.where(np.isin(np.arange(9), [second, 8]), exact, stale), **CLOSE)
 

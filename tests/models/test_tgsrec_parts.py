@@ -6,10 +6,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events
+from ensue.core.clock import HOUR
+from ensue.core.events import Events
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Problem
 from ensue.models.tgsrec import TGSRec
 from ensue.models.tgsrec.attention import Links, attend
 from ensue.models.tgsrec.graph import Graph
@@ -131,7 +131,7 @@ def test_merging_repeated_draws_keeps_value_and_gradient_under_dropout():
 def test_defaults_follow_the_log():
     def sized(count, items, clock=True, **chosen):
         events = Events.from_rows(np.arange(count) % 50, np.arange(count) % items, np.arange(count) * HOUR // 10)
-        return TGSRec.sized(TGSRecSettings(**chosen), events, Problem(50, items, clock=clock))
+        return TGSRec.sized(TGSRecSettings(**chosen), events, Task(50, items, clock=clock))
 
     assert sized(500, 40).period_hours == 0
     assert sized(50_000, 5000).period_hours == 12

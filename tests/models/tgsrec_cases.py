@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events
-from ensue.data.past import Timeline
-from ensue.models.base import Problem
+from ensue.core.clock import HOUR
+from ensue.core.events import Events
+from ensue.core.past import Timeline
+from ensue.core.task import Task
+from ensue.jobs.fitting import build
 from ensue.models.tgsrec import TGSRec
 from ensue.models.tgsrec.examples import build_batch
 from ensue.models.tgsrec.sampling import Sampler
 from ensue.models.tgsrec.settings import TGSRecSettings
-from ensue.recommender.fitting import build
 from tests.logs import START
 from tests.models.literal_tgsrec import Literal
 
@@ -45,8 +45,8 @@ END = int(EVENTS.time[-1])
 
 
 def untrained(events=EVENTS, together=False, repeats=False, **changes):
-    problem = Problem(events.n_users, events.n_items, together, repeats)
-    model = build(TGSRec, TGSRecSettings.parse(SMALL | changes, "tgsrec"), problem, seed=0)
+    task = Task(events.n_users, events.n_items, together, repeats)
+    model = build(TGSRec, TGSRecSettings.parse(SMALL | changes, "tgsrec"), task, seed=0)
     model.refresh(events)
     return model.eval()
 
@@ -57,7 +57,7 @@ def literal_of(model, salt=0):
 
 
 def batch_of(model, firsts, events=EVENTS):
-    return build_batch(events, np.array(firsts), model.settings, model.problem, np.random.default_rng(0))
+    return build_batch(events, np.array(firsts), model.settings, model.task, np.random.default_rng(0))
 
 
 def live(events, users, times, **options):

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from ensue.data.events import Events
-from ensue.data.past import Timeline
-from ensue.models.base import Model, Problem
+from ensue.core.events import Events
+from ensue.core.past import Timeline
+from ensue.core.task import Task
+from ensue.models.base import Model
 from ensue.models.settings import Settings
 from ensue.ranking.ranker import Ranker, top_k
 
@@ -15,10 +16,10 @@ class Given(Model):
     """Scores are `table[askers]`, for an array or anything else with a shape that can be indexed so."""
 
     def __init__(self, table):
-        super().__init__(Settings(), Problem(*table.shape))
+        super().__init__(Settings(), Task(*table.shape))
         self.table = table
 
-    def score(self, past, allowed):
+    def score_all(self, past, allowed):
         return torch.tensor(self.table[past.user], dtype=torch.float32)
 
 

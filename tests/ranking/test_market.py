@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import rankdata
 
-from ensue.data.past import Twins
+from ensue.core.past import Twins
 from ensue.errors import EnsueError
 from ensue.evaluation.market import exposure_gini
 from ensue.ranking import market
@@ -136,9 +136,9 @@ def test_models_are_asked_once_beyond_a_sample_and_no_grid_of_all_pairs_is_held(
     class Counted(Given):
         asked = 0
 
-        def score(self, past, allowed):
+        def score_all(self, past, allowed):
             self.asked += len(past)
-            return super().score(past, allowed)
+            return super().score_all(past, allowed)
 
     p, q = synthetic(2000, 2000)
     rankers, pasts = {"user": Ranker(Counted(p), 16), "item": Ranker(Counted(q), 16)}, market_of(p, q)[1]

@@ -9,10 +9,10 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ensue.data.reading import read_log
 from ensue.evaluation.protocol import Protocol
+from ensue.io.reading import read_log
+from ensue.jobs import workflows
 from ensue.models.auto.blend import BLEND, Auto
-from ensue.recommender import workflows
 from ensue.storage.model_file import save
 from ensue.training.run import Run
 from tests.commands import chain, write_csv

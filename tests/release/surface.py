@@ -7,8 +7,9 @@ from typer.main import get_command
 
 import ensue as package
 from ensue.cli import app
+from ensue.jobs.options import Scoring, Splitting
+from ensue.jobs.reading import Reading
 from ensue.models import all_models
-from ensue.recommender.options import Reading, Scoring, Splitting
 from ensue.storage import live, model_file
 from tests.commands import chain, ensue, frame, lists, write_csv
 from tests.server.support import fetched, serving

@@ -9,7 +9,7 @@ import httpx
 import torch
 
 from ensue.evaluation.protocol import Protocol
-from ensue.recommender import workflows
+from ensue.jobs import workflows
 from ensue.server.app import make_app
 from ensue.server.guard import Access
 from ensue.server.process import http_server, listen, url_of

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.serving import kill_rounds
 from ensue import Recommender
-from ensue.data.clock import SECOND, to_iso
+from ensue.core.clock import SECOND, to_iso
 from ensue.models import all_models
 from ensue.storage.live import LiveStore, StoreError, default_store
 from tests.logs import chain_rows

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from ensue.data.reading import event_key
 from ensue.errors import EnsueError
+from ensue.io.reading import event_key
 from ensue.storage.live import LiveEvent, LiveStore, default_store, is_store
 
 

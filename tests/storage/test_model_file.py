@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ensue import EnsueError, Recommender
-from ensue.recommender.advisor import Advisor, Request
+from ensue.engine.engine import Engine, Request
 from ensue.storage import model_file
 from ensue.storage.model_file import load, save
 from tests.commands import chain, frame, refused
@@ -44,7 +44,7 @@ def rewrite(path, metadata, tensors):
 def answer(path):
     """A list from the file, or None if it is refused."""
     try:
-        return Advisor(load(path, mapped=False)).answer("user", [Request("u1")])[0].ids
+        return Engine(load(path, mapped=False)).answer("user", [Request("u1")])[0].ids
     except EnsueError:
         return None
 

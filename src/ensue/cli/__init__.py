@@ -1,31 +1,24 @@
 """The command line. Commands import torch only when they run."""
 
+import pkgutil
 import re
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from ensue import __version__
-from ensue.cli import compare, demo, evaluate, fit, inspect, recommend, serve, tune, update
 from ensue.cli.allocator import keep_freed_memory
 from ensue.errors import EnsueError
 from ensue.progress import complain
+from ensue.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    inspect.inspect,
-    fit.fit,
-    compare.compare,
-    evaluate.evaluate,
-    recommend.recommend,
-    update.update,
-    serve.serve,
-    tune.tune,
-):
-    app.command()(command)
+# A module with a function of its own name is a command.
+for _module in pkgutil.iter_modules(__path__):
+    if _command := getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None):
+        app.command()(_command)
 
 
 def _print_version(wanted: bool) -> None:

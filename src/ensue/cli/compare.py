@@ -7,6 +7,7 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.errors import EnsueError
 from ensue.progress import leading, progress_bars, say
@@ -26,7 +27,7 @@ def compare(
     market: flags.Market = False,
     as_json: flags.Json = False,
     *,
-    reading: flags.ReadingFlags,
+    reading: ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     running: flags.RunFlags,
@@ -37,8 +38,9 @@ def compare(
         with needing_extra("report"):
             from ensue.report import write_report
 
-    from ensue.recommender import workflows
-    from ensue.recommender.options import Splitting, parse_options, read_noted, start_run
+    from ensue.jobs import workflows
+    from ensue.jobs.options import Splitting, parse_options, start_run
+    from ensue.jobs.reading import read_noted
 
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
     names = [name for name in (models or "").split(",") if name.strip()]

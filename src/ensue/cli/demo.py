@@ -21,12 +21,12 @@ def demo(
     running: flags.RunFlags,
 ) -> None:
     """Fit and explain a generated log, in about a minute."""
-    from ensue.data import synthetic
+    from ensue.demo import synthetic
+    from ensue.engine.engine import Engine, Request
+    from ensue.engine.listing import Listing
     from ensue.evaluation.protocol import Protocol
-    from ensue.recommender import workflows
-    from ensue.recommender.advisor import Advisor, Request
-    from ensue.recommender.listing import Listing
-    from ensue.recommender.options import start_run
+    from ensue.jobs import workflows
+    from ensue.jobs.options import start_run
     from ensue.storage.model_file import save
 
     if keep:
@@ -46,13 +46,13 @@ def demo(
     print()
     show_report(saved.report, as_json=False)
 
-    advisor = Advisor(saved)
+    engine = Engine(saved)
     for side in saved.models:
         events, offered = saved.corpus.events.seen_from(side), "item" if side == "user" else "user"
-        asker = advisor.ids[side].texts[events.user[-1]]
-        latest = advisor.ids[offered].decode(events.item[events.user == events.user[-1]][-_EVENTS_SHOWN:])
+        asker = engine.ids[side].texts[events.user[-1]]
+        latest = engine.ids[offered].decode(events.item[events.user == events.user[-1]][-_EVENTS_SHOWN:])
         print(f"\nThe latest events of {asker}: {', '.join(log.titles[text] for text in latest)}. What comes next:\n")
-        show_lists(Listing(advisor, watcher, k=5, explain=True).lists(side, [Request(asker)]))
+        show_lists(Listing(engine, watcher, k=5, explain=True).lists(side, [Request(asker)]))
     if keep:
         synthetic.write_log(log, keep / "log.csv")
         save(saved, keep / "model.ensue")

@@ -1,6 +1,7 @@
 """ensue evaluate"""
 
 from ensue.cli import flags
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import progress_bars
 
@@ -12,12 +13,13 @@ def evaluate(
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     *,
-    reading: flags.ReadingFlags,
+    reading: ReadingFlags,
     scoring: flags.ScoringFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
-    from ensue.recommender import workflows
-    from ensue.recommender.options import Scoring, parse_options, read_later, start_run
+    from ensue.jobs import workflows
+    from ensue.jobs.options import Scoring, parse_options, start_run
+    from ensue.jobs.reading import read_later
     from ensue.storage.model_file import load
 
     options, protocol = parse_options(reading.options() | scoring.options(), Scoring)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ensue.cli import flags
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import leading, progress_bars, say
 from ensue.watcher import Watcher
 
 if TYPE_CHECKING:
-    from ensue.data.log import Log
+    from ensue.core.log import Log
 
 
 @flags.with_flag_groups
@@ -27,7 +28,7 @@ def fit(
     market: flags.Market = False,
     as_json: flags.Json = False,
     *,
-    reading: flags.ReadingFlags,
+    reading: ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     running: flags.RunFlags,
@@ -36,9 +37,10 @@ def fit(
     flags.check_output(out, [*logs, titles])
     settings = flags.parse_sets(sets)
 
+    from ensue.jobs import workflows
+    from ensue.jobs.options import Splitting, parse_options, start_run
+    from ensue.jobs.reading import read_noted
     from ensue.models import find_model
-    from ensue.recommender import workflows
-    from ensue.recommender.options import Splitting, parse_options, read_noted, start_run
     from ensue.storage.model_file import save
 
     kind = find_model(model)

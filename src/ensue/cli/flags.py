@@ -27,21 +27,6 @@ Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
 @dataclass(frozen=True)
-class ReadingFlags:
-    user_col: Annotated[str | None, Option(help="A name, or a position from 1. Usual names are found.")] = None
-    item_col: Annotated[str | None, Option(help="As --user-col.")] = None
-    time_col: Annotated[str | None, Option(help="As --user-col, or none to use the order of the rows.")] = None
-    title_col: Annotated[str | None, Option(help="The column of item titles.")] = None
-    event_id_col: Annotated[str | None, Option(help="The ids by which updates know an event, or none.")] = None
-    time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None
-    time_format: Annotated[str | None, Option(help="day-first, month-first, year-first or a strptime pattern.")] = None
-    where: Annotated[str | None, Option(help='Keep the rows that meet a SQL condition: "Quantity > 0".')] = None
-
-    def options(self) -> dict[str, Any]:
-        return {name.removesuffix("_col"): value for name, value in vars(self).items()}
-
-
-@dataclass(frozen=True)
 class ScoringFlags:
     k: Annotated[str, Option("-k", metavar="K,K", help="The cut-offs of the metrics.")] = "10"
     negatives: Annotated[int | None, Option(help="Rank among this many sampled items, to reproduce a paper.")] = None

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from ensue.cli.flags import Json, Logs, ReadingFlags, with_flag_groups
+from ensue.cli.flags import Json, Logs, with_flag_groups
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.terminal import print_json, print_table
 
 
 @with_flag_groups
 def inspect(logs: Logs, as_json: Json = False, *, reading: ReadingFlags) -> None:
     """Show what a log holds and what was skipped."""
-    from ensue.data.reading import ReadOptions, read_log
-    from ensue.data.summary import summarise
+    from ensue.diagnostics.summary import summarise
+    from ensue.io.reading import ReadOptions, read_log
 
     summary = summarise(read_log(logs, ReadOptions(**reading.options())))
     if as_json:

@@ -12,7 +12,7 @@ from ensue.errors import EnsueError, unknown_name
 from ensue.progress import progress_bars, say
 
 if TYPE_CHECKING:
-    from ensue.data.frames import Columns
+    from ensue.io.frames import Columns
 
 _FORMATS = ("table", "csv", "json", "parquet")
 _OTHER_FORMATS = ("gz", "zip", "xls", "xlsx", "tsv", "jsonl", "ndjson")  # CSV under such a name would mislead
@@ -53,23 +53,23 @@ def recommend(
         files = [text[1:] for text in (only, exclude, history, capacity) if text and text.startswith("@")]
         flags.check_output(out, [model, queries, titles, *files])
 
-    from ensue.data.reading import read_id_list, read_queries, read_titles
-    from ensue.data.writing import write_lists
-    from ensue.recommender.advisor import Advisor, Request
-    from ensue.recommender.listing import Listing
+    from ensue.engine.engine import Engine, Request
+    from ensue.engine.listing import Listing
+    from ensue.io.reading import read_id_list, read_queries, read_titles
+    from ensue.io.writing import write_lists
     from ensue.storage.model_file import load
     from ensue.training.processes import choose_device
 
-    advisor = Advisor(load(model, choose_device(device)))
-    advisor.saved.corpus.titles.update(read_titles(titles) if titles else {})
-    time = None if at is None else advisor.parse_time(at)
+    engine = Engine(load(model, choose_device(device)))
+    engine.saved.corpus.titles.update(read_titles(titles) if titles else {})
+    time = None if at is None else engine.parse_time(at)
     kept, dropped, events = (None if text is None else read_id_list(text) for text in (only, exclude, history))
     with progress_bars(drawn=out is not None) as watcher:  # a bar would be drawn over the lists
-        listing = Listing(advisor, watcher, k, kept, dropped, explain, ahead or (everyone and at is None))
+        listing = Listing(engine, watcher, k, kept, dropped, explain, ahead or (everyone and at is None))
         if everyone:
             chunks = listing.market(time, room) if market else listing.both_sides(time)
         elif queries:
-            asked = read_queries(queries, advisor.saved.reading)
+            asked = read_queries(queries, engine.saved.reading)
             if asked.times is not None and at is not None:
                 raise EnsueError(f"{queries} has times of its own. Leave out --at, or the file's time column.")
             times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()
@@ -108,7 +108,7 @@ def _format(given: str | None, out: Path | None) -> str:
 
 
 def _capacity(text: str | None) -> float | dict[str, float] | None:
-    from ensue.data.reading import read_titles
+    from ensue.io.reading import read_titles
 
     try:
         if text and text.startswith("@"):  # two columns of id and value, like a file of titles

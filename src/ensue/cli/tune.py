@@ -11,6 +11,7 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
@@ -28,7 +29,7 @@ def tune(
     study: Annotated[Path, Option(metavar="FILE", help="Where trials are kept and resumed from.")] = Path("tune.db"),
     as_json: flags.Json = False,
     *,
-    reading: flags.ReadingFlags,
+    reading: ReadingFlags,
     splitting: flags.SplitFlags,
     running: flags.RunFlags,
 ) -> None:
@@ -41,11 +42,12 @@ def tune(
     if trials < 0:
         raise EnsueError("--trials must be a whole number from 0 up.")
     with needing_extra("tune"):
-        from ensue.recommender import tuning
+        from ensue.jobs import tune as tuning
 
     from ensue.evaluation.splits import split_log
+    from ensue.jobs.options import Splitting, parse_options, start_run
+    from ensue.jobs.reading import read_noted
     from ensue.models import find_model
-    from ensue.recommender.options import Splitting, parse_options, read_noted, start_run
 
     name, search = find_model(model).name, tuning.Search.of(model, settings)
     options, protocol = parse_options(reading.options() | splitting.options(), Splitting)

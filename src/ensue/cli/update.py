@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ensue.cli import flags
+from ensue.cli.reading_flags import ReadingFlags
 from ensue.errors import EnsueError
 from ensue.progress import leading, progress_bars, say
 
@@ -21,15 +22,16 @@ def update(
     out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
     titles: flags.Titles = None,
     *,
-    reading: flags.ReadingFlags,
+    reading: ReadingFlags,
     running: flags.RunFlags,
 ) -> None:
     """Add events, users and items to a saved model, or erase people from it."""
     flags.check_output(out or model, [*(logs or ()), store, titles])
 
-    from ensue.data.reading import read_titles
-    from ensue.recommender import updating
-    from ensue.recommender.options import Reading, parse_options, read_later, start_run
+    from ensue.io.reading import read_titles
+    from ensue.jobs import update as updating
+    from ensue.jobs.options import parse_options, start_run
+    from ensue.jobs.reading import Reading, read_later
     from ensue.storage.live import default_store, is_store
     from ensue.storage.model_file import load, save
 

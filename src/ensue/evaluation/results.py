@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.events import Side
+from ensue.core.events import Side
 from ensue.evaluation.judging import Judgement, judge
 from ensue.evaluation.metrics import intervals
 from ensue.evaluation.splits import TEST, Split

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.arrays import changes
-from ensue.data.clock import SECOND, to_iso
-from ensue.data.events import Events, Side
-from ensue.data.ids import Ids
-from ensue.data.log import Log
-from ensue.data.ordering import ordered_events, renumbered, row_order
-from ensue.data.past import Timeline, Twins
-from ensue.data.summary import repeat_share, tied_share
+from ensue.core.arrays import changes
+from ensue.core.clock import SECOND, to_iso
+from ensue.core.events import Events, Side
+from ensue.core.ids import Ids
+from ensue.core.log import Log
+from ensue.core.ordering import ordered_events, renumbered, row_order
+from ensue.core.past import Timeline, Twins
+from ensue.core.task import Task
+from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
-from ensue.models.base import Problem
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 _REPEAT_SHARE = 0.05
@@ -62,11 +62,9 @@ class Split:
         twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
         return Timeline((recorded,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased())
 
-    def problem(self, events: Events) -> Problem:
+    def task(self, events: Events) -> Task:
         together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
-        return Problem(
-            events.n_users, events.n_items, together, repeats, self.clock, self.protocol.two_sided, events.side
-        )
+        return Task(events.n_users, events.n_items, together, repeats, self.clock, self.protocol.two_sided, events.side)
 
     def describe(self) -> dict[str, Any]:
         """The protocol as it stands beside every result."""

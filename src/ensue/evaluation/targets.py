@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ensue.data.arrays import changes, offsets_of, spans
-from ensue.data.events import Side
-from ensue.data.past import Past
+from ensue.core.arrays import changes, offsets_of, spans
+from ensue.core.events import Side
+from ensue.core.past import Past
 from ensue.evaluation.splits import Split
 
 

@@ -8,26 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.events import Events, Side
-from ensue.data.past import Past
+from ensue.core.events import Events, Side
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.models.settings import LearnerSettings, Settings
 from ensue.nn.tables import IdTable
 
 T = TypeVar("T")
 REGISTRY: dict[str, type["Model"]] = {}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What a model is fitted for. Fitted ids are the codes below `n_users` and `n_items`."""
-
-    n_users: int
-    n_items: int
-    ties_together: bool = False  # events of one user and instant do not see each other
-    repeats: bool = False  # what a user already has may be offered again
-    clock: bool = True  # false when times are only row numbers
-    two_sided: bool = False
-    side: Side = "user"  # the log's column that "users" stands for here
 
 
 class Model(nn.Module):
@@ -42,35 +30,35 @@ class Model(nn.Module):
         if "name" in cls.__dict__:
             REGISTRY[cls.name] = cls
 
-    def __init__(self, settings: Any, problem: Problem) -> None:
+    def __init__(self, settings: Any, task: Task) -> None:
         """Build the network from the settings and sizes alone: loading a file has nothing else."""
         super().__init__()
-        self.settings, self.problem = settings, problem
+        self.settings, self.task = settings, task
         self._memos: dict[Hashable, Any] = {}
 
     @classmethod
-    def sized(cls, settings: Any, events: Events, problem: Problem) -> Settings:
+    def sized(cls, settings: Any, events: Events, task: Task) -> Settings:
         """The settings, with defaults adapted to the size and shape of the training log."""
         return settings
 
     def refresh(self, events: Events) -> None:
         """Rebuild the buffers that scoring needs, from the fitted events and the current weights."""
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         """Finite float32 scores [requests, past.n_items], as a tensor that the caller may overwrite.
 
-        Only scores where `allowed` is true are read, so a model that rescores a short list can draw it from there.
+        Only scores where `eligible` is true are read, so a model that rescores a short list can draw it from there.
         """
         raise NotImplementedError
 
-    def shares(self, past: Past, allowed: Tensor) -> dict[str, Tensor]:
+    def shares(self, past: Past, eligible: Tensor) -> dict[str, Tensor]:
         """For explanations: how much each named signal raises each score. A simple model is its own one signal."""
-        scores = self.score(past, allowed).cpu()
-        return {self.name: scores - self.baseline(scores, allowed)}
+        scores = self.score_all(past, eligible).cpu()
+        return {self.name: scores - self.baseline(scores, eligible)}
 
-    def baseline(self, scores: Tensor, allowed: Tensor) -> Tensor:
+    def baseline(self, scores: Tensor, eligible: Tensor) -> Tensor:
         """For explanations: [requests, 1], the level from which scores count, since a whole row may shift."""
-        return (scores * allowed).sum(1, keepdim=True) / allowed.sum(1, keepdim=True).clamp(min=1)
+        return (scores * eligible).sum(1, keepdim=True) / eligible.sum(1, keepdim=True).clamp(min=1)
 
     def submodels(self) -> list["Model"]:
         """The models inside this one that are fitted on their own."""
@@ -78,8 +66,8 @@ class Model(nn.Module):
 
     def grow(self, events: Events) -> None:
         """Count the ids of `events` as fitted."""
-        sizes = max(self.problem.n_users, events.n_users), max(self.problem.n_items, events.n_items)
-        self.problem = replace(self.problem, n_users=sizes[0], n_items=sizes[1])
+        sizes = max(self.task.n_users, events.n_users), max(self.task.n_items, events.n_items)
+        self.task = replace(self.task, n_users=sizes[0], n_items=sizes[1])
 
     def memo(self, key: Hashable, build: Callable[[], T]) -> T:
         """A value computed once for scoring. Every change of mode, as after training or loading, drops it."""
@@ -145,7 +133,7 @@ class Learner(Model):
         super().grow(events)
         for table in self.modules():
             if isinstance(table, IdTable):
-                table.grow(self.problem.n_users if table.side == "user" else self.problem.n_items)
+                table.grow(self.task.n_users if table.side == "user" else self.task.n_items)
 
     def forget(self, side: Side, codes: np.ndarray) -> None:
         """Erase the own weights of some ids. `side` is as this model sees it."""
@@ -155,7 +143,7 @@ class Learner(Model):
         self._memos = {}
 
 
-def distinct(models: Mapping[Side, Model]) -> dict[Side, Model]:
+def unique_models(models: Mapping[Side, Model]) -> dict[Side, Model]:
     """Each model once, under the side from which it sees the log."""
     return {side: model for side, model in models.items() if side == "user" or not model.serves_both_sides}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensue.data.events import Events
+from ensue.core.events import Events
 
 _BITMAP_CELLS = 1 << 27
 _REDRAWS = 32

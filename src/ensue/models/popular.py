@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ensue.data.past import Past
+from ensue.core.past import Past
 from ensue.models.base import Model
 
 
@@ -12,5 +12,5 @@ class Popular(Model):
 
     name = "popular"
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(past.activity().count())

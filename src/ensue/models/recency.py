@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ensue.data.clock import SECOND
-from ensue.data.past import Past
+from ensue.core.clock import SECOND
+from ensue.core.past import Past
 from ensue.models.base import Model
 
 
@@ -13,5 +13,5 @@ class Recency(Model):
 
     name = "recency"
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(1 / (1 + past.activity().since_latest() / SECOND))

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.sequences import Tokens
-from ensue.models.base import Problem
+from ensue.core.task import Task
 from ensue.models.sequential.learner import SequenceLearner, SequenceSettings
+from ensue.models.sequential.sequences import Tokens
 from ensue.nn.attention import Packing
 from ensue.nn.transformer import Transformer
 
@@ -19,8 +19,8 @@ class SASRec(SequenceLearner):
     name = "sasrec"
     settings_type = SequenceSettings
 
-    def __init__(self, settings: SequenceSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+    def __init__(self, settings: SequenceSettings, task: Task) -> None:
+        super().__init__(settings, task)
         self.positions = nn.Parameter(torch.randn(settings.max_length, settings.dim) * 0.02)
         sizes = settings.dim, settings.layers, settings.heads, settings.feed_forward
         self.transformer = Transformer(*sizes, settings.dropout, gated=False, distances=0, gaps=False)

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ensue.data.clock import DAY, HOUR, SECOND
-from ensue.data.events import Events
-from ensue.data.sequences import Sequences, Tokens
-from ensue.models.base import Problem
+from ensue.core.clock import DAY, HOUR, SECOND
+from ensue.core.events import Events
+from ensue.core.task import Task
 from ensue.models.sequential.learner import SequenceLearner, SequenceSettings
+from ensue.models.sequential.sequences import Sequences, Tokens
 from ensue.models.settings import Span
 from ensue.nn.attention import GAP_BUCKETS, Packing, gap_bucket
 from ensue.nn.transformer import Transformer
@@ -42,18 +42,18 @@ class Tempo(SequenceLearner):
     settings: TempoSettings
     trusted: Tensor
 
-    def __init__(self, settings: TempoSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
-        self.uses_request_time = settings.request_time and problem.clock
+    def __init__(self, settings: TempoSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.uses_request_time = settings.request_time and task.clock
         self.features = nn.Parameter(torch.zeros(sum(_SIZES), settings.dim))
         sizes = settings.dim, settings.layers, settings.heads, settings.feed_forward
-        gaps = settings.gap_attention and problem.clock
+        gaps = settings.gap_attention and task.clock
         self.transformer = Transformer(*sizes, settings.dropout, settings.gated, settings.max_length, gaps)
         self.register_buffer("trusted", torch.arange(GAP_BUCKETS))
 
     def refresh(self, events: Events) -> None:
         """A gap unlike those in training is read as the nearest that was trained."""
-        sequences = Sequences.of_events(events, self.problem.ties_together)
+        sequences = Sequences.of_events(events, self.task.ties_together)
         firsts = sequences.offsets[1:-1]
         inner = np.ones(len(sequences.step_times) + 1, dtype=bool)
         inner[firsts] = False
@@ -76,7 +76,7 @@ class Tempo(SequenceLearner):
         if not self.training:
             rows[:, :2] = self.trusted[rows[:, :2]]
         known = np.stack([tokens.gap >= 0, told & (tokens.earlier > 0)], axis=1)
-        rows[:, :2].masked_fill_(self.tensor(~(known & self.settings.gap_embedding & self.problem.clock)), _NO_GAP)
+        rows[:, :2].masked_fill_(self.tensor(~(known & self.settings.gap_embedding & self.task.clock)), _NO_GAP)
         if self.settings.calendar:
             clock = np.stack([tokens.request_time // HOUR % 24, tokens.request_time // DAY % 7], axis=1)
             rows = torch.cat([rows, self.tensor((clock + 1) * told[:, None])], dim=1)

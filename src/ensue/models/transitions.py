@@ -13,11 +13,12 @@ from pydantic import Field
 from scipy import sparse
 from torch import Tensor, nn
 
-from ensue.data.arrays import changes, offsets_of, spans
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.past import Past
-from ensue.models.base import Model, Problem
+from ensue.core.arrays import changes, offsets_of, spans
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.past import Past
+from ensue.core.task import Task
+from ensue.models.base import Model
 from ensue.models.settings import Settings
 from ensue.nn.sparse_bags import sparse_bags
 
@@ -58,15 +59,15 @@ class Transitions(Model):
     counts: Tensor
     prior: Tensor
 
-    def __init__(self, settings: TransitionsSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+    def __init__(self, settings: TransitionsSettings, task: Task) -> None:
+        super().__init__(settings, task)
         self.register_buffer("offsets", torch.zeros(1, dtype=torch.int64))
         self.register_buffer("columns", torch.zeros(0, dtype=torch.int32))
         self.register_buffer("counts", torch.zeros(0))
         self.register_buffer("prior", torch.zeros(0))
 
     @classmethod
-    def sized(cls, settings: Settings, events: Events, problem: Problem) -> Settings:
+    def sized(cls, settings: Settings, events: Events, task: Task) -> Settings:
         # The best smoothing falls, and the popularity penalty grows, as items get more events each.
         density = np.log(len(events) / events.n_items)
         return settings.with_defaults(
@@ -105,7 +106,7 @@ class Transitions(Model):
     def weighted(self, history: Histories) -> tuple[Histories, np.ndarray]:
         """The events with counted items, and their weights, which sum to 1 in each history."""
         settings, steps, shared_by = self.settings, history.steps_back, np.ones(1)
-        if self.problem.ties_together:
+        if self.task.ties_together:
             basket = np.cumsum(changes(history.rows, history.times))
             steps, shared_by = basket[history.offsets[history.rows + 1] - 1] - basket, np.bincount(basket)[basket]
         recent = steps < _RECENT_STEPS
@@ -127,7 +128,7 @@ class Transitions(Model):
             sums = sparse_bags(self.evidence, history.offsets, history.items, weights)
         return sums if n_items == size else nn.functional.pad(sums, (0, n_items - size))
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         sums = self.spread(*self.weighted(past.history(self.settings.max_length)), past.n_items)
         prior = nn.functional.pad(self.prior, (0, past.n_items - len(self.prior)), value=float(self.prior.mean()))
         # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.

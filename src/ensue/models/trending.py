@@ -4,8 +4,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ensue.data.clock import DAY
-from ensue.data.past import Past
+from ensue.core.clock import DAY
+from ensue.core.past import Past
 from ensue.models.base import Model
 from ensue.models.settings import Settings
 
@@ -22,5 +22,5 @@ class Trending(Model):
     name = "trending"
     settings_type = TrendingSettings
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(past.activity().decayed(self.settings.half_life_days * DAY))

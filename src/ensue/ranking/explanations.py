@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ensue.data.past import Past
+from ensue.core.past import Past
 from ensue.ranking.ranker import Ranker
 
 _EVENTS_TRIED = 20
@@ -31,7 +31,7 @@ def causes(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[Cause]
     # Row 0 hides nothing, and each further row hides one event.
     hidden = np.append(-1, history.steps_back)
     trials = request.take(np.zeros(len(hidden), dtype=np.int64)).without(hidden)
-    scores = ranker.model.score(trials, allowed.expand(len(hidden), -1)).cpu()
+    scores = ranker.model.score_all(trials, allowed.expand(len(hidden), -1)).cpu()
     levels = (scores[:, items] - ranker.model.baseline(scores, allowed)).numpy()
     falls = levels[0] - levels[1:]
     shares = {name: share[0, items].tolist() for name, share in ranker.model.shares(request, allowed).items()}

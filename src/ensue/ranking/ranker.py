@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.past import Past
+from ensue.core.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
 from ensue.nn.largest import largest
@@ -38,7 +38,7 @@ class Ranker:
     def excluded(self, past: Past) -> tuple[np.ndarray, np.ndarray]:
         """(rows, items) that may never be offered: what a user has, unless repeats are allowed, and the user."""
         rows, items = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64)
-        if not self.model.problem.repeats:
+        if not self.model.task.repeats:
             rows, items = past.history().rows, past.history().items
         if twins := past.timeline.twins:
             rows, items = np.append(rows, np.arange(len(past))), np.append(items, twins.item_of_user[past.user])
@@ -47,9 +47,9 @@ class Ranker:
     def candidates(self, past: Past, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> np.ndarray:
         """[requests, items]: the fitted ids and any others with a visible event, less every exclusion."""
         allowed = np.ones((len(past), past.n_items), dtype=bool)
-        fitted = self.model.problem.n_items
-        if self.model.serves_both_sides and past.side != self.model.problem.side:
-            fitted = self.model.problem.n_users
+        fitted = self.model.task.n_items
+        if self.model.serves_both_sides and past.side != self.model.task.side:
+            fitted = self.model.task.n_users
         if fitted < past.n_items:
             allowed[:, fitted:] = past.has_events(fitted)
         allowed[:, list(past.timeline.erased_items)] = False
@@ -63,7 +63,7 @@ class Ranker:
     @torch.no_grad()
     def scores(self, past: Past, allowed: np.ndarray) -> Tensor:
         """The model's scores for one block, on the CPU, with minus infinity for whatever is not allowed."""
-        scores = self.model.score(past, torch.from_numpy(allowed)).cpu()
+        scores = self.model.score_all(past, torch.from_numpy(allowed)).cpu()
         if not math.isfinite(scores.sum()) and not scores.isfinite().all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
         scores.numpy()[~allowed] = -np.inf

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ensue import __version__
-from ensue.data.atomic import replacing
-from ensue.data.log import Log
-from ensue.data.summary import summarise
-from ensue.recommender.workflows import Outcome
+from ensue.core.log import Log
+from ensue.diagnostics.summary import summarise
+from ensue.io.atomic import replacing
+from ensue.jobs.workflows import Outcome
 from ensue.report import charts
 from ensue.report.samples import sample_lists
 from ensue.report.standings import standings_of
+from ensue.version import __version__
 
 __all__ = ["write_report"]
 

@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from ensue.data.clock import SECOND
+from ensue.core.clock import SECOND
 from ensue.evaluation.splits import Split
 from ensue.report.standings import Breakdown, Row, Standings
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.clock import to_iso
-from ensue.data.events import Side, other
+from ensue.core.clock import to_iso
+from ensue.core.events import Side, other
 from ensue.evaluation.splits import Split
 from ensue.report.standings import Row, Standings
 

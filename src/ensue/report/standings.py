@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.events import Side
+from ensue.core.events import Side
 from ensue.evaluation.metrics import Difference, metric_values, paired_test
 from ensue.evaluation.results import Result
 from ensue.evaluation.splits import TEST, Split
-from ensue.recommender.workflows import baselines_for
+from ensue.jobs.workflows import baselines_for
 
 _BANDS = 5
 _FEATURED = 6  # lines that one chart can keep apart

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from ensue import __version__
 from ensue.server.messages import Problem
 from ensue.server.routes import Route
+from ensue.version import __version__
 
 _SCHEMAS = "#/components/schemas/"
 _REFUSALS = {

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ensue.data.clock import SECOND
-from ensue.data.events import Side
-from ensue.recommender.advisor import Advisor, Request
+from ensue.core.clock import SECOND
+from ensue.core.events import Side
+from ensue.engine.engine import Engine, Request
 from ensue.storage.live import LiveStore
 from ensue.storage.model_file import Saved
 
@@ -26,13 +26,13 @@ class Edition:
     """Events reach it only by way of the store, so a restart or a swap cannot change what it counts."""
 
     def __init__(self, saved: Saved, store: LiveStore) -> None:
-        self.advisor, self.position, self.live_events = Advisor(saved), 0, 0
+        self.engine, self.position, self.live_events = Engine(saved), 0, 0
         self.erasures = store.erasures()
         self.count(self.unseen(store))
 
     def unseen(self, store: LiveStore) -> Arrivals:
         """Changes nothing, so it may run beside requests."""
-        corpus, (positions, log) = self.advisor.saved.corpus, store.since(self.position)
+        corpus, (positions, log) = self.engine.saved.corpus, store.since(self.position)
         if not len(log):
             return Arrivals(self.position)
         rows = np.flatnonzero(corpus.is_new(replace(log, clock=corpus.clock)) & (positions > self.position))
@@ -41,17 +41,17 @@ class Edition:
 
     def count(self, arrivals: Arrivals) -> None:
         times = arrivals.times
-        if not self.advisor.saved.corpus.clock:
-            times = (self.advisor.timeline.latest + SECOND * np.arange(1, len(times) + 1)).tolist()
+        if not self.engine.saved.corpus.clock:
+            times = (self.engine.timeline.latest + SECOND * np.arange(1, len(times) + 1)).tolist()
         if times:
-            self.advisor.record(arrivals.users, arrivals.items, times)
+            self.engine.record(arrivals.users, arrivals.items, times)
         self.position, self.live_events = arrivals.end, self.live_events + len(times)
 
     def warm_up(self) -> None:
         """Build what the first request would wait for. A model that cannot score fails here."""
-        for side in self.advisor.saved.models:
-            known = next(text for text in self.advisor.ids[side].texts if text)
-            self.advisor.answer(side, [Request(known), Request()], exclude=[known])
+        for side in self.engine.saved.models:
+            known = next(text for text in self.engine.ids[side].texts if text)
+            self.engine.answer(side, [Request(known), Request()], exclude=[known])
 
 
 def erased_since(old: Saved, new: Saved) -> dict[Side, list[str]]:

@@ -5,37 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.clock import to_iso
-from ensue.data.events import other
+from ensue.core.clock import to_iso
+from ensue.core.events import other
+from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
-from ensue.recommender.advisor import Advisor, Request
 from ensue.server.lists import named
 from ensue.server.messages import HistoryQuery, SearchQuery
 from ensue.server.service import Service
 
 
-def history(advisor: Advisor, query: HistoryQuery) -> dict[str, Any]:
+def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
     if query.user is None and query.item is None:
         raise EnsueError("Say whose history to show, with user or item.")
-    time, offered = None if query.at is None else advisor.parse_time(query.at), other(query.side)
-    past = advisor.past(query.side, [Request(query.user or query.item, time)])
+    time, offered = None if query.at is None else engine.parse_time(query.at), other(query.side)
+    past = engine.past(query.side, [Request(query.user or query.item, time)])
     newest = past.history(query.k)
-    events = zip(advisor.ids[offered].decode(newest.items), newest.times.tolist(), strict=True)
+    events = zip(engine.ids[offered].decode(newest.items), newest.times.tolist(), strict=True)
     return {
-        "events": [named(advisor, offered, text) | {"time": to_iso(when)} for text, when in events],
+        "events": [named(engine, offered, text) | {"time": to_iso(when)} for text, when in events],
         "total": int(past.lengths[0]),
     }
 
 
-def search(advisor: Advisor, query: SearchQuery) -> dict[str, Any]:
+def search(engine: Engine, query: SearchQuery) -> dict[str, Any]:
     """An exact id first, then the model file's ids by their number of events, then the live ones."""
-    side, wanted, ids = query.side, query.text.casefold(), advisor.ids[query.side]
-    degrees = advisor.timeline.base.seen_from(side).by_user.degrees
+    side, wanted, ids = query.side, query.text.casefold(), engine.ids[query.side]
+    degrees = engine.timeline.base.seen_from(side).by_user.degrees
     exact = int(ids.encode([query.text])[0])
     others = (
         code for code in chain(np.argsort(-degrees, kind="stable"), range(len(degrees), len(ids))) if code != exact
     )
-    entries = (named(advisor, side, ids.texts[code]) for code in chain([exact] * (exact >= 0), others))
+    entries = (named(engine, side, ids.texts[code]) for code in chain([exact] * (exact >= 0), others))
     found = (each for each in entries if each["id"] and any(wanted in text.casefold() for text in each.values()))
     return {"items": list(islice(found, query.k))}
 
@@ -44,7 +44,7 @@ def health(service: Service, detailed: bool) -> dict[str, Any]:
     status = {"status": "degraded" if service.problems else "ok"}
     if not detailed:
         return status
-    saved, timeline = service.edition.advisor.saved, service.edition.advisor.timeline
+    saved, timeline = service.edition.engine.saved, service.edition.engine.timeline
     return {
         **status,
         **({"problem": " ".join(service.problems.values())} if service.problems else {}),

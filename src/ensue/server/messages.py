@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
 
-from ensue.data.events import Side
+from ensue.core.events import Side
 from ensue.limits import MAX_ID_LENGTH
 from ensue.server import limits
 

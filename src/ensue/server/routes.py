@@ -36,30 +36,30 @@ class Route:
 def routes_of(service: Service, registry: CollectorRegistry) -> list[Route]:
     async def recommend(query: messages.ListQuery) -> bytes:
         """One list, for a user, for the second side or for a history. Repeat a parameter to give several ids."""
-        return lists.one_list(service.edition.advisor, query)
+        return lists.one_list(service.edition.engine, query)
 
     async def recommend_many(body: messages.ListBody) -> bytes:
         """One list, or a batch of requests. An unknown id gets a note, and never fails the batch."""
-        advisor = service.edition.advisor
-        return lists.one_list(advisor, body) if body.requests is None else await lists.many_lists(advisor, body)
+        engine = service.edition.engine
+        return lists.one_list(engine, body) if body.requests is None else await lists.many_lists(engine, body)
 
     async def add_events(body: messages.EventsBody) -> dict[str, int]:
         """Record what people did. When the reply comes, the events are on disk and the next list counts them."""
-        accepted = await service.add(live_events(service.edition.advisor, body.events))
+        accepted = await service.add(live_events(service.edition.engine, body.events))
         return {"accepted": accepted, "duplicates": len(body.events) - accepted}
 
     async def similar(query: messages.SimilarQuery) -> dict[str, Any]:
         """The items most like this one."""
-        advisor = service.edition.advisor
-        return lists.ranked(advisor, "item", advisor.similar(query.item, query.k))
+        engine = service.edition.engine
+        return lists.ranked(engine, "item", engine.similar(query.item, query.k))
 
     async def history(query: messages.HistoryQuery) -> dict[str, Any]:
         """The events that a request at this time sees, live ones included."""
-        return lookups.history(service.edition.advisor, query)
+        return lookups.history(service.edition.engine, query)
 
     async def search(query: messages.SearchQuery) -> dict[str, Any]:
         """Users or items by part of their id or title, the most active first."""
-        return await asyncio.to_thread(lookups.search, service.edition.advisor, query)
+        return await asyncio.to_thread(lookups.search, service.edition.engine, query)
 
     async def health(request: Request) -> dict[str, Any]:
         """What is being served, and anything that is wrong. A degraded server still answers."""

@@ -113,7 +113,7 @@ class Service:
                 self.problems.pop("erasures", None)
 
     async def _reload(self) -> None:
-        old = self.edition.advisor.saved
+        old = self.edition.engine.saved
         try:
             await self._swap(await asyncio.get_running_loop().run_in_executor(self._loader, self._loaded, old))
         except Exception as error:
@@ -132,7 +132,7 @@ class Service:
     async def _follow_erasures(self) -> None:
         loop = asyncio.get_running_loop()
         if await loop.run_in_executor(self._writer, self._store.erasures) != self.edition.erasures:
-            saved = self.edition.advisor.saved
+            saved = self.edition.engine.saved
             await self._swap(await loop.run_in_executor(self._loader, self._replayed, saved))
             for model in saved.models.values():
                 model.eval()  # drops what it had cached of the erased events
@@ -147,7 +147,7 @@ class Service:
         edition = self._replayed(saved)
         erased = erased_since(old, saved) if old else {}
         # An update that was not told of this store has left their events in it, and they must not come back.
-        if any((edition.advisor.ids[side].encode(texts) >= 0).any() for side, texts in erased.items()):
+        if any((edition.engine.ids[side].encode(texts) >= 0).any() for side, texts in erased.items()):
             with closing(LiveStore(self._store_path)) as store:
                 store.forget(erased["user"], erased["item"])
             edition = self._replayed(saved)

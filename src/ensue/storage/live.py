@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ensue.data.ids import Ids
-from ensue.data.log import Log
-from ensue.data.reading import event_key
+from ensue.core.ids import Ids
+from ensue.core.log import Log
 from ensue.errors import EnsueError
+from ensue.io.reading import event_key
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = b"Ensu"

@@ -13,15 +13,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ensue.data.atomic import replacing
-from ensue.data.corpus import Corpus
-from ensue.data.events import Events, Index, Side
-from ensue.data.frames import TableKind
-from ensue.data.ids import Ids
-from ensue.data.reading import ReadOptions
+from ensue.core.corpus import Corpus
+from ensue.core.events import Events, Index, Side
+from ensue.core.ids import Ids
+from ensue.core.task import Task
 from ensue.errors import EnsueError
+from ensue.io.atomic import replacing
+from ensue.io.frames import TableKind
+from ensue.io.reading import ReadOptions
 from ensue.models import find_model
-from ensue.models.base import Learner, Model, Problem, distinct
+from ensue.models.base import Learner, Model, unique_models
 
 FORMAT_VERSION = 1
 _COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "sequence": np.int32}
@@ -41,7 +42,7 @@ class Saved:
 class _ModelEntry(BaseModel):
     name: str
     settings: dict[str, Any]
-    problem: Problem
+    problem: Task
 
 
 class _Texts(BaseModel):
@@ -62,7 +63,7 @@ class _Header(BaseModel):
 
 
 def save(saved: Saved, path: str | Path) -> None:
-    corpus, events, models = saved.corpus, saved.corpus.events, distinct(saved.models)
+    corpus, events, models = saved.corpus, saved.corpus.events, unique_models(saved.models)
     arrays = {f"events.{name}": getattr(events, name) for name in _COLUMNS}
     arrays |= {"keys.values": corpus.event_keys.view(np.int64), "keys.sequences": corpus.key_sequences}
     for side, index in (("user", events.by_user), ("item", events.by_item)):
@@ -78,7 +79,7 @@ def save(saved: Saved, path: str | Path) -> None:
         side: {
             "name": model.name,
             "settings": model.settings.model_dump(mode="json"),
-            "problem": asdict(model.problem),
+            "problem": asdict(model.task),
         }
         for side, model in models.items()
     }
@@ -154,9 +155,9 @@ def _restored(header: _Header, tensors: dict[str, Tensor]) -> Saved:
         model.load_weights(
             {name.partition(".")[2]: each for name, each in tensors.items() if name.startswith(f"{side}.")}
         )
-    if models["user"].serves_both_sides and models["user"].problem.two_sided:
+    if models["user"].serves_both_sides and models["user"].task.two_sided:
         models["item"] = models["user"]
-    _require(list(models) == ["user", "item"][: 1 + models["user"].problem.two_sided])
+    _require(list(models) == ["user", "item"][: 1 + models["user"].task.two_sided])
     return Saved(models, corpus, header.reading, header.report, header.table_kind)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ensue.data.atomic import replacing
-from ensue.data.events import Events
+from ensue.core.events import Events
 from ensue.errors import EnsueError
+from ensue.io.atomic import replacing
 from ensue.models.base import Learner
 from ensue.training import processes
 from ensue.training.run import Run
@@ -43,7 +43,7 @@ class Checkpoint:
         self._model, self._optimizers, self._next_save = model, optimizers, 0.0
         self._path: Path | None = None
         if run.checkpoints:
-            facts = model.name, model.settings.model_dump_json(), model.problem, run.seed, processes.count()
+            facts = model.name, model.settings.model_dump_json(), model.task, run.seed, processes.count()
             digest = hashlib.sha256(repr(facts).encode())
             for column in (events.user, events.item, events.time):
                 digest.update(column.data)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.events import Events
+from ensue.core.events import Events
 from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, Model
 from ensue.nn.precision import mixed_precision

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ensue.data.events import Events
+from ensue.core.events import Events
 from ensue.errors import EnsueError
 from ensue.models.settings import Settings
 

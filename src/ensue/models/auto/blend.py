@@ -9,13 +9,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ensue.data.events import Events
-from ensue.data.past import Past
+from ensue.core.events import Events
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.errors import EnsueError
 from ensue.models import find_model
 from ensue.models.auto import signals
 from ensue.models.auto.mixer import CONTEXT, Mixer, Scaler
-from ensue.models.base import Model, Problem
+from ensue.models.base import Model
 from ensue.models.settings import Settings
 from ensue.models.tempo import TempoSettings
 from ensue.models.transitions import Transitions
@@ -78,15 +79,15 @@ class Auto(Model):
     settings: AutoSettings
     choice: Tensor  # BLEND or the number of the part to use alone: with the request time, and ahead of it
 
-    def __init__(self, settings: AutoSettings, problem: Problem, parts: Mapping[str, Model] | None = None) -> None:
-        super().__init__(settings, problem)
-        names = settings.part_names(problem.two_sided)
-        self.parts = dict(parts or {name: find_model(name)(settings.of_part(name), problem) for name in names})
+    def __init__(self, settings: AutoSettings, task: Task, parts: Mapping[str, Model] | None = None) -> None:
+        super().__init__(settings, task)
+        names = settings.part_names(task.two_sided)
+        self.parts = dict(parts or {name: find_model(name)(settings.of_part(name), task) for name in names})
         self.networks = nn.ModuleDict(self.parts)
-        self.mirror = Transitions(self.parts["transitions"].settings, problem) if problem.two_sided else None
+        self.mirror = Transitions(self.parts["transitions"].settings, task) if task.two_sided else None
         self.uses_request_time = any(part.uses_request_time for part in self.parts.values())
         sizes = {name: 3 if name in _SEQUENCE else 1 for name in names if name not in _COUNTED} | signals.SIZES
-        absent = ["repeat"] * (not problem.repeats) + ["reply", "other side"] * (not problem.two_sided)
+        absent = ["repeat"] * (not task.repeats) + ["reply", "other side"] * (not task.two_sided)
         self.groups = [group for group, size in sizes.items() if group not in absent for _ in range(size)]
         self.signal_scaler, self.context_scaler = Scaler(len(self.groups)), Scaler(CONTEXT)
         self.mixer = Mixer(len(self.groups), MEMBERS)
@@ -102,14 +103,14 @@ class Auto(Model):
     def submodels(self) -> list[Model]:
         return list(self.parts.values())
 
-    def part_scores(self, past: Past, allowed: Tensor) -> dict[str, Tensor]:
-        return {name: part.score(past, allowed).cpu() for name, part in self.parts.items()}
+    def part_scores(self, past: Past, eligible: Tensor) -> dict[str, Tensor]:
+        return {name: part.score_all(past, eligible).cpu() for name, part in self.parts.items()}
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         if alone := self._alone(past):
-            return alone.score(past, allowed)
-        scores = self.part_scores(past, allowed)
-        evidence = self.evidence(past, allowed, scores)
+            return alone.score_all(past, eligible)
+        scores = self.part_scores(past, eligible)
+        evidence = self.evidence(past, eligible, scores)
         return merged(scores["tempo"], evidence, self.mix(evidence.signals, evidence.context))
 
     def mix(self, raw: Tensor, context: Tensor) -> Tensor:
@@ -117,19 +118,19 @@ class Auto(Model):
         chunks = zip(self.signal_scaler(raw).split(8), self.context_scaler(context).split(8), strict=True)
         return torch.cat([self.mixer(each[None], request.expand(MEMBERS, -1, -1)).mean(0) for each, request in chunks])
 
-    def evidence(self, past: Past, allowed: Tensor, scores: dict[str, Tensor]) -> Evidence:
+    def evidence(self, past: Past, eligible: Tensor, scores: dict[str, Tensor]) -> Evidence:
         told = self.uses_request_time and not past.ahead
         own = past.history(signals.OWN_EVENTS)
-        open_scores = {name: torch.where(allowed, each, -1e30) for name, each in scores.items()}
-        items, real = self._shortlist(past, allowed, open_scores)
+        open_scores = {name: torch.where(eligible, each, -1e30) for name, each in scores.items()}
+        items, real = self._shortlist(past, eligible, open_scores)
         codes, now = items.numpy(), past.time if told else signals.last_times(past)
         found = signals.item_signals(past, codes)
         for name in scores.keys() - _COUNTED:
             found[name] = [(scores[name].gather(1, items) - open_scores[name].amax(1, keepdim=True)).numpy()]
         chance = open_scores["tempo"].log_softmax(1).gather(1, items)
-        found["tempo"] += [chance.numpy(), codes >= self.parts["tempo"].problem.n_items]
+        found["tempo"] += [chance.numpy(), codes >= self.parts["tempo"].task.n_items]
         found["transitions"] += self._associations(past, items)
-        if self.problem.repeats:
+        if self.task.repeats:
             found["repeat"] = signals.pair_signals(own, codes, now)
         if self.mirror:
             found["reply"] = signals.pair_signals(signals.approaches(past), codes, now)
@@ -138,16 +139,14 @@ class Auto(Model):
         stacked = torch.from_numpy(np.stack(columns, axis=2, dtype=np.float32))
         return Evidence(items, real, stacked, torch.from_numpy(signals.context(past, told)))
 
-    def _shortlist(self, past: Past, allowed: Tensor, scores: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _shortlist(self, past: Past, eligible: Tensor, scores: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         size, none = self.settings.shortlist, past.n_items
         counts = {name: min(none, size if name == "tempo" else -(-size // 2)) for name in scores}
         nominated = [largest(each, counts[name])[1].numpy() for name, each in scores.items()]
-        recent = [past.history(size)] * self.problem.repeats + [signals.approaches(past).latest(size)] * bool(
-            self.mirror
-        )
+        recent = [past.history(size)] * self.task.repeats + [signals.approaches(past).latest(size)] * bool(self.mirror)
         nominated += [history.padded(history.items, size, "left") for history in recent]
         items = np.sort(np.concatenate(nominated, axis=1))
-        dropped = (items < 0) | ~allowed.numpy()[np.arange(len(past))[:, None], items]
+        dropped = (items < 0) | ~eligible.numpy()[np.arange(len(past))[:, None], items]
         dropped[:, 1:] |= items[:, 1:] == items[:, :-1]
         items = np.sort(np.where(dropped, none, items))[:, : max(1, (~dropped).sum(1).max())]
         return torch.from_numpy(items % none), torch.from_numpy(items < none)
@@ -159,7 +158,7 @@ class Auto(Model):
         history = past.history(counts.settings.max_length)
         history = history.where((history.items >= 0) & (history.items < len(counts.prior)))
         at_last = history.times == history.times[history.offsets[history.rows + 1] - 1]
-        newest = history.where(at_last if self.problem.ties_together else history.steps_back == 0)
+        newest = history.where(at_last if self.task.ties_together else history.steps_back == 0)
         means = [
             counts.spread(each, 1 / each.lengths[each.rows].astype(np.float32), past.n_items)
             for each in (newest, history)
@@ -170,21 +169,21 @@ class Auto(Model):
         choice = int(self.choice[int(past.ahead)])
         return None if choice == BLEND else self.submodels()[choice]
 
-    def baseline(self, scores: Tensor, allowed: Tensor) -> Tensor:
-        return scores.masked_fill(~allowed, -1e30).logsumexp(1, keepdim=True)
+    def baseline(self, scores: Tensor, eligible: Tensor) -> Tensor:
+        return scores.masked_fill(~eligible, -1e30).logsumexp(1, keepdim=True)
 
-    def shares(self, past: Past, allowed: Tensor) -> dict[str, Tensor]:
+    def shares(self, past: Past, eligible: Tensor) -> dict[str, Tensor]:
         """How much each score would fall if a group of signals were only average for the short list."""
         if alone := self._alone(past):
-            return alone.shares(past, allowed)
-        evidence = self.evidence(past, allowed, self.part_scores(past, allowed))
+            return alone.shares(past, eligible)
+        evidence = self.evidence(past, eligible, self.part_scores(past, eligible))
         real = evidence.real[..., None]
         average = (evidence.signals * real).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(min=1)
         whole, shares = self.mix(evidence.signals, evidence.context), {}
         for name in dict.fromkeys(self.groups):
             member = torch.tensor([group == name for group in self.groups])
             fall = whole - self.mix(torch.where(member, average, evidence.signals), evidence.context)
-            shares[name] = torch.zeros(allowed.shape).scatter_add_(1, evidence.items, fall * evidence.real)
+            shares[name] = torch.zeros(eligible.shape).scatter_add_(1, evidence.items, fall * evidence.real)
         return shares
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ensue.data.arrays import changes
-from ensue.data.clock import DAY, HOUR, SECOND
-from ensue.data.histories import Histories
-from ensue.data.past import Past
+from ensue.core.arrays import changes
+from ensue.core.clock import DAY, HOUR, SECOND
+from ensue.core.histories import Histories
+from ensue.core.past import Past
 from ensue.models.transitions import Transitions
 
 Signals = dict[str, list[np.ndarray]]  # by the name of their group

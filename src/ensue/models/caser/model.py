@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ensue.data.events import Events
-from ensue.data.past import Past
+from ensue.core.events import Events
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Batches, Learner, Problem, shuffled_groups
+from ensue.models.base import Batches, Learner, shuffled_groups
 from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.caser.sampled import sampled_scores
 from ensue.models.caser.settings import CaserSettings
@@ -50,24 +51,24 @@ class Caser(Learner):
     bfloat16_on_cpu = True
     settings: CaserSettings
 
-    def __init__(self, settings: CaserSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+    def __init__(self, settings: CaserSettings, task: Task) -> None:
+        super().__init__(settings, task)
         dim, length = settings.dim, settings.max_length
-        self.items = IdTable("item", problem.n_items, dim, 1 / dim)
-        self.users = IdTable("user", problem.n_users, dim, 1 / dim)
+        self.items = IdTable("item", task.n_items, dim, 1 / dim)
+        self.users = IdTable("user", task.n_users, dim, 1 / dim)
         self.vertical = VerticalFilters(length, settings.vertical_filters)
         self.horizontal = HorizontalFilters(length, settings.horizontal_filters, dim)
         self.widths = settings.vertical_filters * dim, settings.horizontal_filters * length
         self.dropout = Dropout(settings.dropout)
         self.dense = nn.Linear(sum(self.widths), dim)
-        self.outputs = IdTable("item", problem.n_items, 2 * dim + 1, 1 / (2 * dim))  # the last column is the bias
+        self.outputs = IdTable("item", task.n_items, 2 * dim + 1, 1 / (2 * dim))  # the last column is the bias
         self.outputs.weight.data[:, -1] = 0
         for table in (self.items, self.users, self.outputs):
             table.weight.data[0] = 0
 
     @classmethod
-    def sized(cls, settings: CaserSettings, events: Events, problem: Problem) -> CaserSettings:
-        weights = settings.dim * (problem.n_users + 3 * problem.n_items)
+    def sized(cls, settings: CaserSettings, events: Events, task: Task) -> CaserSettings:
+        weights = settings.dim * (task.n_users + 3 * task.n_items)
         if weights > _MAX_WEIGHTS:
             raise EnsueError(
                 f"caser would need {weights:,} weights for this log, and holds at most {_MAX_WEIGHTS:,}. "
@@ -93,14 +94,14 @@ class Caser(Learner):
         taste = _embedded(self.users, users) if settings.use_user else torch.zeros_like(z)
         return torch.cat([z, taste, z.new_ones(size, 1)], dim=1)
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         history = past.history(self.settings.max_length)
         inputs = history.padded(history.items, self.settings.max_length, "right")
         return by_code(self.queries(self.tensor(past.user), self.tensor(inputs)) @ self.outputs.weight.T, past.n_items)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings
-        shape = settings.max_length, settings.targets, settings.partial_windows, self.problem.ties_together
+        shape = settings.max_length, settings.targets, settings.partial_windows, self.task.ties_together
         windows = events.derived(("caser windows", events.side, shape), lambda: Windows.of(events, *shape))
         draws = settings.negatives * {"paper": settings.targets, "torch": 1, "softmax": 0}[settings.loss]
 

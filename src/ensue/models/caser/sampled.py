@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
-from ensue.data.events import Index
+from ensue.core.events import Index
 
 
 def sampled_scores(queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import changes
-from ensue.data.events import Events
-from ensue.data.ids import UNKNOWN
+from ensue.core.arrays import changes
+from ensue.core.events import Events
+from ensue.core.ids import UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.arrays import spans
-from ensue.data.events import Side, other
+from ensue.core.arrays import spans
+from ensue.core.events import Side, other
 from ensue.models.reseq.encoder import STD, Encoder
 from ensue.models.reseq.packing import Packed, pick
 from ensue.models.reseq.settings import ReSeqSettings

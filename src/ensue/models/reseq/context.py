@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.activity import Activity
-from ensue.data.clock import DAY, HOUR, MINUTE
-from ensue.data.past import Past
+from ensue.core.activity import Activity
+from ensue.core.clock import DAY, HOUR, MINUTE
+from ensue.core.past import Past
 from ensue.models.reseq.packing import pick
 
 _HALF_LIVES = (HOUR, 2 * DAY, 60 * DAY)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.data.arrays import scramble
-from ensue.data.events import Events, Side, other
-from ensue.data.histories import Histories
-from ensue.data.ids import UNKNOWN
-from ensue.data.past import Past, Timeline
-from ensue.models.base import Problem, shuffled_groups
+from ensue.core.arrays import scramble
+from ensue.core.events import Events, Side, other
+from ensue.core.histories import Histories
+from ensue.core.ids import UNKNOWN
+from ensue.core.past import Past, Timeline
+from ensue.core.task import Task
+from ensue.models.base import shuffled_groups
 from ensue.models.reseq.context import GAP_UNKNOWN, Signals, clock_signals, gap_buckets, meetings
 from ensue.models.reseq.settings import ReSeqSettings
 
@@ -36,10 +37,10 @@ class Batch:
 
 
 class Examples:
-    def __init__(self, events: Events, settings: ReSeqSettings, problem: Problem) -> None:
-        self.events, self.settings, self.problem = events, settings, problem
+    def __init__(self, events: Events, settings: ReSeqSettings, task: Task) -> None:
+        self.events, self.settings, self.task = events, settings, task
         self.timeline, self.pooled = Timeline.of(events), settings.objective == "softmax"
-        self.sides: tuple[Side, ...] = ("user", "item") if problem.two_sided or not self.pooled else ("user",)
+        self.sides: tuple[Side, ...] = ("user", "item") if task.two_sided or not self.pooled else ("user",)
 
     def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
         """The positions of each step's matches."""
@@ -70,14 +71,14 @@ class Examples:
         rounds = []
         for side in self.sides:
             events = self.events.seen_from(side)
-            past = self.timeline.seen_from(side).before(events, positions, self.problem.ties_together)
+            past = self.timeline.seen_from(side).before(events, positions, self.task.ties_together)
             codes = np.column_stack([events.item[positions], self._negatives(events, positions, rng)])
             activity = past.activity(codes)
             lengths = activity.count().astype(np.int64)
             counted = (codes != codes[:, :1]) & (lengths[:, :1] > 0) & (lengths >= self.pooled)
-            clock = self.settings.clock and self.problem.clock
-            met = meetings(past, codes) if self.settings.past_partners and self.problem.repeats else None
-            if self.pooled and not self.problem.repeats:
+            clock = self.settings.clock and self.task.clock
+            met = meetings(past, codes) if self.settings.past_partners and self.task.repeats else None
+            if self.pooled and not self.task.repeats:
                 counted[meetings(past, codes)[:2]] = False
             counted[:, 0] = True
             gaps = np.where(rng.random(len(past)) < _AHEAD_SHARE, GAP_UNKNOWN, gap_buckets(past)) if clock else None

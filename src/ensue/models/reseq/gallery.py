@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import scramble
-from ensue.data.events import Events
-from ensue.data.past import Past
+from ensue.core.arrays import scramble
+from ensue.core.events import Events
+from ensue.core.past import Past
 
 _SWEEP_ROWS = 128
 _ENCODED_AT_ONCE = 4096

@@ -16,11 +16,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ensue.data.events import Events, Side, other
-from ensue.data.histories import Histories
-from ensue.data.past import Past
+from ensue.core.events import Events, Side, other
+from ensue.core.histories import Histories
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Batches, Learner, Problem
+from ensue.models.base import Batches, Learner
 from ensue.models.reseq.choice import Choice, MicroMatch, People
 from ensue.models.reseq.context import Context, Signals, clock_signals, gap_buckets, meetings
 from ensue.models.reseq.examples import Batch, Examples
@@ -43,20 +44,20 @@ class ReSeq(Learner):
     serves_both_sides = True
     settings: ReSeqSettings
 
-    def __init__(self, settings: ReSeqSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
-        sizes: dict[Side, int] = {problem.side: problem.n_users, other(problem.side): problem.n_items}
+    def __init__(self, settings: ReSeqSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        sizes: dict[Side, int] = {task.side: task.n_users, other(task.side): task.n_items}
         self.user_chooses, self.item_chooses = (Choice(settings, side, sizes) for side in _SIDES)
         for table in self.modules():  # inside, sides are the log's own; a table's is as the model's caller sees it
-            if isinstance(table, IdTable) and problem.side == "item":
+            if isinstance(table, IdTable) and task.side == "item":
                 table.side = other(table.side)
         self.micro = MicroMatch(settings)
         self.contexts = nn.ModuleDict({side: Context(settings.dim) for side in _SIDES})
-        self.uses_request_time = settings.clock and problem.clock
+        self.uses_request_time = settings.clock and task.clock
 
     @classmethod
-    def sized(cls, settings: ReSeqSettings, events: Events, problem: Problem) -> ReSeqSettings:
-        people = problem.n_users + problem.n_items
+    def sized(cls, settings: ReSeqSettings, events: Events, task: Task) -> ReSeqSettings:
+        people = task.n_users + task.n_items
         if 2 * people * max(settings.dim, settings.factors or 0) > _MOST_WEIGHTS:
             raise EnsueError(
                 f"reseq cannot hold embeddings for {people:,} users and items in memory. "
@@ -80,7 +81,7 @@ class ReSeq(Learner):
         return [torch.optim.Adam(self.parameters(), lr=rate, weight_decay=decay, fused=True)]
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
-        examples = Examples(events, self.settings, self.problem)
+        examples = Examples(events, self.settings, self.task)
         return Batches(examples.groups(rng), examples.batch)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
@@ -124,7 +125,7 @@ class ReSeq(Learner):
             loss = loss + settings.distillation * (macro_margin - micro_margin.detach()).square()
         return loss.sum()
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         rescoring = self.settings.score == "micro"
         askers = self._read(past, rescoring)
         context = self._context(past, askers.asking)
@@ -134,7 +135,7 @@ class ReSeq(Learner):
         )
         scores = gallery.products(past, askers.asking).add_(context)
         if rescoring:
-            self._rescore(scores, past, allowed.to(self.device), askers, context)
+            self._rescore(scores, past, eligible.to(self.device), askers, context)
         return scores
 
     def _read(self, past: Past, micro: bool = False) -> People:
@@ -142,7 +143,7 @@ class ReSeq(Learner):
 
     def _context(self, past: Past, asking: Tensor) -> Tensor:
         gaps, clock = (gap_buckets(past), clock_signals(past.activity())) if self.uses_request_time else (None, None)
-        met = meetings(past, None) if self.settings.past_partners and self.problem.repeats else None
+        met = meetings(past, None) if self.settings.past_partners and self.task.repeats else None
         return self.contexts[past.side](asking, Signals((len(past), past.n_items), gaps, clock, met))
 
     def micro_scores(self, past: Past, askers: People, rows: np.ndarray, items: np.ndarray) -> Tensor:
@@ -153,9 +154,9 @@ class ReSeq(Learner):
         forth = self.micro(askers.active, offered.passive, rows, index)
         return forth + self.micro(offered.active, askers.passive, index, rows)
 
-    def _rescore(self, scores: Tensor, past: Past, allowed: Tensor, askers: People, context: Tensor) -> None:
+    def _rescore(self, scores: Tensor, past: Past, eligible: Tensor, askers: People, context: Tensor) -> None:
         """Order each request's short list by micro score, in place. The list stays above all other candidates."""
-        best, items = scores.masked_fill(~allowed, -torch.inf).topk(min(self.settings.shortlist, past.n_items))
+        best, items = scores.masked_fill(~eligible, -torch.inf).topk(min(self.settings.shortlist, past.n_items))
         rows, places = best.isfinite().nonzero(as_tuple=True)
         items, fine = items[rows, places], torch.full_like(best, torch.inf)
         size = max(1, _MICRO_STEPS // self.settings.max_length)

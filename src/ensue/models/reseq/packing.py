@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import offsets_of, spans
-from ensue.data.histories import Histories
-from ensue.data.ids import UNKNOWN
+from ensue.core.arrays import offsets_of, spans
+from ensue.core.histories import Histories
+from ensue.core.ids import UNKNOWN
 
 _WIDTHS = np.array([4, 8, 12, 16, 24, 32, 40, 52, 64, 96, 128, 192, 256, 384, 512, 768, 1024])
 _ROW_MULTIPLE = 256  # bfloat16 kernels are compiled for each shape, so token counts are rounded up

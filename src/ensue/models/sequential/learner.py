@@ -8,11 +8,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from ensue.data.clock import LATEST
-from ensue.data.events import Events
-from ensue.data.past import Past
-from ensue.data.sequences import Sequences, Tokens
-from ensue.models.base import Batches, Learner, Problem
+from ensue.core.clock import LATEST
+from ensue.core.events import Events
+from ensue.core.past import Past
+from ensue.core.task import Task
+from ensue.models.base import Batches, Learner
+from ensue.models.sequential.sequences import Sequences, Tokens
 from ensue.models.sequential.targets import Sample, WindowBatch
 from ensue.models.settings import LearnerSettings, Settings, Span
 from ensue.nn.attention import Packing
@@ -61,17 +62,17 @@ class SequenceLearner(Learner):
     transformer: Transformer
     bfloat16_on_cpu = True
 
-    def __init__(self, settings: SequenceSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
-        sparse = settings.negatives > 0 and problem.n_items > _SPARSE_ITEMS
+    def __init__(self, settings: SequenceSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        sparse = settings.negatives > 0 and task.n_items > _SPARSE_ITEMS
         # Smaller rows are all swept one way by Adam's first steps, and take many epochs to come apart again.
-        self.items = IdTable("item", problem.n_items, settings.dim, std=0.5 / settings.dim**0.5, sparse=sparse)
-        self.item_bias = IdTable("item", problem.n_items, 1, std=0.0, sparse=sparse)
+        self.items = IdTable("item", task.n_items, settings.dim, std=0.5 / settings.dim**0.5, sparse=sparse)
+        self.item_bias = IdTable("item", task.n_items, 1, std=0.0, sparse=sparse)
         self.start = nn.Parameter(torch.randn(settings.dim) * 0.02)
         self.input_norm, self.dropout = nn.LayerNorm(settings.dim), Dropout(settings.dropout)
 
     @classmethod
-    def sized(cls, settings: Settings, events: Events, problem: Problem) -> Settings:
+    def sized(cls, settings: Settings, events: Events, task: Task) -> Settings:
         count = len(events)
         return settings.with_defaults(
             epochs=int(np.clip(_MOST_TARGETS / count, 1, _MOST_EPOCHS)),
@@ -92,18 +93,18 @@ class SequenceLearner(Learner):
         added, packing = self.context(tokens, ahead)
         read = self.items(codes)
         owner = self.tensor(np.repeat(np.arange(len(tokens)), tokens.sizes))
-        if self.problem.ties_together:
+        if self.task.ties_together:
             read = read * sizes.rsqrt()[owner, None]
         x = torch.addcmul(added, (sizes == 0)[:, None], self.start).index_add(0, owner, read)
         if self.training:
             x = nn.functional.pad(x, (0, 0, 0, -len(x) % _ROW_MULTIPLE))
         return self.transformer(self.dropout(self.input_norm(x)), packing, last_only)
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         states = self._states(past)
         if CoarseTable.pays(states, self.items.weight):
             table = self.memo("coarse", lambda: CoarseTable(self.items, self.item_bias.weight[:, 0]))
-            return table.scores(states, allowed)
+            return table.scores(states, eligible)
         return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
 
     def _states(self, past: Past) -> Tensor:
@@ -111,14 +112,14 @@ class SequenceLearner(Learner):
         length = self.settings.max_length
         if len(past) > 1 and self.device.type == "cpu" and np.minimum(past.lengths, length).sum() > _CACHED_TOKENS:
             return torch.cat([self._states(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
-        return self.encode(Tokens.of_requests(past, length, self.problem.ties_together), past.ahead, last_only=True)
+        return self.encode(Tokens.of_requests(past, length, self.task.ties_together), past.ahead, last_only=True)
 
     def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """The latest quarter of the log holds what is new, and the rest keeps the model from forgetting."""
         return self.batches(events, rng, stressed_from=int(events.time[len(events) * 3 // 4]))
 
     def batches(self, events: Events, rng: np.random.Generator, stressed_from: int = LATEST + 1) -> Batches:
-        settings, sequences = self.settings, Sequences.of_events(events, self.problem.ties_together)
+        settings, sequences = self.settings, Sequences.of_events(events, self.task.ties_together)
         windows = sequences.windows(settings.max_length, rng)
         tokens = np.cumsum(windows[:, 2])
         steps = math.ceil(len(events) / settings.batch_size)
@@ -126,7 +127,7 @@ class SequenceLearner(Learner):
 
         def build(group: np.ndarray, rng: np.random.Generator) -> WindowBatch:
             sample = Sample.draw(events, settings.negatives, rng) if settings.negatives else None
-            return WindowBatch.of(sequences, group, self.problem.repeats, sample, stressed_from)
+            return WindowBatch.of(sequences, group, self.task.repeats, sample, stressed_from)
 
         return Batches([group for group in np.split(windows, cuts) if len(group)], build)
 
@@ -141,7 +142,7 @@ class SequenceLearner(Learner):
             weights = self.tensor(np.bincount(batch.token_of_target, batch.weights, len(states))).float()
             masks = self._masks(batch.own_items + 1, batch.own_starts, batch.own_ends, len(states))
             table, bias = self.items.weight, self.item_bias.weight[:, 0]
-            partition = log_partition(states, table, bias, weights, masks=None if self.problem.repeats else masks)
+            partition = log_partition(states, table, bias, weights, masks=None if self.task.repeats else masks)
         return (partition - (logits * self.tensor(batch.weights)).sum()) / max(1.0, float(batch.weights.sum())), len(
             targets
         )
@@ -153,7 +154,7 @@ class SequenceLearner(Learner):
         bias = self.item_bias(items)[:, 0] + self.tensor(
             np.pad(sample.log_weights, (0, spare_columns), constant_values=-1e9)
         )
-        starts = batch.target_places if self.problem.repeats else batch.own_starts[batch.token_of_target]
+        starts = batch.target_places if self.task.repeats else batch.own_starts[batch.token_of_target]
         masks = self._masks(
             sample.columns_of(batch.own_items), starts, batch.target_places + 1, len(queries) + spare_rows
         )

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import offsets_of, spans
-from ensue.data.events import Events
-from ensue.data.sequences import Sequences, Tokens
+from ensue.core.arrays import offsets_of, spans
+from ensue.core.events import Events
+from ensue.models.sequential.sequences import Sequences, Tokens
 
 _MASKED_EVENTS = 1000  # how far back a user's own items are taken out of the softmax
 _STRESS = 4

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import changes, offsets_of
-from ensue.data.events import Events
-from ensue.data.histories import Histories
+from ensue.core.arrays import changes, offsets_of
+from ensue.core.events import Events
+from ensue.core.histories import Histories
 
 _BLOCK_SLOTS = 8192  # a block's temporaries stay in the processor's cache
 _LEAST_FILL = 0.75  # of a block's width, by its shortest row

@@ -15,10 +15,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.data.events import Events
-from ensue.data.past import Past
+from ensue.core.events import Events
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Batches, Learner, Problem, shuffled_groups
+from ensue.models.base import Batches, Learner, shuffled_groups
 from ensue.models.negatives import unseen_items
 from ensue.models.stam.attention import INITIAL_STD, Attention, TemporalAttention
 from ensue.models.stam.graph import Graph, distinct, partners
@@ -45,10 +46,10 @@ class Stam(Learner):
     item_degrees: Tensor  # [item rows] neighbours kept; 0 where an item is not in the fitted graph
     average_user: Tensor  # [dim]
 
-    def __init__(self, settings: StamSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
-        self.users = IdTable("user", problem.n_users, settings.dim, INITIAL_STD)
-        self.items = IdTable("item", problem.n_items, settings.dim, INITIAL_STD)
+    def __init__(self, settings: StamSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.users = IdTable("user", task.n_users, settings.dim, INITIAL_STD)
+        self.items = IdTable("item", task.n_items, settings.dim, INITIAL_STD)
         # No edge or pair trains the shared rows. At zero, a stranger weighs all of their items alike.
         self.users.weight.data[0] = self.items.weight.data[0] = 0
         self.attention: Attention | None = None
@@ -59,14 +60,14 @@ class Stam(Learner):
         self.register_buffer("average_user", torch.zeros(settings.dim))
 
     @classmethod
-    def sized(cls, settings: StamSettings, events: Events, problem: Problem) -> StamSettings:
+    def sized(cls, settings: StamSettings, events: Events, task: Task) -> StamSettings:
         """A step costs a pass over the graph whatever its batch, so batches grow with the log."""
         settings = settings.with_defaults(batch_size=max(256, -(-len(events) // _STEPS_PER_EPOCH)))
-        vectors = (problem.n_users + problem.n_items) * (10 + 3 * settings.hops)
+        vectors = (task.n_users + task.n_items) * (10 + 3 * settings.hops)
         vectors += 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
         if (needed := 4 * settings.dim * vectors) > _MOST_BYTES:
             raise EnsueError(
-                f"stam would need about {needed >> 30} GB for {problem.n_users:,} users and {problem.n_items:,} items. "
+                f"stam would need about {needed >> 30} GB for {task.n_users:,} users and {task.n_items:,} items. "
                 "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."
             )
         return settings
@@ -117,7 +118,7 @@ class Stam(Learner):
         active = graph.degrees[: graph.first_item] > 0
         self.average_user = _pooled(layers)[: graph.first_item][active].sum(0) / active.sum().clamp_min(1)
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         items = self.memo("items", lambda: self.item_layers.mean(0))
         return by_code(self.fold_in(past) @ items.T, past.n_items)
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ensue.data.arrays import offsets_of, scramble
-from ensue.data.events import Events, Index
-from ensue.data.ids import UNKNOWN
+from ensue.core.arrays import offsets_of, scramble
+from ensue.core.events import Events, Index
+from ensue.core.ids import UNKNOWN
 from ensue.models.tgcl4sr.windows import filled
 
 _TIME_SPAN = 100.0

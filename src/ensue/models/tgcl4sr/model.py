@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.data.events import Events
-from ensue.data.histories import Histories
-from ensue.data.ids import UNKNOWN
-from ensue.data.past import Past
+from ensue.core.events import Events
+from ensue.core.histories import Histories
+from ensue.core.ids import UNKNOWN
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.models.base import Batches, Learner, Problem
+from ensue.models.base import Batches, Learner
 from ensue.models.tgcl4sr.convolution import GraphEncoder
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph, View
 from ensue.models.tgcl4sr.losses import contrast, discrepancy
@@ -49,28 +50,28 @@ class TGCL4SR(Learner):
     settings: TGCL4SRSettings
     graph_table: Tensor
 
-    def __init__(self, settings: TGCL4SRSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+    def __init__(self, settings: TGCL4SRSettings, task: Task) -> None:
+        super().__init__(settings, task)
         dim = settings.dim
-        self.items = IdTable("item", problem.n_items, dim, INITIAL_STD)
+        self.items = IdTable("item", task.n_items, dim, INITIAL_STD)
         self.encoder, self.read_out = SequenceEncoder(settings), ReadOut(dim, settings.max_length)
         self.fuse_sequence, self.dropout = linear(dim, dim, bias=False), Dropout(settings.dropout)
         if settings.recency_start:
             self.fuse_sequence.weight.data.copy_(torch.eye(dim) / 4)
             self.read_out.favour_recent()
         if settings.graph:
-            self.graph_encoder = GraphEncoder(settings, problem.n_users)
+            self.graph_encoder = GraphEncoder(settings, task.n_users)
             self.fuse_views = linear(2 * dim, dim, bias=False)
             self.scalar_of_item, self.scalar_of_view = linear(dim, 1), linear(dim, 1)
             self.register_buffer("graph_table", torch.zeros_like(self.items.weight))
 
     @classmethod
-    def sized(cls, settings: TGCL4SRSettings, events: Events, problem: Problem) -> TGCL4SRSettings:
+    def sized(cls, settings: TGCL4SRSettings, events: Events, task: Task) -> TGCL4SRSettings:
         settings = settings.with_defaults(
             epochs=int(np.clip(round(_TARGETS_IN_A_FIT / len(events)), 2, 20)),
             batch_size=int(np.clip(len(events) // _FEWEST_STEPS, 16, 1024)),
-            gap_embedding=problem.clock,
-            edge_time=problem.clock,
+            gap_embedding=task.clock,
+            edge_time=task.clock,
         )
         if settings.graph:
             _check_graph_size(settings, events)
@@ -88,7 +89,7 @@ class TGCL4SR(Learner):
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings
-        windows = Windows(events, settings.max_length, settings.prefixes_per_pass, self.problem.ties_together, rng)
+        windows = Windows(events, settings.max_length, settings.prefixes_per_pass, self.task.ties_together, rng)
         return Batches(windows.groups(settings.batch_size, rng), partial(self._batch, windows))
 
     def _batch(self, windows: Windows, group: np.ndarray, rng: np.random.Generator) -> Batch:
@@ -173,7 +174,7 @@ class TGCL4SR(Learner):
             blocks.append(self.fuse_views(torch.cat(tuple(total / draws), dim=1)))
         self.graph_table = torch.cat(blocks)
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         histories = past.history(self.settings.max_length)
         scores = by_code(self._user_vectors(histories) @ self.items.weight.T, past.n_items)
         if len(empty := np.flatnonzero(histories.lengths == 0)):  # the read-out of nothing would tie every item

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.data.arrays import offsets_of, spans
-from ensue.data.clock import EARLIEST, LATEST, SECOND
-from ensue.data.histories import Histories
+from ensue.core.arrays import offsets_of, spans
+from ensue.core.clock import EARLIEST, LATEST, SECOND
+from ensue.core.histories import Histories
 from ensue.models.tgcl4sr.settings import TGCL4SRSettings
 from ensue.models.tgcl4sr.windows import Prefixes, filled
 from ensue.nn.attention import Packing, causal_attention

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import changes, offsets_of, spans
-from ensue.data.events import Events
-from ensue.data.histories import Histories
+from ensue.core.arrays import changes, offsets_of, spans
+from ensue.core.events import Events
+from ensue.core.histories import Histories
 
 
 def filled(values: np.ndarray, filler: int) -> np.ndarray:

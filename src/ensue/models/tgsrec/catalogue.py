@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events, Side
-from ensue.data.past import Past
+from ensue.core.clock import HOUR
+from ensue.core.events import Events, Side
+from ensue.core.past import Past
 from ensue.models.tgsrec.encoder import Encoder, Network
 from ensue.models.tgsrec.graph import Graph
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.data.arrays import scramble
-from ensue.data.clock import SECOND
-from ensue.data.events import Side, other
-from ensue.data.past import Past
-from ensue.models.base import Problem
+from ensue.core.arrays import scramble
+from ensue.core.clock import SECOND
+from ensue.core.events import Side, other
+from ensue.core.past import Past
+from ensue.core.task import Task
 from ensue.models.tgsrec.attention import Links
 from ensue.models.tgsrec.graph import Graph, distinct
 from ensue.models.tgsrec.layers import LAYERS
@@ -27,11 +27,11 @@ class Network(nn.Module):
 
     origin: Tensor
 
-    def __init__(self, settings: TGSRecSettings, problem: Problem) -> None:
+    def __init__(self, settings: TGSRecSettings, task: Task) -> None:
         super().__init__()
-        self.settings, self.ties_together, bound = settings, problem.ties_together, settings.init_scale
-        self.users = IdTable("user", problem.n_users, settings.dim, bound / 3**0.5)
-        self.items = IdTable("item", problem.n_items, settings.dim, bound / 3**0.5)
+        self.settings, self.ties_together, bound = settings, task.ties_together, settings.init_scale
+        self.users = IdTable("user", task.n_users, settings.dim, bound / 3**0.5)
+        self.items = IdTable("item", task.n_items, settings.dim, bound / 3**0.5)
         for table in (self.users, self.items):
             nn.init.uniform_(table.weight, -bound, bound)
         self.time = TimeEncoding(settings)

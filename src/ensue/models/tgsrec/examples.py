@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import spans
-from ensue.data.events import Events
-from ensue.models.base import Batches, Problem, shuffled_groups
+from ensue.core.arrays import spans
+from ensue.core.events import Events
+from ensue.core.task import Task
+from ensue.models.base import Batches, shuffled_groups
 from ensue.models.tgsrec.graph import distinct
 from ensue.models.tgsrec.settings import TGSRecSettings
 
@@ -27,25 +28,25 @@ class Batch:
     salt: int  # of this step's neighbours and dropped ids
 
 
-def epoch(events: Events, settings: TGSRecSettings, problem: Problem, rng: np.random.Generator) -> Batches:
+def epoch(events: Events, settings: TGSRecSettings, task: Task, rng: np.random.Generator) -> Batches:
     """Every event once. An example is numbered by its group's first position, and the groups shift every epoch."""
     size = settings.group_size
     starts, per_step = np.arange(-rng.integers(size), len(events), size), max(1, settings.batch_size // size)
     steps = shuffled_groups(starts, per_step, rng)
     if not settings.shuffle:
         steps = np.array_split(starts, len(steps))
-    return Batches(steps, lambda firsts, rng: build_batch(events, firsts, settings, problem, rng))
+    return Batches(steps, lambda firsts, rng: build_batch(events, firsts, settings, task, rng))
 
 
 def build_batch(
-    events: Events, firsts: np.ndarray, settings: TGSRecSettings, problem: Problem, rng: np.random.Generator
+    events: Events, firsts: np.ndarray, settings: TGSRecSettings, task: Task, rng: np.random.Generator
 ) -> Batch:
     wanted = firsts[:, None] + np.arange(settings.group_size)
     positions = wanted.clip(0, len(events) - 1)
     negatives, expected = _negatives(events, events.horizon(events.time[positions[:, 0]]), settings, rng)
     usable = (negatives[:, None] != events.item[positions][..., None]) & (wanted == positions)[..., None]
-    if not problem.repeats:
-        horizon = events.horizon(events.time[positions]) if problem.ties_together else positions
+    if not task.repeats:
+        horizon = events.horizon(events.time[positions]) if task.ties_together else positions
         if settings.negatives_outside == "all":
             horizon = np.full_like(positions, len(events))
         usable &= ~_owned(events, events.user[positions], horizon, negatives)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ensue.data.events import Events, Side
+from ensue.core.events import Events, Side
 from ensue.models.tgsrec.sampling import Sampler
 
 

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ensue.data.arrays import changes
-from ensue.data.events import Events
-from ensue.data.past import Past
-from ensue.models.base import Batches, Learner, Problem
+from ensue.core.arrays import changes
+from ensue.core.events import Events
+from ensue.core.past import Past
+from ensue.core.task import Task
+from ensue.models.base import Batches, Learner
 from ensue.models.tgsrec.catalogue import Catalogue
 from ensue.models.tgsrec.encoder import Encoder, Network
 from ensue.models.tgsrec.examples import Batch, epoch
@@ -31,17 +32,17 @@ class TGSRec(Learner):
     settings: TGSRecSettings
     usual_gap: Tensor
 
-    def __init__(self, settings: TGSRecSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
-        self.network = Network(settings, problem)
+    def __init__(self, settings: TGSRecSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.network = Network(settings, task)
         self.match = DotScore() if settings.score == "dot" else NetworkScore(settings.dim)
         self.register_buffer("usual_gap", torch.tensor(0))  # the median between a user's events, in nanoseconds
         timed = settings.layers > 0 and settings.aggregator != "mean"
         self.uses_request_time = timed and self.network.time.has_waves
 
     @classmethod
-    def sized(cls, settings: TGSRecSettings, events: Events, problem: Problem) -> TGSRecSettings:
-        return settings.for_log(events, problem.clock)
+    def sized(cls, settings: TGSRecSettings, events: Events, task: Task) -> TGSRecSettings:
+        return settings.for_log(events, task.clock)
 
     def refresh(self, events: Events) -> None:
         self._start_clock(events)
@@ -49,7 +50,7 @@ class TGSRec(Learner):
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         self._start_clock(events)
-        return epoch(events, self.settings, self.problem, rng)
+        return epoch(events, self.settings, self.task, rng)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         with torch.autocast(self.device.type, enabled=False):  # phases need every bit of float32
@@ -77,7 +78,7 @@ class TGSRec(Learner):
         pairs = softplus(negative - positive) if bpr else softplus(-positive) + softplus(negative)
         return (pairs * usable).sum() / max(1, int(batch.usable.sum()))
 
-    def score(self, past: Past, allowed: Tensor) -> Tensor:
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         catalogue = self.memo("catalogue", lambda: Catalogue(self.network))
         users = catalogue.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
         scores = users.new_empty(len(past), past.n_items)
@@ -86,7 +87,7 @@ class TGSRec(Learner):
             scores.index_copy_(0, places, self.match(users[places], items))
         if self.settings.period_hours and self.settings.layers and self.settings.rescored:
             # A period's vectors are stale. That matters for the head of the list, and for items that just had events.
-            offered = scores.where(allowed.to(scores.device), -torch.inf)
+            offered = scores.where(eligible.to(scores.device), -torch.inf)
             best = offered.topk(min(self.settings.rescored, past.n_items)).indices
             codes, items = catalogue.shortlist(past, best.cpu().numpy())
             scores.scatter_(1, self.tensor(codes), self.match(users.unsqueeze(1), items).squeeze(1))

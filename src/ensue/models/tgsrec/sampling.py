@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ensue.data.arrays import scramble, spans
+from ensue.core.arrays import scramble, spans
 
 
 @dataclass(frozen=True)

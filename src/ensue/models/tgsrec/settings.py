@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ensue.data.clock import HOUR
-from ensue.data.events import Events
+from ensue.core.clock import HOUR
+from ensue.core.events import Events
 from ensue.errors import EnsueError
 from ensue.models.settings import LearnerSettings, Span
 

@@ -1,0 +1,21 @@
+"""The flags that say how to read a log."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+
+@dataclass(frozen=True)
+class ReadingFlags:
+    user_col: Annotated[str | None, Option(help="A name, or a position from 1. Usual names are found.")] = None
+    item_col: Annotated[str | None, Option(help="As --user-col.")] = None
+    time_col: Annotated[str | None, Option(help="As --user-col, or none to use the order of the rows.")] = None
+    title_col: Annotated[str | None, Option(help="The column of item titles.")] = None
+    event_id_col: Annotated[str | None, Option(help="The ids by which updates know an event, or none.")] = None
+    time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None
+    time_format: Annotated[str | None, Option(help="day-first, month-first, year-first or a strptime pattern.")] = None
+    where: Annotated[str | None, Option(help='Keep the rows that meet a SQL condition: "Quantity > 0".')] = None
+
+    def options(self) -> dict[str, Any]:
+        return {name.removesuffix("_col"): value for name, value in vars(self).items()}

@@ -1,0 +1,1 @@
+"""The types that everything else shares: events, catalogues, the task, and what a request may see."""

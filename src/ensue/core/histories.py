@@ -1,0 +1,67 @@
+"""A batch of histories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from ensue.core.arrays import offsets_of, spans
+from ensue.core.ids import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Histories:
+    """One row of partners for each request, oldest first, stored end to end."""
+
+    lengths: np.ndarray  # [rows]
+    items: np.ndarray  # [events] codes
+    times: np.ndarray  # [events] int64 nanoseconds
+
+    @classmethod
+    def merge(cls, parts: Sequence["Histories"]) -> "Histories":
+        """The parts interleaved by time, row by row. At one instant, earlier parts come first."""
+        filled = [part for part in parts if len(part.items)]
+        if len(filled) < 2:
+            return (filled or parts)[0]
+        rows, items, times = (
+            np.concatenate([getattr(part, name) for part in filled]) for name in ("rows", "items", "times")
+        )
+        order = np.lexsort((times, rows))
+        return cls(np.sum([part.lengths for part in filled], axis=0), items[order], times[order])
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return offsets_of(self.lengths)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each event."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def steps_back(self) -> np.ndarray:
+        """For each event, how many later ones its row has."""
+        return np.repeat(self.offsets[1:] - 1, self.lengths) - np.arange(len(self.items))
+
+    def take(self, rows: np.ndarray) -> "Histories":
+        picked = spans(self.offsets[rows], self.lengths[rows])
+        return Histories(self.lengths[rows], self.items[picked], self.times[picked])
+
+    def where(self, keep: np.ndarray) -> "Histories":
+        """Only the events that `keep` marks."""
+        return Histories(np.bincount(self.rows[keep], minlength=len(self.lengths)), self.items[keep], self.times[keep])
+
+    def latest(self, count: int | None) -> "Histories":
+        """The newest `count` events of each row."""
+        return self if count is None or self.lengths.max(initial=0) <= count else self.where(self.steps_back < count)
+
+    def padded(
+        self, values: np.ndarray, width: int, align: Literal["left", "right"], fill: int = UNKNOWN
+    ) -> np.ndarray:
+        """Per-event `values` as [rows, width], pushed to one side. No row may be longer than `width`."""
+        grid = np.full((len(self.lengths), width), fill, dtype=values.dtype)
+        last = width - 1 if align == "right" else self.lengths[self.rows] - 1
+        grid[self.rows, last - self.steps_back] = values
+        return grid

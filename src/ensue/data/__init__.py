@@ -1,1 +1,0 @@
-"""Logs: reading them, holding them, and deciding what a request may see. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What a log is like, and what looks wrong in it."""

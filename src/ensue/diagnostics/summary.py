@@ -1,0 +1,61 @@
+"""What a log is like, before any model sees it."""
+
+from typing import Any
+
+import numpy as np
+
+from ensue.core.arrays import changes, scramble
+from ensue.core.clock import to_iso
+from ensue.core.log import Log
+from ensue.diagnostics.intensity import sequential_intensity
+
+_QUANTILES = {"min": 0.0, "p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p99": 0.99, "max": 1.0}
+_BLOCK = 1 << 20
+
+
+def tied_share(user: np.ndarray, time: np.ndarray) -> float:
+    """The share of events that have the same instant as another of their user's."""
+    # One sort of 64-bit hashes is many times faster than a sort by two columns, and collisions are too rare to show.
+    keys = user.astype(np.uint64)
+    for start in range(0, len(keys), _BLOCK):
+        keys[start : start + _BLOCK] += scramble(time[start : start + _BLOCK])
+    keys.sort()
+    first = changes(keys)
+    alone = first & np.append(first[1:], True)
+    return np.count_nonzero(~alone) / max(len(keys), 1)
+
+
+def repeat_share(user: np.ndarray, item: np.ndarray) -> float:
+    """The share of events whose user already had that item."""
+    keys = user.astype(np.int64)
+    keys <<= 32
+    keys |= item
+    keys.sort()
+    return np.count_nonzero(~changes(keys)) / max(len(keys), 1)
+
+
+def summarise(log: Log) -> dict[str, Any]:
+    """Counts and diagnostics of a log with at least one event, as plain values that JSON can hold."""
+    lengths = np.bincount(log.user)
+    quantiles = np.quantile(lengths[lengths > 0], list(_QUANTILES.values()), method="inverted_cdf")
+    intensity = sequential_intensity(log.user, log.item, log.time)
+    return {
+        "events": len(log),
+        "users": len(log.users),
+        "items": len(log.items),
+        "first": to_iso(log.time.min()) if log.clock else None,
+        "last": to_iso(log.time.max()) if log.clock else None,
+        "skipped": sum(log.skipped.values()),
+        "skipped_by_cause": dict(log.skipped),
+        "columns": dict(log.columns),
+        "tied_share": float(tied_share(log.user, log.time)),
+        "repeat_share": float(repeat_share(log.user, log.item)),
+        "history_length": {name: int(length) for name, length in zip(_QUANTILES, quantiles, strict=True)},
+        "sequential_intensity": intensity.value,
+        "rules": [
+            {"length": length + 1, "skip": skip, "count": int(count)}
+            for (length, skip), count in np.ndenumerate(intensity.rules)
+        ],
+        "rules_users": intensity.users,
+        "rules_sampled": intensity.sampled,
+    }

@@ -1,0 +1,1 @@
+"""Requests in users' own ids, answered from a saved model."""

@@ -1,0 +1,1 @@
+"""From a catalogue's columns to the vectors that models read."""

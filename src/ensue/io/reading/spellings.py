@@ -1,0 +1,92 @@
+"""Dates as people write them."""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+
+from ensue.core.clock import DAY, HOUR, MINUTE, SECOND
+
+ORDERS = ("day-first", "month-first", "year-first")
+Readings = tuple[int | None, ...]  # nanoseconds under each of ORDERS; None where that order gives no date
+
+_UNREADABLE: Readings = (None,) * len(ORDERS)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3], name[:4])
+}
+
+_ZONE = r"(?:z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>[0-5]\d))?(?: utc)?)?"
+_SECONDS = r"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?"
+_ISO = re.compile(
+    rf"(\d{{4}})-?(\d\d)-?(\d\d)(?:[t _](?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?{_SECONDS})?)? ?{_ZONE})?", re.ASCII
+)
+_CLOCK = re.compile(
+    r"(?:,? at |[ ,t_]+|:|^)(?P<hour>\d\d?)(?=:| ?[ap]\.?m)"
+    rf"(?::(?P<minute>\d\d)(?::{_SECONDS})?)? ?(?:(?P<half>[ap])\.?m\b\.?)? ?{_ZONE}(?= |,|$)",
+    re.ASCII,
+)
+_WEEKDAY = re.compile(r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b")
+_PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = re.compile(rf"[ ,.]*{_PART}([-/., ]+|\b|(?<=\d)(?=[a-z])){_PART}(?:[-/., ]+|(?<=[a-z])){_PART}[ ,.]*", re.ASCII)
+
+
+def from_datetime(moment: datetime) -> int:
+    """Nanoseconds; a moment without a zone is in UTC."""
+    aware = moment if moment.utcoffset() is not None else moment.replace(tzinfo=UTC)
+    return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def _since_midnight(clock: dict[str, str | None]) -> int | None:
+    """Nanoseconds from the date's midnight in UTC; None if no clock shows this."""
+    hour, minute, second = int(clock["hour"] or 0), int(clock["minute"] or 0), int(clock["second"] or 0)
+    if half := clock.get("half"):
+        if hour > 12:
+            return None
+        hour = hour % 12 + (12 if half == "p" else 0)
+    zone = int(clock["zone_hour"] or 0) * HOUR + int(clock["zone_minute"] or 0) * MINUTE
+    time = hour * HOUR + minute * MINUTE + second * SECOND + int((clock["fraction"] or "")[:9].ljust(9, "0"))
+    if time > DAY or minute > 59 or second > 60 or zone >= DAY:
+        return None
+    return time + (zone if clock["sign"] == "-" else -zone)
+
+
+def _instant(year: str, month: str, day: str, since_midnight: int | None) -> int | None:
+    if since_midnight is None or len(year) not in (2, 4) or len(month) > 2 or len(day) > 2:
+        return None
+    try:
+        century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+        days = date(century + int(year), int(month), int(day)).toordinal() - _EPOCH.toordinal()
+    except ValueError:
+        return None
+    return days * DAY + since_midnight
+
+
+def readings(text: str) -> Readings:
+    """What a date with an optional time and zone may mean. A clear spelling means the same under every order."""
+    if len(text) > 80:
+        return _UNREADABLE
+    text = " ".join(text.lower().split())
+    if iso := _ISO.fullmatch(text):
+        return (_instant(iso[1], iso[2], iso[3], _since_midnight(iso.groupdict())),) * len(ORDERS)
+    since_midnight: int | None = 0
+    if clock := _CLOCK.search(text):
+        since_midnight = _since_midnight(clock.groupdict())
+        text = f"{text[: clock.start()]} {text[clock.end() :]}"
+    if not (parts := _DATE.fullmatch(_WEEKDAY.sub("", text))):
+        return _UNREADABLE
+    first, separator, second, third = parts.groups()
+    if first in _MONTHS:
+        clear = third, str(_MONTHS[first]), second
+    elif len(first) == 4:
+        clear = first, str(_MONTHS.get(second, second)), third
+    elif second in _MONTHS:
+        clear = third, str(_MONTHS[second]), first
+    else:
+        # Only with dashes is a two-digit year commonly written first.
+        year_first = _instant(first, second, third, since_midnight) if separator == "-" else None
+        return (
+            _instant(third, second, first, since_midnight),
+            _instant(third, first, second, since_midnight),
+            year_first,
+        )
+    return (_instant(*clear, since_midnight),) * len(ORDERS)

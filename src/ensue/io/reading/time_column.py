@@ -1,0 +1,178 @@
+"""A whole column of times. The unit of numbers and the order of day and month are decided once, from all of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensue.core.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from ensue.errors import EnsueError
+from ensue.io.database import Database
+from ensue.io.reading import instants
+from ensue.io.reading.id_column import encode
+from ensue.io.reading.instants import BILLION, NUMBER, OUT_OF_RANGE
+from ensue.io.reading.table import is_float, is_instant, is_integer, shown, trimmed_text
+
+_MISSING = np.iinfo(np.int64).min
+_TOO_LATE = LATEST + 1
+_BLANKS = "('NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NaT', 'NULL', 'null', 'None', '\\N')"
+# The commonest forms, which DuckDB converts without a Python object for each.
+_ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"
+
+
+def time_expression(column: str, kind: str) -> str:
+    """SQL for a time column as a number, an instant or text; NULL where it is blank."""
+    if is_float(kind):
+        return f"CASE WHEN NOT isnan({column}) THEN CAST({column} AS DOUBLE) END"
+    if is_integer(kind) or is_instant(kind):
+        return column
+    text = trimmed_text(f"CAST({column} AS VARCHAR)")
+    return f"CASE WHEN {text} NOT IN {_BLANKS} THEN {text} END"
+
+
+@dataclass(frozen=True)
+class _Column:
+    """The `time` column of a relation that also has `label` and `line`."""
+
+    database: Database
+    rows: str
+    orders: list[str]  # of day and month, where the values allowed only one; shared with every part of the column
+
+    def where(self, condition: str) -> "_Column":
+        return _Column(self.database, f"(FROM {self.rows} WHERE {condition})", self.orders)
+
+    def select(self, expressions: str) -> list[np.ndarray]:
+        return self.database.arrays(f"SELECT {expressions} FROM {self.rows}")
+
+    def refuse(self, faulty: np.ndarray, problem: str) -> None:
+        """Stops at the first row that the mask marks, if there is one."""
+        if faulty.any():
+            query = f"SELECT label, line, CAST(time AS VARCHAR) FROM {self.rows} LIMIT 1 OFFSET {faulty.argmax()}"
+            label, line, value = self.database.rows(query)[0]
+            raise EnsueError(f"{label}, data row {line}: the time {shown(value)} {problem}.")
+
+
+def read_times(
+    database: Database, rows: str, time_unit: str | None, time_format: str | None
+) -> tuple[np.ndarray, str | None]:
+    """int64 nanoseconds for the `time` column of `rows` (not empty, and with no NULL), and the format now known."""
+    column, kind = _Column(database, rows, []), database.types(rows)["time"]
+    unit = instants.checked_unit(time_unit)
+    if is_instant(kind):
+        within = "time >= TIMESTAMP '1899-01-01' AND time < TIMESTAMP '2191-01-01'"
+        (times,) = column.select(f"coalesce(epoch_ns(CASE WHEN {within} THEN time END), {_TOO_LATE})")
+    elif instants.is_pattern(time_format):
+        text = "regexp_replace(CAST(time AS VARCHAR), '\\.0$', '')" if is_float(kind) else "CAST(time AS VARCHAR)"
+        times = _from_spellings(column, text, time_format)
+    elif kind == "VARCHAR":
+        times = _from_text(column, unit, time_format)
+    else:
+        times = _from_numbers(column, kind, unit)
+    column.refuse((times < EARLIEST) | (times > LATEST), OUT_OF_RANGE)
+    return times, next(iter(column.orders), time_format)
+
+
+def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np.ndarray:
+    is_number = f"regexp_full_match(time, '{NUMBER}')"
+    numeric, whole = column.select(f"{is_number}, regexp_full_match(time, '[0-9]+')")
+    if numeric.all():
+        return _from_numbers(column, "BIGINT" if whole.all() else "VARCHAR", unit)
+    times = np.full(len(numeric), _MISSING)
+    times[~numeric] = _from_dates(column.where(f"NOT {is_number}"), time_format)
+    if numeric.any():
+        times[numeric] = _from_numbers(column.where(is_number), "VARCHAR", unit)
+        if unit is None:  # among dates, a 5 or a 2024 is a slip, not a moment early in 1970
+            column.refuse(numeric & (np.abs(times) < 10**7 * SECOND), instants.UNREADABLE)
+    return times
+
+
+def _from_dates(column: _Column, time_format: str | None) -> np.ndarray:
+    zoned = "length(time) > 24 AND time[-3] = ':'"
+    local = f"TRY_CAST(CASE WHEN {zoned} THEN time[:-7] ELSE rtrim(time, 'Z') END AS TIMESTAMP_NS)"
+    size = f"CAST(time[-5:-4] AS BIGINT) * {HOUR} + CAST(time[-2:] AS BIGINT) * {MINUTE}"
+    offset = f"CASE WHEN {zoned} THEN ({size}) * (CASE WHEN time[-6] = '-' THEN -1 ELSE 1 END) ELSE 0 END"
+    iso = f"CASE WHEN regexp_full_match(time, '{_ISO}') THEN epoch_ns({local}) - {offset} END"
+    (times,) = column.select(f"coalesce({iso}, CAST('{_MISSING}' AS BIGINT))")
+    if (others := times == _MISSING).any():
+        times[others] = _from_spellings(column.where(f"{iso} IS NULL"), "time", time_format)
+    return times
+
+
+def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.ndarray:
+    """Each distinct spelling is parsed once."""
+    codes, texts = encode(column.database, column.rows, text)
+    meanings = np.empty((len(texts), len(instants.ORDERS)), dtype=np.int64)
+    for code, spelling in enumerate(texts):
+        meanings[code] = [
+            _MISSING if time is None else time if EARLIEST <= time <= LATEST else _TOO_LATE
+            for time in instants.text_readings(spelling, time_format)
+        ]
+    valid = meanings != _MISSING
+    column.refuse(~valid.any(axis=1)[codes], instants.unreadable(time_format))
+    best = valid.sum(axis=0).argmax()
+    column.refuse(
+        ~valid[codes, best],
+        f"is not {instants.ORDERS[best]}, as other rows are. Write all dates one way, and name it with --time-format",
+    )
+    rivals = meanings[:, valid.all(axis=0)]
+    column.refuse((rivals != rivals[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
+    if rivals.shape[1] == 1:
+        column.orders.append(instants.ORDERS[best])
+    return meanings[codes, best]
+
+
+def _split_numbers(column: _Column, kind: str, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The floor of each number, and the rest in billionths. No digit passes through a float unless it was one."""
+    huge = np.iinfo(np.int64).max
+    if is_integer(kind):
+        (whole,) = column.select(f"coalesce(TRY_CAST(time AS BIGINT), {huge})")
+        return whole, np.zeros(1, dtype=np.int64)
+    if is_float(kind):
+        steps = instants.float_steps(unit)
+        number, rest = "time", f"floor((time - floor(time)) * {steps} + 0.5) * {BILLION // steps}"
+    else:
+        number = "TRY_CAST(replace(time, ',', '.') AS DECIMAL(28, 9))"
+        rest = f"({number} - floor({number})) * {BILLION}"
+    whole, billionths = column.select(
+        f"coalesce(TRY_CAST(floor({number}) AS BIGINT), {huge}), coalesce(TRY_CAST({rest} AS BIGINT), 0)"
+    )
+    return whole, billionths
+
+
+def _compact_dates(column: _Column, whole: np.ndarray, low: int, high: int) -> np.ndarray | None:
+    """The times of a column of numbers such as 20240305; None if it is not one."""
+    hourly = low >= 1990010100 and high < 2100000000  # YYYYMMDDHH, which is also Unix seconds from 2033 on
+    if not (hourly or (instants.has_compact_size(low) and instants.has_compact_size(high))):
+        return None
+    sample = np.unique(whole[:1000]).tolist()
+    if sum(instants.compact_date(number) is not None for number in sample) < (1.0 if hourly else 0.5) * len(sample):
+        return None
+    if hourly:
+        if len(sample) > 1:
+            column.refuse(whole > 0, "may be a date and an hour. Give --time-format %Y%m%d%H, or --time-unit s")
+        return None
+    numbers, codes = np.unique(whole, return_inverse=True)
+    dates = (instants.compact_date(number) for number in numbers.tolist())
+    times = np.array([_MISSING if time is None else time for time in dates])[codes]
+    column.refuse(times == _MISSING, "is not a date like the others. Correct it, or give --time-unit for Unix times")
+    return times
+
+
+def _from_numbers(column: _Column, kind: str, unit: str | None) -> np.ndarray:
+    whole, billionths = _split_numbers(column, kind, unit)
+    column.refuse((whole < EARLIEST) | (whole > LATEST), OUT_OF_RANGE)
+    if unit is None:
+        given = whole != 0  # exports write 0 for an unknown time, and it fits any unit
+        low, high = (int(whole.min(where=given, initial=LATEST)), int(whole.max())) if given.any() else (0, 0)
+        if not billionths.any() and (dates := _compact_dates(column, whole, low, high)) is not None:
+            return dates
+        if instants.SERIAL_DAYS[0] <= low and high < instants.SERIAL_DAYS[1]:
+            column.refuse(given, instants.SERIAL)
+        unit = instants.unit_by_size(max(-low, high))
+        if low > 0 and instants.unit_by_size(low) != unit:
+            column.refuse(
+                whole == high, f"is far larger than {low}, in another row. Use one unit, and name it with --time-unit"
+            )
+    origin = instants.EXCEL_EPOCH if unit == "excel" else 0
+    first, last = (origin + limit // instants.UNITS[unit] for limit in (EARLIEST, LATEST))
+    column.refuse((whole < first) | (whole > last), OUT_OF_RANGE)
+    return instants.scaled(whole, billionths, unit)

@@ -1,0 +1,105 @@
+"""Lists out: CSV, JSON or Parquet, a chunk at a time."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+import numpy as np
+
+from ensue.errors import EnsueError, unknown_name
+from ensue.io.atomic import replacing
+from ensue.io.database import first_line, identifier, literal, open_database
+from ensue.io.frames import Columns
+
+_PROSE = ("reasons", "title")
+_NUMBER_TYPES = {"query": "BIGINT", "rank": "INTEGER", "score": "DOUBLE"}
+
+
+def as_spreadsheet_text(text: str | None) -> str | None:
+    """The text, after an apostrophe if a spreadsheet would run it as a formula."""
+    dangerous = text and (text[0] in "\t\r\n" or text.lstrip().startswith(("=", "+", "-", "@")))
+    return f"'{text}" if dangerous else text
+
+
+def _values(column: np.ndarray | list[Any]) -> list[Any]:
+    if not isinstance(column, np.ndarray):
+        return column
+    if column.dtype == np.float32:  # by way of its shortest spelling: 0.1, not 0.10000000149011612
+        column = column.astype(str).astype(np.float64)
+    return column.tolist()
+
+
+def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
+    """Any columns, under the first chunk's names. Ids stay exact; titles and reasons cannot run as formulas."""
+    writer = csv.writer(file, lineterminator="\n")
+    # The csv module quotes a carriage return only where it is part of the line end.
+    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for number, chunk in enumerate(chunks):
+        if number == 0:
+            writer.writerow(chunk)
+        columns = [
+            [as_spreadsheet_text(text) for text in values] if name in _PROSE else _values(values)
+            for name, values in chunk.items()
+        ]
+        returns = any(isinstance(value, str) and "\r" in value for values in columns for value in values)
+        (quoting if returns else writer).writerows(zip(*columns, strict=True))
+
+
+def _json_rows(chunks: Iterable[Columns]) -> Iterator[str]:
+    encode = json.JSONEncoder(ensure_ascii=False, default=lambda number: number.item()).encode
+    for chunk in chunks:
+        columns = {name: _values(values) for name, values in chunk.items()}
+        columns["score"] = [score if math.isfinite(score) else None for score in columns["score"]]
+        for row in zip(*columns.values(), strict=True):
+            yield encode(dict(zip(columns, row, strict=True)))
+
+
+def _write_json(chunks: Iterable[Columns], file: TextIO) -> None:
+    file.write("[")
+    file.writelines(("," if number else "") + "\n" + row for number, row in enumerate(_json_rows(chunks)))
+    file.write("\n]\n")
+
+
+def _write_parquet(chunks: Iterator[Columns], path: Path) -> None:
+    """The rows wait in a scratch file, which DuckDB then streams; ids are stored as text."""
+    first = next(chunks)
+    types = ", ".join(f"{identifier(name)}: '{_NUMBER_TYPES.get(name, 'VARCHAR')}'" for name in first)
+    with open_database() as database:
+        scratch = database.folder / "rows"
+        with scratch.open("w", encoding="utf-8") as file:
+            file.writelines(row + "\n" for row in _json_rows(chain([first], chunks)))
+        rows = f"FROM read_json({literal(scratch)}, format = 'newline_delimited', columns = {{{types}}})"
+        try:
+            database.rows(f"COPY ({rows}) TO {literal(path)} (FORMAT parquet, USE_TMP_FILE false)")
+        except duckdb.Error as error:
+            raise OSError(first_line(error)) from None
+
+
+def write_lists(chunks: Iterable[Columns], format: str, out: Path | None) -> None:
+    """Writes chunks of query, user, item, rank, score (then any reasons, title) to `out` or standard output.
+
+    The first chunk names the columns and may have no rows. `out` is replaced only once all is written.
+    """
+    writers = {"csv": write_csv, "json": _write_json}
+    if format not in (*writers, "parquet"):
+        raise unknown_name("format", format, [*writers, "parquet"])
+    rest = iter(chunks)
+    header: Columns = {name: [] for name in ("query", "user", "item", "rank", "score")}
+    every = chain([next(rest, header)], rest)
+    if out is None:
+        if format == "parquet":
+            raise EnsueError("Parquet cannot go to standard output. Name a file with --out.")
+        writers[format](every, sys.stdout)
+        return
+    with replacing(out) as temporary:
+        if format == "parquet":
+            _write_parquet(every, temporary)
+        else:
+            with temporary.open("w", encoding="utf-8", newline="") as file:
+                writers[format](every, file)

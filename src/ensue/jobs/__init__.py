@@ -1,0 +1,1 @@
+"""Whole jobs on a log. The command line and the Python API both call these."""

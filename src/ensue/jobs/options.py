@@ -1,0 +1,77 @@
+"""Users' options, from Python or the command line, turned into what the layers below take."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from ensue.errors import EnsueError, unknown_name
+from ensue.evaluation.protocol import Protocol
+from ensue.io.reading import ReadOptions
+from ensue.jobs.reading import Reading
+from ensue.training import processes
+from ensue.training.run import Run
+from ensue.watcher import Watcher
+
+
+class Scoring(Reading, total=False):
+    """How to read a log, and which metrics to take."""
+
+    k: int | Sequence[int]
+    negatives: int | None
+    min_history: int
+    max_targets: int | None
+
+
+class Splitting(Scoring, total=False):
+    """How to read a log, divide it and measure on it."""
+
+    split: str
+    cuts: Sequence[Any] | None
+    ties: str
+    repeats: str
+    two_sided: bool
+    same_population: bool
+    refit: bool
+
+
+def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptions, Protocol]:
+    """`accepted` is one of the three classes above."""
+    given = {name: _checked(name, value, accepted.__annotations__) for name, value in options.items()}
+    reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & Reading.__annotations__})
+    if given.get("cuts") is not None:
+        cuts = given["cuts"].split(",") if isinstance(given["cuts"], str) else given["cuts"]
+        given["cuts"] = tuple(map(reading.parse_time, cuts))
+    if "k" in given:
+        given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
+    return reading, Protocol(**given)
+
+
+def _checked(name: str, value: Any, types: Mapping[str, Any]) -> Any:
+    """The value as its declared type, so that a NumPy number, say, can be written to the model file."""
+    if name not in types:
+        raise unknown_name("option", name, types)
+    try:
+        return TypeAdapter(types[name]).validate_python(value.tolist() if _is_numbers(value) else value)
+    except ValidationError as error:
+        raise EnsueError(f"Cannot use {name}={value!r}: {error.errors()[0]['msg']}.") from None
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+
+
+def start_run(
+    seed: int, device: str, time_limit: float | None, watcher: Watcher, checkpoints: Path | None = None
+) -> Run:
+    if time_limit is not None and not time_limit > 0:
+        raise EnsueError("--time-limit must be a number of seconds above 0.")
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise EnsueError("--seed must be a whole number from 0 up.")
+    chosen = processes.choose_device(device)
+    processes.join(chosen)
+    return Run(int(seed), chosen, time.monotonic() + (time_limit or math.inf), watcher, checkpoints)

@@ -1,1 +1,0 @@
-"""The public face, and the fitting that needs validation."""
