@@ -11,6 +11,8 @@ class ReadingFlags:
     user_col: Annotated[str | None, Option(help="A name, or a position from 1. Usual names are found.")] = None
     item_col: Annotated[str | None, Option(help="As --user-col.")] = None
     time_col: Annotated[str | None, Option(help="As --user-col, or none to use the order of the rows.")] = None
+    type_col: Annotated[str | None, Option(help="The column of event types, such as view, cart and buy.")] = None
+    value_col: Annotated[str | None, Option(help="The column of event values, such as ratings.")] = None
     title_col: Annotated[str | None, Option(help="The column of item titles.")] = None
     event_id_col: Annotated[str | None, Option(help="The ids by which updates know an event, or none.")] = None
     time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None

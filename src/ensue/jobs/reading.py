@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, TypedDict
 
+import numpy as np
+
 from ensue.core.log import Log
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_log, read_titles
@@ -21,6 +23,10 @@ class Reading(TypedDict, total=False):
     time_unit: str | None
     time_format: str | None
     where: str | None
+    type: str | int | None
+    value: str | int | None
+    encoding: str | None
+    null: str | None
 
 
 def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any = None) -> Log:
@@ -29,6 +35,8 @@ def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any 
     log = read_log(source, reading)
     if log.skipped:
         watcher.note("Skipped rows: " + ", ".join(f"{count:,} {cause}" for cause, count in log.skipped.items()) + ".")
+    if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):
+        watcher.note(f"{blank:,} events have a blank value. They are history, and reach no --min-value.")
     return replace(log, titles=log.titles | extra) if extra else log
 
 

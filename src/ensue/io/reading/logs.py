@@ -12,11 +12,12 @@ from ensue.core.ids import Ids
 from ensue.core.log import Log
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
+from ensue.io.reading.feedback_columns import read_types, read_values
 from ensue.io.reading.id_column import encode_ids, event_key_expression, id_expression
 from ensue.io.reading.names import find_column, flag, listing, plain
 from ensue.io.reading.options import ReadOptions
 from ensue.io.reading.sources import describe, opened
-from ensue.io.reading.table import Table, shown
+from ensue.io.reading.table import Table, shown, unless_missing
 from ensue.io.reading.time_column import read_times, time_expression
 from ensue.io.reading.where import with_condition
 
@@ -66,7 +67,9 @@ def _by_position(database: Database, table: Table, options: ReadOptions) -> dict
 
 def _choose_columns(database: Database, table: Table, options: ReadOptions, required: list[str]) -> dict[str, int]:
     chosen: dict[str, int] = {}
-    roles = [*required, *["event_id"] * options.event_ids, *["title"] * (options.title is not None)]
+    roles = [*required, *(role for role in ("title", "type", "value") if getattr(options, role) is not None)]
+    if options.event_ids:
+        roles.append("event_id")
     positions = {} if table.named else _by_position(database, table, options)
     for role in sorted(roles, key=lambda role: getattr(options, role) is None):  # columns that were given come first
         taken = [chosen[other] for other in required if other in chosen]
@@ -92,18 +95,22 @@ def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
     required = [*SIDES, "time"] if options.clock and not split else list(SIDES)
     chosen = _choose_columns(database, table, options, required)
     columns = {role: table.names[index] for role, index in chosen.items()}
-    values = dict.fromkeys(("time", "title", "event_id"), "CAST(NULL AS VARCHAR)")
+    values = dict.fromkeys(("time", "title", "event_id", "type", "value"), "CAST(NULL AS VARCHAR)")
     integer = {}
     for role, index in chosen.items():
         if role == "time":
             values[role] = time_expression(f"c{index}", table.types[index])
+        elif role == "value":
+            values[role] = unless_missing(f"c{index}")
         else:
             values[role], whole = id_expression(database, table, index)
             integer[role] = whole and table.frame
     if split:
         values["time"] = " || ' ' || ".join(f"CAST(c{index} AS VARCHAR)" for index in split)
         columns["time"] = " + ".join(table.names[index] for index in split)
-    causes = [f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in (*SIDES, "time") if role in columns]
+    causes = [
+        f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in (*SIDES, "time", "type") if role in columns
+    ]
     if options.where is not None:
         table = with_condition(database, table, options.where)
         causes.insert(0, "WHEN NOT wanted THEN 'left out by --where'")
@@ -168,6 +175,11 @@ def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa:
             (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
             if options.event_id is None and _is_shared(keys, user, item):
                 keys, settled["event_id"] = None, "none"
+        fields, types = {}, ()
+        if options.type is not None:
+            fields["type"], types = read_types(database, rows)
+        if options.value is not None:
+            fields["value"] = read_values(database, rows)
         return Log(
             user,
             item,
@@ -177,7 +189,11 @@ def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa:
             clock=options.clock,
             titles=_titles(database, rows) if options.title is not None else {},
             skipped=skipped,
-            columns={role: parts[0].columns[role] for role in (*SIDES, "time") if role in parts[0].columns},
+            columns={
+                role: parts[0].columns[role] for role in (*SIDES, "time", "type", "value") if role in parts[0].columns
+            },
             event_keys=keys,
             settled=settled,
+            fields=fields,
+            types=types,
         )

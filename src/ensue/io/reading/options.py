@@ -22,6 +22,10 @@ class ReadOptions:
     time_unit: str | None = None  # s, ms, us, ns, or excel for a spreadsheet's serial days
     time_format: str | None = None  # day-first, month-first, year-first, or a strptime pattern
     where: str | None = None  # a SQL condition on the log's own columns
+    type: Column = None  # read only when given
+    value: Column = None  # read only when given
+    encoding: str | None = None  # of text files
+    null: str | None = None  # a cell that stands for a blank
 
     @property
     def clock(self) -> bool:
@@ -34,7 +38,7 @@ class ReadOptions:
     @property
     def column_names(self) -> list[str]:
         """The names given, which help to find the header among title lines."""
-        given = (self.user, self.item, self.time, self.title, self.event_id)
+        given = (self.user, self.item, self.time, self.title, self.event_id, self.type, self.value)
         return [name for name in given if isinstance(name, str) and not name.isdecimal() and not _is_none(name)]
 
     def parse_time(self, value: Any) -> int:

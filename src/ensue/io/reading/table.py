@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from ensue.io.database import Database, literal
 
+_MISSING = "('NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NaT', 'NULL', 'null', 'None', '\\N')"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -49,6 +51,17 @@ def trimmed_text(text: str, padding: str = " ") -> str:
     padded = [f"{end}({text}, {literal(character)})" for character in padding for end in ("prefix", "suffix")]
     trim = f"nullif(trim({text}, {literal(padding)}), '')"
     return f"CASE WHEN {' OR '.join(padded) or 'false'} THEN {trim} ELSE nullif({text}, '') END"
+
+
+def unless_missing(column: str) -> str:
+    """SQL for a column of times or numbers as text; NULL where it is blank or says that its value is missing."""
+    text = trimmed_text(f"CAST({column} AS VARCHAR)")
+    return f"CASE WHEN {text} NOT IN {_MISSING} THEN {text} END"
+
+
+def number_expression(text: str) -> str:
+    """SQL for `text` with a decimal comma as a point. A comma before exactly three digits may mark thousands."""
+    return rf"regexp_replace({text}, '^([-+]?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2')"
 
 
 def shown(value: object) -> str:
