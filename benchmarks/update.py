@@ -34,7 +34,7 @@ def main() -> None:
     def fitted(events: int) -> tuple[object, float]:
         """With no validation, so that the fresh fit is not slowed by what an update skips."""
         started = time.perf_counter()
-        model = fit_model(kind, kind.settings_type(), until(events), "user", Run()).model
+        model, _ = fit_model(kind, kind.settings_type(), until(events), "user", Run())
         return model, time.perf_counter() - started
 
     model, _ = fitted(first := split.counts[TRAIN] * 3 // 4)

@@ -9,9 +9,9 @@ from ensue.core.histories import Histories
 from ensue.errors import EnsueError
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.jobs import blending
 from ensue.models import all_models
 from ensue.models.auto import AutoSettings
+from ensue.models.auto import fitting as blending
 from ensue.models.auto.blend import BLEND
 from ensue.models.auto.signals import pair_signals
 from ensue.models.base import Learner

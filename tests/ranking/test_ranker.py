@@ -5,9 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ensue.core.candidates import Candidates
 from ensue.evaluation.splits import TEST
 from ensue.ranking.explanations import causes
-from ensue.ranking.ranker import Ranker, ranks_of, top_k
+from ensue.ranking.ranker import Ranker, top_k
 from tests.logs import fit
 
 SCORES = st.sampled_from([-math.inf, -1.0, 0.0, 0.5, 2.0])
@@ -27,7 +28,7 @@ def test_top_k_is_a_stable_sort_without_filler(grid, k):
 def test_a_rank_counts_every_score_that_is_no_lower(grid):
     rows, items = np.indices(np.shape(grid)).reshape(2, -1)
     plain = [sum(each >= own for each in row) if own > -math.inf else math.inf for row in grid for own in row]
-    assert ranks_of(torch.tensor(grid), rows, items).tolist() == plain
+    assert Candidates(np.array(grid)).ranks(rows, items, np.isfinite(grid)).tolist() == plain
 
 
 def test_the_whole_history_is_excluded_and_not_only_the_models_window():

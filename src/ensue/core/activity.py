@@ -13,6 +13,7 @@ import numpy as np
 from ensue.core.arrays import changes
 from ensue.core.clock import EARLIEST
 from ensue.core.events import Events
+from ensue.core.task import TYPE
 
 _FAINTEST = -70  # the log of the least weight that counts; denormal floats would slow every later operation
 
@@ -20,12 +21,22 @@ _FAINTEST = -70  # the log of the least weight that counts; denormal floats woul
 class Activity:
     """Every result is [requests, items]: for the given items of each request, or for all `n_items`."""
 
-    def __init__(self, layers: Sequence[Events], cutoff: np.ndarray, n_items: int, items: np.ndarray | None) -> None:
+    def __init__(
+        self,
+        layers: Sequence[Events],
+        cutoff: np.ndarray,
+        n_items: int,
+        items: np.ndarray | None,
+        type_code: int | None = None,
+    ) -> None:
         self._shape = (len(cutoff), n_items if items is None else items.shape[1])
         horizons = [(layer, layer.horizon(cutoff)) for layer in layers if len(layer)]
         now = np.full(len(cutoff), EARLIEST)
         for layer, horizon in horizons:
             now = np.maximum(now, np.where(horizon > 0, layer.time[horizon - 1], EARLIEST))
+        if type_code is not None:
+            typed = [_of_type(layer, type_code) for layer in layers]
+            horizons = [(layer, layer.horizon(cutoff)) for layer in typed if len(layer)]
         self._layers = [
             (_WholeLayer if (horizon == len(layer)).all() else _CutLayer)(layer, horizon, now[:, None], items)
             for layer, horizon in horizons
@@ -52,6 +63,10 @@ class Activity:
             covered = total[:, : part.shape[1]]
             operation(covered, part, out=covered, casting="unsafe")
         return total
+
+
+def _of_type(events: Events, code: int) -> Events:
+    return events.derived(("type", events.side, code), lambda: events.take(events.fields[TYPE] == code))
 
 
 class _CutLayer:

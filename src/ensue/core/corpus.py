@@ -7,12 +7,14 @@ import numpy as np
 
 from ensue import limits
 from ensue.core.arrays import scramble, spans
+from ensue.core.catalogue import Catalogue
 from ensue.core.clock import SECOND
 from ensue.core.events import Events, Side, other
 from ensue.core.ids import Ids
 from ensue.core.log import Log
 from ensue.core.ordering import ordered_events, pair_hashes, row_order
 from ensue.core.past import Timeline, Twins
+from ensue.core.task import Feedback
 from ensue.errors import EnsueError
 
 
@@ -27,6 +29,8 @@ class Corpus:
     ties_together: bool = False
     same_population: bool = False
     key_sequences: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))  # the event of each key
+    feedback: Feedback = field(default_factory=Feedback)
+    catalogues: dict[Side, Catalogue] = field(default_factory=dict)
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items

@@ -1,20 +1,31 @@
 """The log as arrays: at once the sequences, the bipartite graph and the list of matches."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from ensue.core.arrays import bisect_rows, offsets_of
+from ensue.core.attributes import Attributes
 
 Side = Literal["user", "item"]
 T = TypeVar("T")
+Fields = Mapping[str, np.ndarray]  # further columns of events by name, such as their types
+_NO_ATTRIBUTES = Attributes()
 
 
 def other(side: Side) -> Side:
     return "item" if side == "user" else "user"
+
+
+def take_fields(fields: Fields, rows: np.ndarray | slice) -> Fields:
+    return {name: values[rows] for name, values in fields.items()}
+
+
+def join_fields(parts: Sequence[Fields]) -> Fields:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass(frozen=True)
@@ -54,25 +65,33 @@ class Events:
     n_users: int
     n_items: int
     side: Side = "user"
+    fields: Fields = field(default_factory=dict)
+    attributes: Mapping[Side, Attributes] = field(default_factory=dict)  # by the log's own sides, in either view
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def from_rows(cls, user: Any, item: Any, time: Any, first_sequence: int = 0) -> "Events":
+    def from_rows(
+        cls, user: Any, item: Any, time: Any, first_sequence: int = 0, fields: Fields | None = None
+    ) -> "Events":
         """Events from columns in row order."""
         time = np.asarray(time, dtype=np.int64)
         order = np.argsort(time, kind="stable").astype(np.int32)
         users, items = (np.asarray(column, dtype=np.int32)[order] for column in (user, item))
-        return cls(users, items, time[order], order + np.int32(first_sequence), _size(users), _size(items))
+        sequence = order + np.int32(first_sequence)
+        fields = take_fields(fields or {}, order)
+        return cls(users, items, time[order], sequence, _size(users), _size(items), fields=fields)
 
     @classmethod
     def join(cls, layers: Sequence["Events"]) -> "Events":
-        """One log from several, where each later layer has higher sequence numbers."""
+        """One log from several, where each later layer has higher sequence numbers. The first gives the attributes."""
         user, item, time, sequence = (
             np.concatenate([getattr(layer, name) for layer in layers]) for name in ("user", "item", "time", "sequence")
         )
         order = np.argsort(time, kind="stable")
+        columns = user[order], item[order], time[order], sequence[order]
         sizes = max(layer.n_users for layer in layers), max(layer.n_items for layer in layers)
-        return cls(user[order], item[order], time[order], sequence[order], *sizes, layers[0].side)
+        fields = take_fields(join_fields([layer.fields for layer in layers]), order)
+        return cls(*columns, *sizes, layers[0].side, fields, layers[0].attributes)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -80,18 +99,31 @@ class Events:
     def take(self, keep: np.ndarray | slice) -> "Events":
         """Some of the events, in order. The sizes shrink to the highest codes that remain."""
         user, item = self.user[keep], self.item[keep]
-        return Events(user, item, self.time[keep], self.sequence[keep], _size(user), _size(item), self.side)
+        columns = user, item, self.time[keep], self.sequence[keep]
+        return Events(*columns, _size(user), _size(item), self.side, take_fields(self.fields, keep), self.attributes)
 
     def swapped(self) -> "Events":
         """The same events with the two sides exchanged. Arrays and indexes are shared."""
-        columns = self.item, self.user, self.time, self.sequence
-        return Events(*columns, self.n_items, self.n_users, other(self.side), self._derived)
+        return replace(
+            self, user=self.item, item=self.user, n_users=self.n_items, n_items=self.n_users, side=other(self.side)
+        )
+
+    @property
+    def user_attributes(self) -> Attributes:
+        return self.attributes.get(self.side, _NO_ATTRIBUTES)
+
+    @property
+    def item_attributes(self) -> Attributes:
+        return self.attributes.get(other(self.side), _NO_ATTRIBUTES)
 
     def seen_from(self, side: Side) -> "Events":
         return self if side == self.side else self.swapped()
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """A value computed once from these events. Both views share the store, so a key names its side."""
+        """A value computed once from these events. Both views share the store, so a key names its side.
+
+        The store outlives a change of attributes, so the value must not depend on them.
+        """
         if key not in self._derived:
             self._derived[key] = build()
         return self._derived[key]

@@ -1,13 +1,14 @@
 """A batch of histories."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ensue.core.arrays import offsets_of, spans
+from ensue.core.events import Fields, join_fields, take_fields
 from ensue.core.ids import UNKNOWN
 
 
@@ -18,6 +19,11 @@ class Histories:
     lengths: np.ndarray  # [rows]
     items: np.ndarray  # [events] codes
     times: np.ndarray  # [events] int64 nanoseconds
+    fields: Fields = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, rows: int) -> "Histories":
+        return cls(np.zeros(rows, dtype=np.int64), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
 
     @classmethod
     def merge(cls, parts: Sequence["Histories"]) -> "Histories":
@@ -29,7 +35,8 @@ class Histories:
             np.concatenate([getattr(part, name) for part in filled]) for name in ("rows", "items", "times")
         )
         order = np.lexsort((times, rows))
-        return cls(np.sum([part.lengths for part in filled], axis=0), items[order], times[order])
+        fields = take_fields(join_fields([part.fields for part in filled]), order)
+        return cls(np.sum([part.lengths for part in filled], axis=0), items[order], times[order], fields)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -47,11 +54,12 @@ class Histories:
 
     def take(self, rows: np.ndarray) -> "Histories":
         picked = spans(self.offsets[rows], self.lengths[rows])
-        return Histories(self.lengths[rows], self.items[picked], self.times[picked])
+        return Histories(self.lengths[rows], self.items[picked], self.times[picked], take_fields(self.fields, picked))
 
     def where(self, keep: np.ndarray) -> "Histories":
         """Only the events that `keep` marks."""
-        return Histories(np.bincount(self.rows[keep], minlength=len(self.lengths)), self.items[keep], self.times[keep])
+        lengths = np.bincount(self.rows[keep], minlength=len(self.lengths))
+        return Histories(lengths, self.items[keep], self.times[keep], take_fields(self.fields, keep))
 
     def latest(self, count: int | None) -> "Histories":
         """The newest `count` events of each row."""

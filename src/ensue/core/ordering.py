@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from ensue.core.arrays import scramble
-from ensue.core.events import Events
+from ensue.core.events import Events, take_fields
 from ensue.core.ids import Ids
 from ensue.core.log import Log
 
@@ -17,7 +17,7 @@ def row_order(log: Log, ties_together: bool) -> np.ndarray:
     """
     if not ties_together:
         return np.argsort(log.time, kind="stable").astype(np.int32)
-    return np.lexsort((pair_hashes(log), log.time)).astype(np.int32)
+    return np.lexsort((*log.fields.values(), pair_hashes(log), log.time)).astype(np.int32)
 
 
 def pair_hashes(log: Log) -> np.ndarray:
@@ -31,7 +31,8 @@ def _hashes(ids: Ids) -> np.ndarray:
 
 def ordered_events(log: Log, order: np.ndarray, first_sequence: int = 0) -> Events:
     sequence = np.arange(first_sequence, first_sequence + len(order), dtype=np.int32)
-    return Events(log.user[order], log.item[order], log.time[order], sequence, len(log.users), len(log.items))
+    columns = log.user[order], log.item[order], log.time[order], sequence
+    return Events(*columns, len(log.users), len(log.items), fields=take_fields(log.fields, order))
 
 
 def renumbered(codes: np.ndarray, ids: Ids, phase: np.ndarray) -> tuple[np.ndarray, Ids]:

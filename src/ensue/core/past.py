@@ -1,16 +1,21 @@
 """What a request may see. This is the only place that decides it."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ensue.core.activity import Activity
 from ensue.core.arrays import spans
-from ensue.core.events import Events, Side, other
+from ensue.core.attributes import Attributes
+from ensue.core.events import Events, Side, other, take_fields
 from ensue.core.histories import Histories
 from ensue.core.ids import UNKNOWN, Ids
+from ensue.core.task import Feedback
 
+T = TypeVar("T")
 _SMALL_LAYER = 2048
 
 
@@ -53,7 +58,7 @@ class Timeline:
     def seen_from(self, side: Side) -> "Timeline":
         if side == self.base.side:
             return self
-        twins = self.twins and Twins(self.twins.user_of_item, self.twins.item_of_user)
+        twins = None if self.twins is None else Twins(self.twins.user_of_item, self.twins.item_of_user)
         layers = tuple(layer.swapped() for layer in self.layers)
         return Timeline(layers, self.n_items, self.n_users, twins, self.erased_items, self.erased_users)
 
@@ -65,9 +70,21 @@ class Timeline:
         sizes = max(self.n_users, events.n_users), max(self.n_items, events.n_items)
         return replace(self, layers=(base, *tail), n_users=sizes[0], n_items=sizes[1])
 
-    def live(self, user: np.ndarray, time: np.ndarray, given: Histories | None = None, ahead: bool = False) -> "Past":
+    def described(self, side: Side, attributes: Attributes) -> "Timeline":
+        """With one side's attributes replaced, as after a change to its catalogue."""
+        base = replace(self.base, attributes={**self.base.attributes, side: attributes})
+        return replace(self, layers=(base, *self.layers[1:]))
+
+    def live(
+        self,
+        user: np.ndarray,
+        time: np.ndarray,
+        given: Histories | None = None,
+        ahead: bool = False,
+        basket: Histories | None = None,
+    ) -> "Past":
         """Requests that see everything recorded up to and including their time."""
-        return Past(self, user, time, time + 1, np.zeros(len(user), dtype=np.int64), given, ahead)
+        return Past(self, user, time, time + 1, np.zeros(len(user), dtype=np.int64), given, ahead, basket=basket)
 
     def before(self, events: Events, positions: np.ndarray, ties_together: bool) -> "Past":
         """Requests that stand just before some events, which are their training or test targets."""
@@ -88,7 +105,8 @@ class Past:
     given: Histories | None = None  # history that came with the request
     ahead: bool = False  # the list is made in advance: `time` is not when the user comes back
     hidden: np.ndarray | None = None  # an own event to leave out, in steps back; -1 for none
-    _histories: dict[int | None, Histories] = field(default_factory=dict, init=False, repr=False, compare=False)
+    basket: Histories | None = None  # what is in each request's basket; also the newest events of its history
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.user)
@@ -102,13 +120,26 @@ class Past:
         """The width of a row of scores."""
         return self.timeline.n_items
 
+    @property
+    def user_attributes(self) -> Attributes:
+        return self.timeline.base.user_attributes
+
+    @property
+    def item_attributes(self) -> Attributes:
+        return self.timeline.base.item_attributes
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """A value computed once for these requests."""
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
+
     def take(self, rows: np.ndarray) -> "Past":
-        columns = (column[rows] for column in (self.user, self.time, self.cutoff, self.sequence))
-        user, time, cutoff, sequence = columns
+        columns = self.user[rows], self.time[rows], self.cutoff[rows], self.sequence[rows]
+        given = None if self.given is None else self.given.take(rows)
         hidden = None if self.hidden is None else self.hidden[rows]
-        return Past(
-            self.timeline, user, time, cutoff, sequence, self.given and self.given.take(rows), self.ahead, hidden
-        )
+        basket = None if self.basket is None else self.basket.take(rows)
+        return Past(self.timeline, *columns, given, self.ahead, hidden, basket)
 
     def without(self, steps_back: np.ndarray) -> "Past":
         """The same requests, each blind to one of its own events."""
@@ -122,21 +153,32 @@ class Past:
 
     def history(self, max_length: int | None = None) -> Histories:
         """Each user's newest visible events, or all of them."""
-        if max_length not in self._histories:
-            whole = self._histories.get(None)
-            self._histories[max_length] = (whole or self._read(max_length)).latest(max_length)
-        return self._histories[max_length]
+        if max_length is not None and ("history", None) in self._derived:
+            return self.derived(("history", max_length), lambda: self.history().latest(max_length))
+        return self.derived(("history", max_length), lambda: self._read(max_length).latest(max_length))
+
+    def owned(self, feedback: Feedback) -> Histories:
+        """The events after which each user has the item."""
+        history = self.history()
+        if len(feedback.target) == len(feedback.types):
+            return history
+        return history.where(feedback.owns(history.fields, len(history.items)))
+
+    @property
+    def _sent(self) -> list[Histories]:
+        """The events that came with the requests."""
+        return [part for part in (self.given, self.basket) if part is not None]
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """The length of each whole history, without reading it."""
-        lengths = np.sum([ends - starts for starts, ends in self._own_rows], axis=0)
-        lengths += self.given.lengths if self.given else 0
+        lengths = sum(ends - starts for starts, ends in self._own_rows) + sum(part.lengths for part in self._sent)
+        assert isinstance(lengths, np.ndarray)
         return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
 
-    def activity(self, items: np.ndarray | None = None) -> Activity:
+    def activity(self, items: np.ndarray | None = None, type_code: int | None = None) -> Activity:
         """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff."""
-        return Activity(self.timeline.layers, self.cutoff, self.n_items, items)
+        return Activity(self.timeline.layers, self.cutoff, self.n_items, items, type_code)
 
     def has_events(self, first_item: int) -> np.ndarray:
         """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""
@@ -163,6 +205,7 @@ class Past:
             if max_length is not None:
                 lengths = np.minimum(lengths, max_length + (self.hidden is not None))
             positions = layer.by_user.positions[spans(ends - lengths, lengths)]
-            parts.append(Histories(lengths, layer.item[positions].astype(np.int64), layer.time[positions]))
-        merged = Histories.merge([*parts, self.given] if self.given else parts)
+            items, fields = layer.item[positions].astype(np.int64), take_fields(layer.fields, positions)
+            parts.append(Histories(lengths, items, layer.time[positions], fields))
+        merged = Histories.merge([*parts, *self._sent])
         return merged if self.hidden is None else merged.where(merged.steps_back != self.hidden[merged.rows])

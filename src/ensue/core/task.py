@@ -1,15 +1,14 @@
 """What a model is fitted for: which events are targets, what a user has, ties, repeats and sides."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.events import Side
+from ensue.core.events import Fields, Side
 from ensue.errors import EnsueError, unknown_name
 
 TYPE, VALUE = "type", "value"  # the fields of events: int16 codes into `Feedback.types`, and float32 (NaN if blank)
-Fields = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensue.core.targets import Targets
 from ensue.evaluation.metrics import metric_values
-from ensue.evaluation.targets import Targets
-from ensue.ranking.ranker import Ranker, ranks_of, top_k
+from ensue.ranking.ranker import Ranker, best_of
 from ensue.training import processes
+
+_LEAST_DEPTH = 10  # ranks are exact at least this far down
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,10 @@ def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[floa
     mine = {}
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
-        scores = ranker.scores(block.past, allowed_for(ranker, block))
-        lists = top_k(scores, k).items if k else np.empty((len(scores), 0), dtype=np.int64)
-        mine[number] = ranks_of(scores, block.rows, block.items), lists.astype(np.int32)
+        allowed = allowed_for(ranker, block)
+        candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+        lists = best_of(candidates, k).items if k else np.empty((len(block.past), 0), dtype=np.int64)
+        mine[number] = candidates.ranks(block.rows, block.items, allowed), lists.astype(np.int32)
         if progress:
             progress((number + 1) / len(blocks))
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
@@ -55,7 +58,7 @@ def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[floa
 def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
     """The candidates of each request: all of them, or its targets among a fixed sample of the whole side."""
     past, cells = targets.past, (targets.rows, targets.items)
-    allowed = ranker.candidates(past)
+    allowed = ranker.eligible(past)
     if not targets.negatives:
         return allowed
     pool, sampled = np.ones_like(allowed), np.zeros_like(allowed)

@@ -25,6 +25,8 @@ class Protocol:
     min_history: int = 0
     max_targets: int | None = None  # test on a fixed sample; by default only when ranking them all would take long
     k: tuple[int, ...] = (10,)
+    target: tuple[str, ...] | None = None  # the event types that lists are for; by default all
+    min_value: float | None = None
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ensue.core.events import Side
+from ensue.core.targets import Targets
 from ensue.evaluation.judging import Judgement, judge
 from ensue.evaluation.metrics import intervals
 from ensue.evaluation.splits import TEST, Split
-from ensue.evaluation.targets import Targets, targets_of
+from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
 from ensue.watcher import Watcher

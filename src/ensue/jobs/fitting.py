@@ -1,128 +1,159 @@
-"""Fitting one model on a split, with every choice made on validation events."""
+"""Fitting and updating one model, with every choice made on held-out events that are no test events."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-
-import torch
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self, TypeVar
 
 from ensue.core.events import Events, Side
+from ensue.core.targets import Targets
 from ensue.core.task import Task
 from ensue.evaluation.judging import judge
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.evaluation.targets import targets_of
-from ensue.models.base import Learner, Model
+from ensue.models.base import Learner, Model, unique_models
 from ensue.models.settings import Settings
+from ensue.nn.precision import default_modes
 from ensue.ranking.ranker import Ranker
+from ensue.training import processes
 from ensue.training.loop import train
 from ensue.training.memory import check_memory
 from ensue.training.run import Run
+from ensue.watcher import Watcher
 
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 _VALIDATION_CELLS = 60_000_000  # requests times items in one validation
-_CATCH_UP_EPOCHS = 0.2  # as a share of the epochs of a fit
-_CATCH_UP_PACE = 0.5
-_MUCH_NEWS = 0.2  # the share of new events that gets the whole of that training
 
 
 @dataclass
-class Fitted:
-    model: Model
+class Effort:
+    """What a fit took, and what its results must be read with."""
+
     targets: int = 0  # training targets seen
     seconds: float = 0.0  # spent on them
+    caveats: list[tuple[str, str]] = field(default_factory=list)  # (kind, message)
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch for a while, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
-        torch.manual_seed(seed)
-        yield
+@dataclass(frozen=True)
+class SplitTrainer:
+    """The `Trainer` of models: the training loop, and the validation events of a split."""
+
+    events: Events
+    task: Task
+    run: Run
+    split: Split | None = None
+    sides: tuple[Side, ...] = ()  # whose requests validate
+    effort: Effort = field(default_factory=Effort)
+    _samples: dict[Side, Targets] = field(default_factory=dict, repr=False)
+
+    @property
+    def seed(self) -> int:
+        return self.run.seed
+
+    @property
+    def watcher(self) -> Watcher:
+        return self.run.watcher
+
+    def held_out(self) -> Targets | None:
+        return None if self.split is None else targets_of(self.split, VALIDATION, self.events.side)
+
+    def validate(self, model: Model) -> float | None:
+        if not self._can_validate():
+            return None
+        return sum(judge(Ranker(model), self._sample(side)).ndcg() for side in self.sides) / len(self.sides)
+
+    def fit(self, kind: type[M], settings: Settings) -> M:
+        sized = kind.sized(settings, self.events, self.task) if issubclass(kind, Learner) else settings
+        check_memory(kind.name, sized, self.events)
+        return kind.fit(settings, self)
+
+    def train(self, model: Learner) -> None:
+        validate = partial(self.validate, model) if self._can_validate() else None
+        record = train(model, self.events, self.run, validate)  # type: ignore[arg-type]
+        self.effort.targets += record.targets
+        self.effort.seconds += record.seconds
+        if record.out_of_time:
+            self.caveat("cut short", f"The time limit ended the training of {model.name} in epoch {record.epochs}.")
+        elif record.best_epoch and record.epochs < model.settings.epochs:
+            # Catching up goes by the epochs, which must then be those that were of use.
+            model.settings = model.settings.model_copy(update={"epochs": record.best_epoch})
+
+    def go_on(self, model: Learner, epochs: int, lr_scale: float) -> None:
+        if train(model, self.events, self.run, epochs=epochs, lr_scale=lr_scale, catching_up=True).out_of_time:
+            self.caveat("cut short", f"The time limit ended the training of {model.name} on the newest events.")
+
+    def train_briefly(self, model: Learner) -> None:
+        train(model, self.events, replace(self.run, device=model.device, deadline=math.inf, checkpoints=None))
+
+    def share(self, fraction: float) -> Self:
+        return replace(self, run=self.run.share(fraction))
+
+    def seconds_left(self) -> float:
+        return self.run.seconds_left()
+
+    def agreed(self, value: T) -> T:
+        return processes.from_first(value)
+
+    def caveat(self, kind: str, message: str) -> None:
+        self.effort.caveats.append((kind, message))
+        self.watcher.note(message)
+
+    def _can_validate(self) -> bool:
+        return bool(self.sides) and all(len(self._sample(side)) for side in self.sides)
+
+    def _sample(self, side: Side) -> Targets:
+        if side not in self._samples:
+            assert self.split is not None
+            targets = targets_of(self.split, VALIDATION, side)
+            self._samples[side] = targets.sample(min(5000, max(300, _VALIDATION_CELLS // targets.past.n_items)))
+        return self._samples[side]
 
 
-def build(kind: type[Model], settings: Settings, task: Task, seed: int) -> Model:
-    with seeded(seed):
-        return kind(settings, task).eval()
-
-
-def validator(split: Split, sides: Sequence[Side]) -> Callable[[Model], float] | None:
-    """Mean NDCG@10 on a fixed sample of validation targets, if there are any."""
-    samples = [targets_of(split, VALIDATION, side) for side in sides]
-    samples = [each.sample(min(5000, max(300, _VALIDATION_CELLS // each.past.n_items))) for each in samples]
-    if not all(len(each) for each in samples):
-        return None
-    return lambda model: sum(judge(Ranker(model), each).ndcg() for each in samples) / len(samples)
-
-
-def fit_model(
-    kind: type[Model], settings: Settings, split: Split, side: Side, run: Run, as_part: bool = False
-) -> Fitted:
+@default_modes()
+def fit_model(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> tuple[Model, Effort]:
     """A model of the training events, for requests from `side`."""
     events = split.before(VALIDATION).seen_from(side)
-    task = split.task(events)
-    settings = kind.sized(settings, events, task) if issubclass(kind, Learner) else settings
-    check_memory(kind.name, settings, events)
-    validate = validator(split, split.sides if kind.serves_both_sides and not as_part else [side])
-    if not issubclass(kind, Learner):
-        return Fitted(_best_counter(kind, settings, events, task, validate, run))
-    model = build(kind, settings, task, run.seed)
-    assert isinstance(model, Learner)
-    record = train(model, events, run, validate and (lambda: validate(model)))
-    if record.out_of_time:
-        run.watcher.note(f"The time limit ended the training of {kind.name} in epoch {record.epochs}.")
-    elif record.best_epoch and record.epochs < model.settings.epochs:
-        # Catching up goes by the epochs, which must then be those that were of use.
-        model.settings = settings.model_copy(update={"epochs": record.best_epoch})
-    return Fitted(model, record.targets, record.seconds)
+    trainer = SplitTrainer(events, split.task(events), run, split, split.sides if kind.serves_both_sides else (side,))
+    if not kind.reads_context and side == "user":
+        _note_unread(kind, trainer)
+    return trainer.fit(kind, settings).eval(), trainer.effort
 
 
-def _best_counter(
-    kind: type[Model],
-    settings: Settings,
-    events: Events,
-    task: Task,
-    validate: Callable[[Model], float] | None,
-    run: Run,
-) -> Model:
-    """Search the settings that the user left open, one at a time."""
-    space = {key: values for key, values in settings.space.items() if key not in settings.model_fields_set}
-
-    def counted(choice: Settings) -> Model:
-        model = build(kind, choice, task, run.seed)
-        model.refresh(events)
-        return model.eval()
-
-    best = counted(kind.sized(settings, events, task))
-    if not validate or not space:
-        return best
-    best_score = validate(best)
-    for number, (key, values) in enumerate(space.items()):
-        assert isinstance(values, tuple)
-        for value in values:
-            if value != getattr(best.settings, key) and run.seconds_left() > 0:
-                model = counted(best.settings.model_copy(update={key: value}))
-                if (score := validate(model)) > best_score:
-                    best, best_score = model, score
-        run.watcher.progress(kind.name, (number + 1) / len(space))
-    return best
+def _note_unread(kind: type[Model], trainer: SplitTrainer) -> None:
+    task = trainer.task
+    present = {
+        "event types": bool(task.feedback.types),
+        "event values": task.feedback.has_values,
+        "features": task.user_features + task.item_features > 0,
+    }
+    if unread := [name for name, is_there in present.items() if is_there]:
+        trainer.watcher.note(f"{kind.name} does not read {' or '.join(unread)}. It learns from all events alike.")
 
 
+@default_modes()
 def catch_up(
-    model: Model, events: Events, run: Run, weights: bool = True, epochs: int | None = None, news: float = 1.0
-) -> None:
-    """Bring a model, and any parts of it, up to a longer log: count again, and if `weights`, go on training.
+    model: Model, events: Events, run: Run, news: float = 1.0, epochs: int | None = None, fresh: Split | None = None
+) -> Effort:
+    """Bring a model up to a longer log, of which the share `news` is new. With 0, no weight is trained.
 
-    `news` is the share of the log that is new. Less news gets less training, so that frequent updates do not overfit.
+    The validation events of `fresh` are those that the model has not seen, on which it may fit its choices again.
     """
-    for part in model.submodels():
-        catch_up(part, events, run, weights, epochs, news)
-    if not isinstance(model, Learner):
-        model.grow(events)
-        model.refresh(events)
-    elif weights:
-        with seeded(run.seed):
-            model.grow(events)
-        effort = max(1, _CATCH_UP_EPOCHS * model.settings.epochs) * min(1, news / _MUCH_NEWS)
-        rounds, pace = epochs or max(1, round(effort)), _CATCH_UP_PACE * (1 if epochs else min(1, effort) ** 0.5)
-        if train(model, events, run, epochs=rounds, pace=pace, catching_up=True).out_of_time:
-            run.watcher.note(f"The time limit ended the training of {model.name} on the newest events.")
+    trainer = SplitTrainer(events, model.task, run, fresh)
+    model.update(trainer, news, epochs)
     model.eval()
+    return trainer.effort
+
+
+def catch_up_all(
+    models: Mapping[Side, Model],
+    events: Events,
+    run: Run,
+    epochs: int | None = None,
+    news: float = 1.0,
+    fresh: Split | None = None,
+) -> None:
+    own = unique_models(models)
+    for number, (side, model) in enumerate(own.items()):
+        catch_up(model, events.seen_from(side), run.share(1 / (len(own) - number)), news, epochs, fresh)

@@ -11,7 +11,7 @@ from ensue.core.corpus import Corpus
 from ensue.core.events import Events, Side, other
 from ensue.core.log import Log
 from ensue.errors import EnsueError
-from ensue.jobs.trials import catch_up_all
+from ensue.jobs.fitting import catch_up_all
 from ensue.models.base import Learner, Model, unique_models
 from ensue.storage.live import LiveStore
 from ensue.storage.model_file import Saved

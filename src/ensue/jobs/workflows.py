@@ -16,7 +16,8 @@ from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Result, held_out, measure
 from ensue.evaluation.splits import TEST, Split, split_log
 from ensue.io.reading import ReadOptions
-from ensue.jobs.trials import catch_up_all, run_trial
+from ensue.jobs.fitting import catch_up_all
+from ensue.jobs.trials import run_trial
 from ensue.models import find_model
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run
@@ -75,6 +76,8 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
         clock=log.clock,
         ties_together=split.protocol.ties == "together",
         same_population=protocol.same_population,
+        feedback=split.feedback,
+        catalogues=split.catalogues,
     ).knowing(log)
     reading = ReadOptions(**log.settled)
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them

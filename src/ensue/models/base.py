@@ -1,6 +1,7 @@
 """What every model is. A model scores; it does not filter, sort, or know of external ids and files."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -8,14 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.core.candidates import Candidates
 from ensue.core.events import Events, Side
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models.settings import LearnerSettings, Settings
+from ensue.models.trainer import Trainer
 from ensue.nn.tables import IdTable
 
 T = TypeVar("T")
+M = TypeVar("M", bound="Model")
 REGISTRY: dict[str, type["Model"]] = {}
+_CATCH_UP_EPOCHS = 0.2  # as a share of the epochs of a fit
+_CATCH_UP_LR_SCALE = 0.5
+_MUCH_NEWS = 0.2  # the share of new events that gets the whole of that training
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a while, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        torch.manual_seed(seed)
+        yield
 
 
 class Model(nn.Module):
@@ -24,6 +39,8 @@ class Model(nn.Module):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
+    reads_context: ClassVar[bool] = False  # whether it reads event types, values and the catalogues' features
+    search_is_quick: ClassVar[bool] = True  # a quick search of settings is finished whatever the time limit
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
 
     def __init_subclass__(cls) -> None:
@@ -41,15 +58,58 @@ class Model(nn.Module):
         """The settings, with defaults adapted to the size and shape of the training log."""
         return settings
 
+    @classmethod
+    def fit(cls, settings: Any, trainer: Trainer) -> Self:
+        """Count the events, and search the settings that the user left open, one at a time."""
+
+        def counted(choice: Settings) -> Self:
+            model = build(cls, choice, trainer.task, trainer.seed)
+            model.refresh(trainer.events)
+            return model.eval()
+
+        best = counted(cls.sized(settings, trainer.events, trainer.task))
+        space = {key: values for key, values in settings.space.items() if key not in settings.model_fields_set}
+        if not space or (best_score := trainer.validate(best)) is None:
+            return best
+        for number, (key, values) in enumerate(space.items()):
+            for value in (value for value in values if value != getattr(best.settings, key)):
+                if not cls.search_is_quick and trainer.seconds_left() <= 0:
+                    trainer.caveat("cut short", f"The time limit ended the search for the settings of {cls.name}.")
+                    return best
+                model = counted(best.settings.model_copy(update={key: value}))
+                if (score := trainer.validate(model) or 0.0) > best_score:
+                    best, best_score = model, score
+            trainer.watcher.progress(cls.name, (number + 1) / len(space))
+        return best
+
+    def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
+        """Catch up with a longer log, of which the share `news` is new. With 0, count again and train nothing."""
+        self.grow(trainer.events)
+        self.refresh(trainer.events)
+
     def refresh(self, events: Events) -> None:
         """Rebuild the buffers that scoring needs, from the fitted events and the current weights."""
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         """Finite float32 scores [requests, past.n_items], as a tensor that the caller may overwrite.
 
-        Only scores where `eligible` is true are read, so a model that rescores a short list can draw it from there.
+        `eligible` marks each request's candidates before any filter, so a model may draw a short list from it.
         """
         raise NotImplementedError
+
+    def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
+        """A scored pool with the best `n` of the `allowed` items, or more. It may hold others, which are dropped."""
+        return Candidates(self.score_all(past, torch.from_numpy(eligible)).cpu().numpy())
+
+    def score(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+        """The scores of `items` [requests, n], eligible or not: the same that `retrieve` gives them."""
+        return np.take_along_axis(self.score_all(past, torch.from_numpy(eligible)).cpu().numpy(), items, 1)
+
+    def vectors(self, events: Events, side: Side) -> Tensor | None:
+        """[codes, dim]: what stands for the first ids of a side, as this model sees it; None if nothing does."""
+        tables = [each for each in self.modules() if isinstance(each, IdTable) and each.side == side]
+        widest = max(tables, key=lambda table: table.embedding_dim, default=None)
+        return None if widest is None or widest.embedding_dim == 1 else widest.weight.detach()[1:]
 
     def shares(self, past: Past, eligible: Tensor) -> dict[str, Tensor]:
         """For explanations: how much each named signal raises each score. A simple model is its own one signal."""
@@ -111,6 +171,24 @@ class Learner(Model):
     settings_type: ClassVar[type[Settings]] = LearnerSettings
     bfloat16_on_cpu: ClassVar[bool] = False  # whether `loss` gains from autocast where the processor has it natively
 
+    @classmethod
+    def fit(cls, settings: Any, trainer: Trainer) -> Self:
+        model = build(cls, cls.sized(settings, trainer.events, trainer.task), trainer.task, trainer.seed)
+        trainer.train(model)
+        return model
+
+    def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
+        """Less news gets less training, so that frequent updates do not overfit."""
+        if not news:
+            return
+        with seeded(trainer.seed):
+            self.grow(trainer.events)
+        if epochs:
+            trainer.go_on(self, epochs, _CATCH_UP_LR_SCALE)
+            return
+        effort = max(1, _CATCH_UP_EPOCHS * self.settings.epochs) * min(1, news / _MUCH_NEWS)
+        trainer.go_on(self, max(1, round(effort)), _CATCH_UP_LR_SCALE * min(1, effort) ** 0.5)
+
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """One shuffled epoch over `events`. Keep what all epochs share in `events.derived`."""
         raise NotImplementedError
@@ -141,6 +219,12 @@ class Learner(Model):
             if isinstance(table, IdTable) and table.side == side:
                 table.forget(self.tensor(codes))
         self._memos = {}
+
+
+def build(kind: type[M], settings: Settings, task: Task, seed: int) -> M:
+    """An unfitted model whose first weights follow from the seed."""
+    with seeded(seed):
+        return kind(settings, task).eval()
 
 
 def unique_models(models: Mapping[Side, Model]) -> dict[Side, Model]:

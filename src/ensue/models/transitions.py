@@ -53,6 +53,7 @@ class TransitionsSettings(Settings):
 class Transitions(Model):
     name = "transitions"
     settings_type = TransitionsSettings
+    search_is_quick = False
     settings: TransitionsSettings
     offsets: Tensor
     columns: Tensor

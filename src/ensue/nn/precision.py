@@ -1,8 +1,22 @@
-"""When bfloat16 is worth using."""
+"""Which floats torch works in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
+
+
+@contextmanager
+def default_modes() -> Iterator[None]:
+    """Torch as it starts, whatever the caller has set: float32, with gradients, and without autocast."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Candidates, exclusions, ties and top-k. Validation, tests, the command line and the server all rank here."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ensue.core.candidates import Candidates, eligible_items, excluded_pairs
 from ensue.core.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
@@ -36,37 +36,46 @@ class Ranker:
         return (np.arange(start, min(start + size, len(past))) for start in range(0, len(past), size))
 
     def excluded(self, past: Past) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, items) that may never be offered: what a user has, unless repeats are allowed, and the user."""
-        rows, items = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64)
-        if not self.model.task.repeats:
-            rows, items = past.history().rows, past.history().items
-        if twins := past.timeline.twins:
-            rows, items = np.append(rows, np.arange(len(past))), np.append(items, twins.item_of_user[past.user])
-        return rows[items >= 0], items[items >= 0]
+        return excluded_pairs(past, self.model.task)
+
+    def eligible(self, past: Past) -> np.ndarray:
+        """[requests, items]: each request's candidates before any filter. It is shared, so copy it to change it."""
+        return past.derived(("eligible", self.model.task), lambda: eligible_items(past, self.model.task))
 
     def candidates(self, past: Past, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> np.ndarray:
-        """[requests, items]: the fitted ids and any others with a visible event, less every exclusion."""
-        allowed = np.ones((len(past), past.n_items), dtype=bool)
-        fitted = self.model.task.n_items
-        if self.model.serves_both_sides and past.side != self.model.task.side:
-            fitted = self.model.task.n_users
-        if fitted < past.n_items:
-            allowed[:, fitted:] = past.has_events(fitted)
-        allowed[:, list(past.timeline.erased_items)] = False
-        if only is not None:
-            allowed &= np.bincount(only, minlength=past.n_items) > 0
+        """The eligible items that two lists of codes leave."""
+        if only is None and exclude is None:
+            return self.eligible(past)
+        wanted = np.ones(past.n_items, dtype=bool) if only is None else np.bincount(only, minlength=past.n_items) > 0
         if exclude is not None:
-            allowed[:, exclude] = False
-        allowed[self.excluded(past)] = False
-        return allowed
+            wanted[exclude] = False
+        return self.eligible(past) & wanted
+
+    @torch.no_grad()
+    def retrieve(self, past: Past, n: int, allowed: np.ndarray) -> Candidates:
+        """For one block: a pool with the best `n` of the allowed items or more, and with no others."""
+        pool = self.model.retrieve(past, n, self.eligible(past), allowed)
+        if pool.items is None:
+            self._require_finite(pool.scores)
+            np.copyto(pool.scores, -np.inf, where=~allowed)
+        else:
+            self._require_finite(pool.scores[pool.scores != -np.inf])
+            np.copyto(pool.scores, -np.inf, where=~np.take_along_axis(allowed, pool.items, 1))
+        return pool
+
+    @torch.no_grad()
+    def score(self, past: Past, items: np.ndarray) -> np.ndarray:
+        """For one block: the scores of `items` [requests, n], whether or not they could be offered."""
+        scores = self.model.score(past, items, self.eligible(past))
+        self._require_finite(scores)
+        return scores
 
     @torch.no_grad()
     def scores(self, past: Past, allowed: np.ndarray) -> Tensor:
-        """The model's scores for one block, on the CPU, with minus infinity for whatever is not allowed."""
-        scores = self.model.score_all(past, torch.from_numpy(allowed)).cpu()
-        if not math.isfinite(scores.sum()) and not scores.isfinite().all():
-            raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
-        scores.numpy()[~allowed] = -np.inf
+        """For one block: whole rows of scores, with minus infinity for whatever is not allowed."""
+        scores = self.model.score_all(past, torch.from_numpy(self.eligible(past))).cpu()
+        self._require_finite(scores.numpy())
+        np.copyto(scores.numpy(), -np.inf, where=~allowed)
         return scores
 
     def top(self, past: Past, k: int, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> Lists:
@@ -74,9 +83,19 @@ class Ranker:
         lists = Lists(np.empty((len(past), k), dtype=np.int64), np.empty((len(past), k), dtype=np.float32))
         for rows in self.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            best = top_k(self.scores(block, self.candidates(block, only, exclude)), k)
+            best = best_of(self.retrieve(block, k, self.candidates(block, only, exclude)), k)
             lists.items[rows], lists.scores[rows] = best.items, best.scores
         return lists
+
+    def _require_finite(self, scores: np.ndarray) -> None:
+        # A sum is much quicker than a look at every score, but it may overflow.
+        if not torch.from_numpy(scores).sum().isfinite() and not np.isfinite(scores).all():
+            raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
+
+
+def best_of(pool: Candidates, k: int) -> Lists:
+    lists = top_k(torch.from_numpy(pool.scores), k)
+    return Lists(pool.codes_at(lists.items), lists.scores)
 
 
 def top_k(scores: Tensor, k: int) -> Lists:
@@ -91,11 +110,3 @@ def top_k(scores: Tensor, k: int) -> Lists:
     width = min(k, items.shape[1])
     lists.items[:, :width], lists.scores[:, :width] = np.where(values > -np.inf, items, -1)[:, :k], values[:, :k]
     return lists
-
-
-def ranks_of(scores: Tensor, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """The rank from 1 of each (row, item); equal scores count against it. Infinite where it was not allowed."""
-    grid = scores.numpy()
-    own = grid[rows, items]
-    ranks = np.array([np.count_nonzero(grid[row] >= score) for row, score in zip(rows.tolist(), own, strict=True)])
-    return np.where(own > -np.inf, ranks, np.inf)

@@ -28,17 +28,17 @@ def train(
     run: Run,
     validate: Callable[[], float] | None = None,
     epochs: int | None = None,
-    pace: float = 1.0,
+    lr_scale: float = 1.0,
     catching_up: bool = False,
 ) -> Record:
     """Train from the model's present weights and leave it ready to score, at its best validated epoch.
 
-    `pace` scales the learning rate. Each epoch seeds itself, so a resumed run repeats an uninterrupted one.
+    `lr_scale` scales the learning rate. Each epoch seeds itself, so a resumed run repeats an uninterrupted one.
     """
     model.to(run.device)
     with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
         plan = model.catch_up_batches if catching_up else model.batches
-        record = _Training(model, plan, events, run, epochs or model.settings.epochs, pace).until_done(validate)
+        record = _Training(model, plan, events, run, epochs or model.settings.epochs, lr_scale).until_done(validate)
     model.zero_grad()
     if record.best_weights:
         model.load_state_dict(record.best_weights, strict=False)
@@ -71,7 +71,7 @@ class _Loss(nn.Module):
 
 
 class _Training:
-    def __init__(self, model: Learner, plan: _Plan, events: Events, run: Run, epochs: int, pace: float) -> None:
+    def __init__(self, model: Learner, plan: _Plan, events: Events, run: Run, epochs: int, lr_scale: float) -> None:
         self.plan = plan
         self.model, self.events, self.run, self.epochs = model, events, run, epochs
         if processes.count() > 1 and run.device.type == "cuda":  # NCCL cannot add up sparse gradients
@@ -79,7 +79,7 @@ class _Training:
                 if isinstance(table, nn.Embedding):
                     table.sparse = False
         self.optimizers = model.optimizers()
-        self.peaks = [[pace * group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers]
+        self.peaks = [[lr_scale * group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers]
         self.checkpoint = Checkpoint(model, self.optimizers, events, run)
         self.record = self.checkpoint.restore()
         self.loss: nn.Module = _Loss(model)

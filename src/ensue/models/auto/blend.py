@@ -76,6 +76,7 @@ class Evidence:
 class Auto(Model):
     name = "auto"
     settings_type = AutoSettings
+    reads_context = True
     settings: AutoSettings
     choice: Tensor  # BLEND or the number of the part to use alone: with the request time, and ahead of it
 
@@ -95,6 +96,17 @@ class Auto(Model):
         # Until it is fitted, the blend is a plain sum, which suits a log too small to validate on.
         for group in ("tempo", "transitions", "popularity"):
             self.mixer.weights.data[:, self.groups.index(group)] = 1.0 if group == "tempo" else 0.3
+
+    @classmethod
+    def fit(cls, settings: Any, trainer: Any) -> Any:
+        from ensue.models.auto.fitting import fit_blend
+
+        return fit_blend(settings, trainer)
+
+    def update(self, trainer: Any, news: float, epochs: int | None = None) -> None:
+        for part in self.parts.values():
+            part.update(trainer, news, epochs)
+        super().update(trainer, news, epochs)
 
     def refresh(self, events: Events) -> None:
         if self.mirror:

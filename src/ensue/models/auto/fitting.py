@@ -8,17 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from ensue.core.arrays import scramble
-from ensue.core.events import Side
-from ensue.evaluation.splits import VALIDATION, Split
-from ensue.evaluation.targets import Targets, targets_of
-from ensue.jobs.fitting import Fitted, fit_model, seeded
+from ensue.core.candidates import Candidates
+from ensue.core.targets import Targets
 from ensue.models import find_model
 from ensue.models.auto.blend import BLEND, MEMBERS, Auto, AutoSettings
-from ensue.models.base import Learner
-from ensue.ranking.ranker import Ranker, ranks_of
+from ensue.models.base import seeded
+from ensue.models.trainer import Trainer
+from ensue.ranking.ranker import Ranker
 from ensue.training import processes
 from ensue.training.loop import one_cycle
-from ensue.training.run import Run
 
 _MOST_REQUESTS = 16_000
 _MOST_CELLS = 300_000_000  # requests times items
@@ -44,38 +42,23 @@ class _Examples:
     fold: Tensor
 
 
-def fit_blend(settings: AutoSettings, split: Split, side: Side, run: Run) -> Fitted:
-    kinds = [find_model(name) for name in settings.part_names(split.protocol.two_sided)]
-    kinds.sort(key=lambda kind: issubclass(kind, Learner))  # counting is quick; the learners share the time it leaves
-    fits = {}
-    for number, kind in enumerate(kinds):
-        share = 0.8 / (len(kinds) - number) if issubclass(kind, Learner) else 0.1
-        fits[kind.name] = fit_model(kind, settings.of_part(kind.name), split, side, run.share(share), as_part=True)
-    parts = {name: fits[name].model for name in settings.part_names(split.protocol.two_sided)}
+def fit_blend(settings: AutoSettings, run: Trainer) -> Auto:
+    names = settings.part_names(run.task.two_sided)
+    parts = {name: run.share(0.6).fit(find_model(name), settings.of_part(name)) for name in names}
     used = {name: part.settings.model_dump(mode="json") for name, part in parts.items()}
     with seeded(run.seed):
-        model = Auto(settings.model_copy(update=used["tempo"] | {"part_settings": used}), parts["tempo"].task, parts)
-    model.refresh(split.before(VALIDATION).seen_from(side))
+        model = Auto(settings.model_copy(update=used["tempo"] | {"part_settings": used}), run.task, parts)
+    model.refresh(run.events)
     model.eval()
-
-    targets = targets_of(split, VALIDATION, side)
-    if len(targets) >= _FEWEST_TARGETS:
-        examples = _gather(
-            model, targets.sample(min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))), run
-        )
+    targets = run.held_out()
+    if targets is not None and len(targets) >= _FEWEST_TARGETS:
+        examples = _gather(model, targets.sample(_MOST_REQUESTS), run)
         _choose(model, examples, _train_mixer(model, examples, run), run)
-        # Rounding may differ between machines, so every process takes the first one's blend.
-        own = {name: value for name, value in model.state_dict().items() if name.startswith(_MIXING)}
-        model.load_state_dict(processes.gather(own)[0], strict=False)
-    else:
-        run.watcher.note(
-            "There are too few validation events to fit the blend, so auto adds its parts with fixed weights."
-        )
-    return Fitted(model.eval(), sum(fit.targets for fit in fits.values()), sum(fit.seconds for fit in fits.values()))
+    return model.eval()
 
 
 @torch.no_grad()
-def _gather(model: Auto, targets: Targets, run: Run) -> _Examples:
+def _gather(model: Auto, targets: Targets, run: Trainer) -> _Examples:
     ranker, rows, budget = Ranker(model), [], run.share(0.6)
     blocks = list(ranker.blocks(targets.past))
     for done, number in enumerate(np.random.default_rng(0).permutation(len(blocks)), start=1):
@@ -101,7 +84,7 @@ def _gather(model: Auto, targets: Targets, run: Run) -> _Examples:
 
 
 def _gains(scores: Tensor, targets: Targets) -> Tensor:
-    ranks = ranks_of(scores, targets.rows, targets.items)
+    ranks = Candidates(scores.numpy()).ranks(targets.rows, targets.items, scores.isfinite().numpy())
     return torch.from_numpy(np.bincount(targets.rows, (ranks <= 10) / np.log2(ranks + 1), len(scores)))
 
 
@@ -114,7 +97,7 @@ def _joined(blocks: tuple[Tensor, ...]) -> Tensor:
     )
 
 
-def _train_mixer(model: Auto, examples: _Examples, run: Run) -> Tensor:
+def _train_mixer(model: Auto, examples: _Examples, run: Trainer) -> Tensor:
     """Each member learns from the users outside its fold. Returns every request's scores by the member blind to it."""
     stride = 1 + len(examples.real) // 2000
     model.signal_scaler.fit(examples.signals[::stride][examples.real[::stride]].float())
@@ -155,7 +138,7 @@ def _train_mixer(model: Auto, examples: _Examples, run: Run) -> Tensor:
         )
 
 
-def _choose(model: Auto, examples: _Examples, blind_scores: Tensor, run: Run) -> None:
+def _choose(model: Auto, examples: _Examples, blind_scores: Tensor, run: Trainer) -> None:
     """Keep the blend only where it beats every part on validation users that it did not learn from."""
     best = blind_scores.topk(min(10, blind_scores.shape[1])).indices
     gains = examples.hits.gather(1, best) @ torch.tensor([1 / math.log2(rank + 2) for rank in range(best.shape[1])])

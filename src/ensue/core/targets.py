@@ -1,0 +1,47 @@
+"""Held-out events as requests with right answers."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ensue.core.arrays import offsets_of, spans
+from ensue.core.past import Past
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Request r is answered by `counts[r]` of `items`, stored end to end. Requests are in time order."""
+
+    past: Past
+    counts: np.ndarray
+    items: np.ndarray
+    as_sets: bool  # a request's items are judged as one set, and not each on its own
+    negatives: int | None
+    sampled_from: int | None = None  # how many targets there were, if these are a sample
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The request of each target."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return offsets_of(self.counts)
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        items = self.items[spans(self._offsets[rows], self.counts[rows])]
+        return replace(self, past=self.past.take(rows), counts=self.counts[rows], items=items)
+
+    def sample(self, requests: int) -> "Targets":
+        """A fixed random sample of at most so many requests."""
+        if len(self.past) <= requests:
+            return self
+        rows = np.sort(np.random.default_rng(0).choice(len(self.past), requests, replace=False))
+        return replace(self.take(rows), sampled_from=self.sampled_from or len(self))
+
+    def made_ahead(self) -> "Targets":
+        return replace(self, past=replace(self.past, ahead=True))

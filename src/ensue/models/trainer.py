@@ -1,0 +1,61 @@
+"""What a model is handed to fit itself with. `jobs.fitting` has the one implementation."""
+
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+
+from ensue.core.events import Events
+from ensue.core.targets import Targets
+from ensue.core.task import Task
+from ensue.models.settings import Settings
+from ensue.watcher import Watcher
+
+if TYPE_CHECKING:
+    from ensue.models.base import Learner, Model
+
+T = TypeVar("T")
+M = TypeVar("M", bound="Model")
+
+
+class Trainer(Protocol):
+    """It holds no test events, so they cannot choose anything."""
+
+    @property
+    def events(self) -> Events:
+        """The events to learn from."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def watcher(self) -> Watcher: ...
+
+    def held_out(self) -> Targets | None:
+        """Targets that the model has not learned from: validation events in a fit, and the new ones in an update."""
+
+    def validate(self, model: "Model") -> float | None:
+        """Mean NDCG@10 on a fixed sample of the held-out targets, if there are any."""
+
+    def fit(self, kind: type[M], settings: Settings) -> M:
+        """Another model of the same events."""
+
+    def train(self, model: "Learner") -> None:
+        """Run the training loop, and keep the epoch that validates best."""
+
+    def go_on(self, model: "Learner", epochs: int, lr_scale: float) -> None:
+        """Run the training loop on weights that are trained already."""
+
+    def train_briefly(self, model: "Learner") -> None:
+        """Run the training loop to its end, with no validation, checkpoint or time limit."""
+
+    def share(self, fraction: float) -> Self:
+        """A trainer with this fraction of the time that is left."""
+
+    def seconds_left(self) -> float: ...
+
+    def agreed(self, value: T) -> T:
+        """The first process's value, since rounding may differ between machines."""
+
+    def caveat(self, kind: str, message: str) -> None:
+        """Tell the user something that must also stand beside the model's results."""
