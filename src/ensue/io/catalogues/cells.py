@@ -1,0 +1,124 @@
+"""What one cell of a catalogue means as text, tags, a number or a vector."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ensue.core.ids import as_text
+from ensue.io.reading.names import plain
+
+Cell = Any  # None for a blank, a str, or a list or array from a column of real lists
+
+NO_VALUE = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-"})
+TAG_NAMES = frozenset({"tags", "genres", "keywords", "skills", "interests", "labels", "topics"})
+_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = re.compile(_DECIMAL, re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+", re.ASCII)
+_SEPARATORS = re.compile(r"[\s,;|]+")
+_MAX_LITERAL = 100_000  # characters; Python's parser is slow, and longer cells are prose
+
+
+def cell_of(value: Any) -> Cell:
+    """A value from Python or JSON, as a file would give it."""
+    if value is None or isinstance(value, list | tuple | np.ndarray):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, Mapping):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float | np.floating) and math.isnan(value):
+        return None
+    # A lone surrogate, which JSON allows, could not be written to a file.
+    return as_text(value).strip().encode(errors="replace").decode() or None
+
+
+def entries_of(cell: Cell) -> list[Any] | None:
+    """The entries of a real list, or of one written as JSON or Python write it. None for any other cell."""
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
+    if not isinstance(cell, str):
+        return list(cell)
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        pass
+    if not cell.startswith(("['", '["', "[[")) or len(cell) > _MAX_LITERAL:
+        return None
+    try:
+        # NumPy prints no commas, and Python would join the neighbouring strings into one.
+        return list(ast.literal_eval(re.sub(r"'\s+'", "', '", cell)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def _flattened(entries: list[Any]) -> list[str]:
+    texts = []
+    for entry in entries:
+        cell = cell_of(entry)
+        if isinstance(cell, str):
+            texts.append(cell)
+        elif cell is not None:
+            texts += _flattened(entries_of(cell) or [])
+    return texts
+
+
+def text_of(cell: Cell) -> str | None:
+    if isinstance(cell, str) and not cell.startswith(('["', "['", "[]")):
+        return cell
+    entries = entries_of(cell)
+    if entries is None:
+        return cell
+    return " ".join(_flattened(entries)) or None
+
+
+def tags_of(cell: Cell, name: str) -> tuple[str, ...]:
+    """Commas part tags only in a column with a name such as `tags`, since a category's own name may hold one."""
+    entries = entries_of(cell)
+    if entries is None:
+        by_comma = "|" not in cell and plain(name) in TAG_NAMES
+        entries = re.split("[,;]", cell) if by_comma else cell.split("|")
+    return tuple(dict.fromkeys(_flattened(entries)))
+
+
+def number_of(cell: Cell) -> float:
+    """Reads 1299.5, $1,299.50 and 1.299,50 €. Raises ValueError for what is no finite number."""
+    if not isinstance(cell, str):
+        raise ValueError(cell)
+    if cell in NO_VALUE:
+        return math.nan
+    text = cell.strip("$€£¥₹ ")
+    if "," in text and _THOUSANDS.fullmatch(text):
+        text = text.replace(",", "")
+    elif "," in text and _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(".", "").replace(",", ".")
+    if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
+        raise ValueError(cell)
+    return float(text)
+
+
+def vector_of(cell: Cell) -> np.ndarray:
+    """Reads a list of numbers, or numbers with any separator; empty for a blank. Raises ValueError otherwise."""
+    if isinstance(cell, str):
+        cell = [] if cell in NO_VALUE else [part for part in _SEPARATORS.split(cell.strip("[](){}")) if part]
+    if np.ma.is_masked(cell):
+        raise ValueError(cell)
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.asarray(cell, dtype=np.float32)
+    except (TypeError, OverflowError):
+        raise ValueError(cell) from None
+    if vector.ndim == 1 and np.isnan(vector).all():
+        return vector[:0]
+    if vector.ndim != 1 or not np.isfinite(vector).all():
+        raise ValueError(cell)
+    return vector

@@ -1,0 +1,169 @@
+"""From cells to typed columns. Files, frames and live rows all come through here."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ensue.core.catalogue import (
+    AVAILABLE_FROM,
+    AVAILABLE_UNTIL,
+    BLANKS,
+    NO_TIME,
+    Catalogue,
+    Column,
+    Kind,
+    object_array,
+)
+from ensue.core.clock import to_iso
+from ensue.errors import EnsueError
+from ensue.io.catalogues.cells import NO_VALUE, Cell, number_of, tags_of, text_of, vector_of
+from ensue.io.catalogues.kinds import guess_kind, label_kind
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.table import shown
+from ensue.watcher import Watcher
+
+MAX_VECTOR_WIDTH = 8192
+AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL)
+_PLAIN_ISO = re.compile(r"((?:19|20)\d\d-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?)?)(?:Z|\+00(?::00)?)?", re.ASCII)
+_FAR_FUTURE = re.compile(r"(219\d|2[2-9]\d\d|[3-9]\d{3})-\d\d-\d\d.*|infinity")  # how exports say "no end"
+_FAR_PAST = re.compile(r"(0\d{3}|1[0-8]\d\d)-\d\d-\d\d.*|-infinity")
+
+Place = Callable[[int], str]  # where a row is, for a message
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column before it has a kind."""
+
+    name: str
+    values: np.ndarray  # of `Cell`
+    place: Place
+
+    def refusal(self, row: int, problem: str) -> EnsueError:
+        return EnsueError(f"{self.place(row)}: {shown(self.values[row])} in the column {shown(self.name)} {problem}.")
+
+    def converted(self, read: Callable[[Cell], Any], blank: object, problem: str) -> list[Any]:
+        """Each cell through `read`. Equal texts are read once, and share their result."""
+        known: dict[str | None, Any] = {None: blank}
+        results = []
+        for row, cell in enumerate(self.values.tolist()):
+            try:
+                if cell is not None and not isinstance(cell, str):
+                    results.append(read(cell))
+                    continue
+                if cell not in known:
+                    known[cell] = read(cell)
+                results.append(known[cell])
+            except (ValueError, RecursionError):
+                raise self.refusal(row, problem) from None
+        return results
+
+
+def _vectors(cells: Cells, width: int | None) -> np.ndarray:
+    vectors = cells.converted(vector_of, (), "is not a list of finite numbers. Correct it, or leave it blank")
+    lengths = Counter(len(vector) for vector in vectors if len(vector))
+    width = width or max(lengths, key=lengths.__getitem__, default=1)
+    if width > MAX_VECTOR_WIDTH:
+        row = next(row for row, vector in enumerate(vectors) if len(vector) == width)
+        raise cells.refusal(row, f"has {width:,} numbers; the limit is {MAX_VECTOR_WIDTH:,}. Use shorter vectors")
+    matrix = np.full((len(vectors), width), np.nan, dtype=np.float32)
+    for row, vector in enumerate(vectors):
+        if len(vector) == width:
+            matrix[row] = vector
+        elif len(vector):
+            problem = f"has length {len(vector)}, but the other vectors have length {width}"
+            raise cells.refusal(row, f"{problem}. Give them all one length, or leave it blank")
+    return matrix
+
+
+def _time_of(cell: Cell, reading: ReadOptions, is_bound: bool) -> int:
+    if not isinstance(cell, str):
+        raise ValueError(cell)
+    if cell in NO_VALUE or cell.startswith("0000-00-00"):
+        return NO_TIME
+    if plain_iso := _PLAIN_ISO.fullmatch(cell):  # many times quicker than the general parser
+        return np.datetime64(plain_iso[1], "ns").item()
+    if is_bound and _FAR_FUTURE.fullmatch(cell):
+        return reading.parse_time("2189-12-31")
+    if is_bound and _FAR_PAST.fullmatch(cell):
+        return NO_TIME
+    return reading.parse_time(cell)
+
+
+def _times(cells: Cells, reading: ReadOptions) -> np.ndarray:
+    """Dates such as 03/05/2024 are read in the log's order, or in the only order that suits the whole column."""
+
+    def read(options: ReadOptions) -> np.ndarray:
+        time_of = partial(_time_of, reading=options, is_bound=cells.name in AVAILABILITY)
+        problem = "is not a clear time in the years 1900 to 2189. Write it as 2024-03-05 or 2024-03-05T10:00:00Z"
+        return np.array(cells.converted(time_of, NO_TIME, problem), dtype=np.int64)
+
+    try:
+        return read(reading)
+    except EnsueError:
+        candidates = []
+        for order in ("day-first", "month-first"):
+            with suppress(EnsueError):
+                candidates.append(read(replace(reading, time_format=order)))
+        if len(candidates) != 1:
+            raise
+        return candidates[0]
+
+
+def _column(cells: Cells, kind: Kind, reading: ReadOptions, width: int | None = None) -> Column:
+    if kind == "vector":
+        return Column(kind, _vectors(cells, width))
+    if kind == "time":
+        return Column(kind, _times(cells, reading))
+    if kind == "number":
+        numbers = cells.converted(number_of, np.nan, "is not a number. Correct it, or leave it blank")
+        return Column(kind, np.array(numbers, dtype=np.float64))
+    read = partial(tags_of, name=cells.name) if kind == "tags" else text_of
+    return Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
+
+
+def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, watcher: Watcher) -> Column:
+    """The cells with the kind that their column has in `like`, or else with a guessed one."""
+    if cells.name in AVAILABILITY:
+        return _column(cells, "time", reading)
+    if cells.name == title:
+        return _column(cells, "text", reading)
+    earlier = like.columns.get(cells.name)
+    if earlier is not None and (cells.name in like.features or earlier.filled().any()):
+        width = earlier.values.shape[1] if earlier.kind == "vector" else None
+        return _column(cells, earlier.kind, reading, width)
+    kind = guess_kind(cells.name, cells.values)
+    try:
+        return _column(cells, kind, reading)
+    except EnsueError as error:
+        if kind not in ("number", "time"):
+            raise
+        instead = label_kind(cells.name, cells.values)
+        watcher.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
+        return _column(cells, instead, reading)
+
+
+def check_availability(catalogue: Catalogue, like: Catalogue, place: Place) -> None:
+    """Refuses an end before its start. Where the rows give only one of the two, the other is that of `like`."""
+    bounds = []
+    for name in AVAILABILITY:
+        if name in catalogue.columns:
+            bounds.append(catalogue.columns[name].values)
+        elif name in like.columns:
+            bounds.append(like.columns[name].take(like.ids.encode(catalogue.ids.texts)).values)
+        else:
+            return
+    start, end = bounds
+    backwards = np.flatnonzero((end != NO_TIME) & (end < start))
+    if len(backwards):
+        row = int(backwards[0])
+        raise EnsueError(
+            f"{place(row)}: {AVAILABLE_UNTIL} ({to_iso(end[row])}) is before {AVAILABLE_FROM} ({to_iso(start[row])}) "
+            f"for {shown(catalogue.ids.texts[row])}. Correct one of them, or leave it blank."
+        )

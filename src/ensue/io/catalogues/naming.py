@@ -1,0 +1,51 @@
+"""Which column of a catalogue holds the ids, which the titles, and what each is called."""
+
+from collections.abc import Iterable
+
+from ensue.core.catalogue import Catalogue
+from ensue.core.events import Side
+from ensue.io.catalogues.columns import AVAILABILITY
+from ensue.io.reading.names import USUAL, plain
+from ensue.io.reading.table import shown
+from ensue.watcher import Watcher
+
+
+def key_candidates(names: list[str], side: Side, given: Iterable[str | None]) -> list[str]:
+    """The names that suit the column of ids best. `given` are its names in the log or in an earlier catalogue."""
+    usual = USUAL[side]
+    tiers = [*({plain(name)} for name in given if name), {side}, usual[0], {"id"}, *usual[1:]]
+    for tier in tiers:
+        if found := [name for name in names if plain(name) in tier]:
+            return found
+    return []
+
+
+def title_column(names: list[str], like: Catalogue) -> str | None:
+    if like.title in names:
+        return like.title
+    others = [name for name in names if name not in like.columns]
+    for tier in [{"title"}, *USUAL["title"]]:
+        for name in others:
+            is_description = tier == USUAL["title"][-1]
+            if plain(name) in tier and not (is_description and like.title):
+                return name
+    return None
+
+
+def settled_names(names: list[str], like: Catalogue) -> list[str]:
+    """Distinct names, spelt as `like` spells them: 'Available From' is `available_from`."""
+    spellings = {plain(name): name for name in (*like.columns, *AVAILABILITY) if plain(name)}
+    settled: list[str] = []
+    for position, given in enumerate(names, 1):
+        name = given if given in like.columns else spellings.get(plain(given), given)
+        name = name or f"column{position}"
+        while name in settled:
+            name = f"{name}_{position}"
+        settled.append(name)
+    return settled
+
+
+def note_new_columns(names: Iterable[str], like: Catalogue, watcher: Watcher) -> None:
+    new = [shown(name) for name in names if name not in like.columns and name not in AVAILABILITY]
+    if new and like.columns:
+        watcher.note(f"New columns, which rules can use but models read only after a new fit: {', '.join(new)}.")

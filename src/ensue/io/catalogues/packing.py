@@ -1,0 +1,95 @@
+"""A catalogue as numeric arrays and a small JSON header, for the model file."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from ensue.core.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, NO_GROUP, Catalogue, Column, Kind, object_array
+from ensue.core.ids import Ids
+
+_IDS = TypeAdapter(list[str])
+_TEXTS = TypeAdapter(list[str | None])
+_LABELS: dict[Kind, TypeAdapter[Any]] = {"text": _TEXTS, "category": _TEXTS, "tags": TypeAdapter(list[tuple[str, ...]])}
+_TYPES = {"number": (np.float64, 1), "time": (np.int64, 1), "vector": (np.float32, 2)}  # with the number of axes
+
+
+class _Header(BaseModel):
+    kinds: list[tuple[str, Kind]]
+    title: str | None
+    features: tuple[str, ...]
+    key: str | None
+    group_names: tuple[str, ...]
+
+
+def _json_bytes(values: list[Any]) -> np.ndarray:
+    return np.frombuffer(bytearray(json.dumps(values, ensure_ascii=False).encode()), dtype=np.uint8)
+
+
+def packed(catalogue: Catalogue) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Named arrays, and a header that JSON can hold."""
+    arrays = {"ids": _json_bytes(catalogue.ids.texts)}
+    for index, column in enumerate(catalogue.columns.values()):
+        if column.kind in _LABELS:
+            labels: dict[Any, int] = {}
+            codes = [labels.setdefault(value, len(labels)) for value in column.values.tolist()]
+            arrays[f"values.{index}"] = np.array(codes, dtype=np.int32)
+            arrays[f"labels.{index}"] = _json_bytes(list(labels))
+        else:
+            arrays[f"values.{index}"] = column.values
+    arrays |= {f"encoder.{name}": array for name, array in catalogue.encoder.items()}
+    if catalogue.vectors is not None:
+        arrays["vectors"] = catalogue.vectors
+    if catalogue.groups is not None:
+        arrays["groups"] = catalogue.groups
+    header = _Header(
+        kinds=[(name, column.kind) for name, column in catalogue.columns.items()],
+        title=catalogue.title,
+        features=catalogue.features,
+        key=catalogue.key,
+        group_names=catalogue.group_names,
+    )
+    return arrays, header.model_dump(mode="json")
+
+
+def unpacked(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Catalogue:
+    """The inverse of `packed`. Content that does not fit together raises ValueError or LookupError."""
+    described = _Header.model_validate(header)
+    columns = {}
+    for index, (name, kind) in enumerate(described.kinds):
+        values = arrays[f"values.{index}"]
+        if kind in _LABELS:
+            labels = _LABELS[kind].validate_json(arrays[f"labels.{index}"].tobytes())
+            values = object_array(labels)[values]
+        columns[name] = Column(kind, values)
+    catalogue = Catalogue(
+        ids=Ids(_IDS.validate_json(arrays["ids"].tobytes())),
+        columns=columns,
+        encoder={name.removeprefix("encoder."): arrays[name] for name in arrays if name.startswith("encoder.")},
+        vectors=arrays.get("vectors"),
+        groups=arrays.get("groups"),
+        **described.model_dump(exclude={"kinds"}),
+    )
+    if not _is_consistent(catalogue):
+        raise ValueError("inconsistent catalogue")
+    return catalogue
+
+
+def _is_consistent(catalogue: Catalogue) -> bool:
+    columns, rows = catalogue.columns, len(catalogue)
+    for name, column in columns.items():
+        shape = (column.values.dtype, column.values.ndim)
+        if len(column.values) != rows or shape != _TYPES.get(column.kind, (object, 1)):
+            return False
+        if name in (AVAILABLE_FROM, AVAILABLE_UNTIL) and column.kind != "time":
+            return False
+    if not {catalogue.title, *catalogue.features, *catalogue.group_names} <= {None, *columns}:
+        return False
+    vectors, groups = catalogue.vectors, catalogue.groups
+    if vectors is not None and (vectors.dtype, vectors.shape[:-1]) != (np.float16, (rows,)):
+        return False
+    if groups is None:
+        return not catalogue.group_names
+    return groups.shape == (rows, len(catalogue.group_names)) and groups.min(initial=0) >= NO_GROUP

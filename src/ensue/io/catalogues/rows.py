@@ -1,0 +1,89 @@
+"""A catalogue from rows that are mappings, as JSON and Python give them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ensue import limits
+from ensue.core.catalogue import Catalogue, Column, object_array
+from ensue.core.events import Side
+from ensue.core.ids import Ids, as_text
+from ensue.errors import EnsueError
+from ensue.io.catalogues.cells import cell_of
+from ensue.io.catalogues.columns import Cells, check_availability, typed_column
+from ensue.io.catalogues.naming import key_candidates, note_new_columns, settled_names, title_column
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.table import shown
+from ensue.watcher import Watcher
+
+MAX_COLUMNS = 1000
+
+
+def row_id(row: Mapping[str, Any], side: Side, like: Catalogue, place: str) -> tuple[str, str]:
+    """The name of the field that holds a row's id, and the id."""
+    names = [name for name in row if name not in like.columns] if side not in row else [side]
+    keys = key_candidates(names, side, [like.key, "id"])
+    if not keys:
+        raise EnsueError(f"{place} has no id. Give it in a field named '{side}'.")
+    value = row[keys[0]]
+    is_scalar = isinstance(value, str | int | float | np.number) and not isinstance(value, bool)
+    text = as_text(value).encode(errors="replace").decode() if is_scalar and cell_of(value) else ""
+    if not 0 < len(text) <= limits.MAX_ID_LENGTH:
+        raise EnsueError(
+            f"{place}: {shown(value)} is no id. Give an integer, or text of 1 to {limits.MAX_ID_LENGTH} characters."
+        )
+    return keys[0], text
+
+
+def catalogue_of_rows(
+    rows: Sequence[Mapping[str, Any]],
+    side: Side = "item",
+    like: Catalogue | None = None,
+    reading: ReadOptions | None = None,
+    watcher: Watcher | None = None,
+) -> Catalogue:
+    """Rows with the kinds of `like`. A field that a row leaves out keeps its value there, and None blanks it.
+
+    A row's id is in the field that is named after the side, or "id", or as in the catalogue's file.
+    """
+    like = Catalogue() if like is None else like
+    reading, watcher = reading or ReadOptions(), watcher or Watcher()
+    ids = Ids()
+    last_rows: dict[int, int] = {}
+    given: dict[str, dict[int, tuple[int, Any]]] = {}  # for each column and id: the row that sets it, and its cell
+    for number, row in enumerate(rows, 1):
+        row = {str(name).encode(errors="replace").decode(): value for name, value in row.items()}
+        key, text = row_id(row, side, like, f"Row {number}")
+        (code,) = ids.add([text]).tolist()
+        last_rows[code] = number
+        del row[key]
+        for name, value in zip(settled_names(list(row), like), row.values(), strict=True):
+            given.setdefault(name, {})[code] = (number, cell_of(value))
+        if len(given.keys() | like.columns.keys()) > max(MAX_COLUMNS, len(like.columns)):
+            raise EnsueError(f"Row {number} takes the catalogue past {MAX_COLUMNS:,} columns. Send fewer fields.")
+
+    title = title_column(list(given), like) if side == "item" else None
+    if title is not None and like.title is not None and like.title not in given:
+        given[like.title], title = given.pop(title), like.title
+    earlier_rows = like.ids.encode(ids.texts)
+    columns = {}
+    for name, entries in given.items():
+        numbers, values = zip(*entries.values(), strict=True)
+        cells = Cells(name, object_array(values), lambda row, numbers=numbers: f"Row {numbers[row]}")  # type: ignore[misc]
+        column = typed_column(cells, like, title, reading, watcher)
+        columns[name] = _over_earlier(column, np.array(list(entries)), like.columns.get(name), earlier_rows)
+    catalogue = Catalogue(ids, columns, title)
+    check_availability(catalogue, like, lambda code: f"Row {last_rows[code]}")
+    note_new_columns(columns, like, watcher)
+    return catalogue
+
+
+def _over_earlier(column: Column, codes: np.ndarray, earlier: Column | None, earlier_rows: np.ndarray) -> Column:
+    """`column` at `codes`, and the earlier values at the other ids."""
+    if earlier is not None and earlier.kind == column.kind:
+        result = earlier.take(earlier_rows)
+    else:
+        result = column.take(np.full(len(earlier_rows), -1))
+    result.values[codes] = column.values
+    return result
