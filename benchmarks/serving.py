@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ensue.storage.live import LiveStore
+from ensue.storage.live import open_store
 
 ENSUE = sys.executable, "-m", "ensue"
 _WARM_UP = 50
@@ -199,7 +199,7 @@ def kill_rounds(model: Path, rounds: int = 20, writers: int = 4) -> dict[str, in
                 client.send("/events", {"events": unanswered})
                 expected |= {event["user"] for event in unanswered}
                 faults["miscounted"] += abs(client.json("/health")["live_events"] - len(expected))
-                with closing(LiveStore(store)) as live:
+                with open_store(store) as live:
                     log = live.log()
                 faults["lost"] += len(expected - set(log.users.texts))
                 faults["doubled"] += len(log) - len(log.users)

@@ -1,11 +1,10 @@
 import shutil
-from contextlib import closing
 
 import pytest
 
 from ensue.core.clock import SECOND, to_iso
 from ensue.jobs import update as updating
-from ensue.storage.live import LiveEvent, LiveStore, default_store
+from ensue.storage.live import LiveEvent, default_store, open_store
 from ensue.storage.model_file import load
 from tests.commands import HEADER, chain, ensue, fitted_file, lists, refused, write_csv
 
@@ -25,7 +24,7 @@ def added(model, *words):
 
 
 def stored(path, *events):
-    with closing(LiveStore(path)) as store:
+    with open_store(path) as store:
         store.append([LiveEvent(user, item, time * SECOND, *rest) for user, item, time, *rest in events])
     return path
 

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from benchmarks.postgres import programs, running_postgres
 from tests.server.support import serving, write_model
 
 
@@ -26,3 +27,19 @@ def reader(fitted, tmp_path_factory):
     """A server that a module's tests share, since they store nothing."""
     with serving(fitted, store=tmp_path_factory.mktemp("reader") / "live.db") as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        pytest.skip("PostgreSQL is not installed.")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    """Where a new store of each kind can be made."""
+    if request.param == "sqlite":
+        return tmp_path / "live.db"
+    return request.getfixturevalue("postgres").new_database()

@@ -8,7 +8,7 @@ from benchmarks.serving import kill_rounds
 from ensue import Recommender
 from ensue.core.clock import SECOND, to_iso
 from ensue.models import all_models
-from ensue.storage.live import LiveStore, StoreError, default_store
+from ensue.storage.live import Store, StoreError, default_store
 from tests.logs import chain_rows
 from tests.server.support import fetched, health_once, listed, post, seen, serving, write_model
 
@@ -135,7 +135,7 @@ def test_what_cannot_be_stored_is_not_acknowledged(client, monkeypatch):
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(LiveStore, "append", full)
+        patch.setattr(Store, "append", full)
         assert client.post("/events", json={"events": [{"user": "new", "item": "i1"}]}).status_code == 503
     assert (seen(client, "new"), fetched(client, "/health")["status"]) == ([], "degraded")
     assert (post(client, ("new", "i1")), fetched(client, "/health")["status"]) == ((1, 0), "ok")

@@ -1,7 +1,6 @@
 """Adding events to a fitted model, and erasing people from it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from ensue.core.log import Log
 from ensue.errors import EnsueError
 from ensue.jobs.fitting import catch_up_all
 from ensue.models.base import Learner, Model, unique_models
-from ensue.storage.live import LiveStore
+from ensue.storage.live import open_store
 from ensue.storage.model_file import Saved
 from ensue.training import processes
 from ensue.training.loop import make_ready
@@ -66,7 +65,7 @@ def update(
         own_view = {(each if side == "user" else other(each)): codes for each, codes in erased.items()}
         _erase(model, own_view, corpus.events.seen_from(side))
     if store and erased and processes.rank() == 0:
-        with closing(LiveStore(store)) as live:
+        with open_store(store) as live:
             live.forget(forget["user"], forget["item"])
     return replace(saved, corpus=corpus)
 
@@ -81,7 +80,7 @@ def _note_reused_ids(corpus: Corpus, log: Log, run: Run) -> None:
 
 
 def _stored_events(store: Path, clock: bool) -> Log:
-    with closing(LiveStore(store)) as live:
+    with open_store(store) as live:
         return replace(live.log(), clock=clock)
 
 

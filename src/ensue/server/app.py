@@ -18,14 +18,10 @@ from ensue.server.service import Service
 from ensue.server.wire import refusal
 from ensue.storage.live import StoreError
 
-_FILES = {
-    "/": ("page.html", "text/html"),
-    "/docs": ("docs.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/docs.js": ("docs.js", "text/javascript"),
-    "/element.js": ("element.js", "text/javascript"),
-    "/style.css": ("style.css", "text/css"),
-}
+_KINDS = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_NAMES = {f"/{file.name}": file.name for file in (files("ensue.server") / "static").iterdir()}
+_NAMES |= {"/": "page.html", "/docs": "docs.html"}
+_FILES = {path: (name, _KINDS[name.rpartition(".")[2]]) for path, name in _NAMES.items()}
 _PUBLIC = frozenset([*_FILES, "/openapi.json", "/health"])  # these hold nobody's data
 _FILE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",

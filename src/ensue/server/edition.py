@@ -7,7 +7,7 @@ import numpy as np
 from ensue.core.clock import SECOND
 from ensue.core.events import Side
 from ensue.engine.engine import Engine, Request
-from ensue.storage.live import LiveStore
+from ensue.storage.live import Cursor, Store
 from ensue.storage.model_file import Saved
 
 
@@ -15,7 +15,7 @@ from ensue.storage.model_file import Saved
 class Arrivals:
     """Stored events that an edition has yet to count, and the position up to which the store was read."""
 
-    end: int
+    end: Cursor
     positions: list[int] = field(default_factory=list)
     users: list[str] = field(default_factory=list)
     items: list[str] = field(default_factory=list)
@@ -25,19 +25,21 @@ class Arrivals:
 class Edition:
     """Events reach it only by way of the store, so a restart or a swap cannot change what it counts."""
 
-    def __init__(self, saved: Saved, store: LiveStore) -> None:
-        self.engine, self.position, self.live_events = Engine(saved), 0, 0
-        self.erasures = store.erasures()
+    def __init__(self, saved: Saved, store: Store) -> None:
+        self.engine, self.position, self.live_events = Engine(saved), store.start(), 0
         self.count(self.unseen(store))
 
-    def unseen(self, store: LiveStore) -> Arrivals:
+    def unseen(self, store: Store) -> Arrivals:
         """Changes nothing, so it may run beside requests."""
-        corpus, (positions, log) = self.engine.saved.corpus, store.since(self.position)
-        if not len(log):
+        corpus, tail = self.engine.saved.corpus, store.since(self.position)
+        if tail is None:
             return Arrivals(self.position)
-        rows = np.flatnonzero(corpus.is_new(replace(log, clock=corpus.clock)) & (positions > self.position))
+        positions, log = tail.positions, tail.log
+        if not len(log):
+            return Arrivals(tail.cursor)
+        rows = np.flatnonzero(corpus.is_new(replace(log, clock=corpus.clock)) & tail.is_new)
         users, items = log.users.decode(log.user[rows]), log.items.decode(log.item[rows])
-        return Arrivals(int(positions[-1]), positions[rows].tolist(), users, items, log.time[rows].tolist())
+        return Arrivals(tail.cursor, positions[rows].tolist(), users, items, log.time[rows].tolist())
 
     def count(self, arrivals: Arrivals) -> None:
         times = arrivals.times

@@ -9,14 +9,14 @@ import gc
 import logging
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import torch
 
 from ensue.errors import EnsueError
 from ensue.server.edition import Arrivals, Edition, erased_since
-from ensue.storage.live import LiveEvent, LiveStore, StoreError
+from ensue.storage.live import LiveEvent, StoreError, open_store
 from ensue.storage.model_file import Saved, load
 from ensue.watcher import Watcher
 
@@ -40,7 +40,7 @@ class Service:
         self.loads, self.failed_loads, self.accepted = 1, 0, 0
         # On the thread of later loads, which can then reuse its memory.
         self.edition = self._loader.submit(self._loaded, None).result()
-        self._store = LiveStore(store_path)
+        self._store = open_store(store_path)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -131,7 +131,7 @@ class Service:
 
     async def _follow_erasures(self) -> None:
         loop = asyncio.get_running_loop()
-        if await loop.run_in_executor(self._writer, self._store.erasures) != self.edition.erasures:
+        if await loop.run_in_executor(self._writer, self._store.since, self.edition.position) is None:
             saved = self.edition.engine.saved
             await self._swap(await loop.run_in_executor(self._loader, self._replayed, saved))
             for model in saved.models.values():
@@ -148,14 +148,14 @@ class Service:
         erased = erased_since(old, saved) if old else {}
         # An update that was not told of this store has left their events in it, and they must not come back.
         if any((edition.engine.ids[side].encode(texts) >= 0).any() for side, texts in erased.items()):
-            with closing(LiveStore(self._store_path)) as store:
+            with open_store(self._store_path) as store:
                 store.forget(erased["user"], erased["item"])
             edition = self._replayed(saved)
         edition.warm_up()
         return edition
 
     def _replayed(self, saved: Saved) -> Edition:
-        with closing(LiveStore(self._store_path)) as store:
+        with open_store(self._store_path) as store:
             return Edition(saved, store)
 
     def _signature(self) -> tuple[int, ...]:
