@@ -9,39 +9,52 @@ from ensue.diagnostics.summary import summarise
 from ensue.io.atomic import replacing
 from ensue.jobs.workflows import Outcome
 from ensue.report import charts
+from ensue.report.market import newcomers_of
+from ensue.report.names import Names, metric_name
 from ensue.report.samples import sample_lists
-from ensue.report.standings import standings_of
+from ensue.report.standings import is_clear, mean_scores, standings_of
 from ensue.version import __version__
 
 __all__ = ["write_report"]
 
+_FILTERS = {
+    "count": "{:,}".format,
+    "figure": "{:.4f}".format,
+    "signed": "{:+.4f}".format,
+    "percent": "{:.1%}".format,
+    "metric": metric_name,
+}
+
 
 def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
     """Write the page for a comparison on `log`, which is called `name`. Every side must have a result."""
-    pages = Environment(
-        loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    templates = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
-    pages.filters |= {"count": "{:,}".format, "figure": "{:.4f}".format, "signed": "{:+.4f}".format}
-    pages.filters |= {"percent": "{:.1%}".format, "metric": _metric_name}
+    templates.filters |= _FILTERS
+    templates.tests["clear"] = is_clear
     split = outcome.split
+    names = Names(log, split.protocol)
     sides = [standings_of(outcome.results, split, side) for side in split.sides]
-    page = pages.get_template("page.html").render(
+    page = templates.get_template("page.html").render(
         name=name,
         version=__version__,
+        names=names,
         split=split,
         protocol=split.describe(),
         summary=summarise(log),
         sides=sides,
-        samples={each.side: sample_lists(each, split, log.titles) for each in sides},
+        mean_scores=mean_scores(sides),
+        colours=charts.colours_of(sides),
+        samples={each.side: sample_lists(each, split, names) for each in sides},
         market=outcome.market,
+        newcomers=newcomers_of(split) if outcome.market else None,
         charts=charts,
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name need not be valid text
-
-
-def _metric_name(key: str) -> str:
-    name, at, k = key.partition("@")
-    spelt = {"crecall": "CRecall", "cprecision": "CPrecision", "srecall": "SRecall", "sprecision": "SPrecision"}
-    spelt |= {"gini_user": "Gini, users", "gini_item": "Gini, items"}
-    return spelt.get(name, name.upper() if len(name) <= 5 else name.capitalize()) + at + k

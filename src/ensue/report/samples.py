@@ -1,6 +1,5 @@
 """A few test requests with their lists, in the users' own ids and titles."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +7,25 @@ import numpy as np
 from ensue.core.clock import to_iso
 from ensue.core.events import Side, other
 from ensue.evaluation.splits import Split
+from ensue.report.names import Names
 from ensue.report.standings import Row, Standings
 
 _REQUESTS = 3
-_SHOWN = 5  # entries in each column
+_SHOWN = 5  # entries in each column, besides a right answer further down a list
 
 
 @dataclass(frozen=True)
 class Entry:
     id: str
     title: str
-    came_next: bool = False
 
 
 @dataclass(frozen=True)
 class Offer:
     row: Row
-    entries: list[Entry]
-    rank: int | None  # the best of the request's targets; None if none could be offered
+    entries: dict[int, Entry]  # by place, from 1
+    hits: list[int]  # the places of what came next
+    rank: int | None  # as measured, with equal scores counted against it; None if no target could be offered
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,29 @@ class Sample:
     time: str | None
     history: list[Entry]  # newest first
     history_length: int
-    answers: list[Entry]
+    answers: list[Entry]  # those that the leader ranks best first
     answer_count: int
     offers: list[Offer]
 
 
-def sample_lists(standings: Standings, split: Split, titles: Mapping[str, str]) -> list[Sample]:
+def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sample]:
     """Requests of different people, drawn without a look at how well they were answered."""
-    side, leader = standings.side, standings.rows[0]
-    shown = [leader, *standings.rows[1:2]] if standings.reference is leader else [leader, standings.reference]
-    targets = leader.result.judgement.targets
+    side, judgement = standings.side, standings.leader.result.judgement
+    targets = judgement.targets
+    shown = [row for row in (standings.leader, standings.rival) if row]
 
-    def entries(whose: Side, codes: np.ndarray, wanted: np.ndarray | None = None) -> list[Entry]:
-        codes = codes[codes >= 0][:_SHOWN]
-        ids, known = (split.items, titles) if whose == "item" else (split.users, {})
-        hits = np.isin(codes, [] if wanted is None else wanted).tolist()
-        return [Entry(text, known.get(text, ""), hit) for text, hit in zip(ids.decode(codes), hits, strict=True)]
+    def entries(whose: Side, codes: np.ndarray) -> list[Entry]:
+        ids = split.items if whose == "item" else split.users
+        return [Entry(text, names.title(whose, text)) for text in ids.decode(codes[codes >= 0])]
+
+    def offer(row: Row, request: int) -> Offer:
+        own = targets.rows == request
+        answers, ranks = targets.items[own], row.result.judgement.ranks[own]
+        places = _places(row.result.judgement.lists[request], answers, ranks)
+        listed = entries(other(side), np.array(list(places.values()), dtype=np.int64))
+        hits = [place for place, code in places.items() if code in answers]
+        rank = int(ranks.min()) if np.isfinite(ranks.min()) else None
+        return Offer(row, dict(zip(places, listed, strict=True)), hits, rank)
 
     order = np.random.default_rng(0).permutation(len(targets.past))
     order = order[np.argsort(targets.past.lengths[order] == 0, kind="stable")]  # a history makes a better example
@@ -57,21 +64,28 @@ def sample_lists(standings: Standings, split: Split, titles: Mapping[str, str]) 
     samples = []
     for request in order[np.sort(firsts)[:_REQUESTS]]:
         past, own = targets.past.take(np.array([request])), targets.rows == request
-        answers, offers = targets.items[own], []
-        for row in shown:
-            judgement = row.result.judgement
-            best = judgement.ranks[own].min()
-            offered = entries(other(side), judgement.lists[request], answers)
-            offers.append(Offer(row, offered, int(best) if np.isfinite(best) else None))
+        answers = targets.items[own][np.argsort(judgement.ranks[own], kind="stable")]
         samples.append(
             Sample(
                 asker=entries(side, past.user)[0],
                 time=to_iso(past.time[0]) if split.clock else None,
                 history=entries(other(side), past.history(_SHOWN).items[::-1]),
                 history_length=int(past.lengths[0]),
-                answers=entries(other(side), answers),
+                answers=entries(other(side), answers[:_SHOWN]),
                 answer_count=len(answers),
-                offers=offers,
+                offers=[offer(row, request) for row in shown],
             )
         )
     return samples
+
+
+def _places(listed: np.ndarray, answers: np.ndarray, ranks: np.ndarray) -> dict[int, int]:
+    """The codes to show, by place: the top of the list, and the first right answer however far down it is."""
+    listed = listed[listed >= 0]
+    places = dict(enumerate(listed[:_SHOWN].tolist(), start=1))
+    hits = np.flatnonzero(np.isin(listed, answers))
+    if len(hits):
+        places[int(hits[0]) + 1] = int(listed[hits[0]])
+    elif np.isfinite(ranks.min()):
+        places[int(ranks.min())] = int(answers[ranks.argmin()])
+    return places

@@ -1,0 +1,41 @@
+"""What the page calls things: the log's two sides, their ids, and the metrics."""
+
+import re
+from dataclasses import dataclass
+
+from ensue.core.events import Side
+from ensue.core.log import Log
+from ensue.evaluation.protocol import Protocol
+
+_ID_SUFFIX = re.compile(r"(?<=\w{3})([ _.-](?i:id)|(?<=[a-z])I[dD])(:token)?$")
+_UNNAMED = re.compile(r"(column\d+)?")  # a file without a header
+
+
+@dataclass(frozen=True)
+class Names:
+    log: Log
+    protocol: Protocol
+
+    def one(self, side: Side) -> str:
+        """In a two-sided log "user" and "item" say little, so the column `seeker_id` gives "seeker"."""
+        column = self.log.columns.get(side, "")
+        if not self.protocol.two_sided or _UNNAMED.fullmatch(column):
+            return side
+        return _ID_SUFFIX.sub("", column)
+
+    def many(self, side: Side) -> str:
+        name = self.one(side)
+        return f"{name}s" if name == side else f"{name} ids"
+
+    def title(self, side: Side, text: str) -> str:
+        """The log's titles are the items'. A user has one only if it cannot belong to an item with the same id."""
+        if side == "user" and not self.protocol.same_population and self.log.items.encode([text])[0] >= 0:
+            return ""
+        return self.log.titles.get(text, "")
+
+
+def metric_name(key: str) -> str:
+    """`ndcg@10` as NDCG@10, and `recall@10` as Recall@10."""
+    name, at, k = key.partition("@")
+    spelt = name.upper() if len(name) <= 4 else name.capitalize()
+    return spelt + at + k

@@ -1,0 +1,33 @@
+"""One Chromium for these tests. It closes after them, because its event loop would get in the way of others."""
+
+import shutil
+
+import pytest
+
+_OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="package")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("There is no chromium on PATH.")
+    playwright.expect.set_options(timeout=15_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", *_OFFLINE])
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must raise no error, which under its content policy also means that it loads nothing outside."""
+    page, errors = browser.new_page(), []
+
+    def complain(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            errors.append(message.text)
+
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", complain)
+    yield page
+    page.close()
+    assert not errors

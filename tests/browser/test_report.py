@@ -1,0 +1,169 @@
+"""The report, as a reader meets it on a screen, on a phone and on paper."""
+
+import base64
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from ensue.core.clock import SECOND
+from tests.logs import QUICK, chain_rows, make_log
+from tests.report.support import compared, written
+
+ODD = '<b>x</b> & "$\\frac$" {{ 7 }}'
+LOG = make_log(chain_rows())
+SPILLING = """() => [...document.querySelectorAll("th, td, img, p, li, dd")]
+    .filter((each) => each.getBoundingClientRect().right > innerWidth || each.scrollWidth > each.clientWidth + 1)
+    .map((each) => each.outerHTML.slice(0, 200))"""
+
+
+@pytest.fixture(scope="module")
+def market(tmp_path_factory):
+    """(outcome, path) of a wide two-sided comparison, in which the user's texts look like markup."""
+    log = make_log([(f"<i>{user}</i>", item, time) for user, item, time in chain_rows()])
+    titles = {text: f"{ODD} {text}" for text in (*log.users.texts, *log.items.texts)}
+    log = replace(log, titles=titles, columns={"user": "seeker_id", "item": "<u>job</u>"})
+    models = ("popular", "transitions", "tempo")
+    outcome = compared(log, models, {"tempo": QUICK}, True, two_sided=True, k=(5, 1, 3, 10, 20))
+    return outcome, written(outcome, log, tmp_path_factory.mktemp("report"), ODD)
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def show(outcome, log=LOG):
+        page.goto(written(outcome, log, tmp_path).as_uri())
+        assert not re.search(r"\b(nan|inf|None)\b", page.inner_text("body"))
+
+    return show
+
+
+def result_of(outcome, model, side="user"):
+    return next(result for result in outcome.results if (result.model, result.side) == (model, side))
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(page, market):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(market[1].as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [market[1].as_uri()]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+    assert page.inner_text("h1") == ODD and page.locator("script, u, b:text-is('x'), bdi i").count() == 0
+    for svg in re.findall(r'base64,([^"]+)"', page.content()):
+        assert not re.search("frac|job", "".join(ElementTree.fromstring(base64.b64decode(svg)).itertext()))
+
+
+def test_every_result_has_its_row(page, market):
+    outcome, path = market
+    page.goto(path.as_uri())
+    for result in outcome.results:
+        section = page.locator(f"#results-{result.side}")
+        row = section.locator(".results tr", has_text=result.model).inner_text()
+        low, high = result.intervals["ndcg@5"]
+        assert f"{result.metrics['ndcg@5']:.4f}" in row and f"{low:.3f}–{high:.3f}" in row
+        assert ("*" in row) == (result.model == "tempo")
+        assert f"{result.metrics['hr@20']:.4f}" in section.inner_text()
+    timed = page.inner_text("#results-user .timed")
+    assert f"{result_of(outcome, 'tempo').ahead['ndcg@5']:.4f} for tempo" in timed and "ensue backtest" in timed
+    assert "better" in page.locator("#results-user .paired tr", has_text="transitions").inner_text()
+
+
+def test_the_top_says_what_to_ship_by_what_margin_and_whether_that_is_real(page, show):
+    show(outcome := compared(LOG))
+    popular, best = (result.metrics["ndcg@10"] for result in outcome.results)
+    top = page.inner_text("main > :first-child")
+    assert top.startswith("Ship transitions\n") and f"{popular:.4f} for popular, the best baseline" in top
+    assert f"The margin is {best - popular:.4f} (+{best / popular - 1:.0%}), and it is real" in top
+    assert "NDCG@10 scores how near the top" in top
+
+
+def test_a_sample_of_three_targets_decides_nothing(page, show):
+    show(outcome := compared(LOG, max_targets=3))
+    assert page.inner_text("#verdict h2") == "Ship popular: no model clearly beats this baseline"
+    assert "could be chance" in page.inner_text("#verdict")
+    assert f"3, sampled from {outcome.split.counts[2]}," in page.inner_text("#protocol")
+
+
+def test_nobody_leads_when_every_score_is_0(page, show):
+    log = replace(make_log([(f"u{row}", f"i{row}", row * SECOND) for row in range(60)]), clock=False)
+    show(compared(log), log)
+    assert page.inner_text("#verdict h2") == "Nothing to ship: every score is 0"
+    text = page.inner_text("body")
+    assert "without a clock" in text and "1970-" not in text and "no right answer could be offered" in text
+
+
+def test_an_ablation_without_a_baseline(page, show):
+    fixed = {"smoothing": 1, "popularity": 0, "recency": 0.6, "distance_decay": 1, "window": 10, "backward": 0}
+    show(compared(LOG, ["transitions"], {"transitions": fixed | {"older_share": [0.9, 0]}}))
+    assert "No baseline was run" in page.inner_text("#verdict")
+    assert "Against the first model run, transitions older_share=0.9" in page.inner_text("#results-user")
+
+
+def test_one_model_on_sets_of_targets(page, show):
+    show(outcome := compared(LOG, ["popular"], split="ratio", min_history=2))
+    assert "nothing to choose from" in page.inner_text("#verdict h2") and page.locator(".paired").count() == 0
+    assert "Recall@10 by events before the test" in page.inner_text("#details-user")
+    assert outcome.split.describe()["hash"] in page.inner_text("#protocol")
+
+
+def test_lists_among_sampled_negatives_carry_a_warning(page, show):
+    show(compared(LOG, ["popular"], split="last", negatives=5))
+    assert "at most 5 others drawn at random" in page.inner_text("#samples-user .warning")
+
+
+def test_each_sample_list_shows_its_hit(page, market):
+    page.goto(market[1].as_uri())
+    offers = page.locator(".offer", has_not_text="no right answer")
+    assert offers.count() == offers.locator("mark").count() > 6
+    assert int(page.locator(".further:has(mark)").first.get_attribute("value")) > 6
+
+
+def test_bands_have_counts_and_start_with_0_to_5(page, market):
+    page.goto(market[1].as_uri())
+    for bands in page.locator("#details-user .bands").all():
+        assert bands.locator("thead th").nth(1).inner_text() == "0–5"
+        assert sum(map(int, bands.locator(".counts td").all_inner_texts())) == market[0].results[0].targets
+
+
+def test_both_sides_have_their_own_names_and_titles_and_the_same_colours(page, market):
+    page.goto(market[1].as_uri())
+    assert page.locator("#verdict h4").all_inner_texts() == ["Lists for each seeker", "Lists for each <u>job</u>"]
+    assert page.inner_text("#samples-user h3").startswith(f"{ODD} <i>u")
+    assert page.inner_text("#samples-item h3").startswith(f"{ODD} i")
+    badges = "(all) => all.map((badge) => [badge.nextSibling.textContent.match(/\\w+/)[0], badge.style.background])"
+    pairs = {tuple(pair) for pair in page.locator(".place").evaluate_all(badges)}
+    assert len(pairs) == len({model for model, _ in pairs}) == len({colour for _, colour in pairs}) == 3
+
+
+def test_the_market_is_told_in_a_sentence_with_the_best_model_first(page, market):
+    outcome, path = market
+    page.goto(path.as_uri())
+    best = max(
+        outcome.market,
+        key=lambda model: sum(result_of(outcome, model, side).metrics["ndcg@5"] for side in ("user", "item")),
+    )
+    figures, sentence = outcome.market[best]["market"], page.inner_text("#market .lead")
+    assert sentence.startswith(f"When {best} ranks") and f"{figures['crecall@20']:.1%}" in sentence
+    assert f"{figures['gini_user']:.2f} among seeker ids" in sentence
+    assert best in page.inner_text("#market tbody th")
+    assert "had an event before the test" in page.inner_text("#newcomers")
+
+
+def test_nothing_is_off_screen_on_a_phone(page, market):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(market[1].as_uri())
+    assert page.evaluate(SPILLING) == [] and page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("#verdict-user h2").bounding_box()["y"] < 400
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext on the PATH")
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_every_figure_is_printed(page, market, paper):
+    page.goto(market[1].as_uri())
+    printed = subprocess.run(["pdftotext", "-", "-"], input=page.pdf(format=paper), capture_output=True, check=True)
+    on_paper, on_screen = printed.stdout.decode(), page.inner_text("body")
+    assert sorted(re.findall(r"\d\.\d{4}", on_paper)) == sorted(re.findall(r"\d\.\d{4}", on_screen))
+    for word in ("Coverage", "Fit", "leader", "Gini,", "Number"):
+        assert on_paper.count(word) == on_screen.count(word) > 0

@@ -1,0 +1,19 @@
+"""Small comparisons, and their reports."""
+
+import pytest
+
+from ensue.evaluation.protocol import Protocol
+from ensue.jobs.workflows import compare, variants
+from ensue.training.run import Run
+
+report = pytest.importorskip("ensue.report")
+
+
+def compared(log, models=("popular", "transitions"), settings=None, market=False, **options):
+    protocol = Protocol(**options)
+    return compare(log, variants(models, settings or {}, protocol), protocol, Run(), market)
+
+
+def written(outcome, log, folder, name="log.csv"):
+    report.write_report(outcome, log, name, folder / "report.html")
+    return folder / "report.html"
