@@ -74,7 +74,7 @@ def both_scores(model, u_active, u_passive, v_active, v_passive):
 def loss(model, batch):
     """The paper's loss, on a batch drawn with `objective=pairwise`."""
     true, false, counted = [], [], []
-    for each in batch.rounds[::-1]:
+    for each in batch.requests[::-1]:
         side = other(each.side)
         codes, histories = batch.people[side]
         for parts, people in zip((true, false), each.candidates.T, strict=True):

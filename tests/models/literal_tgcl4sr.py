@@ -93,10 +93,10 @@ def encode(model, items, times, real):
     x = encoder.norm(model.items(model.tensor(items)) + encoder.marks[marks])
     visible = torch.ones(real.shape[1], real.shape[1], dtype=torch.bool).tril() & real[:, None, None]
     for layer in encoder.layers:
-        q, k, v = layer.projection(x).unflatten(2, (3, settings.heads, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = layer.project(x).unflatten(2, (3, settings.heads, -1)).permute(2, 0, 3, 1, 4)
         weights = (q @ k.mT / math.sqrt(q.shape[3])).masked_fill(~visible, -1e9).softmax(3)
-        x = layer.first_norm(x + layer.output((weights @ v).transpose(1, 2).flatten(2)))
-        x = layer.second_norm(x + layer.feed_forward(x))
+        x = layer.attention_norm(x + layer.mix((weights @ v).transpose(1, 2).flatten(2)))
+        x = layer.output_norm(x + layer.narrow(layer.widen(x).relu()))
     return x
 
 

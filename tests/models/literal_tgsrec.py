@@ -82,6 +82,8 @@ class Literal:
             for weight in (layer.key, layer.value)
         )
         logits = queries @ projected.mT / math.sqrt(width if self.settings.block == "plain" else width / heads)
+        if self.settings.aggregator == "uniform":
+            logits = torch.zeros_like(logits)
         weights = logits.masked_fill(~real[:, None, None], -1e9).softmax(3) * real[:, None, None]
         return (self.dropped(weights) @ values).flatten(1)
 
@@ -102,9 +104,9 @@ class Literal:
         return self.model.match.output(self.model.match.hidden(torch.cat([users, items], dim=1)).relu()).squeeze(1)
 
     def scores(self, user, time, sequence, items, items_time=None):
-        """One request's scores. Each pair is a problem of its own, so the user is computed for every item."""
+        """One request's scores. The user is computed once."""
         depth, when = self.settings.layers, time if items_time is None else items_time
-        users = self.vectors("user", [(user, time, sequence)] * len(items), depth)
+        users = self.vectors("user", [(user, time, sequence)], depth).expand(len(items), -1)
         return self.matched(users, self.vectors("item", [(item, when, 0) for item in items], depth))
 
     def pair_scores(self, positions, negatives):

@@ -15,6 +15,7 @@ from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
 from ensue.jobs.fitting import build
+from ensue.models import memory
 from ensue.models.caser import Caser, CaserSettings
 from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.caser.windows import Windows
@@ -225,8 +226,9 @@ def test_several_targets_teach_effects_that_skip_a_step():
     assert chance_of_second_next(2) > 0.3
 
 
-def test_a_model_without_parts_and_a_log_beyond_memory_are_refused():
+def test_a_model_without_parts_and_a_log_beyond_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 << 30)
     with pytest.raises(EnsueError, match="at least one of use_user"):
         CaserSettings.parse({"use_user": "false", "use_horizontal": "false", "use_vertical": "false"}, "caser")
-    with pytest.raises(EnsueError, match="lower dim"):
+    with pytest.raises(EnsueError, match="Lower dim"):
         Caser.sized(CaserSettings(), events_of([[0]]), Task(20_000_000, 10))

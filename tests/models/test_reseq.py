@@ -7,16 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.core.clock import HOUR
+from ensue.core.clock import DAY, HOUR
 from ensue.core.events import Events, other
 from ensue.core.task import Task
 from ensue.errors import EnsueError
+from ensue.jobs.fitting import build
+from ensue.models import memory
 from ensue.models.reseq import ReSeq
 from ensue.models.reseq.choice import MicroMatch, Role
 from ensue.models.reseq.encoder import visible
 from ensue.models.reseq.examples import Examples
 from ensue.models.reseq.packing import Packed
-from tests.logs import START, fit
+from tests.logs import START, chain_rows, fit
 from tests.models import literal_reseq as literal
 from tests.models.reseq_cases import (
     CLOSE,
@@ -53,6 +55,33 @@ def test_padding_and_batch_mates_change_nothing(rows, micro):
     active, passive = literal.roles(model, "item", codes, histories(*rows))
     expected = torch.cat([active.macro, passive.macro], 1)
     assert_close(model.encode("item", codes, histories(*rows), micro).asking, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_an_empty_history_trains_under_attention_dropout(layers):
+    model = untrained({"attention_dropout": 0.1, "layers": layers}).train()
+    people = model.encode("user", np.arange(2), histories([], [1, 2]), micro=True)
+    (people.asking.sum() + people.active.states.sum()).backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
+
+
+def test_the_papers_preset_trains_on_a_log_of_whole_days():
+    rows = [(user, item, time - time % DAY) for user, item, time in chain_rows(users=20)]
+    trial, _ = fit("reseq", rows, PAPER | {"epochs": 1, "dim": 8}, two_sided=True)
+    assert all(weight.isfinite().all() for weight in trial.models["user"].parameters())
+
+
+def test_embeddings_start_and_move_alike_with_and_without_a_shared_basis():
+    def size_and_first_step(shared_basis):
+        settings = ReSeq.settings_type(shared_basis=shared_basis)
+        model, codes = build(ReSeq, settings, Task(200, 200), 0), torch.arange(200)
+        choice, (optimizer,) = model.user_chooses, model.optimizers()
+        before = choice.basis(choice.traits(codes))
+        choice.traits.weight.grad = torch.randn(choice.traits.weight.shape, generator=torch.Generator().manual_seed(0))
+        optimizer.step()
+        return before.std().item(), (choice.basis(choice.traits(codes)) - before).std().item()
+
+    assert size_and_first_step(False) == pytest.approx(size_and_first_step(True), rel=0.1)
 
 
 def test_the_worked_micro_score():
@@ -115,7 +144,7 @@ def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(object
     groups = examples.groups(RNG(0))
     assert len(np.unique(np.concatenate(groups))) == sum(map(len, groups)) > 150
     batch = examples.batch(groups[0], RNG(0))
-    for each in batch.rounds:
+    for each in batch.requests:
         view = events.seen_from(each.side)
         (askers, own), (candidates, theirs) = batch.people[each.side], batch.people[other(each.side)]
         for row, position in enumerate(groups[0]):
@@ -145,7 +174,8 @@ def test_only_recent_arrivals_train_as_newcomers():
     assert known == {19, -1}
 
 
-def test_bad_settings_and_oversized_populations_are_refused():
+def test_bad_settings_and_oversized_populations_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 << 30)
     for choice, message in (({"heads": 3}, "multiple of heads"), ({"micro_weight": 0}, "distillation=0")):
         with pytest.raises(EnsueError, match=message):
             ReSeq.settings_type.parse(choice, "reseq")

@@ -12,6 +12,7 @@ from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
 from ensue.jobs.fitting import build
+from ensue.models import memory
 from ensue.models.stam import Stam, StamSettings
 from ensue.models.stam import graph as graph_module
 from ensue.models.stam.held import HeldGraph
@@ -234,6 +235,7 @@ def test_bad_settings_are_refused(chosen, message):
         StamSettings.parse(chosen, "stam")
 
 
-def test_a_log_beyond_memory_is_refused():
+def test_a_log_beyond_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 << 30)
     with pytest.raises(EnsueError, match="Lower dim"):
         Stam.sized(StamSettings(), random_events(), Task(50_000_000, 1000))

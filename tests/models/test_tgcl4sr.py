@@ -16,6 +16,7 @@ from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
 from ensue.jobs.fitting import build
+from ensue.models import memory
 from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings, convolution
 from ensue.models.tgcl4sr import model as model_module
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
@@ -70,7 +71,7 @@ def stranger(items, times):
 SWITCHES = "graph titconv edge_time edge_user gap_embedding subgraph_contrast disturbance_contrast mmd hide_targets"
 VARIANTS = [
     {},
-    {"together": True},
+    {"together": True, "edge_gaps": True},
     {"graph_depth": 2, "prefixes_per_pass": 1, "learn_frequencies": True, "temperature": 0.2, "contrast_weight": 1},
     {"graph_depth": 2, "causal_graph": True, "titconv": False},
     {"edge_attention": "neighbours"},
@@ -101,7 +102,7 @@ def test_work_in_blocks_changes_nothing(monkeypatch):
     batch = first_batch(whole)
     expected = gradients(whole, whole.loss(batch)[0])
     monkeypatch.setattr(convolution, "_BLOCK_EDGES", 20)
-    monkeypatch.setattr(model_module, "_MAX_DRAWN_EDGES", 90)
+    monkeypatch.setattr(model_module, "_EDGES_AT_ONCE", 90)
     blocked = small(graph_depth=2).train()
     assert_close(blocked.graph_table, whole.graph_table)
     assert_close(gradients(blocked, blocked.loss(batch)[0]), expected, **CLOSE)
@@ -217,12 +218,13 @@ def test_heads_must_divide_their_width(settings, advice):
 
 
 def test_a_graph_or_a_draw_too_large_to_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 << 30)
     events, task = Events.from_rows(np.arange(4000) % 20, np.arange(4000) % 500, range(4000)), Task(20, 500)
     paper = TGCL4SRSettings.parse({"preset": "paper"}, "tgcl4sr")
     assert TGCL4SR.sized(paper, events, task).batch_size == 1024
     with pytest.raises(EnsueError, match="Lower neighbours"):
         TGCL4SR.sized(paper.model_copy(update={"causal_graph": True}), events, task)
-    monkeypatch.setattr(model_module, "_MAX_EDGES", 30_000)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 700_000)
     with pytest.raises(EnsueError, match="Lower link_window"):
         TGCL4SR.sized(paper, events, task)
 

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.arrays import scramble
+from ensue.core.clock import DAY, MINUTE, SECOND
 from ensue.core.events import Events
 from ensue.core.past import Timeline
-from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph, without_replacement
-from ensue.models.tgcl4sr.windows import Windows, filled
+from ensue.models.sampling import without_replacement
+from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
+from ensue.models.tgcl4sr.windows import Windows, pad_rows
 from tests.models import literal_tgcl4sr as literal
 
 logs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(0, 9)), min_size=1, max_size=40).map(
@@ -57,8 +58,21 @@ def test_an_item_draws_the_same_edges_alone_in_company_and_as_a_neighbour(events
         assert drawn(alone.outer, alone.outer_rows[0, slot]) == drawn(whole.inner, whole.rows[neighbour])
 
 
+def test_gaps_of_a_minute_and_a_day_lie_far_apart_and_show_their_direction():
+    events = Events.from_rows([0, 0, 0, 1], range(4), [0, MINUTE, DAY, 3000 * DAY])
+
+    def second_times(item, gaps):
+        edges = Sampler(TransitionGraph(events, 4), 2, 1, 0, gaps=gaps).view(np.array([item])).inner
+        return edges.times[0, :, 1].tolist()
+
+    minute, day = (2.5 * (1 + np.log1p(gap / SECOND)) for gap in (MINUTE, DAY))
+    assert second_times(0, gaps=False) == pytest.approx([0, 0], abs=0.04)
+    assert second_times(0, gaps=True) == pytest.approx([50 + minute, 50 + day])
+    assert second_times(1, gaps=True) == pytest.approx([50 - minute, 50 + day], abs=0.01)
+
+
 def test_draws_are_uniform_and_without_replacement():
-    picks = without_replacement(np.full(10_000, 5), 3, scramble(np.arange(10_000)))
+    picks = without_replacement(np.full(10_000, 5), 3, np.random.default_rng(0).integers)
     counts = Counter(frozenset(row) for row in picks.tolist())
     assert {len(subset) for subset in counts} == {3}
     assert list(counts.values()) == pytest.approx([1000] * 10, rel=0.1)
@@ -93,6 +107,6 @@ def test_each_target_comes_once_after_the_end_of_what_it_may_see(events, max_len
 
 
 def test_filling_leaves_few_sizes_and_adds_little():
-    sizes = {size: len(filled(np.ones(size), 0)) for size in range(1025, 2049)}
+    sizes = {size: len(pad_rows(np.ones(size), 0)) for size in range(1025, 2049)}
     assert len(set(sizes.values())) == 8
     assert all(size <= longer <= 1.125 * size for size, longer in sizes.items())

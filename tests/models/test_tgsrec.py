@@ -11,7 +11,7 @@ from ensue.core.clock import DAY, HOUR, SECOND, WEEK
 from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Timeline
-from ensue.models.tgsrec.catalogue import Catalogue
+from ensue.models.tgsrec.cache import EmbeddingCache
 from tests.logs import START, scores
 from tests.models.tgsrec_cases import (
     CLOSE,
@@ -32,7 +32,7 @@ from tests.models.tgsrec_cases import (
 def test_training_matches_the_literal_form_in_value_and_gradient(form, together):
     model = untrained(together=together, repeats=True, **form | PAIRWISE).train()
     batch = batch_of(model, range(0, len(EVENTS), 3))
-    positive, negative = literal_of(model, batch.salt).pair_scores(batch.positions[:, 0], batch.negatives[:, 0])
+    positive, negative = literal_of(model, batch.seed).pair_scores(batch.positions[:, 0], batch.negatives[:, 0])
     losses = model.loss(batch)[0], softplus(negative - positive)[batch.usable.ravel()].mean()
     assert_allclose(*(loss.item() for loss in losses), **CLOSE)
     gradients = (torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True) for loss in losses)
@@ -160,11 +160,11 @@ def test_an_anonymous_history_counts_like_a_new_users_events():
 
 
 def test_a_live_arrival_reuses_the_periods_item_matrix_until_the_period_sees_it():
-    catalogue, timeline = Catalogue(untrained(period_hours=1000).network), Timeline.of(EVENTS.swapped())
+    cache, timeline = EmbeddingCache(untrained(period_hours=1000).network), Timeline.of(EVENTS.swapped())
 
     def matrix(timeline):
         with torch.no_grad():
-            return next(catalogue.matrices(live(timeline.seen_from("user"), [0], [END + DAY])))[1]
+            return next(cache.matrices(live(timeline.seen_from("user"), [0], [END + DAY])))[1]
 
     first = matrix(timeline)
     later, backdated = (Events.from_rows([1], [2], [time], 60).swapped() for time in (END + HOUR, START - HOUR))

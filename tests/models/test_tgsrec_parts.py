@@ -10,6 +10,7 @@ from ensue.core.clock import HOUR
 from ensue.core.events import Events
 from ensue.core.task import Task
 from ensue.errors import EnsueError
+from ensue.models import memory
 from ensue.models.tgsrec import TGSRec
 from ensue.models.tgsrec.attention import Links, attend
 from ensue.models.tgsrec.graph import Graph
@@ -128,7 +129,9 @@ def test_merging_repeated_draws_keeps_value_and_gradient_under_dropout():
     assert torch.allclose(attend(queries, keys, links.merged, kept), attend(queries, keys, links, kept))
 
 
-def test_defaults_follow_the_log():
+def test_defaults_follow_the_log(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 << 30)
+
     def sized(count, items, clock=True, **chosen):
         events = Events.from_rows(np.arange(count) % 50, np.arange(count) % items, np.arange(count) * HOUR // 10)
         return TGSRec.sized(TGSRecSettings(**chosen), events, Task(50, items, clock=clock))

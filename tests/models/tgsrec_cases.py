@@ -26,6 +26,7 @@ FORMS = [
     {"time_encoding": "cosine", "time_origin": "absolute"},
     {"time_encoding": "position", "sampler": "uniform"},
     {"time_encoding": "none", "block": "plain"},
+    {"aggregator": "uniform", "degree": True},
     {"aggregator": "mean"},
     {"aggregator": "lstm"},
     {"aggregator": "lstm", "time_encoding": "cosine", "score": "mlp"},
@@ -51,8 +52,8 @@ def untrained(events=EVENTS, together=False, repeats=False, **changes):
     return model.eval()
 
 
-def literal_of(model, salt=0):
-    sampler = Sampler(model.settings.sampler, model.settings.neighbours, salt)
+def literal_of(model, seed=0):
+    sampler = Sampler(model.settings.sampler, model.settings.neighbours, seed)
     return Literal(model, EVENTS, lambda node, degree: sampler.draw(np.array([node]), np.array([degree]))[1])
 
 

@@ -66,13 +66,14 @@ class _SlidingMax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         filters, windows, best, *responses = ctx.saved_tensors
-        to_filters, to_windows, unclaimed = torch.zeros_like(filters), torch.zeros_like(windows), grad.clone()
+        to_filters, to_windows = torch.zeros_like(filters), torch.zeros_like(windows)
+        remaining = grad.clone()
         for response in responses:
             rows = len(response)
             columns = rows * len(windows) // len(filters)
             # Padding and repeated items give equal responses. The first of them takes the gradient.
-            share = torch.eq(response, best[:rows], out=torch.empty_like(response)).mul_(unclaimed[:rows])
-            unclaimed[:rows].sub_(share)
+            share = torch.eq(response, best[:rows], out=torch.empty_like(response)).mul_(remaining[:rows])
+            remaining[:rows].sub_(share)
             to_filters[:rows, :columns].addmm_(share, windows[-columns:].T)
             to_windows[-columns:].addmm_(filters[:rows, :columns].T, share)
         return to_filters, to_windows, None

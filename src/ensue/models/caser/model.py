@@ -16,12 +16,12 @@ from torch.nn.functional import softplus
 from ensue.core.events import Events
 from ensue.core.past import Past
 from ensue.core.task import Task
-from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, shuffled_groups
 from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.caser.sampled import sampled_scores
 from ensue.models.caser.settings import CaserSettings
 from ensue.models.caser.windows import Windows
+from ensue.models.memory import BYTES_PER_WEIGHT, require_memory
 from ensue.models.negatives import unseen_items
 from ensue.nn.dropout import Dropout
 from ensue.nn.tables import IdTable, by_code
@@ -32,7 +32,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "identity": lambda x: x,
 }
-_MAX_WEIGHTS = 500_000_000  # with gradients, Adam's moments and the best epoch's copy, 10 GB
+_WINDOWS_SEEN = 15_000_000  # in a whole fit with the defaults
 
 
 class Batch(NamedTuple):
@@ -69,14 +69,12 @@ class Caser(Learner):
     @classmethod
     def sized(cls, settings: CaserSettings, events: Events, task: Task) -> CaserSettings:
         weights = settings.dim * (task.n_users + 3 * task.n_items)
-        if weights > _MAX_WEIGHTS:
-            raise EnsueError(
-                f"caser would need {weights:,} weights for this log, and holds at most {_MAX_WEIGHTS:,}. "
-                "Set a lower dim, or use --model transitions."
-            )
+        require_memory(cls.name, BYTES_PER_WEIGHT * weights, "Lower dim, or use transitions.")
         # Adam visits every weight at every step, so large tables need large batches.
-        batch_size = int(np.clip(len(events) // 100, 32, np.clip(weights // 500, 2048, 16384)))
-        return settings.with_defaults(batch_size=batch_size, epochs=int(np.clip(15_000_000 // len(events), 3, 40)))
+        largest_batch = np.clip(weights // 500, 2048, 16384)
+        batch_size = int(np.clip(len(events) // 100, 32, largest_batch))
+        epochs = int(np.clip(_WINDOWS_SEEN // len(events), 3, 40))
+        return settings.with_defaults(batch_size=batch_size, epochs=epochs)
 
     def queries(self, users: Tensor, inputs: Tensor) -> Tensor:
         """[batch, 2 dim + 1]: the window's summary z, the user's vector, and a 1 for the items' biases."""
@@ -97,24 +95,27 @@ class Caser(Learner):
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         history = past.history(self.settings.max_length)
         inputs = history.padded(history.items, self.settings.max_length, "right")
-        return by_code(self.queries(self.tensor(past.user), self.tensor(inputs)) @ self.outputs.weight.T, past.n_items)
+        queries = self.queries(self.tensor(past.user), self.tensor(inputs))
+        return by_code(queries @ self.outputs.weight.T, past.n_items)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings
         shape = settings.max_length, settings.targets, settings.partial_windows, self.task.ties_together
         windows = events.derived(("caser windows", events.side, shape), lambda: Windows.of(events, *shape))
-        draws = settings.negatives * {"paper": settings.targets, "torch": 1, "softmax": 0}[settings.loss]
+        draws = {"paper": settings.negatives * settings.targets, "torch": settings.negatives, "softmax": 0}
 
         def build(rows: np.ndarray, rng: np.random.Generator) -> Batch:
             users, inputs, targets = windows.take(rows)
-            negatives = unseen_items(events, users, draws, rng)
+            negatives = unseen_items(events, users, draws[settings.loss], rng)
             count = int(np.count_nonzero(targets >= 0))
             return Batch(self.tensor(users), self.tensor(inputs), self.tensor(targets), self.tensor(negatives), count)
 
         return Batches(shuffled_groups(np.arange(len(windows)), settings.batch_size, rng), build)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
-        settings, queries, real = self.settings, self.queries(batch.users, batch.inputs), batch.targets >= 0
+        settings = self.settings
+        queries = self.queries(batch.users, batch.inputs)
+        real = batch.targets >= 0
         if settings.loss == "softmax":
             chances = (queries @ self.outputs.weight.T).log_softmax(1, torch.float32)
             return -(chances.gather(1, self.outputs.rows(batch.targets)) * real).sum() / batch.size, batch.size
@@ -127,7 +128,8 @@ class Caser(Learner):
         rows = self.outputs.rows(torch.cat([batch.targets, batch.negatives], dim=1))
         signs = queries.new_ones(rows.shape[1])
         signs[: settings.targets] = -1
-        return (weights * softplus(signs * sampled_scores(queries, self.outputs.weight, rows))).sum(), batch.size
+        scores = sampled_scores(queries, self.outputs.weight, rows)
+        return (weights * softplus(signs * scores)).sum(), batch.size
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay

@@ -46,8 +46,8 @@ class Choice(nn.Module):
         super().__init__()
         self.own_ids = settings.own_ids
         factors = settings.factors if settings.factors and settings.shared_basis else settings.dim
-        self.preferences = IdTable(side, sizes[side], factors, STD)
-        self.traits = IdTable(other(side), sizes[other(side)], factors, STD)
+        self.preferences = IdTable(side, sizes[side], factors, STD * settings.table_scale)
+        self.traits = IdTable(other(side), sizes[other(side)], factors, STD * settings.table_scale)
         self.basis = nn.Linear(factors, settings.dim, bias=False) if settings.shared_basis else nn.Identity()
         for weight in self.basis.parameters():
             nn.init.normal_(weight)
@@ -56,13 +56,17 @@ class Choice(nn.Module):
 
     def choosers(self, codes: Tensor, packed: Packed, micro: bool) -> Role:
         """What people prefer, from the traits of their partners."""
-        encoded = self.active(self.traits(packed.partners), self.basis, packed, micro)
-        return self._role(self.preferences(codes), packed, *encoded)
+        macro, states = self.active(self.traits(packed.partners), self.basis, packed, micro)
+        return self._role(self.preferences(codes), packed, macro, states)
 
     def chosen(self, codes: Tensor, packed: Packed, micro: bool) -> Role:
         """What people offer, from the preferences of their partners."""
-        encoded = self.passive(self.preferences(packed.partners), self.basis, packed, micro)
-        return self._role(self.traits(codes), packed, *encoded)
+        macro, states = self.passive(self.preferences(packed.partners), self.basis, packed, micro)
+        return self._role(self.traits(codes), packed, macro, states)
+
+    def tables(self) -> list[nn.Parameter]:
+        """The weights that pass through the basis."""
+        return [self.preferences.weight, self.traits.weight, self.active.cls, self.passive.cls]
 
     def _role(self, factors: Tensor, packed: Packed, macro: Tensor, states: Tensor | None) -> Role:
         static = self.basis(factors)
@@ -80,25 +84,26 @@ class MicroMatch(nn.Module):
     def forward(self, active: Role, passive: Role, choosers: np.ndarray, chosen: np.ndarray) -> Tensor:
         """How much each of `choosers` likes its entry of `chosen`; 0 where either has no history."""
         width = len(passive.static)
-        pairs, repeats = np.unique(choosers.ravel() * width + chosen.ravel(), return_inverse=True)
+        pairs, inverse = np.unique(choosers.ravel() * width + chosen.ravel(), return_inverse=True)
         first, second = np.divmod(pairs, width)
         wanted = self._pooled(active, first, pick(passive.static, second), timed=self.pool == "time")
         offered = self._pooled(passive, second, pick(active.static, first), timed=False)
-        return pick((wanted * offered).sum(1), repeats.reshape(choosers.shape))
+        return pick((wanted * offered).sum(1), inverse.reshape(choosers.shape))
 
     def _pooled(self, role: Role, people: np.ndarray, queries: Tensor, timed: bool) -> Tensor:
         """[people, dim]: each one's states, weighted by a softmax of their products with the query."""
         assert role.states is not None
         lengths, starts = role.packed.lengths[people], role.packed.starts[people]
-        arrays = spans(starts + 1, lengths), np.repeat(np.arange(len(people)), lengths), -spans(1 - lengths, lengths)
-        tokens, rows, steps_back = (torch.as_tensor(array, device=queries.device) for array in arrays)
-        states, zeros = role.states.index_select(0, tokens), queries.new_zeros(len(people))
+        states = pick(role.states, spans(starts + 1, lengths))
+        rows = torch.as_tensor(np.repeat(np.arange(len(people)), lengths), device=queries.device)
+        zeros = queries.new_zeros(len(people))
         if self.pool == "mean":
             weights = queries.new_ones(len(rows))
         else:
             logits = (states * queries.index_select(0, rows)).sum(1)
             if timed:
-                logits = logits + self.alpha.index_select(0, steps_back)
+                steps_back = -spans(1 - lengths, lengths)
+                logits = logits + pick(self.alpha, steps_back)
             peaks = zeros.scatter_reduce(0, rows, logits.detach(), "amax", include_self=False)
             weights = (logits - peaks.index_select(0, rows)).exp()
         weights = weights / zeros.index_add(0, rows, weights).index_select(0, rows)

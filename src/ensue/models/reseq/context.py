@@ -12,21 +12,24 @@ from ensue.core.past import Past
 from ensue.models.reseq.packing import pick
 
 _HALF_LIVES = (HOUR, 2 * DAY, 60 * DAY)
-_OLDEST = 4000.0 * DAY  # longer silences, and having no event at all, count as this
+_OLDEST = 4000.0 * DAY  # a greater age, and having no event at all, count as this
 _CLOCK_SIGNALS = 3 + len(_HALF_LIVES)
 _PARTNER_SIGNALS = 4
 _REMEMBERED = 100  # matches of the asker among which past partners are looked up
 _GAP_EDGES = MINUTE * 4 ** np.arange(10)
-_GAIN = 4.0  # the few weights here must travel further than a network's, at the same learning rate
+_GAIN = 4.0  # multiplies the shared weights, which must grow faster than a network's at the same learning rate
 GAP_UNKNOWN = 0
 
 
 def clock_signals(activity: Activity) -> list[Tensor]:
-    """Planes [requests, candidates] of about unit scale: silence, seniority, and counts at several half-lives."""
-    ages = (activity.since_latest(), activity.since_first())
-    counts = (activity.count(), *(activity.decayed(half_life) for half_life in _HALF_LIVES))
-    signals = [torch.from_numpy(age).clamp_(0, _OLDEST).add_(MINUTE).div_(DAY).log_().div_(3) for age in ages]
-    return signals + [torch.from_numpy(count).add_(0.1).log_().div_(2) for count in counts]
+    """Signals [requests, candidates] of about unit scale: log ages of the latest and first match, and log counts."""
+    signals = []
+    for age in (activity.since_latest(), activity.since_first()):
+        days = torch.from_numpy(age).clamp_(0, _OLDEST).add_(MINUTE).div_(DAY)
+        signals.append(days.log_().div_(3))
+    for count in (activity.count(), *map(activity.decayed, _HALF_LIVES)):
+        signals.append(torch.from_numpy(count).add_(0.1).log_().div_(2))
+    return signals
 
 
 def gap_buckets(past: Past) -> np.ndarray:
@@ -38,12 +41,12 @@ def gap_buckets(past: Past) -> np.ndarray:
     return buckets
 
 
-def meetings(past: Past, candidates: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def partner_signals(past: Past, candidates: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(rows, columns, signals [cells, 4]) where a candidate is a recent partner. None stands for every candidate."""
     history = past.history(_REMEMBERED)
     history = history.where(history.items >= 0)
-    keys = (history.rows << 32 | history.items)[::-1]
-    keys, newest, counts = np.unique(keys, return_index=True, return_counts=True)
+    newest_first = (history.rows << 32 | history.items)[::-1]
+    keys, newest, counts = np.unique(newest_first, return_index=True, return_counts=True)
     if candidates is None or not len(keys):
         found = np.flatnonzero(keys & 0xFFFFFFFF < past.n_items)
         rows, columns = keys[found] >> 32, keys[found] & 0xFFFFFFFF
@@ -64,7 +67,7 @@ class Signals:
     shape: tuple[int, int]  # requests, candidates
     gaps: np.ndarray | None
     clock: list[Tensor] | None
-    met: tuple[np.ndarray, np.ndarray, np.ndarray] | None
+    partners: tuple[np.ndarray, np.ndarray, np.ndarray] | None
 
 
 class Context(nn.Module):
@@ -83,10 +86,10 @@ class Context(nn.Module):
         if signals.gaps is not None:
             weights = weights + pick(self.by_gap, signals.gaps)
         total = asking.new_zeros(signals.shape)
-        for number, plane in enumerate(signals.clock or ()):
-            total.addcmul_(plane.to(total.device), weights[:, number, None])
-        if signals.met:
-            rows, columns, values = (torch.as_tensor(part, device=total.device) for part in signals.met)
+        for number, signal in enumerate(signals.clock or ()):
+            total.addcmul_(signal.to(total.device), weights[:, number, None])
+        if signals.partners:
+            rows, columns, values = (torch.as_tensor(part, device=total.device) for part in signals.partners)
             bonus = (weights[:, _CLOCK_SIGNALS:].index_select(0, rows) * values).sum(1)
             total.index_put_((rows, columns), bonus, accumulate=True)
         return total

@@ -1,6 +1,8 @@
 """Histories laid out as tokens, with little padding."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,7 +27,7 @@ class Packed:
     starts: np.ndarray  # [histories] the token of each CLS
     partners: Tensor  # [tokens] codes; UNKNOWN at CLS and at padding
     positions: Tensor  # [tokens] 0 at CLS and at padding
-    heads: Tensor  # [histories] the CLS tokens, in bucket order
+    cls_tokens: Tensor  # [histories] in bucket order
     places: Tensor  # [histories] where each history stands in bucket order
     real: list[Tensor]  # for each bucket, [histories, width]: true at CLS and at partners
 
@@ -34,19 +36,20 @@ class Packed:
         lengths = histories.lengths
         widths = np.minimum(_WIDTHS[np.searchsorted(_WIDTHS, lengths + 1)], lengths.max() + 1)
         order = np.argsort(widths, kind="stable")
-        places, offsets = np.argsort(order), offsets_of(widths[order])
-        starts, size = offsets[places], -(-offsets[-1] // _ROW_MULTIPLE) * _ROW_MULTIPLE
+        places = np.argsort(order)
+        offsets = offsets_of(widths[order])
+        starts = offsets[places]
         tokens = spans(starts + 1, lengths)
-        partners, positions = np.full(size, UNKNOWN), np.zeros(size, dtype=np.int64)
-        partners[tokens], positions[tokens] = histories.items, tokens - starts[histories.rows]
-        real = [np.arange(width) <= lengths[widths == width, None] for width in np.unique(widths)]
 
-        def moved(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=device)
+        size = math.ceil(offsets[-1] / _ROW_MULTIPLE) * _ROW_MULTIPLE
+        partners = np.full(size, UNKNOWN)
+        partners[tokens] = histories.items
+        positions = np.zeros(size, dtype=np.int64)
+        positions[tokens] = tokens - starts[histories.rows]
 
-        return cls(
-            lengths, starts, moved(partners), moved(positions), moved(offsets[:-1]), moved(places), [*map(moved, real)]
-        )
+        tensor = partial(torch.as_tensor, device=device)
+        real = [tensor(np.arange(width) <= lengths[widths == width, None]) for width in np.unique(widths)]
+        return cls(lengths, starts, tensor(partners), tensor(positions), tensor(offsets[:-1]), tensor(places), real)
 
     def buckets(self, tokens: Tensor) -> list[Tensor]:
         """Views [histories, width, ...] of per-token values."""

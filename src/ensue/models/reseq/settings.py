@@ -1,10 +1,20 @@
 """ReSeq's settings."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from ensue.models.settings import LearnerSettings, Span
+
+_NO_EXTENSIONS: dict[str, Any] = {
+    "objective": "pairwise",
+    "micro_share": 1.0,
+    "own_ids": False,
+    "unknown_rate": 0.0,
+    "newcomer_span": 0.0,
+    "clock": False,
+    "past_partners": False,
+}
 
 
 class ReSeqSettings(LearnerSettings):
@@ -33,7 +43,7 @@ class ReSeqSettings(LearnerSettings):
     # Extensions, all off in the paper's preset.
     objective: Literal["softmax", "pairwise"] = "softmax"
     negatives: int = Field(32, ge=1, le=1024)  # of each side, under `softmax`
-    init: Literal["scaled", "paper"] = "scaled"  # `scaled` lets histories reach CLS, and keeps scores small, at once
+    init: Literal["scaled", "paper"] = "scaled"  # `scaled` starts at weights from which a short run can learn
     micro_share: float = Field(0.25, gt=0, le=1)  # of steps that train the micro score; the others cost a third
     own_ids: bool = True  # a person's own embedding is added to their macro vectors
     unknown_rate: float = Field(0.1, ge=0, lt=1)  # the share of people who train the unknown embedding in a step
@@ -57,15 +67,11 @@ class ReSeqSettings(LearnerSettings):
             "attention_dropout": 0.5,
             "micro_weight": 2.0,
             "distillation": 0.003,
-            "objective": "pairwise",
             "init": "paper",
-            "micro_share": 1.0,
-            "own_ids": False,
-            "unknown_rate": 0.0,
-            "newcomer_span": 0.0,
-            "clock": False,
-            "past_partners": False,
-        }
+            **_NO_EXTENSIONS,
+        },
+        # The mask needs a second layer to reach CLS. `init=scaled` divides margins by `dim`, so mu is multiplied by it.
+        "small": {"layers": 2, "micro_weight": 2.0, "distillation": 0.1, **_NO_EXTENSIONS},
     }
     space = {
         "learning_rate": Span(1e-3, 2e-2, log=True),
@@ -76,6 +82,11 @@ class ReSeqSettings(LearnerSettings):
         "micro_weight": Span(0.05, 5.0, log=True),
         "distillation": Span(1e-3, 0.1, log=True),
     }
+
+    @property
+    def table_scale(self) -> float:
+        """A basis magnifies the tables by the root of its rows. Without one they are that much larger themselves."""
+        return 1.0 if self.shared_basis else (self.factors or self.dim) ** 0.5
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -65,8 +65,9 @@ class TemporalAttention(Attention):
 
     def __init__(self, settings: StamSettings) -> None:
         super().__init__()
-        self.settings, self.per_row = settings, settings.mode == "direct"
-        shape = 1 + settings.separate_positions, settings.max_length, settings.dim
+        self.settings = settings
+        self.per_row = settings.mode == "direct"
+        shape = 2 if settings.separate_positions else 1, settings.max_length, settings.dim
         self.positions = nn.Parameter(torch.randn(shape) * INITIAL_STD) if settings.positions else None
         self.project = nn.Linear(settings.dim, 3 * settings.width, bias=False)  # queries, keys and values
         self.feed_forward = nn.Linear(settings.width, settings.dim)
@@ -85,9 +86,12 @@ class TemporalAttention(Attention):
         )
         visible = block.real[:, None, None] if settings.padding == "masked" else None
         scale = (settings.width if settings.scale == "hidden" else settings.max_length) ** -0.5
-        joined = F.scaled_dot_product_attention(queries, keys, values, visible, scale=scale).transpose(1, 2).flatten(2)
+        heads = F.scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+        joined = heads.transpose(1, 2).flatten(2)
         outputs = self.feed_forward(joined)
         if settings.block == "plain":
             return outputs
-        outputs = outputs + inputs + joined if settings.width == settings.dim else outputs + inputs
+        outputs = outputs + inputs
+        if settings.width == settings.dim:
+            outputs = outputs + joined
         return outputs * outputs.square().sum(2, keepdim=True).clamp_min(1e-12).rsqrt()

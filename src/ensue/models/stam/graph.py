@@ -15,7 +15,7 @@ _BLOCK_SLOTS = 8192  # a block's temporaries stay in the processor's cache
 _LEAST_FILL = 0.75  # of a block's width, by its shortest row
 
 
-def distinct(histories: Histories) -> Histories:
+def without_repeats(histories: Histories) -> Histories:
     """Only the latest event of each repeated partner. Partners are codes from 0."""
     keys = (histories.rows << 32) | histories.items
     order = np.argsort(keys, kind="stable")[::-1]
@@ -24,10 +24,10 @@ def distinct(histories: Histories) -> Histories:
     return histories.where(keep)
 
 
-def partners(events: Events) -> Histories:
+def distinct_histories(events: Events) -> Histories:
     """Every user's distinct items, oldest first."""
     index = events.by_user
-    return distinct(Histories(index.degrees, events.item[index.positions], events.time[index.positions]))
+    return without_repeats(Histories(index.degrees, events.item[index.positions], events.time[index.positions]))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Graph:
     @classmethod
     def of(cls, events: Events, sizes: tuple[int, int], length: int, padded: bool, device: torch.device) -> "Graph":
         """Both sides in one index: the `sizes[0]` rows of the users' table, then the `sizes[1]` of the items'."""
-        users, items = (partners(view).latest(length) for view in (events, events.swapped()))
+        users, items = (distinct_histories(view).latest(length) for view in (events, events.swapped()))
         lengths = np.zeros(sum(sizes), dtype=np.int64)
         lengths[1 : 1 + events.n_users] = users.lengths
         lengths[sizes[0] + 1 : sizes[0] + 1 + events.n_items] = items.lengths
@@ -96,7 +96,8 @@ class Graph:
 
     def _block(self, rows: Tensor, width: int) -> Block:
         slots, lengths = torch.arange(width, device=rows.device), self.degrees[rows, None]
-        edges, real = self.starts[rows, None] + slots.minimum(lengths - 1), slots < lengths
+        edges = self.starts[rows, None] + slots.minimum(lengths - 1)
+        real = slots < lengths
         return Block(rows, (rows >= self.first_item).long(), self.columns[edges], real, edges[real])
 
     def _tensor(self, array: np.ndarray) -> Tensor:

@@ -1,5 +1,6 @@
 """Propagation over the whole graph, with the attention held for a few steps at a time."""
 
+import math
 from typing import Any
 
 import torch
@@ -25,8 +26,9 @@ class HeldGraph:
 
     def __init__(self, graph: Graph, attention: Attention | None, settings: StamSettings, steps: int = 1) -> None:
         self.graph, self.attention, self.settings = graph, attention, settings
-        windows = -(-steps // settings.hold)
-        self._ends = {steps * (window + 1) // windows for window in range(windows)}
+        self._learns = attention is not None and settings.train_attention
+        windows = math.ceil(steps / settings.hold)
+        self._window_ends = {steps * (window + 1) // windows for window in range(windows)}
         self._step = 0
         self._degrees = graph.degrees if settings.symmetric else None
 
@@ -35,42 +37,45 @@ class HeldGraph:
         settings, states = self.settings, [table]
         if not settings.hops:
             return states
-        if self._step == 0 or (self.attention and self._step in self._ends):
+        if self._step == 0 or (self.attention and self._step in self._window_ends):
             self._open_window(table.detach())
         self._step += 1
+
         attended = self._attended
-        settles = self.attention is not None and settings.train_attention and self._step in self._ends
-        if self.attention and settles:
-            attended = _Replay.apply(self.attention, self.graph, attended, table, *self.attention.parameters())
+        updates_attention = self._learns and self._step in self._window_ends
+        if updates_attention:
+            assert self.attention is not None
+            attended = _Recompute.apply(self.attention, self.graph, attended, table, *self.attention.parameters())
         if settings.mode == "direct":
             assert attended is not None
             return [table, attended]
-        weights = edge_weights(self.graph, attended, self._degrees) if settles else self._matrix.weights
-        for owed in self._owed:
-            states.append(next_state(settings, states[-1], Hop.apply(states[-1], weights, self._matrix, owed)))
+        weights = edge_weights(self.graph, attended, self._degrees) if updates_attention else self._matrix.weights
+        for accumulated in self._accumulated:
+            message = Hop.apply(states[-1], weights, self._matrix, accumulated)
+            states.append(next_state(settings, states[-1], message))
         return states
 
     def _open_window(self, table: Tensor) -> None:
         self._attended = self.attention.over(self.graph, table, table) if self.attention else None
-        learns = self.attention is not None and self.settings.train_attention
         if self.settings.mode == "direct":
             assert self._attended is not None
-            self._attended.requires_grad_(learns)  # what is owed adds up in its `grad`
+            self._attended.requires_grad_(self._learns)  # the window's gradients accumulate in its `grad`
         else:
             self._matrix = Matrix(self.graph, edge_weights(self.graph, self._attended, self._degrees).to(table))
-            self._owed = [torch.zeros_like(table) if learns else None for _ in range(self.settings.hops)]
+            self._accumulated = [torch.zeros_like(table) if self._learns else None for _ in range(self.settings.hops)]
 
 
-class _Replay(torch.autograd.Function):
+class _Recompute(torch.autograd.Function):
     """Gives the held result of the attention a backward pass to the embeddings and the attention's parameters."""
 
     @staticmethod
     def forward(ctx: Any, attention: Attention, graph: Graph, held: Tensor, table: Tensor, *_: Tensor) -> Tensor:
         ctx.save_for_backward(table)
-        ctx.attention, ctx.graph, ctx.earlier = attention, graph, held.grad
+        ctx.attention, ctx.graph, ctx.accumulated = attention, graph, held.grad
         return held.clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        owed = gradient if ctx.earlier is None else gradient + ctx.earlier
-        return None, None, None, *ctx.attention.gradients(ctx.graph, *ctx.saved_tensors, owed)
+        (table,) = ctx.saved_tensors
+        total = gradient if ctx.accumulated is None else gradient + ctx.accumulated
+        return None, None, None, *ctx.attention.gradients(ctx.graph, table, total)

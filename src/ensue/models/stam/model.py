@@ -7,6 +7,7 @@ some steps (see `HeldGraph`). And a request's user is folded in from its visible
 which gives the fitted vector for the fitted history, and follows any other.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,20 +17,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ensue.core.events import Events
+from ensue.core.histories import Histories
 from ensue.core.past import Past
 from ensue.core.task import Task
-from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, shuffled_groups
+from ensue.models.memory import require_memory
 from ensue.models.negatives import unseen_items
 from ensue.models.stam.attention import INITIAL_STD, Attention, TemporalAttention
-from ensue.models.stam.graph import Graph, distinct, partners
+from ensue.models.stam.graph import Graph, distinct_histories, without_repeats
 from ensue.models.stam.held import HeldGraph, next_state
 from ensue.models.stam.propagation import Matrix, PairScores, edge_weights
 from ensue.models.stam.settings import StamSettings
 from ensue.nn.tables import IdTable, by_code
 
 _STEPS_PER_EPOCH = 32
-_MOST_BYTES = 16 << 30
 
 
 @dataclass(frozen=True)
@@ -62,22 +63,19 @@ class Stam(Learner):
     @classmethod
     def sized(cls, settings: StamSettings, events: Events, task: Task) -> StamSettings:
         """A step costs a pass over the graph whatever its batch, so batches grow with the log."""
-        settings = settings.with_defaults(batch_size=max(256, -(-len(events) // _STEPS_PER_EPOCH)))
-        vectors = (task.n_users + task.n_items) * (10 + 3 * settings.hops)
-        vectors += 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
-        if (needed := 4 * settings.dim * vectors) > _MOST_BYTES:
-            raise EnsueError(
-                f"stam would need about {needed >> 30} GB for {task.n_users:,} users and {task.n_items:,} items. "
-                "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."
-            )
+        settings = settings.with_defaults(batch_size=max(256, math.ceil(len(events) / _STEPS_PER_EPOCH)))
+        node_vectors = (task.n_users + task.n_items) * (10 + 3 * settings.hops)
+        batch_vectors = 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
+        remedy = "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."
+        require_memory(cls.name, 4 * settings.dim * (node_vectors + batch_vectors), remedy)
         return settings
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
-        pairs = events.derived(("stam pairs", events.side), lambda: partners(events))
-        groups = shuffled_groups(np.arange(len(pairs.items)), self.settings.batch_size, rng)
+        pairs = events.derived(("stam pairs", events.side), lambda: distinct_histories(events))
+        groups = shuffled_groups(self._targets(pairs, rng), self.settings.batch_size, rng)
         processes = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
         whole = self.graph(events)
-        held = HeldGraph(whole, self.attention, self.settings, steps=-(-len(groups) // processes))
+        held = HeldGraph(whole, self.attention, self.settings, steps=math.ceil(len(groups) / processes))
 
         def build(group: np.ndarray, rng: np.random.Generator) -> Batch:
             group = np.sort(group)  # puts the targets in order of user
@@ -88,14 +86,26 @@ class Stam(Learner):
 
         return Batches(groups, build)
 
+    def _targets(self, pairs: Histories, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's targets, as indices into `pairs`: each pair once, unless it gives way to a recent one."""
+        targets = np.arange(len(pairs.items))
+        if self.settings.recent_targets:
+            recent = np.flatnonzero(pairs.steps_back < self.settings.max_length)
+            older = np.flatnonzero(pairs.steps_back >= self.settings.max_length)
+            replaced = older[rng.random(len(older)) < self.settings.recent_targets]
+            targets[replaced] = rng.choice(recent, len(replaced))
+        return targets
+
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         pairs, candidates = batch.pairs, 1 + self.settings.negatives
         with torch.autocast(self.device.type, enabled=False):
             table = self.table()
-            logits = PairScores.apply(_pooled(batch.graph.layers(table)), pairs).view(-1, candidates)
+            vectors = _pooled(batch.graph.layers(table))
+            logits = PairScores.apply(vectors, pairs).view(-1, candidates)
             uses = pairs.degrees // candidates + pairs.columns.bincount(minlength=len(table))
             penalty = self.settings.weight_decay / 2 * ((table * table).sum(1) * uses).sum()
-            return (penalty - F.log_softmax(logits.T, 0)[0].sum()) / len(logits), len(logits)
+            cross_entropy = -F.log_softmax(logits.T, 0)[0].sum()
+            return (cross_entropy + penalty) / len(logits), len(logits)
 
     def before_step(self) -> None:
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
@@ -105,9 +115,10 @@ class Stam(Learner):
         return torch.cat([self.users.weight, self.items.weight])
 
     def graph(self, events: Events) -> Graph:
-        shape = (self.users.num_embeddings, self.items.num_embeddings), self.settings.max_length, self._padded
-        key = "stam graph", events.side, *shape, self.device
-        return events.derived(key, lambda: Graph.of(events, *shape, self.device))
+        sizes = self.users.num_embeddings, self.items.num_embeddings
+        length = self.settings.max_length
+        key = "stam graph", events.side, sizes, length, self._padded, self.device
+        return events.derived(key, lambda: Graph.of(events, sizes, length, self._padded, self.device))
 
     @torch.no_grad()
     def refresh(self, events: Events) -> None:
@@ -125,7 +136,9 @@ class Stam(Learner):
     @torch.no_grad()
     def fold_in(self, past: Past) -> Tensor:
         """The users' vectors [requests, dim]. Someone of whom the model knows nothing gets the average user's."""
-        settings, own, graph = self.settings, self.users(self.tensor(past.user)), self._requests(past)
+        settings = self.settings
+        own = self.users(self.tensor(past.user))
+        graph = self._requests(past)
         attended = self.attention.over(graph, own, self.item_layers[0]) if self.attention else None
         states = [own]
         if settings.mode == "direct":
@@ -143,7 +156,7 @@ class Stam(Learner):
         fitted = self.memo("fitted", lambda: self.item_degrees.cpu().numpy() > 0)
         history = past.history()
         usable = (history.items + 1 < len(fitted)) & fitted.take(history.items + 1, mode="clip")
-        history = distinct(history.where(usable)).latest(self.settings.max_length)
+        history = without_repeats(history.where(usable)).latest(self.settings.max_length)
         width = self.settings.max_length if self._padded else None
         return Graph(history.lengths, self.tensor(history.items + 1), len(past), width)
 

@@ -39,21 +39,23 @@ class Matrix:
 class Hop(torch.autograd.Function):
     """`matrix @ states` on a square graph.
 
-    The backward pass adds the product's gradient to `owed` [nodes, dim], if given. Where `weights`, the matrix's
-    entries, ask for a gradient, they get that of everything owed so far: edges are visited then, not at every step.
+    The backward pass adds the product's gradient to `accumulated` [nodes, dim], if given. The gradient of `weights`,
+    the matrix's entries, is formed from that sum, so the edges are visited only in a step that asks for it.
     """
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weights: Tensor, matrix: Matrix, owed: Tensor | None) -> Tensor:
+    def forward(ctx: Any, states: Tensor, weights: Tensor, matrix: Matrix, accumulated: Tensor | None) -> Tensor:
         ctx.save_for_backward(states)
-        ctx.matrix, ctx.owed = matrix, owed
+        ctx.matrix, ctx.accumulated = matrix, accumulated
         return matrix @ states.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        owed = gradient if ctx.owed is None else ctx.owed.add_(gradient)
-        of_weights = _edge_products(ctx.matrix.graph, owed, *ctx.saved_tensors) if ctx.needs_input_grad[1] else None
-        return ctx.matrix.transposed @ gradient.contiguous(), of_weights, None, None
+        (states,) = ctx.saved_tensors
+        total = gradient if ctx.accumulated is None else ctx.accumulated.add_(gradient)
+        of_states = ctx.matrix.transposed @ gradient.contiguous()
+        of_weights = _edge_products(ctx.matrix.graph, total, states) if ctx.needs_input_grad[1] else None
+        return of_states, of_weights, None, None
 
 
 class PairScores(torch.autograd.Function):

@@ -27,6 +27,7 @@ class StamSettings(LearnerSettings):
 
     train_attention: bool = True
     hold: int = Field(32, ge=1)  # the most steps between two updates of the attention; 1 is exact
+    recent_targets: float = Field(0.0, ge=0, le=1)  # the chance that a target older than the kept ones gives way to one
     negatives: int = Field(8, ge=1, le=1024)  # 1 is BPR, more is sampled softmax
     weight_decay: float = Field(1e-3, ge=0)  # on the embeddings of each batch
     batch_size: int = Field(8192, ge=1)

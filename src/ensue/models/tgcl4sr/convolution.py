@@ -57,19 +57,22 @@ class TiTConv(nn.Module):
         return torch.addcmul(self.phases, times[..., None], self.frequencies).cos().flatten(-2)
 
     def _time_vector(self, waves: Tensor) -> Tensor:
-        return self.time_map(waves) * self.settings.edge_time
+        vector = self.time_map(waves)
+        return vector if self.settings.edge_time else torch.zeros_like(vector)
 
     def _folded(self, own: Tensor, neighbours: Tensor, users: Tensor, waves: Tensor) -> Tensor:
         """With attention weights of 1 a message is affine in its inputs, so the matrices are multiplied out first."""
         dim = self.settings.dim
         of_neighbour, of_time, of_user = (self.output.weight @ self.value.weight).split(dim, dim=1)
         of_user = of_user + F.pad(torch.eye(dim, device=own.device), (0, 0, 2 * dim, 0))  # the residual's user part
-        constant = self.output.bias + F.pad(self._time_vector(self._waves(own.new_zeros(2))), (dim, dim))
+        no_time = self._time_vector(self._waves(own.new_zeros(2)))
+        constant = self.output.bias + F.pad(no_time, (dim, dim))
         messages = torch.cat([neighbours, users], dim=2).flatten(0, 1) @ torch.cat([of_neighbour, of_user], dim=1).T
         if self.settings.edge_time:
             messages = torch.addmm(messages, waves.flatten(0, 1), (of_time @ self.time_map.weight).T)
             constant = constant + of_time @ self.time_map.bias
-        return messages.view(len(own), -1, 3 * dim) + (F.pad(own, (0, 2 * dim)) + constant).to(messages.dtype)[:, None]
+        of_receiver = F.pad(own, (0, 2 * dim)) + constant
+        return messages.view(len(own), -1, 3 * dim) + of_receiver.to(messages.dtype)[:, None]
 
     def _attended(self, own: Tensor, neighbours: Tensor, users: Tensor, waves: Tensor, real: Tensor) -> Tensor:
         no_time = self._time_vector(self._waves(own.new_zeros(2)))
@@ -82,7 +85,8 @@ class TiTConv(nn.Module):
             logits = (self.query(queries).view(by_head) * self.key(keys).view(by_head)).sum(3) / values.shape[3] ** 0.5
             logits = logits.masked_fill(~real[..., None], torch.finfo(logits.dtype).min)
             weights = logits.softmax(1) * real.sum(1)[:, None, None]
-        return queries + self.dropout(self.output((self.dropout(weights)[..., None] * values).flatten(2)))
+        heads = self.dropout(weights)[..., None] * values
+        return queries + self.dropout(self.output(heads.flatten(2)))
 
 
 class GraphEncoder(nn.Module):
@@ -108,7 +112,8 @@ class GraphEncoder(nn.Module):
             around = self.titconv.mean_without_edges(neighbours, shares)
         else:
             around = (neighbours * shares).sum(1)
-        return F.normalize((self.own(own) + self.around(around)).float()).index_select(0, _codes(view.rows, like))
+        vectors = F.normalize((self.own(own) + self.around(around)).float())
+        return vectors.index_select(0, _codes(view.rows, like))
 
     def _convolved(self, edges: Edges, own: Tensor, neighbours: Tensor) -> Tensor:
         assert self.titconv

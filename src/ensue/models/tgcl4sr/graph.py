@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 
 from ensue.core.arrays import offsets_of, scramble
+from ensue.core.clock import SECOND
 from ensue.core.events import Events, Index
 from ensue.core.ids import UNKNOWN
-from ensue.models.tgcl4sr.windows import filled
+from ensue.models.sampling import without_replacement
+from ensue.models.tgcl4sr.windows import pad_rows
 
 _TIME_SPAN = 100.0
+_GAP_SCALE = 2.5  # graph time for a factor of e in a gap, so that five years either way also span about 100
 
 
 @dataclass(frozen=True)
@@ -20,22 +24,23 @@ class Edges:
     receivers: np.ndarray  # [nodes] item codes
     neighbours: np.ndarray  # [nodes, slots] item codes
     users: np.ndarray  # [nodes, slots]
-    times: np.ndarray  # [nodes, slots, 2] graph time of the receiver's event, and of the neighbour's
+    times: np.ndarray  # [nodes, slots, 2] graph time of the receiver's event, and of the neighbour's or the gap to it
     real: np.ndarray  # [nodes, slots]
 
     @classmethod
     def join(cls, parts: Sequence["Edges"]) -> "Edges":
         """The grids one below another, and then filler rows."""
         joined = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-        return joined.take(filled(np.arange(len(joined.receivers)), 0))
+        return joined.take(pad_rows(np.arange(len(joined.receivers)), 0))
 
     def take(self, rows: slice | np.ndarray) -> "Edges":
         return Edges(self.receivers[rows], self.neighbours[rows], self.users[rows], self.times[rows], self.real[rows])
 
     def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "Edges":
         """The same edges, where each time gets Gaussian noise with probability `rate`."""
-        noise = rng.standard_normal(self.times.shape, dtype=np.float32) * (rng.random(self.times.shape) < rate)
-        return replace(self, times=self.times + deviation * noise)
+        noise = deviation * rng.standard_normal(self.times.shape, dtype=np.float32)
+        moved = rng.random(self.times.shape) < rate
+        return replace(self, times=np.where(moved, self.times + noise, self.times))
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,13 @@ class View:
         if not outers:
             return cls(rows, inner)
         outer_rows = _shifted([view.outer_rows for view in views if view.outer_rows is not None], outers)
-        return cls(rows, inner, Edges.join(outers), outer_rows[filled(np.arange(len(outer_rows)), 0)])
+        return cls(rows, inner, Edges.join(outers), outer_rows[pad_rows(np.arange(len(outer_rows)), 0)])
 
     def disturbed(self, deviation: float, rate: float, rng: np.random.Generator) -> "View":
-        inner, outer = self.inner.disturbed(deviation, rate, rng), self.outer
-        return replace(self, inner=inner, outer=outer and outer.disturbed(deviation, rate, rng))
+        view = replace(self, inner=self.inner.disturbed(deviation, rate, rng))
+        if self.outer is None:
+            return view
+        return replace(view, outer=self.outer.disturbed(deviation, rate, rng))
 
 
 class TransitionGraph:
@@ -81,8 +88,8 @@ class TransitionGraph:
         receivers[self.earlier < 0] = self.n_items  # links that do not exist gather in one last row, which is cut off
         index = Index.of(receivers.ravel(), self.n_items + 1)
         self.index = Index(index.offsets[:-1], index.positions)
-        elapsed = events.time - events.time[0]
-        self.times = (elapsed / max(1, elapsed[-1]) * _TIME_SPAN).astype(np.float32)
+        self.elapsed = events.time - events.time[0]
+        self.times = (self.elapsed / max(1, self.elapsed[-1]) * _TIME_SPAN).astype(np.float32)
 
     @classmethod
     def of(cls, events: Events, link_window: int) -> "TransitionGraph":
@@ -90,9 +97,15 @@ class TransitionGraph:
 
     def ends(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions in the log of the receiver's event and of the neighbour's, for edges by number."""
-        link, to_later = numbers >> 1, (numbers & 1).astype(bool)
+        link, to_later = np.divmod(numbers, 2)
         earlier, later = self.earlier.ravel()[link], link // self.link_window
         return np.where(to_later, later, earlier), np.where(to_later, earlier, later)
+
+    def gap_times(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """The log gaps between events as graph times: above the middle of the range where `other` is the later one."""
+        seconds = np.abs(self.elapsed[other] - self.elapsed[own]) / SECOND
+        distances = _GAP_SCALE * (1 + np.log1p(seconds))
+        return (_TIME_SPAN / 2 + np.sign(other - own) * distances).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -107,46 +120,41 @@ class Sampler:
     depth: int
     seed: int
     hidden: np.ndarray | None = None  # [events] true where an event's edges are left out after the draw
+    gaps: bool = False  # whether an edge's second time is the log gap
 
     def view(self, items: np.ndarray, horizons: np.ndarray | None = None) -> View:
         """The subgraph around `items`. An entry with a horizon sees only the edges among that many first events."""
         if horizons is None:
             horizons = np.full(len(items), len(self.graph.items))
-        items, horizons, rows = _distinct(items, horizons)
+        items, horizons, rows = _unique_pairs(items, horizons)
         inner = self._edges(items, horizons)
         if self.depth == 1:
             return View(rows, inner)
         reached = np.where(inner.real, inner.neighbours, UNKNOWN)
-        items, horizons, outer_rows = _distinct(reached.ravel(), np.repeat(horizons, self.neighbours))
+        items, horizons, outer_rows = _unique_pairs(reached.ravel(), np.repeat(horizons, self.neighbours))
         return View(rows, inner, self._edges(items, horizons), outer_rows.reshape(reached.shape))
 
     def _edges(self, items: np.ndarray, horizons: np.ndarray) -> Edges:
         graph = self.graph
         starts, ends = graph.index.rows_before(items, horizons * 2 * graph.link_window)
-        states = scramble(scramble(items) ^ np.uint64(self.seed))
-        real = np.arange(self.neighbours) < (ends - starts)[:, None]
-        picks = starts[:, None] + without_replacement(ends - starts, self.neighbours, states)
-        own, other = graph.ends(graph.index.positions[picks * real])
+        degrees = ends - starts
+        real = np.arange(self.neighbours) < degrees[:, None]
+        picks = starts[:, None] + without_replacement(degrees, self.neighbours, partial(self._draw_below, items))
+        own, other = graph.ends(graph.index.positions[np.where(real, picks, 0)])
         if self.hidden is not None:
             real &= ~(self.hidden[own] | self.hidden[other])
-        times = graph.times[np.stack([own, other], axis=-1)]
+        second_times = graph.gap_times(own, other) if self.gaps else graph.times[other]
+        times = np.stack([graph.times[own], second_times], axis=-1)
         return Edges(items, graph.items[other], graph.users[own], times, real)
 
-
-def without_replacement(sizes: np.ndarray, count: int, states: np.ndarray) -> np.ndarray:
-    """[rows, count]: a uniform subset of range(size) in each row, by Floyd's algorithm, from uint64 random states.
-
-    A row with a size below `count` gets its whole range first.
-    """
-    tops = np.maximum(sizes, count) - count + np.arange(count)[:, None]
-    picks = (scramble(states + np.arange(count, dtype=np.uint64)[:, None]) >> np.uint64(1)).astype(np.int64)
-    picks %= tops + 1
-    for step in range(1, count):
-        picks[step] = np.where((picks[:step] == picks[step]).any(axis=0), tops[step], picks[step])
-    return picks.T
+    def _draw_below(self, items: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """[neighbours, items] uniform integers below `limits`."""
+        states = scramble(scramble(items) ^ np.uint64(self.seed))
+        bits = scramble(states + np.arange(self.neighbours, dtype=np.uint64)[:, None])
+        return (bits >> np.uint64(1)).astype(np.int64) % limits
 
 
-def _distinct(items: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _unique_pairs(items: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct (item, horizon) pairs, and each entry's row among them."""
     keys, rows = np.unique(horizons.astype(np.int64) << 32 | (items + 1), return_inverse=True)
     return (keys & 0xFFFFFFFF) - 1, keys >> 32, rows

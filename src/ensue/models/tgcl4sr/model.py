@@ -15,21 +15,22 @@ from ensue.core.histories import Histories
 from ensue.core.ids import UNKNOWN
 from ensue.core.past import Past
 from ensue.core.task import Task
-from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner
+from ensue.models.memory import require_memory
 from ensue.models.tgcl4sr.convolution import GraphEncoder
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph, View
 from ensue.models.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.tgcl4sr.sequence import INITIAL_STD, ReadOut, SequenceEncoder, gap_buckets, linear
 from ensue.models.tgcl4sr.settings import TGCL4SRSettings
-from ensue.models.tgcl4sr.windows import Examples, Prefixes, Windows, filled
+from ensue.models.tgcl4sr.windows import Examples, Prefixes, Windows, pad_rows
 from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import log_partition
 from ensue.nn.tables import IdTable, by_code
 
 _SUBGRAPH_TEMPERATURE = 0.5
-_MAX_EDGES = 200_000_000  # building the graph takes about 25 bytes for each
-_MAX_DRAWN_EDGES = 3_000_000  # in one view of one step
+_BYTES_PER_EDGE = 25  # while the graph is built
+_BYTES_PER_DRAWN_EDGE = 40  # for each unit of dim: the vectors of all views of a step, and their gradients
+_EDGES_AT_ONCE = 3_000_000  # drawn for the table that scoring reads
 _TARGETS_IN_A_FIT = 700_000
 _FEWEST_STEPS = 16  # in an epoch: a step that hides its targets must leave most of the graph
 
@@ -74,12 +75,13 @@ class TGCL4SR(Learner):
             edge_time=task.clock,
         )
         if settings.graph:
-            _check_graph_size(settings, events)
+            _require_graph_memory(settings, events)
         return settings
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Rarely seen ids need large steps. The read-out, whose sum is not normalised, needs small ones."""
-        settings, tables = self.settings, [part.weight for part in self.modules() if isinstance(part, IdTable)]
+        settings = self.settings
+        tables = [part.weight for part in self.modules() if isinstance(part, IdTable)]
         rest = [weight for weight in self.parameters() if weight.requires_grad and id(weight) not in map(id, tables)]
         groups: list[dict[str, Any]] = [
             {"params": tables},
@@ -93,14 +95,17 @@ class TGCL4SR(Learner):
         return Batches(windows.groups(settings.batch_size, rng), partial(self._batch, windows))
 
     def _batch(self, windows: Windows, group: np.ndarray, rng: np.random.Generator) -> Batch:
-        settings, events, examples = self.settings, windows.events, windows.examples(group)
+        settings, events = self.settings, windows.events
+        examples = windows.examples(group)
         contrasted = examples.histories.take(np.arange(min(len(group), settings.contrast_size)))
         batch = Batch(examples, events.item[examples.targets], contrasted, [], [])
         if not settings.graph:
             return batch
-        items, horizons, hidden = filled(examples.histories.items, UNKNOWN), None, None
+        items = pad_rows(examples.histories.items, UNKNOWN)
+        horizons = np.full(len(items), len(events))
+        hidden = None
         if settings.causal_graph:
-            horizons = filled(events.horizon(events.time[examples.first_targets])[examples.histories.rows], 0)
+            horizons = pad_rows(events.horizon(events.time[examples.first_targets])[examples.histories.rows], 0)
         if settings.hide_targets:
             hidden = np.zeros(len(events), dtype=bool)
             hidden[examples.targets] = True
@@ -108,36 +113,39 @@ class TGCL4SR(Learner):
             sampler = self._sampler(events, int(seed), hidden)
             batch.views.append(sampler.view(items, horizons))
             if settings.disturbance_contrast:
-                source = sampler.view(contrasted.items, None if horizons is None else horizons[: len(contrasted.items)])
+                source = sampler.view(contrasted.items, horizons[: len(contrasted.items)])
                 batch.disturbed.append(source.disturbed(settings.time_noise, settings.time_noise_rate, rng))
         return batch
 
     def _sampler(self, events: Events, seed: int, hidden: np.ndarray | None = None) -> Sampler:
-        graph = TransitionGraph.of(events, self.settings.link_window)
-        return Sampler(graph, self.settings.neighbours, self.settings.graph_depth, seed, hidden)
+        settings = self.settings
+        graph = TransitionGraph.of(events, settings.link_window)
+        return Sampler(graph, settings.neighbours, settings.graph_depth, seed, hidden, settings.edge_gaps)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         examples = batch.examples
-        vectors = self.items(self.tensor(filled(examples.histories.items, UNKNOWN)))
+        vectors = self.items(self.tensor(pad_rows(examples.histories.items, UNKNOWN)))
         fused = self.fuse_sequence(self.encoder(vectors, examples.histories))
         auxiliary = vectors.new_zeros(())
         if views := batch.views + batch.disturbed:
             encoded = self.graph_encoder(View.join(views), self.items).split([len(view.rows) for view in views])
             fused = fused + self.fuse_views(torch.cat(encoded[:2], dim=1))
             auxiliary = self._auxiliary_loss(batch.contrasted, vectors, encoded)
-        return self._next_item_loss(self.read_out(fused, examples.prefixes), batch) + auxiliary, len(batch.targets)
+        users = self.read_out(fused, examples.prefixes)
+        return self._next_item_loss(users, batch) + auxiliary, len(batch.targets)
 
     def _next_item_loss(self, users: Tensor, batch: Batch) -> Tensor:
         count, table = len(batch.targets), self.items.weight
-        users = self.dropout(users.index_select(0, self.tensor(filled(batch.examples.prefix_of_target, 0))))
-        weights = self.tensor(filled(np.ones(count), 0)).to(table.dtype)
+        users = self.dropout(users.index_select(0, self.tensor(pad_rows(batch.examples.prefix_of_target, 0))))
+        weights = self.tensor(pad_rows(np.ones(count), 0)).to(table.dtype)
         partition = log_partition(users, table, table.new_zeros(len(table)), weights)
         return (partition - (users[:count] * self.items(self.tensor(batch.targets))).sum()) / count
 
     def _auxiliary_loss(self, histories: Histories, vectors: Tensor, views: Sequence[Tensor]) -> Tensor:
         """`views` holds the two sampled views, then any disturbed ones. Each begins with the events of `histories`."""
         settings, loss = self.settings, vectors.new_zeros(())
-        entries, offsets = self.tensor(np.arange(len(histories.items))), self.tensor(histories.offsets[:-1])
+        entries = self.tensor(np.arange(len(histories.items)))
+        offsets = self.tensor(histories.offsets[:-1])
         summaries = [F.embedding_bag(entries, view, offsets, mode="mean") for view in views]
         if settings.subgraph_contrast:
             loss = loss + settings.contrast_weight * contrast(summaries[0], summaries[1], _SUBGRAPH_TEMPERATURE)
@@ -166,7 +174,7 @@ class TGCL4SR(Learner):
             return
         draws, blocks = self.settings.serving_draws, []
         codes = np.arange(UNKNOWN, self.items.num_embeddings - 1)
-        size = max(1, _MAX_DRAWN_EDGES // self.settings.neighbours**self.settings.graph_depth)
+        size = max(1, _EDGES_AT_ONCE // self.settings.neighbours**self.settings.graph_depth)
         for block in np.split(codes, range(size, len(codes), size)):
             total = self.items.weight.new_zeros(2, len(block), self.settings.dim)
             for seed in range(2 * draws):
@@ -184,26 +192,22 @@ class TGCL4SR(Learner):
     def _user_vectors(self, histories: Histories) -> Tensor:
         if not len(histories.items):
             return self.items.weight.new_zeros(len(histories.lengths), self.settings.dim)
-        codes = self.tensor(filled(histories.items, UNKNOWN))
+        codes = self.tensor(pad_rows(histories.items, UNKNOWN))
         fused = self.fuse_sequence(self.encoder(self.items(codes), histories))
         if self.settings.graph:
             fused = fused + self.graph_table[self.items.rows(codes)]
         return self.read_out(fused, Prefixes.whole(histories))
 
 
-def _check_graph_size(settings: TGCL4SRSettings, events: Events) -> None:
-    if (edges := 2 * settings.link_window * len(events)) > _MAX_EDGES:
-        raise EnsueError(
-            f"The transition graph of tgcl4sr would have up to {edges:,} edges, and it can hold {_MAX_EDGES:,}. "
-            "Lower link_window, keep fewer events with --where, or use the model tempo."
-        )
-    stride = min(settings.prefixes_per_pass, settings.max_length)
-    nodes = min(settings.batch_size, len(events)) * min(settings.max_length, events.by_user.degrees.max()) // stride
-    nodes = max(nodes, min(settings.batch_size, len(events))) * settings.neighbours ** (settings.graph_depth - 1)
-    if (
-        drawn := settings.neighbours * (nodes if settings.causal_graph else min(nodes, events.n_items))
-    ) > _MAX_DRAWN_EDGES:
-        raise EnsueError(
-            f"A step of tgcl4sr could draw {drawn:,} edges for each view, and it can hold {_MAX_DRAWN_EDGES:,}. "
-            "Lower neighbours, graph_depth or batch_size."
-        )
+def _require_graph_memory(settings: TGCL4SRSettings, events: Events) -> None:
+    edges = 2 * settings.link_window * len(events)
+    require_memory(TGCL4SR.name, _BYTES_PER_EDGE * edges, "Lower link_window, fit on part of the log, or use tempo.")
+
+    targets = min(settings.batch_size, len(events))
+    windows = targets / min(settings.prefixes_per_pass, settings.max_length)
+    window_length = min(settings.max_length, events.by_user.degrees.max())
+    receivers = max(targets, windows * window_length) * settings.neighbours ** (settings.graph_depth - 1)
+    if not settings.causal_graph:  # then an item has one draw, however often it comes up
+        receivers = min(receivers, events.n_items)
+    needed = _BYTES_PER_DRAWN_EDGE * settings.dim * receivers * settings.neighbours
+    require_memory(TGCL4SR.name, needed, "Lower neighbours, graph_depth or batch_size.")

@@ -9,9 +9,10 @@ from ensue.core.arrays import offsets_of, spans
 from ensue.core.clock import EARLIEST, LATEST, SECOND
 from ensue.core.histories import Histories
 from ensue.models.tgcl4sr.settings import TGCL4SRSettings
-from ensue.models.tgcl4sr.windows import Prefixes, filled
+from ensue.models.tgcl4sr.windows import Prefixes, pad_rows
 from ensue.nn.attention import Packing, causal_attention
 from ensue.nn.dropout import Dropout
+from ensue.nn.post_norm import PostNormBlock
 
 INITIAL_STD = 0.1
 
@@ -28,19 +29,22 @@ def gap_buckets(gaps: np.ndarray, settings: TGCL4SRSettings) -> np.ndarray:
     return (settings.gap_scale * np.log1p(gaps / (settings.gap_unit * SECOND))).astype(np.int64)
 
 
-class _Layer(nn.Module):
-    """A post-norm Transformer layer over histories stored end to end."""
+# The names under which model files of version 1 hold the weights of a block.
+_FORMER_NAMES = {
+    "projection": "project",
+    "output": "mix",
+    "feed_forward.0": "widen",
+    "feed_forward.2": "narrow",
+    "first_norm": "attention_norm",
+    "second_norm": "output_norm",
+}
 
-    def __init__(self, dim: int, heads: int, dropout: float) -> None:
-        super().__init__()
-        self.heads, self.dropout = heads, Dropout(dropout)
-        self.projection, self.output = nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
-        self.feed_forward = nn.Sequential(nn.Linear(dim, 4 * dim), nn.ReLU(), nn.Linear(4 * dim, dim))
-        self.first_norm, self.second_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
 
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        x = self.first_norm(x + self.dropout(self.output(causal_attention(self.projection(x), packing, self.heads))))
-        return self.second_norm(x + self.dropout(self.feed_forward(x)))
+def _rename_former_weights(_block: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for former, name in _FORMER_NAMES.items():
+        for kind in ("weight", "bias"):
+            if f"{prefix}{former}.{kind}" in weights:
+                weights[f"{prefix}{name}.{kind}"] = weights.pop(f"{prefix}{former}.{kind}")
 
 
 class SequenceEncoder(nn.Module):
@@ -53,24 +57,33 @@ class SequenceEncoder(nn.Module):
         self.settings, dim = settings, settings.dim
         buckets = int(gap_buckets(np.array(LATEST - EARLIEST), settings)) + 1
         marks = buckets if settings.gap_embedding else settings.max_length
-        self.marks = nn.Parameter(torch.randn(marks, dim) * INITIAL_STD)
+        self.marks = nn.Parameter(torch.randn(marks, dim) * INITIAL_STD)  # embeddings of gaps, or of positions
         self.register_buffer("largest_bucket", torch.tensor(buckets - 1))  # those above it were never trained
         self.norm, self.dropout = nn.LayerNorm(dim), Dropout(settings.dropout)
-        self.layers = nn.ModuleList(_Layer(dim, settings.heads, settings.dropout) for _ in range(settings.layers))
+        blocks = [PostNormBlock(dim, 4 * dim, settings.dropout, F.relu) for _ in range(settings.layers)]
+        for block in blocks:
+            block.register_load_state_dict_pre_hook(_rename_former_weights)
+        self.layers = nn.ModuleList(blocks)
 
     def forward(self, vectors: Tensor, histories: Histories) -> Tensor:
-        """[rows, dim] from the embeddings of the events, which `filled` has lengthened to that many rows."""
-        marks = spans(np.zeros_like(histories.lengths), histories.lengths)
-        if self.settings.gap_embedding:
-            marks = gap_buckets(np.diff(histories.times, prepend=histories.times[0]) * (marks > 0), self.settings)
-        rows = torch.as_tensor(filled(marks, 0), device=vectors.device)
-        if self.settings.gap_embedding and not self.training:
-            rows = rows.clamp(max=self.largest_bucket)
-        x = self.dropout(self.norm(vectors + self.marks.index_select(0, rows)))
+        """[rows, dim] from the embeddings of the events, which `pad_rows` has lengthened to that many rows."""
+        x = vectors + self.marks.index_select(0, self._mark_rows(histories))
+        x = self.dropout(self.norm(x))
         packing = Packing(torch.as_tensor(np.unique(histories.offsets), device=x.device))  # without empty histories
-        for layer in self.layers:
-            x = layer(x, packing)
+        for block in self.layers:
+            assert isinstance(block, PostNormBlock)
+            x = block(x, causal_attention(block.project(x), packing, self.settings.heads))
         return x
+
+    def _mark_rows(self, histories: Histories) -> Tensor:
+        """Each event's row in `marks`: the bucket of the gap before it, or its position."""
+        rows = spans(np.zeros_like(histories.lengths), histories.lengths)
+        if self.settings.gap_embedding:
+            gaps = np.diff(histories.times, prepend=histories.times[0])
+            rows = gap_buckets(np.where(rows > 0, gaps, 0), self.settings)
+            if not self.training:
+                rows = np.minimum(rows, int(self.largest_bucket))
+        return torch.as_tensor(pad_rows(rows, 0), device=self.marks.device)
 
 
 class ReadOut(nn.Module):
@@ -95,14 +108,15 @@ class ReadOut(nn.Module):
 
     def forward(self, x: Tensor, prefixes: Prefixes) -> Tensor:
         """[prefixes, dim]. What depends on an event, position or prefix alone is computed before pairing them."""
-        lengths = filled(prefixes.lengths, 0)
+        lengths = pad_rows(prefixes.lengths, 0)
         members = spans(prefixes.starts, prefixes.lengths)
         rows = np.repeat(np.arange(len(prefixes.lengths)), prefixes.lengths)
         steps_back = (prefixes.starts + prefixes.lengths - 1)[rows] - members
         event, prefix, position = (
-            torch.as_tensor(filled(column, 0), device=x.device) for column in (members, rows, steps_back)
+            torch.as_tensor(pad_rows(column, 0), device=x.device) for column in (members, rows, steps_back)
         )
-        bags, offsets = event[: len(members)], torch.as_tensor(offsets_of(lengths)[:-1], device=x.device)
+        bags = event[: len(members)]
+        offsets = torch.as_tensor(offsets_of(lengths)[:-1], device=x.device)
         x = x.float()
         means = F.embedding_bag(bags, x, offsets, mode="mean")
         placed = self.of_event(x).index_select(0, event) + self.of_position(self.positions).index_select(0, position)

@@ -34,6 +34,8 @@ class TGCL4SRSettings(LearnerSettings):
     serving_draws: int = Field(2, ge=1, le=64)  # draws averaged into the table that scoring reads
     titconv: bool = True
     edge_time: bool = True
+    # An edge's second time is the log of its gap, with its direction. Files from before this setting have it off.
+    edge_gaps: bool = False
     edge_user: bool = True
     edge_attention: Literal["single", "neighbours"] = "single"
     edge_heads: int = Field(2, ge=1, le=64)
@@ -47,7 +49,7 @@ class TGCL4SRSettings(LearnerSettings):
     mmd_weight: float = Field(0.1, ge=0, le=100)
     contrast_size: int = Field(32, ge=1, le=8192)  # sequences of a step that enter the contrasts and MMD
     temperature: float = Field(0.5, ge=0.01, le=100)  # of the disturbance contrast
-    time_noise: float = Field(1.0, ge=0, le=100)  # standard deviation, in hundredths of the log's span
+    time_noise: float = Field(1.0, ge=0, le=100)  # standard deviation, in graph time, which runs from 0 to 100
     time_noise_rate: float = Field(0.5, ge=0, le=1)
 
     presets = {
@@ -69,6 +71,7 @@ class TGCL4SRSettings(LearnerSettings):
             "neighbours": 20,
             "graph_depth": 2,
             "hide_targets": False,
+            "edge_gaps": False,
             "serving_draws": 1,
             "edge_dropout": 0.1,
             "contrast_weight": 1.0,

@@ -1,5 +1,6 @@
 """Training examples: windows of histories, each of which serves several prefixes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from ensue.core.arrays import changes, offsets_of, spans
 from ensue.core.events import Events
 from ensue.core.histories import Histories
+from ensue.models.windows import history_ends
 
 
-def filled(values: np.ndarray, filler: int) -> np.ndarray:
+def pad_rows(values: np.ndarray, filler: int) -> np.ndarray:
     """`values`, lengthened by at most an eighth to one of few sizes: bfloat16 kernels are compiled for each shape."""
     step = 1 << max(0, len(values).bit_length() - 4)
     return np.append(values, np.full(-len(values) % step, filler, dtype=values.dtype))
@@ -49,14 +51,15 @@ class Windows:
     def __init__(
         self, events: Events, max_length: int, stride: int, ties_together: bool, rng: np.random.Generator
     ) -> None:
-        self.events, stride = events, min(stride, max_length)
+        self.events = events
+        stride = min(stride, max_length)
         index = events.by_user
-        users, ends = events.user[index.positions], np.arange(len(events))
-        if ties_together:
-            ends = np.maximum.accumulate(ends * changes(users, events.time[index.positions]))
-        self.places = np.flatnonzero(ends > index.offsets[users])
-        self.ends, users = ends[self.places], users[self.places]  # a target's prefix stops before its end
-        shifts = rng.integers(stride, size=events.n_users) * (index.degrees > stride + 1)
+        users = events.user[index.positions]
+        ends = history_ends(events, ties_together)
+        self.places = np.flatnonzero(ends > index.offsets[users])  # of the targets
+        self.ends = ends[self.places]  # where each target's prefix stops
+        users = users[self.places]
+        shifts = np.where(index.degrees > stride + 1, rng.integers(stride, size=events.n_users), 0)
         runs = (self.ends - index.offsets[users] - 1 + shifts[users]) // stride
         self.firsts = np.flatnonzero(changes(users, runs))
         self.counts = np.diff(self.firsts, append=len(self.places))
@@ -67,7 +70,8 @@ class Windows:
         """The windows in random order, in groups of about `batch_size` targets."""
         order = rng.permutation(len(self.counts))
         total = max(1, len(self.places))
-        steps = offsets_of(self.counts[order])[:-1] * -(-total // batch_size) // total
+        targets_before = offsets_of(self.counts[order])[:-1]
+        steps = targets_before * math.ceil(total / batch_size) // total
         return np.split(order, np.flatnonzero(changes(steps)))[1:]
 
     def examples(self, windows: np.ndarray) -> Examples:

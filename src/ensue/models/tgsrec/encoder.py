@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.arrays import scramble
 from ensue.core.clock import SECOND
 from ensue.core.events import Side, other
 from ensue.core.past import Past
 from ensue.core.task import Task
+from ensue.models.sampling import id_dropout, unique_inverse
 from ensue.models.tgsrec.attention import Links
-from ensue.models.tgsrec.graph import Graph, distinct
+from ensue.models.tgsrec.graph import Graph
 from ensue.models.tgsrec.layers import LAYERS
 from ensue.models.tgsrec.sampling import Sampler
 from ensue.models.tgsrec.settings import TGSRecSettings
@@ -29,7 +29,8 @@ class Network(nn.Module):
 
     def __init__(self, settings: TGSRecSettings, task: Task) -> None:
         super().__init__()
-        self.settings, self.ties_together, bound = settings, task.ties_together, settings.init_scale
+        self.settings, self.ties_together = settings, task.ties_together
+        bound = settings.init_scale
         self.users = IdTable("user", task.n_users, settings.dim, bound / 3**0.5)
         self.items = IdTable("item", task.n_items, settings.dim, bound / 3**0.5)
         for table in (self.users, self.items):
@@ -42,9 +43,9 @@ class Network(nn.Module):
 class Encoder:
     """A network on one graph, with one draw of neighbours. Lists of tensors have an entry for each depth, from 0."""
 
-    def __init__(self, network: Network, graph: Graph, salt: int = 0) -> None:
+    def __init__(self, network: Network, graph: Graph, seed: int = 0) -> None:
         self.network, self.graph, self.origin = network, graph, int(network.origin)
-        self.sampler = Sampler(network.settings.sampler, network.settings.neighbours, salt)
+        self.sampler = Sampler(network.settings.sampler, network.settings.neighbours, seed)
 
     def states(
         self,
@@ -60,7 +61,7 @@ class Encoder:
             return [self._embedded(side, nodes)]
         degrees, lengths, edges = self.graph.sample(side, nodes, horizon, self.sampler)
         # A neighbour is read at the time of the edge, so its key is the same for everyone who draws that edge.
-        edges, columns = distinct(edges)
+        edges, columns = unique_inverse(edges)
         keys = (keys_of or self.keys)(other(side), edges, depth)
         return self._stacked(side, nodes, times, degrees, keys, Links(self._tensor(lengths), self._tensor(columns)))
 
@@ -99,7 +100,8 @@ class Encoder:
         links: Links,
     ) -> list[Tensor]:
         network, states = self.network, [self._embedded(side, nodes)]
-        moments, counts = network.time.moments(self._seconds(times)), self._tensor(degrees).float()
+        moments = network.time.moments(self._seconds(times))
+        counts = self._tensor(degrees).float()
         if (by_rank := network.time.by_rank) is not None:
             # A rank belongs to the reader and not to the edge, so every link needs a key of its own.
             ranks = nn.functional.pad(by_rank.index_select(0, links.steps_back + 1), (network.settings.dim, 0))
@@ -112,9 +114,7 @@ class Encoder:
     def _embedded(self, side: Side, nodes: np.ndarray) -> Tensor:
         table = self.network.users if side == "user" else self.network.items
         if self.network.training and (rate := self.network.settings.id_dropout):
-            # The shared row learns only from ids that pose as unknown, and they do so throughout the step.
-            chance = scramble(2 * nodes + (side == "item") - self.sampler.salt) >> np.uint64(32)
-            nodes = np.where(chance < int(rate * 2**32), -1, nodes)
+            nodes = id_dropout(nodes, side, rate, self.sampler.seed)  # nothing else trains the shared row
         return table.weight.index_select(0, table.rows(self._tensor(nodes)))
 
     def _stamped(self, states: list[Tensor], times: np.ndarray) -> list[Tensor]:

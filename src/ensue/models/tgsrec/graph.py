@@ -16,7 +16,8 @@ class Graph:
     """
 
     def __init__(self, layers: Sequence[Events]) -> None:
-        self.base, live = layers[0], [layer for layer in layers[1:] if len(layer)]
+        self.base = layers[0]
+        live = [layer for layer in layers[1:] if len(layer)]
         self.settled, self.tail = len(self.base), None
         if live:
             self.settled = int(self.base.horizon(np.array([layer.time[0] for layer in live])).min())
@@ -51,19 +52,8 @@ class Graph:
         degrees = ends - starts + tail_ends - tail_starts
         lengths, ranks = sampler.draw(nodes, degrees)
         beyond = ranks - np.repeat(ends - starts, lengths)
-        late, edges = beyond >= 0, np.empty(len(ranks), dtype=np.int64)
+        late = beyond >= 0
+        edges = np.empty(len(ranks), dtype=np.int64)
         edges[~late] = index.positions[(np.repeat(starts, lengths) + ranks)[~late]]
         edges[late] = tail_index.positions[(np.repeat(tail_starts, lengths) + beyond)[late]] + self.settled
         return degrees, lengths, edges
-
-
-def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct values, and each value's place among them. Dense values are marked, not sorted."""
-    size = int(values.max(initial=-1)) + 1
-    if size > 16 * len(values):
-        return np.unique(values, return_inverse=True)
-    present, places = np.zeros(size, dtype=bool), np.empty(size, dtype=np.int64)
-    present[values] = True
-    found = np.flatnonzero(present)
-    places[found] = np.arange(len(found))
-    return found, places[values]

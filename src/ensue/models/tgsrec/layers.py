@@ -1,4 +1,4 @@
-"""The temporal collaborative transformer layer, its two ablations, and the score."""
+"""The temporal collaborative transformer layer, its ablations, and the score."""
 
 import math
 
@@ -43,13 +43,17 @@ class AttentionLayer(Layer):
     """A node has one query and many keys, so the key and value projections are applied on the query's side."""
 
     def __init__(self, settings: TGSRecSettings) -> None:
-        width, heads, self.residual = settings.dim + settings.time_dim, settings.heads, settings.block == "residual"
+        width, heads = settings.dim + settings.time_dim, settings.heads
         super().__init__(settings, width + settings.dim)
+        self.residual = settings.block == "residual"
         std = math.sqrt(2 / (width + width // heads))
         self.query, self.key = (nn.Parameter(std * torch.randn(heads, width // heads, width)) for _ in range(2))
         self.value = nn.Parameter(std * torch.randn(heads, (width if self.residual else self.dim) // heads, width))
         self.scale = (width // heads if self.residual else width) ** -0.5
-        self.dropout, self.repeats_draws = Dropout(settings.dropout), settings.sampler == "replace"
+        if settings.aggregator == "uniform":
+            self.scale = 0.0  # all logits are equal, and everything else stays as it is
+        self.dropout = Dropout(settings.dropout)
+        self.repeats_draws = settings.sampler == "replace"
         if self.residual:
             self.join, self.norm = _linear(width, width), nn.LayerNorm(width)
 
@@ -71,6 +75,8 @@ class AttentionLayer(Layer):
 
 
 class MeanLayer(Layer):
+    """The authors' ablation, which drops the times along with the attention."""
+
     def __init__(self, settings: TGSRecSettings) -> None:
         super().__init__(settings, 2 * settings.dim)
 
@@ -96,7 +102,7 @@ class LSTMLayer(Layer):
         return torch.cat([last * (links.lengths > 0)[:, None], state], dim=1)
 
 
-LAYERS = {"attention": AttentionLayer, "mean": MeanLayer, "lstm": LSTMLayer}
+LAYERS = {"attention": AttentionLayer, "uniform": AttentionLayer, "mean": MeanLayer, "lstm": LSTMLayer}
 
 
 class DotScore(nn.Module):
@@ -114,6 +120,7 @@ class NetworkScore(nn.Module):
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         of_user, of_item = self.hidden.weight.chunk(2, dim=1)
-        users, items = users @ of_user.T + self.hidden.bias, (items @ of_item.T).unsqueeze(-3)
+        users = users @ of_user.T + self.hidden.bias
+        items = (items @ of_item.T).unsqueeze(-3)
         parts = users.unsqueeze(-2).split(max(1, _HIDDEN_CELLS // items.numel()), dim=-3)
         return torch.cat([self.output((part + items).relu_()).squeeze(-1) for part in parts], dim=-2)

@@ -3,7 +3,7 @@ CIKM 2021).
 
 A user's or an item's vector is a function of time: the node attends to its earlier edges, by who the neighbour was
 and when they met. The presets are the published forms. The defaults depart from them: one layer over the latest
-edges, a softmax over shared negatives, a degree signal, ids that pose as unknown in training, and item vectors that are
+edges, a softmax over shared negatives, a degree signal, id dropout, and item vectors that are
 reused within a period. docs/models/tgsrec.md gives the reasons.
 """
 
@@ -17,7 +17,7 @@ from ensue.core.events import Events
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models.base import Batches, Learner
-from ensue.models.tgsrec.catalogue import Catalogue
+from ensue.models.tgsrec.cache import EmbeddingCache
 from ensue.models.tgsrec.encoder import Encoder, Network
 from ensue.models.tgsrec.examples import Batch, epoch
 from ensue.models.tgsrec.graph import Graph
@@ -60,13 +60,16 @@ class TGSRec(Learner):
     def batch_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The scores of targets [groups, group_size, 1] and of negatives [groups, group_size, negatives]."""
         events, positions, depth = batch.events, batch.positions, self.settings.layers
-        encoder = Encoder(self.network, Graph([events]), batch.salt)
+        encoder = Encoder(self.network, Graph([events]), batch.seed)
         users = encoder.at_edges("user", positions.ravel(), depth)[-1].unflatten(0, positions.shape)
-        codes, starts = np.hstack([events.item[positions], batch.negatives]), events.time[positions[:, 0]]
-        times, horizon = (np.repeat(column, codes.shape[1]) for column in (starts, events.horizon(starts)))
+        codes = np.hstack([events.item[positions], batch.negatives])
+        group_times = events.time[positions[:, 0]]
+        times = np.repeat(group_times, codes.shape[1])
+        horizon = np.repeat(events.horizon(group_times), codes.shape[1])
         items = encoder.states("item", codes.ravel(), times, horizon, depth)[-1].unflatten(0, codes.shape)
         targets, negatives = items.split([positions.shape[1], batch.negatives.shape[1]], dim=1)
-        return self.match(users.unsqueeze(2), targets.unsqueeze(2)).squeeze(2), self.match(users, negatives)
+        of_targets = self.match(users.unsqueeze(2), targets.unsqueeze(2)).squeeze(2)
+        return of_targets, self.match(users, negatives)
 
     def ranking_loss(self, positive: Tensor, negative: Tensor, batch: Batch) -> Tensor:
         usable = self.tensor(batch.usable)
@@ -74,22 +77,24 @@ class TGSRec(Learner):
             # Dividing by how often a negative is drawn makes their sum an estimate of the whole catalogue's.
             rivals = (negative - self.tensor(batch.expected).log()[:, None]).masked_fill(~usable, -torch.inf)
             return -torch.cat([positive, rivals], dim=2).log_softmax(2)[..., 0].sum() / batch.real.sum()
-        bpr = self.settings.loss == "bpr"
-        pairs = softplus(negative - positive) if bpr else softplus(-positive) + softplus(negative)
+        if self.settings.loss == "bpr":
+            pairs = softplus(negative - positive)
+        else:
+            pairs = softplus(-positive) + softplus(negative)
         return (pairs * usable).sum() / max(1, int(batch.usable.sum()))
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
-        catalogue = self.memo("catalogue", lambda: Catalogue(self.network))
-        users = catalogue.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
+        cache = self.memo("embedding cache", lambda: EmbeddingCache(self.network))
+        users = cache.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
         scores = users.new_empty(len(past), past.n_items)
-        for rows, items in catalogue.matrices(past):
+        for rows, items in cache.matrices(past):
             places = self.tensor(rows)
             scores.index_copy_(0, places, self.match(users[places], items))
         if self.settings.period_hours and self.settings.layers and self.settings.rescored:
             # A period's vectors are stale. That matters for the head of the list, and for items that just had events.
             offered = scores.where(eligible.to(scores.device), -torch.inf)
             best = offered.topk(min(self.settings.rescored, past.n_items)).indices
-            codes, items = catalogue.shortlist(past, best.cpu().numpy())
+            codes, items = cache.shortlist(past, best.cpu().numpy())
             scores.scatter_(1, self.tensor(codes), self.match(users.unsqueeze(1), items).squeeze(1))
         return scores
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from ensue.core.clock import HOUR
 from ensue.core.events import Events
-from ensue.errors import EnsueError
+from ensue.models.memory import require_memory
 from ensue.models.settings import LearnerSettings, Span
 
 _PUBLISHED: dict[str, Any] = {
@@ -39,7 +39,6 @@ _MOST_EPOCHS = 30
 _EXACT_CELLS = 500_000  # held-out requests times items, up to which each request gets its own item vectors
 _PERIODS = 256  # about how many item matrices cover the log
 _PERIOD_HOURS = (168, 72, 24, 12, 6, 3, 1, 0.25)
-_MOST_BYTES = 16 << 30
 
 
 class TGSRecSettings(LearnerSettings):
@@ -53,7 +52,7 @@ class TGSRecSettings(LearnerSettings):
     time_origin: Literal["elapsed", "absolute"] = "elapsed"
     frequencies: Literal["log", "raw"] = "log"  # the scale on which they are learned
     learn_frequencies: bool = True
-    aggregator: Literal["attention", "mean", "lstm"] = "attention"
+    aggregator: Literal["attention", "uniform", "mean", "lstm"] = "attention"  # `mean` also drops the times
     block: Literal["residual", "plain"] = "residual"
     score: Literal["dot", "mlp"] = "dot"
     degree: bool = True  # a node is told how many earlier edges it has
@@ -105,11 +104,8 @@ class TGSRecSettings(LearnerSettings):
             period_hours=_period_hours(events),
             time_encoding=self.time_encoding if clock else "position",
         )
-        if (needed := settings._bytes_needed(events)) > _MOST_BYTES:
-            raise EnsueError(
-                f"tgsrec would need about {needed >> 30} GB of memory for {count:,} events. "
-                "Lower layers, neighbours, batch_size or dim, fit on the latest part of the log, or use tempo."
-            )
+        remedy = "Lower layers, neighbours, batch_size or dim, fit on the latest part of the log, or use tempo."
+        require_memory("tgsrec", settings._bytes_needed(events), remedy)
         return settings
 
     def _bytes_needed(self, events: Events) -> int:
@@ -117,8 +113,11 @@ class TGSRecSettings(LearnerSettings):
         count, width = len(events), self.dim + 2 * self.time_dim
         roots = min(self.batch_size, count) * (2 + self.negatives / self.group_size)
         rows = sum(min(roots * self.neighbours**hop, 4 * count) for hop in range(self.layers))
-        step = rows * (self.neighbours * 16 + width * 16) + min(roots * self.neighbours**self.layers, 4 * count) * width
-        return int(4 * (5 * (events.n_users + events.n_items) * self.dim + count * self.layers * width + step))
+        keys = min(roots * self.neighbours**self.layers, 4 * count)
+        step = 16 * rows * (self.neighbours + width) + keys * width
+        embeddings = 5 * (events.n_users + events.n_items) * self.dim
+        cached_keys = count * self.layers * width
+        return int(4 * (embeddings + cached_keys + step))
 
 
 def _period_hours(events: Events) -> float:

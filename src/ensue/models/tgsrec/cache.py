@@ -1,5 +1,6 @@
-"""Every item's vector at a request's time, from frozen weights."""
+"""The embedding cache: every item's vector at a request's time, from frozen weights."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from ensue.models.tgsrec.graph import Graph
 _NODES = 8192  # read in one pass
 
 
-class Catalogue:
+class EmbeddingCache:
     """Item vectors depend on the time and not on the user, so requests of one period share a matrix.
 
     The keys of settled edges are computed when first drawn, and kept for as long as the timeline has the same base.
@@ -33,7 +34,8 @@ class Catalogue:
             self._keys: list[Tensor] = []
             self._known = np.zeros(len(layers[0]), dtype=bool)
         if tokens != self._layers:
-            self._layers, self._encoder = tokens, Encoder(self.network, Graph(layers))
+            self._layers = tokens
+            self._encoder = Encoder(self.network, Graph(layers))
         return self._encoder
 
     def matrices(self, past: Past) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -50,7 +52,8 @@ class Catalogue:
         """Each request's `best` items and those of as many latest events, with their vectors at its own time."""
         graph = self.encoder_for(past.timeline.layers).graph
         horizon = graph.horizon(past.cutoff)
-        edges, latest = horizon[:, None] - 1 - np.arange(best.shape[1]), best.copy()
+        edges = horizon[:, None] - 1 - np.arange(best.shape[1])
+        latest = best.copy()  # which fills in where the log has too few events
         latest[edges >= 0] = graph.column("item", edges[edges >= 0])
         items = np.hstack([best, latest])
         return items, self._read(items, past.time, horizon)
@@ -80,7 +83,7 @@ class Catalogue:
     def _read(self, items: np.ndarray, times: np.ndarray, horizon: np.ndarray) -> Tensor:
         """[rows, n, dim] for items [rows, n], each row at its own time and horizon."""
         parts, depth, codes = [], len(self.network.layers), items.ravel()
-        for cells in np.array_split(np.arange(items.size), -(-items.size // _NODES)):
+        for cells in np.array_split(np.arange(items.size), math.ceil(items.size / _NODES)):
             rows = cells // items.shape[1]
             states = self._encoder.states("item", codes[cells], times[rows], horizon[rows], depth, self._cached_keys)
             parts.append(states[-1])
@@ -91,9 +94,8 @@ class Catalogue:
         encoder, device = self._encoder, self.network.origin.device
         settled, live = np.split(edges, [int(np.searchsorted(edges, encoder.graph.settled))])
         if not self._keys:
-            self._keys = [
-                none.new_empty(len(self._known), none.shape[1]) for none in encoder.keys(side, live[:0], depth)
-            ]
+            empty = encoder.keys(side, live[:0], depth)  # only to learn the widths
+            self._keys = [keys.new_empty(len(self._known), keys.shape[1]) for keys in empty]
         missing = settled[~self._known[settled]]
         for first in range(0, len(missing), _NODES):
             part = missing[first : first + _NODES]

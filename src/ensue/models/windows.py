@@ -1,0 +1,19 @@
+"""Where the history of each training event ends, for models that cut windows from the log sorted by user."""
+
+import numpy as np
+
+from ensue.core.arrays import changes
+from ensue.core.events import Events
+
+
+def history_ends(events: Events, ties_together: bool) -> np.ndarray:
+    """For each index into `events.by_user.positions`, the index before which that event's history stops.
+
+    That is the event's own index, or the first of its basket when ties go together.
+    """
+    indices = np.arange(len(events))
+    if not ties_together:
+        return indices
+    positions = events.by_user.positions
+    opens_basket = changes(events.user[positions], events.time[positions])
+    return np.maximum.accumulate(np.where(opens_basket, indices, 0))
