@@ -23,7 +23,7 @@ CHOICES = [(0, 0), (1, 0), (12, 0), (12, 20), (168, 0), (168, 20)]
 def main() -> None:
     keep_freed_memory()
     split = load("movietweetings")
-    fitted = fit_model(TGSRec, TGSRecSettings(epochs=2), split, "user", Run()).model
+    fitted, _ = fit_model(TGSRec, TGSRecSettings(epochs=2), split, "user", Run())
     targets = targets_of(split, VALIDATION).sample(REQUESTS)
     for hours, rescored in CHOICES:
         model = TGSRec(fitted.settings.model_copy(update={"period_hours": hours, "rescored": rescored}), fitted.task)

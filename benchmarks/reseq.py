@@ -18,9 +18,9 @@ from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.judging import judge
 from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import Targets, targets_of
-from ensue.jobs.fitting import build, catch_up, fit_model
+from ensue.jobs.fitting import catch_up, fit_model
 from ensue.models import find_model
-from ensue.models.base import Learner, Model
+from ensue.models.base import Learner, Model, build
 from ensue.ranking.ranker import Ranker
 from ensue.training.loop import train
 from ensue.training.run import Run
@@ -32,9 +32,9 @@ def fitted(label: str, split: Split, seed: int) -> list[Model]:
     kind, events = find_model(name), split.before(VALIDATION)
     settings = kind.settings_type.parse(dict(pair.split("=") for pair in pairs.split(",") if pair), name)
     if not kind.serves_both_sides:
-        models = [fit_model(kind, settings, split, side, Run(seed)).model for side in split.sides]
+        models = [fit_model(kind, settings, split, side, Run(seed))[0] for side in split.sides]
         for model, side in zip(models, split.sides, strict=True):
-            catch_up(model, split.before(TEST).seen_from(side), Run(seed), weights=False)
+            catch_up(model, split.before(TEST).seen_from(side), Run(seed), news=0)
         return models
     task = split.task(events)
     model = build(kind, kind.sized(settings, events, task), task, seed)

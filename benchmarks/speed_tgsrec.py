@@ -2,8 +2,9 @@
 
     python -m benchmarks.speed_tgsrec
 
-An epoch is extrapolated from a few steps spread over the log. The literal form ranks as the authors do, one event
-against 1,000 sampled items; the fast path ranks the whole catalogue at each event's exact time, from a cold cache.
+An epoch is extrapolated from a few steps spread over the log. Both forms then do the same ranking work: one user,
+computed once, against the whole catalogue at the event's exact time. The fast path is timed on a single request from
+a cold cache, and on many requests, which share the cached states of edges.
 """
 
 import time
@@ -27,18 +28,21 @@ PARTS = 6  # the literal form takes a batch in parts, to stay within a few GB
 
 
 def seconds_each(work: Callable[[Any], object], cases: Sequence[Any]) -> float:
-    started = time.perf_counter()
+    """Processor time, which other work on the machine does not add to."""
+    started = time.process_time()
     for case in cases:
         work(case)
-    return (time.perf_counter() - started) / len(cases)
+    return (time.process_time() - started) / len(cases)
 
 
 def main() -> None:
     keep_freed_memory()
     split, rng = load("ml-100k", split="time"), np.random.default_rng(0)
     events = split.before(VALIDATION)
-    model = TGSRec(TGSRecSettings.parse({"preset": "authors"}, "tgsrec"), split.task(events)).train()
-    epoch, (optimizer,), size = model.batches(events, rng), model.optimizers(), model.settings.neighbours
+    settings = TGSRecSettings.parse({"preset": "authors", "period_hours": 0}, "tgsrec")
+    model = TGSRec(settings, split.task(events)).train()
+    epoch, size = model.batches(events, rng), settings.neighbours
+    (optimizer,) = model.optimizers()
     literal = Literal(model, split.events, lambda _, degree: rng.integers(degree, size=size).tolist() if degree else [])
 
     def fast_step(group: np.ndarray) -> None:
@@ -64,12 +68,22 @@ def main() -> None:
 
     @torch.no_grad()
     def literal_ranking(row: int) -> None:
-        for items in np.array_split(rng.choice(events.n_items, 1001, replace=False), PARTS):
-            literal.scores(past.user[row], past.time[row], past.sequence[row], items.tolist())
+        when, depth = past.time[row], settings.layers
+        user = literal.vectors("user", [(past.user[row], when, past.sequence[row])], depth)
+        for items in np.array_split(np.arange(past.n_items), 2 * PARTS):
+            vectors = literal.vectors("item", [(item, when, 0) for item in items.tolist()], depth)
+            literal.matched(user.expand_as(vectors), vectors)
 
-    fast = seconds_each(lambda requests: Ranker(model).top(requests, 10), [past]) / len(past)
-    slow = seconds_each(literal_ranking, [0, len(past) - 1])
-    print(f"ranking one event (of {len(past)}): {fast * 1000:.1f} ms, literal {slow:.2f} s, {slow / fast:.0f}x")
+    def cold_ranking(row: int) -> None:
+        Ranker(model.eval()).top(past.take(np.array([row])), 10)  # `eval` drops the cache
+
+    rows = [0, len(past) - 1]
+    slow = seconds_each(literal_ranking, rows)
+    cold = seconds_each(cold_ranking, rows)
+    shared = seconds_each(lambda requests: Ranker(model.eval()).top(requests, 10), [past]) / len(past)
+    print(f"ranking one event, literal: {slow:.2f} s")
+    print(f"from a cold cache: {cold * 1000:.0f} ms, {slow / cold:.0f}x")
+    print(f"each of {len(past)} that share a cache: {shared * 1000:.0f} ms, {slow / shared:.0f}x")
 
 
 if __name__ == "__main__":

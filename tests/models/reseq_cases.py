@@ -8,7 +8,7 @@ from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Timeline
 from ensue.core.task import Task
-from ensue.jobs.fitting import build
+from ensue.models.base import build
 from ensue.models.reseq import ReSeq
 from tests.logs import START
 from tests.models import literal_reseq as literal

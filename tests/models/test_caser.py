@@ -14,8 +14,8 @@ from ensue.core.histories import Histories
 from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.jobs.fitting import build
 from ensue.models import memory
+from ensue.models.base import build
 from ensue.models.caser import Caser, CaserSettings
 from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.caser.windows import Windows

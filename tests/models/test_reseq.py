@@ -11,8 +11,8 @@ from ensue.core.clock import DAY, HOUR
 from ensue.core.events import Events, other
 from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.jobs.fitting import build
 from ensue.models import memory
+from ensue.models.base import build
 from ensue.models.reseq import ReSeq
 from ensue.models.reseq.choice import MicroMatch, Role
 from ensue.models.reseq.encoder import visible

@@ -11,8 +11,8 @@ from ensue.core.histories import Histories
 from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.jobs.fitting import build
 from ensue.models import memory
+from ensue.models.base import build
 from ensue.models.stam import Stam, StamSettings
 from ensue.models.stam import graph as graph_module
 from ensue.models.stam.held import HeldGraph

@@ -81,7 +81,7 @@ def one_of_two_processes(rank, folder):
                 applied[name] = applied.get(name, 0) + weight.grad
 
     model.before_step, model.loss = before_step, lambda batch: batches.append(batch) or loss(batch)
-    train(model, events, Run(), epochs=1, pace=0.0)
+    train(model, events, Run(), epochs=1, lr_scale=0.0)
     assert 3 < len(batches) < len(epoch_of(model, events))
     expected = gradients(model, map(literal.loss, batches))
     for gradient in expected.values():

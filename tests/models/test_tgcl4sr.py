@@ -15,8 +15,8 @@ from ensue.core.histories import Histories
 from ensue.core.past import Timeline
 from ensue.core.task import Task
 from ensue.errors import EnsueError
-from ensue.jobs.fitting import build
 from ensue.models import memory
+from ensue.models.base import build
 from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings, convolution
 from ensue.models.tgcl4sr import model as model_module
 from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph

@@ -6,7 +6,7 @@ from ensue.core.clock import HOUR
 from ensue.core.events import Events
 from ensue.core.past import Timeline
 from ensue.core.task import Task
-from ensue.jobs.fitting import build
+from ensue.models.base import build
 from ensue.models.tgsrec import TGSRec
 from ensue.models.tgsrec.examples import build_batch
 from ensue.models.tgsrec.sampling import Sampler

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ensue.core.events import Events
+from ensue.core.events import Events, Side
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models.base import Batches, Learner, shuffled_groups
@@ -23,6 +23,7 @@ from ensue.models.caser.settings import CaserSettings
 from ensue.models.caser.windows import Windows
 from ensue.models.memory import BYTES_PER_WEIGHT, require_memory
 from ensue.models.negatives import unseen_items
+from ensue.models.vectors import encode_every_user
 from ensue.nn.dropout import Dropout
 from ensue.nn.tables import IdTable, by_code
 
@@ -93,10 +94,17 @@ class Caser(Learner):
         return torch.cat([z, taste, z.new_ones(size, 1)], dim=1)
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+        return by_code(self._queries_of(past) @ self.outputs.weight.T, past.n_items)
+
+    def vectors(self, events: Events, side: Side) -> Tensor:
+        if side == "user":
+            return encode_every_user(events, self._queries_of)
+        return self.outputs.weight.detach()[1:]
+
+    def _queries_of(self, past: Past) -> Tensor:
         history = past.history(self.settings.max_length)
         inputs = history.padded(history.items, self.settings.max_length, "right")
-        queries = self.queries(self.tensor(past.user), self.tensor(inputs))
-        return by_code(queries @ self.outputs.weight.T, past.n_items)
+        return self.queries(self.tensor(past.user), self.tensor(inputs))
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings

@@ -28,6 +28,7 @@ from ensue.models.reseq.context import Context, Signals, clock_signals, gap_buck
 from ensue.models.reseq.examples import Batch, Examples, Requests
 from ensue.models.reseq.packing import Packed, pick
 from ensue.models.reseq.settings import ReSeqSettings
+from ensue.models.vectors import encode_every_user
 from ensue.nn.precision import mixed_precision
 from ensue.nn.tables import IdTable
 
@@ -148,6 +149,12 @@ class ReSeq(Learner):
         if rescoring:
             self._rescore(scores, past, eligible.to(self.device), askers, context)
         return scores
+
+    def vectors(self, events: Events, side: Side) -> Tensor:
+        """The product of a user's and an item's is the macro score, without the context term."""
+        if side == "user":
+            return encode_every_user(events, lambda past: self._read(past).asking)
+        return encode_every_user(events.swapped(), lambda past: self._read(past).offered)
 
     def _new_cache(self) -> EmbeddingCache:
         return EmbeddingCache(lambda past: self._read(past).offered, 2 * self.settings.dim, self.device)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.core.events import Events
+from ensue.core.events import Events, Side
 from ensue.core.histories import Histories
 from ensue.core.past import Past
 from ensue.core.task import Task
@@ -28,6 +28,7 @@ from ensue.models.stam.graph import Graph, distinct_histories, without_repeats
 from ensue.models.stam.held import HeldGraph, next_state
 from ensue.models.stam.propagation import Matrix, PairScores, edge_weights
 from ensue.models.stam.settings import StamSettings
+from ensue.models.vectors import encode_every_user
 from ensue.nn.tables import IdTable, by_code
 
 _STEPS_PER_EPOCH = 32
@@ -132,6 +133,11 @@ class Stam(Learner):
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         items = self.memo("items", lambda: self.item_layers.mean(0))
         return by_code(self.fold_in(past) @ items.T, past.n_items)
+
+    def vectors(self, events: Events, side: Side) -> Tensor:
+        if side == "user":
+            return encode_every_user(events, self.fold_in)
+        return self.item_layers.mean(0)[1:]
 
     @torch.no_grad()
     def fold_in(self, past: Past) -> Tensor:

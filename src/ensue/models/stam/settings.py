@@ -48,7 +48,9 @@ class StamSettings(LearnerSettings):
             "learning_rate": 0.001,
             "schedule": "constant",
             "patience": 50,
-        }
+            "recent_targets": 0.0,
+        },
+        "small": {"dim": 32, "max_length": 20, "hold": 1, "negatives": 1, "recent_targets": 0.0, "batch_size": 1024},
     }
     space = {
         "max_length": (5, 10, 20, 50),

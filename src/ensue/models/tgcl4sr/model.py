@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ensue.core.events import Events
+from ensue.core.events import Events, Side
 from ensue.core.histories import Histories
 from ensue.core.ids import UNKNOWN
 from ensue.core.past import Past
@@ -23,6 +23,7 @@ from ensue.models.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.tgcl4sr.sequence import INITIAL_STD, ReadOut, SequenceEncoder, gap_buckets, linear
 from ensue.models.tgcl4sr.settings import TGCL4SRSettings
 from ensue.models.tgcl4sr.windows import Examples, Prefixes, Windows, pad_rows
+from ensue.models.vectors import encode_every_user
 from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import log_partition
 from ensue.nn.tables import IdTable, by_code
@@ -188,6 +189,11 @@ class TGCL4SR(Learner):
         if len(empty := np.flatnonzero(histories.lengths == 0)):  # the read-out of nothing would tie every item
             scores[self.tensor(empty)] = self.tensor(np.log1p(past.take(empty).activity().count()))
         return scores
+
+    def vectors(self, events: Events, side: Side) -> Tensor:
+        if side == "user":
+            return encode_every_user(events, lambda past: self._user_vectors(past.history(self.settings.max_length)))
+        return self.items.weight.detach()[1:]
 
     def _user_vectors(self, histories: Histories) -> Tensor:
         if not len(histories.items):

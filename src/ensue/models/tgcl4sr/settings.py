@@ -77,7 +77,17 @@ class TGCL4SRSettings(LearnerSettings):
             "contrast_weight": 1.0,
             "mmd_weight": 0.1,
             "contrast_size": 1024,
-        }
+            "time_noise": 1.0,
+        },
+        "small": {
+            "dim": 32,
+            "neighbours": 20,
+            "hide_targets": False,
+            "serving_draws": 1,
+            "edge_gaps": True,
+            "time_noise": 10.0,
+            "contrast_weight": 0.1,
+        },
     }
     space = {
         "learning_rate": Span(0.005, 0.08, log=True),

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ensue.core.arrays import changes
-from ensue.core.events import Events
+from ensue.core.events import Events, Side
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models.base import Batches, Learner
@@ -23,6 +23,7 @@ from ensue.models.tgsrec.examples import Batch, epoch
 from ensue.models.tgsrec.graph import Graph
 from ensue.models.tgsrec.layers import DotScore, NetworkScore
 from ensue.models.tgsrec.settings import TGSRecSettings
+from ensue.models.vectors import encode_every_user
 
 
 class TGSRec(Learner):
@@ -97,6 +98,16 @@ class TGSRec(Learner):
             codes, items = cache.shortlist(past, best.cpu().numpy())
             scores.scatter_(1, self.tensor(codes), self.match(users.unsqueeze(1), items).squeeze(1))
         return scores
+
+    def vectors(self, events: Events, side: Side) -> Tensor:
+        """Each node at the time of the log's last event."""
+        encoder = Encoder(self.network, Graph([events]))
+
+        def encode(past: Past) -> Tensor:
+            horizon = encoder.graph.horizon(past.cutoff)
+            return encoder.states(side, past.user, past.time, horizon, self.settings.layers)[-1]
+
+        return encode_every_user(events if side == "user" else events.swapped(), encode)
 
     def _asking_times(self, past: Past) -> np.ndarray:
         """When each user is read. In a list made ahead, the return is put one usual gap after the last event."""

@@ -10,19 +10,22 @@ from ensue.core.events import Events
 from ensue.models.memory import require_memory
 from ensue.models.settings import LearnerSettings, Span
 
-_PUBLISHED: dict[str, Any] = {
-    "dim": 32,
-    "time_dim": 32,
-    "layers": 2,
-    "heads": 2,
-    "frequencies": "raw",
+_NO_EXTENSIONS: dict[str, Any] = {
     "degree": False,
-    "init_scale": 1.0,
     "loss": "bpr",
     "negatives": 1,
     "recent_negatives": 0.0,
     "group_size": 1,
     "id_dropout": 0.0,
+}
+_PUBLISHED: dict[str, Any] = {
+    **_NO_EXTENSIONS,
+    "dim": 32,
+    "time_dim": 32,
+    "layers": 2,
+    "heads": 2,
+    "frequencies": "raw",
+    "init_scale": 1.0,
     "dropout": 0.3,
     "batch_size": 600,
     "learning_rate": 0.001,
@@ -76,6 +79,7 @@ class TGSRecSettings(LearnerSettings):
     presets = {
         "paper": _PUBLISHED | _PAPER | {"neighbours": 20, "weight_decay": 1e-6},
         "authors": _PUBLISHED | _AUTHORS | {"neighbours": 30, "weight_decay": 0.3, "shuffle": False},
+        "small": _NO_EXTENSIONS | {"sampler": "uniform"},
     }
     space = {
         "dim": (32, 64, 128),
