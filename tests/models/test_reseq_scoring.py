@@ -100,11 +100,13 @@ def test_forgetting_someone_drops_the_vectors_made_from_them():
     assert_allclose(scores(warm, past), scores(cold, past), **CLOSE)
 
 
-def test_micro_rescoring_reorders_the_best_allowed_candidates_and_no_others():
+def test_micro_rescoring_reorders_the_best_eligible_candidates_and_no_others():
     model, past = untrained(PAPER | {"score": "micro", "shortlist": 5}), requests(positions=np.arange(190, 200))
     (macro, micro), allowed = literal_scores(model, past), RNG(0).random((len(past), past.n_items)) < 0.6
     allowed[0, 3:], allowed[1] = False, False
-    for row, result in enumerate(Ranker(model).scores(past, allowed).numpy()):
+    with torch.no_grad():
+        results = model.score_all(past, torch.from_numpy(allowed)).numpy()
+    for row, result in enumerate(np.where(allowed, results, -np.inf)):
         by_macro = sorted(np.flatnonzero(allowed[row]), key=lambda item: -macro[row, item])
         expected = sorted(by_macro[:5], key=lambda item: -micro[row, item]) + by_macro[5:]
         assert np.argsort(-result)[: len(expected)].tolist() == expected
