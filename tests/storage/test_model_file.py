@@ -12,8 +12,7 @@ from safetensors.torch import save_file
 
 from ensue import EnsueError, Recommender
 from ensue.engine.engine import Engine, Request
-from ensue.storage import model_file
-from ensue.storage.model_file import load, save
+from ensue.storage.model_file import files, load, save
 from tests.commands import chain, frame, refused
 
 ODD_VALUES = [None, True, False, -1, 0, 1, 3, 999, 0.5, "", "x", "popular", [], [1], {}, {"a": 1}]
@@ -38,7 +37,7 @@ def opened(path):
 
 
 def rewrite(path, metadata, tensors):
-    save_file(tensors, path, metadata | {"crc32": model_file._crc(metadata["header"], tensors)})
+    save_file(tensors, path, metadata | {"crc32": files.checksum(metadata["header"], tensors)})
 
 
 def answer(path):
@@ -93,7 +92,7 @@ def test_arrays_that_do_not_fit_together_are_refused(path):
 
 def test_other_files_are_named_for_what_they_are(path, tmp_path):
     metadata, tensors = opened(path)
-    rewrite(path, metadata | {"version": "2"}, tensors)
+    rewrite(path, metadata | {"version": "3"}, tensors)
     assert "Upgrade Ensue" in refused("recommend", path, "--all")
     save_file({"weight": torch.zeros(2)}, path)
     assert "another program's file" in refused("recommend", path, "--all")
@@ -118,7 +117,7 @@ def test_ctrl_c_leaves_the_earlier_file_whole(path, original, monkeypatch):
         target.write_bytes(b"half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(model_file, "save_file", interrupted)
+    monkeypatch.setattr(files, "save_file", interrupted)
     with pytest.raises(KeyboardInterrupt):
         save(load(path), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], original.read_bytes())

@@ -1,21 +1,25 @@
-"""Everything recorded that a fitted model answers from: events, ids and titles."""
+"""Everything recorded that a fitted model answers from: events, ids, titles and catalogues."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ensue import limits
-from ensue.core.arrays import scramble, spans
 from ensue.core.catalogue import Catalogue
 from ensue.core.clock import SECOND
-from ensue.core.events import Events, Side, other
-from ensue.core.ids import Ids
+from ensue.core.erasures import Erasures
+from ensue.core.events import Events, Side, other, take_fields
+from ensue.core.identity import keys_of, unknown_keys, unrecorded
+from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.log import Log
-from ensue.core.ordering import ordered_events, pair_hashes, row_order
+from ensue.core.ordering import ordered_events, row_order
 from ensue.core.past import Timeline, Twins
-from ensue.core.task import Feedback
+from ensue.core.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
+
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Corpus:
     key_sequences: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))  # the event of each key
     feedback: Feedback = field(default_factory=Feedback)
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)
+    erasures: Erasures = field(default_factory=Erasures)
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items
@@ -41,38 +46,56 @@ class Corpus:
             (self.events,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased()
         )
 
+    def aligned(self, log: Log) -> Log:
+        """A later log with this corpus's type codes and spelling of ids. It may still lack a field."""
+        fields = dict(log.fields)
+        for name in fields.keys() - self.feedback.fields:
+            raise EnsueError(
+                f"The model was fitted without event {name}s, so it cannot read them. "
+                f"Leave out --{name}-col, or fit a new model with it."
+            )
+        if TYPE in fields:
+            codes = np.array([self.feedback.type_code(name) for name in log.types], dtype=np.int16)
+            fields[TYPE] = codes[fields[TYPE]]
+        users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
+        return replace(log, users=users, items=items, fields=fields, types=self.feedback.types)
+
+    def as_stored(self, side: Side, ids: Ids) -> Ids:
+        """The same ids. Where this side holds whole numbers spelt like 7.0, a 7 gets that spelling."""
+        known = self.ids(side)
+        unknown = np.flatnonzero(known.encode(ids.texts) == UNKNOWN)
+        spelt = [f"{text}.0" for text in ids.decode(unknown)]
+        found = known.encode(spelt) != UNKNOWN
+        if not found.any() or not all(_WHOLE_NUMBER.fullmatch(text) for text in known.texts if text):
+            return ids
+        texts = list(ids.texts)
+        for place in np.flatnonzero(found & (ids.encode(spelt) == UNKNOWN)):
+            texts[unknown[place]] = spelt[place]
+        return Ids(texts)
+
     def is_new(self, log: Log) -> np.ndarray:
-        """Which rows are not recorded yet. An event is its id, or else its user, item, time and occurrence."""
+        """Which rows are neither recorded nor erased.
+
+        An event is its id, or else its user, item, time, type and value, and which occurrence of those it is.
+        """
+        log = self.aligned(log)
         keys = keys_of(log)
-        new = np.zeros(len(log), dtype=bool)
-        new[np.unique(keys, return_index=True)[1]] = True
-        if len(self.event_keys):
-            new &= self.event_keys.take(np.searchsorted(self.event_keys, keys), mode="clip") != keys
-
+        new = unknown_keys(keys, self.event_keys)
         plain = np.flatnonzero(keys == 0)
-        time = log.time[plain]
-        rows = _fingerprints(log.user[plain], log.item[plain], time)
-        order = np.argsort(rows, kind="stable")
-        occurrence = np.empty(len(plain), dtype=np.int64)
-        occurrence[order] = np.arange(len(plain)) - np.searchsorted(rows[order], rows[order])
-
-        instants = np.unique(time)
-        first, end = (np.searchsorted(self.events.time, instants, side) for side in ("left", "right"))
-        near = spans(first, end - first)
-        recorded = np.sort(_fingerprints(self.events.user[near], self.events.item[near], self.events.time[near]))
-        user, item = (
-            self.users.encode(log.users.texts)[log.user[plain]],
-            self.items.encode(log.items.texts)[log.item[plain]],
-        )
-        wanted = _fingerprints(user, item, time)
-        new[plain] = occurrence >= np.searchsorted(recorded, wanted, "right") - np.searchsorted(recorded, wanted)
-        return new
+        user = _provisional_codes(log.users, self.users)[log.user[plain]]
+        item = _provisional_codes(log.items, self.items)[log.item[plain]]
+        new[plain] = unrecorded(self.events, user, item, log.time[plain], take_fields(log.fields, plain))
+        return new & ~self.erasures.covers(log)
 
     def extended(self, log: Log) -> tuple["Corpus", Events]:
-        """With the log's new events, and those events alone. New ids get the next codes."""
+        """With the log's new events, and those events alone. New ids get the next codes.
+
+        If the log lacks types, its new events get the first target type. If it lacks values, theirs are blank.
+        """
         if log.clock != self.clock:
             remedy = "Name its time column." if self.clock else "Give --time-col none."
             raise EnsueError(f"The model was fitted {'with' if self.clock else 'without'} a clock. {remedy}")
+        log = self.aligned(log)
         order = row_order(log, self.ties_together)
         order = order[self.is_new(log)[order]]
         first = int(self.events.sequence.max()) + 1
@@ -81,14 +104,17 @@ class Corpus:
         added = ordered_events(log, order, first)
         if not self.clock:
             added = replace(added, time=self.events.time[-1] + SECOND * np.arange(1, len(added) + 1))
-        (user, users), (item, items) = (
-            _recoded(added.user, log.users, self.users),
-            _recoded(added.item, log.items, self.items),
-        )
-        added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items))
-        events, titles = Events.join([self.events, added]), self.titles | log.titles
-        corpus = replace(self, events=events, users=users, items=items, titles=titles)
-        return corpus._with_keys(keys_of(log)[order], added.sequence), added
+        user, users = _recoded(added.user, log.users, self.users)
+        item, items = _recoded(added.item, log.items, self.items)
+        defaults = {
+            TYPE: np.full(len(added), self.feedback.type_code(None), dtype=np.int16),
+            VALUE: np.full(len(added), np.nan, dtype=np.float32),
+        }
+        fields = {name: added.fields.get(name, defaults[name]) for name in self.feedback.fields}
+        added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items), fields=fields)
+        corpus = replace(self, events=Events.join([self.events, added]), users=users, items=items)
+        corpus = corpus.titled(log.titles)._with_keys(keys_of(log)[order], added.sequence)
+        return corpus.described(), added
 
     def knowing(self, log: Log) -> "Corpus":
         """With the keys of the log that these events were made from, by which an update knows them again."""
@@ -100,36 +126,62 @@ class Corpus:
         order = np.argsort(keys, kind="stable")
         return replace(self, event_keys=keys[order], key_sequences=sequences[order])
 
+    def forgotten(self, side: Side, texts: Iterable[str]) -> list[str]:
+        """Those of the ids that were erased, and that no later event has brought back."""
+        erased = self.erasures.among(side, texts)
+        return [text for text, code in zip(erased, self.ids(side).encode(erased), strict=True) if code == UNKNOWN]
+
+    def titled(self, titles: dict[str, str]) -> "Corpus":
+        """With further titles, except those of forgotten ids."""
+        gone = set(self.forgotten("item", titles))
+        gone |= {text for text in self.forgotten("user", titles) if self.items.encode([text])[0] == UNKNOWN}
+        return replace(self, titles=self.titles | {text: title for text, title in titles.items() if text not in gone})
+
+    def with_catalogue(self, side: Side, catalogue: Catalogue) -> "Corpus":
+        """With one side's catalogue replaced. If it has features, its new ids get the next codes."""
+        corpus = replace(self, catalogues={**self.catalogues, side: catalogue})
+        if catalogue.features:
+            ids = Ids(self.ids(side).texts, self.ids(side).integer and catalogue.ids.whole())
+            ids.add(catalogue.ids.texts)
+            corpus = corpus._with_ids(side, ids, self.events)
+        return corpus.described()
+
+    def described(self) -> "Corpus":
+        """With the events' attributes made from the catalogues, for the present ids."""
+        attributes = {side: catalogue.attributes(self.ids(side)) for side, catalogue in self.catalogues.items()}
+        return replace(self, events=replace(self.events, attributes=attributes))
+
+    def _with_ids(self, side: Side, ids: Ids, events: Events) -> "Corpus":
+        users, items = (ids, self.items) if side == "user" else (self.users, ids)
+        events = replace(events, n_users=len(users), n_items=len(items), _derived={})
+        return replace(self, events=events, users=users, items=items)
+
     def without(self, side: Side, texts: Iterable[str]) -> tuple["Corpus", np.ndarray]:
-        """With some ids and all their events erased, and the codes that they had."""
+        """With some ids, their events and their catalogue rows erased, and the codes that they had."""
         ids, texts = Ids(self.ids(side).texts, self.ids(side).integer), set(texts)
         codes = np.unique(ids.encode(texts))
-        codes = codes[codes >= 0]
+        codes = codes[codes != UNKNOWN]
         for code in codes:
             ids.forget(code)
         kept = self.events.take(~np.isin(self.events.seen_from(side).user, codes))
         if not len(kept):
             raise EnsueError("That would erase every event. Delete the model file instead.")
-        users, items = (ids, self.items) if side == "user" else (self.users, ids)
-        named = {text for text in texts if (self.ids(other(side)).encode([text]) < 0).all()}
-        titles = {text: title for text, title in self.titles.items() if text not in named}
-        events = replace(kept, n_users=len(users), n_items=len(items))
-        # A key is a hash of ids, against which a guess could be checked.
-        keyed = np.isin(self.key_sequences, kept.sequence)
-        corpus = replace(self, event_keys=self.event_keys[keyed], key_sequences=self.key_sequences[keyed])
-        return replace(corpus, events=events, users=users, items=items, titles=titles), codes
+        untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
+        keyed = np.isin(self.key_sequences, kept.sequence)  # a key can be a hash of an event's ids
+        corpus = replace(
+            self._with_ids(side, ids, kept),
+            titles={text: title for text, title in self.titles.items() if text not in untitled},
+            event_keys=self.event_keys[keyed],
+            key_sequences=self.key_sequences[keyed],
+            catalogues={own: each.without(texts) if own == side else each for own, each in self.catalogues.items()},
+        )
+        return corpus.described(), codes
 
 
-def keys_of(log: Log) -> np.ndarray:
-    """Each row's id as a number; 0 without one. Without a clock, the ids and the row's number stand in for it."""
-    keys = np.zeros(len(log), dtype=np.uint64) if log.event_keys is None else log.event_keys
-    return (
-        keys if log.clock else np.where(keys > 0, keys, scramble(pair_hashes(log) + scramble(log.time)) | np.uint64(1))
-    )
-
-
-def _fingerprints(user: np.ndarray, item: np.ndarray, time: np.ndarray) -> np.ndarray:
-    return scramble(scramble(scramble(user) ^ item.astype(np.uint64)) ^ time.astype(np.uint64))
+def _provisional_codes(theirs: Ids, ours: Ids) -> np.ndarray:
+    """Our code for each of their ids. Unknown ids get distinct codes beyond ours."""
+    codes = ours.encode(theirs.texts)
+    return np.where(codes == UNKNOWN, len(ours) + np.arange(len(codes)), codes)
 
 
 def _recoded(codes: np.ndarray, theirs: Ids, ours: Ids) -> tuple[np.ndarray, Ids]:

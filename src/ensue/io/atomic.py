@@ -1,5 +1,6 @@
 """Replacing a file so that it is, at every moment, either the earlier one or the whole new one."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -8,6 +9,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ensue.errors import EnsueError
+
+_RANDOM_BYTES = 6
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """The file itself, where the path is a link to it."""
+    return Path(os.path.realpath(path))
+
+
+def _scratch_prefix(target: Path) -> str:
+    return f".{target.name[:40]}."
 
 
 def _flush(path: Path, flags: int) -> None:
@@ -20,18 +32,22 @@ def _flush(path: Path, flags: int) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """An empty file beside `path` to write to. It takes the place and permissions of `path` if the block ends well."""
-    target = Path(os.path.realpath(path))  # a link keeps pointing at the file
-    temporary = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.tmp"
+    """An empty file to write to. It takes the place and permissions of `path` if the block ends well.
+
+    It lies in a private folder beside `path`. Whatever a library puts next to it is then hidden and removed too.
+    """
+    target = real_path(path)
+    folder = target.parent / f"{_scratch_prefix(target)}{secrets.token_hex(_RANDOM_BYTES)}.tmp"
+    temporary = folder / target.name
     try:
         if target.exists() and not target.is_file():
             raise EnsueError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
-        # The content of a private file must not be readable on its way there.
-        temporary.touch(mode=0o600 if target.exists() else 0o666, exist_ok=False)
+        folder.mkdir(mode=0o700)
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode  # a library may put a private file of its own in this one's place
         yield temporary
         _flush(temporary, os.O_RDWR)
-        if target.exists():
-            shutil.copymode(target, temporary)
+        temporary.chmod(target.stat().st_mode if target.exists() else usual_mode)
         temporary.replace(target)
         with suppress(OSError):  # not every system can flush a folder
             _flush(target.parent, os.O_RDONLY)
@@ -41,5 +57,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             "room. Any earlier file is unchanged."
         ) from None
     finally:
-        with suppress(OSError):
-            temporary.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_leftovers(path: str | os.PathLike[str]) -> None:
+    """Remove what killed writers of `path` left behind. No other process may be writing it."""
+    target = real_path(path)
+    pattern = glob.escape(_scratch_prefix(target)) + "[0-9a-f]" * 2 * _RANDOM_BYTES + ".tmp"
+    for leftover in target.parent.glob(pattern):
+        if leftover.is_file():
+            leftover.unlink()
+        elif (leftover / target.name).exists():  # long names can share a prefix
+            shutil.rmtree(leftover)
+        else:
+            with suppress(OSError):
+                leftover.rmdir()

@@ -1,0 +1,142 @@
+"""Writing and reading a model file, with its checksum and the reasons for refusing one."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ensue.core.erasures import Erasures
+from ensue.errors import EnsueError
+from ensue.io.atomic import real_path, remove_leftovers, replacing
+from ensue.models.base import Learner
+from ensue.storage.locks import locked
+from ensue.storage.model_file.layout import Header, packed, require, unpacked
+from ensue.storage.model_file.saved import Saved
+from ensue.storage.model_file.upgrade import upgraded
+from ensue.storage.outputs import check_output
+
+FORMAT_VERSION = 2
+_OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|paging file", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a file's header tells of it."""
+
+    version: str
+    erasures: Erasures
+
+
+def save(saved: Saved, path: str | Path) -> Saved:
+    """Gives the model with the version that it has now."""
+    check_output(path, kind="model")
+    header, tensors = packed(saved)
+    text, tensors = header.model_dump_json(), _unshared(tensors)
+    metadata = {"format": "ensue", "version": str(FORMAT_VERSION), "header": text, "crc32": checksum(text, tensors)}
+    with locked(path):
+        remove_leftovers(path)
+        with replacing(path) as temporary:
+            try:
+                save_file(tensors, temporary, metadata)
+            except SafetensorError as error:
+                raise OSError(str(error)) from None
+    return _stamped(saved, path, metadata)
+
+
+def load(path: str | Path, device: torch.device | None = None, mapped: bool = False) -> Saved:
+    """With `mapped`, processes share the file's memory. It may then be replaced, but not overwritten in place.
+
+    Windows cannot replace a mapped file, so there the file is always read.
+    """
+    if not Path(path).is_file():
+        raise EnsueError(f"There is no model file {path}. Make one with: ensue fit LOG --out {path}")
+    with _explained(path):
+        with safe_open(path, "pt", backend="mmap" if mapped and os.name != "nt" else "pread") as file:
+            metadata = file.metadata() or {}
+            header = _header(metadata)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        require(checksum(metadata["header"], tensors) == metadata["crc32"])
+        saved = unpacked(header, tensors)
+    for model in saved.models.values():
+        for part in (model, *model.submodels()):
+            if device and isinstance(part, Learner):  # counting stays on the CPU
+                part.to(device).eval()
+    return _stamped(saved, path, metadata)
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    """None if there is no readable model. This does not check the arrays."""
+    try:
+        with _explained(path), safe_open(path, "pt", backend="pread") as file:
+            metadata = file.metadata() or {}
+            return Stamp(_version(metadata), Erasures(_header(metadata).erasures))
+    except EnsueError:
+        return None
+
+
+def _header(metadata: dict[str, str]) -> Header:
+    if metadata.get("format") != "ensue":
+        raise EnsueError("It is another program's file, not an Ensue model. Give a file from `ensue fit`.")
+    version = int(metadata["version"])
+    if version > FORMAT_VERSION:
+        raise EnsueError(f"Its format version is {version}, and this Ensue reads {FORMAT_VERSION}. Upgrade Ensue.")
+    require(version >= 1)
+    return Header.model_validate(upgraded(json.loads(metadata["header"]), version))
+
+
+def _version(metadata: dict[str, str]) -> str:
+    return f"{int(metadata['crc32']):08x}"
+
+
+def _stamped(saved: Saved, path: str | Path, metadata: dict[str, str]) -> Saved:
+    version = _version(metadata)
+    return replace(saved, version=version, origins={**saved.origins, real_path(path): version})
+
+
+@contextmanager
+def _explained(path: str | Path) -> Iterator[None]:
+    try:
+        Path(path).open("rb").close()  # safetensors reports a file that may not be read as one that is missing
+        yield
+    except EnsueError as error:
+        raise EnsueError(f"Cannot use {path}. {error}") from None
+    except Exception as error:  # a network that is built from wrong sizes can fail in any way
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            size = Path(path).stat().st_size / 1e6
+            message = f"Out of memory while loading {path}, which holds {size:,.0f} MB. Free some, or raise the limit."
+        elif isinstance(error, OSError):
+            message = f"Cannot read {path}: {error.strerror or error}."
+        else:
+            message = (
+                f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or make one with `ensue fit`."
+            )
+        raise EnsueError(message) from error
+
+
+def _unshared(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as those of a mapped file or of tied weights do."""
+    result, storages = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.cpu().contiguous()
+        storage = tensor.untyped_storage()
+        result[name] = tensor.clone() if storage.data_ptr() in storages or storage.nbytes() != tensor.nbytes else tensor
+        storages.add(storage.data_ptr())
+    return result
+
+
+def checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    value = zlib.crc32(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode(), value)
+        if tensor.numel():
+            value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
+    return str(value)

@@ -1,0 +1,173 @@
+"""Which header and arrays stand for a saved model. Content that does not fit together raises an exception."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from ensue.core.corpus import Corpus
+from ensue.core.erasures import Erasures
+from ensue.core.events import Events, Index, Side
+from ensue.core.ids import Ids
+from ensue.core.task import TYPE, VALUE, Feedback, Task
+from ensue.io import catalogues
+from ensue.io.frames import TableKind
+from ensue.io.reading import ReadOptions
+from ensue.models import find_model
+from ensue.models.base import Model, unique_models
+from ensue.storage.model_file.saved import Saved, Update
+
+T = TypeVar("T")
+_COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "sequence": np.int32}
+_FIELDS = {TYPE: np.int16, VALUE: np.float32}
+
+
+class _ModelEntry(BaseModel):
+    name: str
+    settings: dict[str, Any]
+    task: Task
+
+
+class _Texts(BaseModel):
+    users: list[str]
+    items: list[str]
+    titles: dict[str, str]
+
+
+class Header(BaseModel, ser_json_inf_nan="constants"):
+    models: dict[Side, _ModelEntry]
+    integer_ids: tuple[bool, bool]
+    clock: bool
+    ties_together: bool
+    same_population: bool
+    feedback: Feedback
+    catalogues: dict[Side, dict[str, Any]]
+    erasures: dict[str, int]
+    reading: ReadOptions
+    report: dict[str, Any]
+    table_kind: TableKind | None
+    store_mark: str | None
+    updates: tuple[Update, ...]
+
+
+def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:
+    corpus, events = saved.corpus, saved.corpus.events
+    texts = _Texts(users=corpus.users.texts, items=corpus.items.texts, titles=corpus.titles).model_dump_json()
+    arrays = {"texts": np.frombuffer(bytearray(texts.encode()), dtype=np.uint8)}
+    arrays |= {f"events.{name}": getattr(events, name) for name in _COLUMNS}
+    arrays |= {f"fields.{name}": values for name, values in events.fields.items()}
+    arrays |= {"keys.values": corpus.event_keys.view(np.int64), "keys.sequences": corpus.key_sequences}
+    for name, index in (("user", events.by_user), ("item", events.by_item)):
+        arrays |= {f"index.{name}.offsets": index.offsets, f"index.{name}.positions": index.positions}
+    descriptions = {}
+    for side, catalogue in corpus.catalogues.items():
+        parts, descriptions[side] = catalogues.packed(catalogue)
+        arrays |= {f"catalogue.{side}.{name}": part for name, part in parts.items()}
+
+    tensors = {name: torch.from_numpy(np.require(array, requirements="CW")) for name, array in arrays.items()}
+    entries = {}
+    for side, model in unique_models(saved.models).items():
+        tensors |= model.state_dict(prefix=f"{side}.")
+        entries[side] = _ModelEntry(name=model.name, settings=model.settings.model_dump(mode="json"), task=model.task)
+    header = Header(
+        models=entries,
+        integer_ids=(corpus.users.integer, corpus.items.integer),
+        clock=corpus.clock,
+        ties_together=corpus.ties_together,
+        same_population=corpus.same_population,
+        feedback=corpus.feedback,
+        catalogues=descriptions,
+        erasures=dict(corpus.erasures.times),
+        reading=saved.reading,
+        report=saved.report,
+        table_kind=saved.table_kind,
+        store_mark=saved.store_mark,
+        updates=saved.updates,
+    )
+    return header, tensors
+
+
+def unpacked(header: Header, tensors: dict[str, Tensor]) -> Saved:
+    corpus = _corpus(header, tensors)
+    models = {
+        side: _model(entry, _under(f"{side}.", tensors), corpus.events.seen_from(side))
+        for side, entry in header.models.items()
+    }
+    first = models["user"]
+    if first.serves_both_sides and first.task.two_sided:
+        models["item"] = first
+    require(list(models) == (["user", "item"] if first.task.two_sided else ["user"]))
+    require(all(model.task.feedback == corpus.feedback for model in models.values()))
+    return Saved(models, corpus, header.reading, header.report, header.table_kind, header.store_mark, header.updates)
+
+
+def _model(entry: _ModelEntry, weights: dict[str, Tensor], events: Events) -> Model:
+    kind, task = find_model(entry.name), entry.task
+    require(0 < task.n_users <= events.n_users and 0 < task.n_items <= events.n_items)
+    require(task.user_features == events.user_attributes.width and task.item_features == events.item_attributes.width)
+    with torch.random.fork_rng(devices=[]):
+        model = kind(kind.settings_type.model_validate(entry.settings), task)
+    model.load_weights(weights)
+    return model
+
+
+def _corpus(header: Header, tensors: dict[str, Tensor]) -> Corpus:
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith(("user.", "item."))}
+    texts = _Texts.model_validate_json(arrays["texts"].tobytes())
+    users, items = Ids(texts.users, header.integer_ids[0]), Ids(texts.items, header.integer_ids[1])
+    keys, key_sequences = arrays["keys.values"].view(np.uint64), arrays["keys.sequences"]
+    require(keys.shape == key_sequences.shape == (len(keys),))
+    return Corpus(
+        _events(arrays, header.feedback, len(users), len(items)),
+        users,
+        items,
+        titles=texts.titles,
+        event_keys=keys,
+        clock=header.clock,
+        ties_together=header.ties_together,
+        same_population=header.same_population,
+        key_sequences=key_sequences,
+        feedback=header.feedback,
+        catalogues={
+            side: catalogues.unpacked(_under(f"catalogue.{side}.", arrays), description)
+            for side, description in header.catalogues.items()
+        },
+        erasures=Erasures(header.erasures),
+    ).described()
+
+
+def _events(arrays: dict[str, np.ndarray], feedback: Feedback, n_users: int, n_items: int) -> Events:
+    count = len(arrays["events.time"])
+
+    def column(name: str, dtype: type, length: int = count) -> np.ndarray:
+        require(arrays[name].dtype == dtype and arrays[name].shape == (length,))
+        return arrays[name]
+
+    user, item, time, sequence = (column(f"events.{name}", dtype) for name, dtype in _COLUMNS.items())
+    fields = {name: column(f"fields.{name}", _FIELDS[name]) for name in feedback.fields}
+    if feedback.types:
+        require(_all_below(fields[TYPE], len(feedback.types)) and feedback.target)
+    require(set(feedback.target) <= set(feedback.types) and (feedback.has_values or feedback.min_value is None))
+    events = Events(user, item, time, sequence, n_users, n_items, fields=fields)
+    for side, codes, size in (("user", user, n_users), ("item", item, n_items)):
+        index = Index(column(f"index.{side}.offsets", np.int64, size + 1), column(f"index.{side}.positions", np.int32))
+        require(_all_below(codes, size) and _all_below(index.positions, count))
+        require(index.offsets[0] == 0 and index.offsets[-1] == count and index.degrees.min() >= 0)
+        events.derived(("index", side), lambda index=index: index)  # type: ignore[misc]
+    return events
+
+
+def _all_below(codes: np.ndarray, size: int) -> bool:
+    return bool(0 <= codes.min() <= codes.max() < size)
+
+
+def _under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    return {name.removeprefix(prefix): each for name, each in named.items() if name.startswith(prefix)}
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError("inconsistent content")

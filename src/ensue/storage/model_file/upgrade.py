@@ -1,0 +1,12 @@
+"""Reading the files of earlier releases."""
+
+from typing import Any
+
+
+def upgraded(header: dict[str, Any], version: int) -> dict[str, Any]:
+    """The header in today's form. Every array of version 1 has kept its name and meaning."""
+    if version == 1:
+        for entry in header["models"].values():
+            entry["task"] = entry.pop("problem")
+        header |= {"feedback": {}, "catalogues": {}, "erasures": {}, "store_mark": None, "updates": []}
+    return header
