@@ -117,7 +117,7 @@ def _explained(path: str | Path) -> Iterator[None]:
             message = f"Cannot read {path}: {error.strerror or error}."
         else:
             message = (
-                f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or make one with `ensue fit`."
+                f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
             )
         raise EnsueError(message) from error
 
