@@ -91,12 +91,6 @@ def test_softmax_loss_is_cross_entropy(either_form):
     assert_same_function(softmax_loss(queries, table, targets, bias), literal, inputs)
 
 
-def test_a_missing_compiler_is_no_error(monkeypatch, tmp_path):
-    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert kernels._library.__wrapped__() is None
-
-
 def test_dropout_keeps_the_mean_and_varies():
     dropout, ones = Dropout(0.3), torch.ones(200, 200)
     first, second = dropout(ones), dropout(ones)

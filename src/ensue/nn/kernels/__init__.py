@@ -1,36 +1,26 @@
 """Small C kernels, compiled for this processor on first use. Each has a torch form that serves when this fails."""
 
 import ctypes
-import hashlib
+import logging
 import os
-import subprocess
-import tempfile
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-_FOLDER = Path(__file__).parent
-_FLAGS = ["-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-shared", "-fPIC"]
+from ensue.nn.kernels.build import BuildError, load_library
 
 
 @cache
 def _library() -> ctypes.CDLL | None:
-    sources = sorted(_FOLDER.glob("*.[ch]"))
-    facts = _FLAGS, sorted(torch.cpu.get_capabilities().items()), [source.read_bytes() for source in sources]
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ensue"
-        built = folder / f"kernels-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.so"
-        if not built.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                output, units = Path(scratch) / built.name, [source for source in sources if source.suffix == ".c"]
-                command = [os.environ.get("CC", "cc"), *_FLAGS, *map(str, units), "-o", str(output), "-lm"]
-                subprocess.run(command, check=True, capture_output=True, timeout=120)
-                output.replace(built)
-        return ctypes.CDLL(str(built))
-    except (OSError, RuntimeError, subprocess.SubprocessError):
+        return load_library()
+    except BuildError as error:
+        logging.getLogger("ensue").warning(
+            "The compiled kernels are off, because %s. Networks take about twice as long to train without them. "
+            "Install GCC or clang, or name one in CC; or set ENSUE_KERNELS=0 to go without this message.",
+            error,
+        )
         return None
 
 
@@ -40,13 +30,21 @@ def available(tensor: Tensor) -> bool:
     return suitable and os.environ.get("ENSUE_KERNELS") != "0" and _library() is not None
 
 
-@cache
+def _has(part: str) -> bool:
+    return bool(getattr(_library(), f"has_{part}")())
+
+
 def partition_kernel(dtype: torch.dtype) -> str | None:
-    """The fused kernel's name for this precision, if it is built and the best here: with AMX, torch's products win."""
+    """The fused kernel's name for this precision, if it is built and the best here.
+
+    Torch's own products win where the processor has AMX, and where they have several threads and the kernel has one.
+    """
     name = {torch.float32: "partition_float32", torch.bfloat16: "partition_bfloat16"}.get(dtype)
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return None
-    return name if name and getattr(_library(), f"has_{name}")() else None
+    if torch.get_num_threads() > 1 and not _has("threads"):
+        return None
+    return name if name and _has(name) else None
 
 
 def call(name: str, *arguments: Tensor | int | None) -> None:

@@ -27,7 +27,9 @@ INLINE void gap_buckets(int32_t *restrict bucket, double asked, const double *ha
 INLINE vector look_up(const float *table, mask buckets) {
 #if LANES == 16 /* the table fits in four registers */
     const vector *t = (const vector *)table;
-    return choose((buckets & 32) == 0, __builtin_shuffle(t[0], t[1], buckets), __builtin_shuffle(t[2], t[3], buckets));
+    vector low = _mm512_permutex2var_ps(t[0], (__m512i)buckets, t[1]);
+    vector high = _mm512_permutex2var_ps(t[2], (__m512i)buckets, t[3]);
+    return choose((buckets & 32) == 0, low, high);
 #else
     vector values;
     for (int lane = 0; lane < LANES; lane++) values[lane] = table[buckets[lane] & (GAP_BUCKETS - 1)];

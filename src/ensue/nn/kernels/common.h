@@ -1,12 +1,20 @@
-/* Helpers written so that the compiler vectorises them for whatever processor it runs on. */
+/* Helpers written so that GCC and clang vectorise them for whatever processor they run on. */
 #include <math.h>
-#include <omp.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __SSE__
+#include <immintrin.h>
+#endif
+
+#ifdef _OPENMP
+int omp_get_thread_num(void); /* Apple's compiler can use torch's OpenMP library, but has no omp.h */
+#else
+static inline int omp_get_thread_num(void) { return 0; }
+#endif
+
 #ifdef __AVX512F__
-#pragma GCC target("prefer-vector-width=512")
 #define LANES 16
 #elif defined(__AVX__)
 #define LANES 8
@@ -32,10 +40,17 @@ INLINE vector exp_bounded(vector x) {
     return (vector)((x > -60.f) & ((mask)p + ((mask)shifted << 23)));
 }
 
+/* Each lane swapped with the one `by` away, a power of two. */
 INLINE vector exchange(vector x, int by) {
+#ifdef __clang__ /* it makes one shuffle of this loop, and has no __builtin_shuffle */
+    vector exchanged;
+    for (int lane = 0; lane < LANES; lane++) exchanged[lane] = x[lane ^ by];
+    return exchanged;
+#else
     mask lanes;
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane ^ by;
     return __builtin_shuffle(x, lanes);
+#endif
 }
 
 INLINE float sum_of(vector x) {
@@ -73,14 +88,15 @@ INLINE void product(int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a
     if (j < n) tile(1, add, c + j, ldc, a, a_row, a_column, b + j, ldb, k);
 }
 
-/* Products of faint chances are denormal, which Intel processors take a hundred times longer over. */
+/* Multiplying tiny probabilities gives denormal floats. Intel processors are a hundred times slower on those, so the
+   kernels treat them as zero. ARM processors are not slowed. */
 #ifdef __SSE__
 INLINE unsigned flush_denormals(void) {
-    unsigned before = __builtin_ia32_stmxcsr();
-    __builtin_ia32_ldmxcsr(before | 0x8040);
+    unsigned before = _mm_getcsr();
+    _mm_setcsr(before | 0x8040);
     return before;
 }
-INLINE void restore_denormals(unsigned before) { __builtin_ia32_ldmxcsr(before); }
+INLINE void restore_denormals(unsigned before) { _mm_setcsr(before); }
 #else
 INLINE unsigned flush_denormals(void) { return 0; }
 INLINE void restore_denormals(unsigned before) {}

@@ -5,7 +5,6 @@
 #ifndef __AVX512BF16__
 int has_partition_bfloat16(void) { return 0; }
 #else
-#include <immintrin.h>
 
 #define BLOCK 64 /* rows at a time */
 #define PANEL 32 /* columns at a time */
