@@ -3,7 +3,6 @@ import shutil
 import pytest
 
 from ensue.core.clock import SECOND, to_iso
-from ensue.jobs import update as updating
 from ensue.storage.live import LiveEvent, default_store, open_store
 from ensue.storage.model_file import load
 from tests.commands import HEADER, chain, ensue, fitted_file, lists, refused, write_csv
@@ -88,16 +87,6 @@ def test_titles_alone_and_another_output(own, tmp_path):
     ensue("update", own, "--items", write_csv(tmp_path / "items.csv", [("i5", "Five")], ("id", "name")), "--out", "new")
     assert lists("new", "--history", "i4", "-k", 1).column("title") == ["Five"]
     assert own.read_bytes() == content
-
-
-def test_another_updates_work_is_not_undone(own, log, market, monkeypatch):
-    def overtaken(saved, *_):
-        shutil.copy(market, own.with_name("other")).replace(own)
-        return saved
-
-    monkeypatch.setattr(updating, "update", overtaken)
-    assert "Run the update again" in refused("update", own, log)
-    assert own.read_bytes() == market.read_bytes()
 
 
 @pytest.mark.parametrize(

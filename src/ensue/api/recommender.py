@@ -17,11 +17,11 @@ from ensue.engine.engine import Engine, Request
 from ensue.engine.listing import Listing
 from ensue.errors import EnsueError
 from ensue.io.frames import Columns, table_kind
-from ensue.io.reading import read_titles
 from ensue.jobs import update as updating
 from ensue.jobs import workflows
 from ensue.jobs.options import Scoring, Splitting, parse_options, start_run
 from ensue.jobs.reading import Reading, read_later, read_noted
+from ensue.jobs.saving import roll_back, save_model
 from ensue.models import find_model
 from ensue.storage import model_file
 from ensue.training import processes
@@ -152,34 +152,58 @@ class Recommender:
         forget: OneOrMore | None = None,
         forget_items: OneOrMore | None = None,
         titles: Any = None,
+        items: Any = None,
+        users: Any = None,
         epochs: int | None = None,
         time_limit: float | None = None,
+        max_drop: float | None = None,
         **options: Unpack[Reading],
     ) -> Self:
         """Add the new events of a log or of a server's live `store`, and go on training from the present weights.
 
-        `forget` erases users: from the store at once, and from the model file when you `save`.
+        `items` and `users` add or change catalogue rows. `max_drop` refuses events that are far from usual.
+        `forget` erases users: from the `store` at once, and from the model file and its copies when you `save`.
         """
         (reading, _), saved = parse_options(options, Reading), self._engine.saved
-        erase = updating.to_forget(saved, id_texts(forget) or (), id_texts(forget_items) or ())
-        named = None if titles is None else read_titles(titles)
+        changes = updating.Changes(
+            log,
+            reading,
+            store=os.fspath(store) if store else None,
+            items=items,
+            users=users,
+            titles=titles,
+            forget_users=id_texts(forget) or (),
+            forget_items=id_texts(forget_items) or (),
+        )
         with watching(self._verbose) as watcher:
             run = start_run(self._seed, self._device, time_limit, watcher)
-            logs = [] if log is None else [read_later(log, reading, saved.reading, watcher)]
             # A failure half way must leave this recommender as it was.
             saved = replace(saved, models=copy.deepcopy({side: model.eval() for side, model in saved.models.items()}))
-            saved = updating.update(saved, logs, Path(store) if store else None, erase, run, epochs, named)
-        self._fitted = Engine(saved)
+            updated = updating.update(saved, changes, run, epochs, max_drop)
+            for sentence in updated.summary:
+                watcher.note(sentence)
+        self._fitted = Engine(updated.saved)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically. Under `torchrun`, only the first process writes."""
+    def save(self, path: str | os.PathLike[str], *, keep: int | None = None) -> None:
+        """Write one file, atomically, and `keep` so many earlier ones for `rollback`.
+
+        It refuses to undo an update that another process saved meanwhile. Under `torchrun`, only the first one writes.
+        """
         if processes.rank() == 0:
-            model_file.save(self._engine.saved, Path(path))
+            with watching(self._verbose) as watcher:
+                self._fitted = Engine(save_model(self._engine.saved, Path(path), watcher, keep))
+
+    @classmethod
+    def rollback(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
+        """Put the newest kept model back at `path`, and load it. Nobody who was forgotten comes back."""
+        with watching(verbose) as watcher:
+            roll_back(Path(path), watcher)
+        return cls.load(path, device=device, verbose=verbose)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
-        """The file stays memory-mapped. It may be replaced, as `save` does, but not overwritten in place.
+        """The file is read into memory, so it may then be replaced or removed.
 
         A later `fit` starts afresh with the same model at its default settings.
         """

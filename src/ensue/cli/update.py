@@ -1,5 +1,6 @@
 """ensue update"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -15,47 +16,75 @@ from ensue.progress import leading, progress_bars, say
 def update(
     model: flags.ModelFile,
     logs: Annotated[list[str] | None, Argument(metavar="[LOG...]", help="New events: logs, or a live store.")] = None,
-    store: Annotated[Path | None, Option(help="A server's live store. By default MODEL.db, if it exists.")] = None,
+    store: Annotated[
+        str | None, Option(metavar="FILE|URL", help="A server's live store. By default MODEL.db, if it exists.")
+    ] = None,
+    items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
+    users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
     forget: Annotated[list[str] | None, Option(metavar="USER", help="Erase a user; repeat for more.")] = None,
     forget_item: Annotated[list[str] | None, Option(metavar="ITEM", help="Erase an item; repeat for more.")] = None,
+    max_drop: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Refuse events that score this share below usual, or whose ids are oddly new."),
+    ] = None,
+    keep: Annotated[int | None, Option(metavar="N", help="Keep so many earlier models for `ensue rollback`.")] = None,
     epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
     out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
-    titles: flags.Titles = None,
     *,
     reading: ReadingFlags,
     running: flags.RunFlags,
 ) -> None:
-    """Add events, users and items to a saved model, or erase people from it."""
-    flags.check_output(out or model, [*(logs or ()), store, titles])
-
-    from ensue.io.reading import read_titles
+    """Add events and catalogue rows to a saved model, or erase people from it."""
+    from ensue.io.atomic import real_path
     from ensue.jobs import update as updating
     from ensue.jobs.options import parse_options, start_run
-    from ensue.jobs.reading import Reading, read_later
-    from ensue.storage.live import default_store, is_store
-    from ensue.storage.model_file import load, save
+    from ensue.jobs.reading import Reading
+    from ensue.jobs.saving import check_keep, save_model
+    from ensue.storage.locks import locked
+    from ensue.storage.model_file import load
+    from ensue.storage.outputs import check_output
+    from ensue.training import processes
 
-    files = list(logs or ())
-    if store is None:
-        store = next((each for each in [*map(Path, files), default_store(model)] if is_store(each)), None)
-        if out and store and str(store) not in files and (forget or forget_item):
-            raise EnsueError(f"This would erase from {store}, which MODEL uses. To do so, add --store {store}.")
-    files = [each for each in files if Path(each) != store]
+    target = out or model
+    in_place, erases = real_path(target) == real_path(model), bool(forget or forget_item)
+    check_keep(keep)
+    if not model.is_file():
+        raise EnsueError(f"There is no model file {model}. Make one with: ensue fit LOG --out {model}")
+    files, store = _files_and_store(model, logs or [], store, erases, in_place)
+    check_output(target, [*files, store, items, users], "model")
     options, _ = parse_options(reading.options(), Reading)
-    with progress_bars() as watcher:
+    changes = updating.Changes(files or None, options, store, items, users, None, forget or (), forget_item or ())
+
+    with progress_bars() as watcher, locked(target, watcher) if leading() else nullcontext():
         run = start_run(running.seed, running.device, running.time_limit, watcher)
-        stamp = _stamp(model)
-        saved = load(model, run.device, mapped=False)
-        new = [read_later(files, options, saved.reading, watcher)] if files else []
-        erase = updating.to_forget(saved, forget or (), forget_item or ())
-        saved = updating.update(saved, new, store, erase, run, epochs, read_titles(titles) if titles else None)
-    if leading():
-        # Saving over another update's work would undo it, and could bring back someone whom it erased.
-        if out is None and _stamp(model) != stamp:
-            raise EnsueError(f"{model} was replaced while this update ran, and is left as it is. Run the update again.")
-        save(saved, out or model)
-    say(f"Saved {out or model}.")
+        processes.gather(None)  # no process reads the model before the first has the lock
+        updated = updating.update(load(model, run.device), changes, run, epochs, max_drop)
+        if leading():
+            save_model(updated.saved, target, watcher, keep, store)
+    for sentence in updated.summary:
+        say(sentence)
+    if erases and not in_place:
+        say(f"{model} is as it was, so those who were named are not erased from it.")
+    say(f"Saved {target}.")
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+def _files_and_store(
+    model: Path, logs: list[str], store: str | None, erases: bool, in_place: bool
+) -> tuple[list[str], str | None]:
+    """The store is the one that is named, by --store or among the logs, or else the model's own."""
+    from ensue.storage.live import default_store, is_store, is_url
+
+    if store is None:
+        store = next((each for each in logs if is_url(each) or is_store(each)), None)
+    if store is not None:
+        return [each for each in logs if each != store and Path(each) != Path(store)], store
+    own = default_store(model)
+    if not own.exists():
+        return logs, None
+    if erases and not in_place:
+        raise EnsueError(f"This would erase from {own}, which MODEL uses. To do so, add --store {own}.")
+    # An erasure must not pass over a store that it cannot read.
+    if is_store(own) or erases:
+        return logs, str(own)
+    say(f"{own} is damaged, or not an Ensue live store, so no live events are added.")
+    return logs, None

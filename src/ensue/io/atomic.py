@@ -31,10 +31,11 @@ def _flush(path: Path, flags: int) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterator[Path]:
     """An empty file to write to. It takes the place and permissions of `path` if the block ends well.
 
     It lies in a private folder beside `path`. Whatever a library puts next to it is then hidden and removed too.
+    If `path` is new, it gets the permissions of `like`, or else the usual ones.
     """
     target = real_path(path)
     folder = target.parent / f"{_scratch_prefix(target)}{secrets.token_hex(_RANDOM_BYTES)}.tmp"
@@ -44,10 +45,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             raise EnsueError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
         folder.mkdir(mode=0o700)
         temporary.touch()
-        usual_mode = temporary.stat().st_mode  # a library may put a private file of its own in this one's place
+        new_mode = (like or temporary).stat().st_mode  # read now: a library may put a private file in this one's place
         yield temporary
         _flush(temporary, os.O_RDWR)
-        temporary.chmod(target.stat().st_mode if target.exists() else usual_mode)
+        temporary.chmod(target.stat().st_mode if target.exists() else new_mode)
         temporary.replace(target)
         with suppress(OSError):  # not every system can flush a folder
             _flush(target.parent, os.O_RDONLY)

@@ -124,6 +124,11 @@ class Model(nn.Module):
         """The models inside this one that are fitted on their own."""
         return []
 
+    def forget(self, side: Side, codes: np.ndarray) -> None:
+        """Erase what was learned of some ids alone. `side` is as this model sees it. Counts wait for `refresh`."""
+        for part in self.submodels():
+            part.forget(side, codes)
+
     def grow(self, events: Events) -> None:
         """Count the ids of `events` as fitted."""
         sizes = max(self.task.n_users, events.n_users), max(self.task.n_items, events.n_items)

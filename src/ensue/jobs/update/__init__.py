@@ -1,0 +1,135 @@
+"""Adding events and catalogue rows to a fitted model, and erasing people from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ensue.core.corpus import Corpus
+from ensue.core.events import Side
+from ensue.core.log import Log
+from ensue.errors import EnsueError
+from ensue.evaluation.splits import TRAIN, VALIDATION
+from ensue.io.reading import ReadOptions, read_titles
+from ensue.jobs.fitting import catch_up_all
+from ensue.jobs.later import split_of
+from ensue.jobs.reading import read_later
+from ensue.jobs.update import erasing, guard
+from ensue.jobs.update.additions import Additions
+from ensue.storage import live
+from ensue.storage.model_file import Saved, Update
+from ensue.training import processes
+from ensue.training.run import Run
+
+_UPDATES_REMEMBERED = 30
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a caller asks for. `log`, `items`, `users` and `titles` are files or tables."""
+
+    log: Any = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    store: live.Location | None = None
+    items: Any = None
+    users: Any = None
+    titles: Any = None
+    forget_users: Sequence[str] = ()
+    forget_items: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Updated:
+    saved: Saved
+    summary: list[str]  # what was done, to be told once the result is safe
+
+
+def update(
+    saved: Saved, changes: Changes, run: Run, epochs: int | None = None, max_drop: float | None = None
+) -> Updated:
+    """The models are changed in place, and the forgotten are erased from the store."""
+    _check(changes, epochs, max_drop)
+    before = saved.corpus
+    additions = Additions(before, saved.reading, run.watcher)
+    store_mark = _gather(additions, changes, saved, run)
+    forget = erasing.named(additions.corpus, changes.forget_users, changes.forget_items)
+    erased = erasing.erase(additions.corpus, forget)
+    saved = replace(saved, corpus=erased.corpus, store_mark=store_mark, version="")
+
+    summary = [*additions.summary]
+    is_new = saved.corpus.events.sequence > before.events.sequence.max()
+    new_users, new_items = (_new_ids(before, saved.corpus, side) for side in ("user", "item"))
+    if additions.summary:
+        summary.append(f"{new_users:,} users and {new_items:,} items were new.")
+    if is_new.any():
+        fresh = split_of(saved, saved.corpus, np.where(is_new, VALIDATION, TRAIN))
+        score = guard.check(saved, fresh, before, max_drop, run.watcher)
+        catch_up_all(saved.models, saved.corpus.events, run, epochs, news=float(is_new.mean()), fresh=fresh)
+        saved = _recorded(saved, Update(int(is_new.sum()), new_users, new_items, score.targets, score.ndcg))
+    elif saved.corpus.catalogues != before.catalogues:
+        catch_up_all(saved.models, saved.corpus.events, run, news=0)
+
+    if forget:
+        erasing.erase_weights(saved.models, erased)
+        if changes.store and processes.rank() == 0:
+            erasing.erase_from_store(changes.store, forget)
+        saved = replace(saved, erased_ids={side: [*saved.erased_ids.get(side, ()), *forget[side]] for side in forget})
+        summary += erased.summary
+    if is_new.any() or forget or additions.changed_rows:
+        saved = replace(saved, report=_outdated(saved.report, int(is_new.sum())))
+    if is_new.any() and saved.report.get("results"):
+        summary.append(saved.report["updated"]["note"])
+    return Updated(saved, summary)
+
+
+def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None:
+    sources = changes.log, changes.store, changes.items, changes.users, changes.titles
+    if all(source is None for source in sources) and not changes.forget_users and not changes.forget_items:
+        raise EnsueError("There is nothing to update with. Give a log, a live --store, --items, --users or --forget.")
+    if epochs is not None and epochs < 1:
+        raise EnsueError("--epochs must be at least 1.")
+    if max_drop is not None and not 0 <= max_drop <= 1:
+        raise EnsueError(f"--max-drop is a share from 0 to 1, such as 0.2 for a fifth, not {max_drop}.")
+
+
+def _gather(additions: Additions, changes: Changes, saved: Saved, run: Run) -> str | None:
+    """Add all that the sources hold, and give the new mark in the store. Files win over the store's rows."""
+    mark, rows = saved.store_mark, {}
+    if changes.log is not None:
+        log = read_later(changes.log, changes.reading, saved.reading, run.watcher)
+        additions.add_log(log, changes.log)
+    if changes.store is not None:
+        # A store grows while it is read, and all processes must see the same.
+        log, stored = processes.from_first(None if processes.rank() else _read_store(changes.store, saved))
+        additions.add_live_events(log, live.store_name(changes.store))
+        mark, rows = stored.mark, stored.rows
+    for side, changed in rows.items():
+        additions.add_live_rows(side, changed)
+    if changes.items is not None:
+        additions.add_table("item", changes.items)
+    if changes.users is not None:
+        additions.add_table("user", changes.users)
+    if changes.titles is not None:
+        additions.corpus = additions.corpus.titled(read_titles(changes.titles))
+    return mark
+
+
+def _read_store(location: live.Location, saved: Saved) -> tuple[Log, live.Changes]:
+    with live.open_store(location, create=False) as store:
+        return replace(store.log(saved.corpus.feedback), clock=saved.corpus.clock), store.changes(saved.store_mark)
+
+
+def _new_ids(before: Corpus, after: Corpus, side: Side) -> int:
+    return sum(map(bool, after.ids(side).texts[len(before.ids(side)) :]))
+
+
+def _recorded(saved: Saved, latest: Update) -> Saved:
+    return replace(saved, updates=(*saved.updates, latest)[-_UPDATES_REMEMBERED:])
+
+
+def _outdated(report: dict[str, Any], added: int) -> dict[str, Any]:
+    """The fit's report, with a key that says how far the model has moved on."""
+    earlier = report.get("updated", {"updates": 0, "events": 0})
+    note = "The model's test results are those of its fit, before any update. Evaluate it on later events for new ones."
+    return report | {"updated": {"updates": earlier["updates"] + 1, "events": earlier["events"] + added, "note": note}}

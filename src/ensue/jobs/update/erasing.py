@@ -1,0 +1,83 @@
+"""Erasing users and items from a corpus, from models and from a live store."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ensue.core.corpus import Corpus
+from ensue.core.erasures import Erasures
+from ensue.core.events import Side, other
+from ensue.core.ids import UNKNOWN, Ids
+from ensue.models.base import Model, unique_models
+from ensue.storage.live import Location, open_store
+from ensue.storage.model_file import Saved
+from ensue.training.loop import make_ready
+
+Names = Mapping[Side, list[str]]
+
+
+@dataclass(frozen=True)
+class Erased:
+    corpus: Corpus
+    codes: dict[Side, np.ndarray]  # that the erased ids had
+    summary: list[str]
+
+
+def named(corpus: Corpus, users: Sequence[str], items: Sequence[str]) -> Names:
+    """The ids to erase on both sides, or nothing. Within one population, a person stands on both."""
+    if not users and not items:
+        return {}
+    if corpus.same_population:
+        users = items = [*users, *items]
+    return {"user": list(dict.fromkeys(users)), "item": list(dict.fromkeys(items))}
+
+
+def erase(corpus: Corpus, names: Names) -> Erased:
+    """The corpus without these ids. It remembers when they were erased."""
+    codes, summary = {}, []
+    for side, texts in names.items():
+        if not texts:
+            continue
+        stored, events = corpus.as_stored(side, Ids(texts)).texts, corpus.events.seen_from(side)
+        # Their events may be dated ahead of this machine's clock.
+        until = events.time[np.isin(events.user, corpus.ids(side).encode(stored))].max(initial=time.time_ns())
+        erasures = corpus.erasures.joined(Erasures.of(side, _spellings(corpus.ids(side), stored), int(until)))
+        corpus, codes[side] = replace(corpus, erasures=erasures).without(side, stored)
+        people = f"{len(codes[side]):,} of {len(texts):,} named {side}s"
+        summary.append(f"Erased {people} and {len(events) - len(corpus.events):,} events.")
+    return Erased(corpus, codes, summary)
+
+
+def _spellings(known: Ids, texts: list[str]) -> list[str]:
+    """A log that gave the stored id 7.0 is now read as giving 7."""
+    whole = [text.removesuffix(".0") for text in texts if text.removesuffix(".0").isdecimal()]
+    return [*texts, *(text for text, code in zip(whole, known.encode(whole), strict=True) if code == UNKNOWN)]
+
+
+def erase_weights(models: Mapping[Side, Model], erased: Erased) -> None:
+    for asker, model in unique_models(models).items():
+        for side, codes in erased.codes.items():
+            model.forget(side if asker == "user" else other(side), codes)
+        for part in (*model.submodels(), model):
+            make_ready(part, erased.corpus.events.seen_from(asker))
+
+
+def erase_from_store(location: Location, names: Names) -> None:
+    with open_store(location, create=False) as store:
+        store.forget(names["user"], names["item"])
+
+
+def caught_up(saved: Saved, erasures: Erasures) -> Saved:
+    """An earlier model, without those who were erased after it. Only their hashes are known."""
+    corpus, missed = saved.corpus, erasures.beyond(saved.corpus.erasures)
+    codes = {}
+    for side in ("user", "item"):
+        rows = corpus.catalogues[side].ids.texts if side in corpus.catalogues else []
+        if texts := missed.among(side, {*corpus.ids(side).texts, *rows, *corpus.titles}):
+            corpus, codes[side] = corpus.without(side, texts)
+    corpus = replace(corpus, erasures=corpus.erasures.joined(missed))
+    if codes:
+        erase_weights(saved.models, Erased(corpus, codes, []))
+    return replace(saved, corpus=corpus, version="")

@@ -1,0 +1,69 @@
+"""Ids of a later log that differ from the model's only in spelling, as after a trip through a spreadsheet."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.core.corpus import Corpus
+from ensue.core.events import Side
+from ensue.core.ids import UNKNOWN, Ids
+from ensue.core.log import Log
+from ensue.errors import EnsueError
+from ensue.io.reading.table import shown
+from ensue.watcher import Watcher
+
+_NUMBER = re.compile(r"0*([0-9]+)(\.0+)?")
+_FEWEST_REFUSED = 3  # one or two such ids may well be new: 007 is not 7
+
+
+def check_spelling(corpus: Corpus, log: Log, watcher: Watcher) -> None:
+    """Refuses a log whose ids were plainly respelt, and notes any other lookalikes."""
+    log = corpus.aligned(log)
+    sides: dict[Side, Ids] = {"user": log.users, "item": log.items}
+    lookalikes = {side: _lookalikes(ids, corpus.ids(side)) for side, ids in sides.items()}
+    if not any(lookalikes.values()):
+        return
+    users, items = (Ids(lookalikes[side].get(text, text) for text in ids.texts) for side, ids in sides.items())
+    doubled = corpus.is_new(log).sum() - corpus.is_new(replace(log, users=users, items=items)).sum()
+    for side, found in lookalikes.items():
+        if not found:
+            continue
+        theirs, ours = next(iter(found.items()))
+        finding = (
+            f"{len(found):,} {side}s of the log differ from the model's only in spelling ({_difference(theirs, ours)}), "
+            f"such as {shown(theirs)} for {shown(ours)}."
+        )
+        unknown = (corpus.ids(side).encode(sides[side].texts) == UNKNOWN).sum()
+        # Codes that tell letter case apart have many lookalikes by chance, so those alone prove nothing.
+        numbers = sum(bool(_NUMBER.fullmatch(text)) for text in found)
+        if doubled >= _FEWEST_REFUSED or numbers >= max(_FEWEST_REFUSED, unknown / 2):
+            raise EnsueError(
+                f"{finding} They would count twice. Export or load that column as text, spelt as in the fit "
+                "(in pandas, with dtype=str)."
+            )
+        watcher.note(f"{finding} They count as new {side}s.")
+
+
+def _lookalikes(theirs: Ids, ours: Ids) -> dict[str, str]:
+    """For their unknown ids, the known id that looks the same. A log that holds both spellings tells them apart."""
+    unknown = theirs.decode(np.flatnonzero(ours.encode(theirs.texts) == UNKNOWN))
+    if not unknown:
+        return {}
+    absent = ours.decode(np.flatnonzero(theirs.encode(ours.texts) == UNKNOWN))
+    known = {_plain(text): text for text in absent if text}
+    return {text: known[_plain(text)] for text in unknown if _plain(text) in known}
+
+
+def _plain(text: str) -> str:
+    text = text.strip().casefold()
+    number = _NUMBER.fullmatch(text)
+    return number[1] if number else text
+
+
+def _difference(theirs: str, ours: str) -> str:
+    if theirs.strip() == ours.strip():
+        return "outer spaces"
+    if not _NUMBER.fullmatch(theirs.strip()):
+        return "letter case"
+    return "a decimal point" if ("." in theirs) != ("." in ours) else "leading zeros"
