@@ -1,4 +1,4 @@
-"""Whether new events look like the earlier ones: how well the model foresees them, and how many of their ids it knows."""
+"""Whether new events look like earlier ones, by how well the model foresees them and how many ids it knows."""
 
 from dataclasses import dataclass
 from statistics import median

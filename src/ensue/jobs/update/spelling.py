@@ -31,8 +31,8 @@ def check_spelling(corpus: Corpus, log: Log, watcher: Watcher) -> None:
             continue
         theirs, ours = next(iter(found.items()))
         finding = (
-            f"{len(found):,} {side}s of the log differ from the model's only in spelling ({_difference(theirs, ours)}), "
-            f"such as {shown(theirs)} for {shown(ours)}."
+            f"{len(found):,} {side}s of the log differ from the model's only in spelling "
+            f"({_difference(theirs, ours)}), such as {shown(theirs)} for {shown(ours)}."
         )
         unknown = (corpus.ids(side).encode(sides[side].texts) == UNKNOWN).sum()
         # Codes that tell letter case apart have many lookalikes by chance, so those alone prove nothing.
