@@ -22,7 +22,7 @@ from ensue.demo import synthetic
 from ensue.jobs import fitting
 from ensue.jobs import tune as tuning
 from ensue.models import all_models
-from ensue.models.auto import fitting as blending
+from ensue.models.auto import learning as blending
 from ensue.models.base import REGISTRY
 from tests.commands import HEADER, ensue, fitted_file, frame, write_csv
 from tests.pages import PAGES, ROOT, anchors, examples, relative_links

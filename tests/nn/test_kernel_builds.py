@@ -59,7 +59,8 @@ def check_every_kernel():
     checks.test_attention(None, True, 1, 48, torch.bfloat16)
     checks.test_log_partition(None, 37, 8, True, 0)
     checks.test_log_partition(None, 70, 32, False, 0)
-    checks.test_a_coarse_table_gives_the_exact_top(20_000, 0.9)
+    checks.test_a_coarse_table_gives_the_exact_top(60_000, 0.9)
+    checks.check_best_columns(5003, 11)
     check_sparse_bags()
 
 

@@ -8,9 +8,9 @@ from torch.testing import assert_close
 
 from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
-from ensue.nn.coarse import CoarseTable
+from ensue.nn.item_index import ItemIndex
 from ensue.nn.dropout import Dropout
-from ensue.nn.largest import largest
+from ensue.nn.select import best_columns, best_columns_and_log_sums
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
 from ensue.nn.tables import IdTable, by_code
 
@@ -100,21 +100,33 @@ def test_dropout_keeps_the_mean_and_varies():
     assert torch.equal(dropout.eval()(ones), ones)
 
 
-@pytest.mark.parametrize(("columns", "k"), [(5003, 11), (4096, 100), (700, 1), (50, 50)])
-def test_largest_is_topk(columns, k):
-    scores = torch.randn(40, columns, generator=torch.Generator().manual_seed(0))
-    scores[0, -1] = 9
-    assert all(map(torch.equal, largest(scores, k), scores.topk(k)))
+@pytest.mark.parametrize(("columns", "k"), [(5003, 11), (4096, 100), (700, 1), (50, 50), (5, 9)])
+@pytest.mark.parametrize("compiled", ["1", "0"])
+def test_the_best_columns_are_a_stable_sort(monkeypatch, compiled, columns, k):
+    monkeypatch.setenv("ENSUE_KERNELS", compiled)
+    check_best_columns(columns, k)
 
 
-@pytest.mark.parametrize(("codes", "share"), [(20_000, 0.9), (20_040, 0.9), (19_000, 0.01)])
+def check_best_columns(columns, k):
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randn(40, columns + 1, generator=generator).round(decimals=1)[:, 1:]
+    allowed = torch.rand(40, columns, generator=generator) < torch.linspace(0, 1.1, 40)[:, None]
+    open_scores = scores.masked_fill(~allowed, -torch.inf)
+    values, order = open_scores.sort(descending=True, stable=True)
+    expected = torch.nn.functional.pad(order.masked_fill(values.isinf(), -1), (0, k), value=-1)[:, :k]
+    found, log_sums = best_columns_and_log_sums(scores, k, allowed.numpy())
+    assert found.tolist() == best_columns(open_scores, k).tolist() == expected.tolist()
+    assert log_sums == pytest.approx(open_scores.logsumexp(1).nan_to_num(neginf=0).numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize(("codes", "share"), [(60_000, 0.9), (60_040, 0.9), (59_000, 0.01)])
 def test_a_coarse_table_gives_the_exact_top(codes, share):
-    items = IdTable("item", 20_000, 24, std=1.0)
-    weight, bias, query = items.weight.detach(), torch.randn(20_001), torch.randn(1, 24)
+    items = IdTable("item", 60_000, 24, std=1.0)
+    weight, bias, query = items.weight.detach(), torch.randn(60_001), torch.randn(1, 24)
     if not shutil.which("gcc"):
         pytest.skip("no C compiler")
     allowed = torch.rand(1, codes) < share
     exact = by_code(query @ weight.T + bias, codes)[allowed]
-    coarse = CoarseTable(items, bias).scores(query, allowed)[allowed]
+    coarse = ItemIndex(weight, bias).all_scores(query, allowed.numpy())[allowed]
     assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
     assert coarse == pytest.approx(exact, abs=0.3)

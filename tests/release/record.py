@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import read_log
 from ensue.jobs import workflows
-from ensue.models.auto.blend import BLEND, Auto
+from ensue.models.auto import Auto
+from ensue.models.auto.fitting import BLEND
 from ensue.storage.model_file import save
 from ensue.training.run import Run
 from tests.commands import chain, write_csv

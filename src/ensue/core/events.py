@@ -119,14 +119,15 @@ class Events:
     def seen_from(self, side: Side) -> "Events":
         return self if side == self.side else self.swapped()
 
-    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """A value computed once from these events. Both views share the store, so a key names its side.
+    def derived(self, key: Hashable, build: Callable[[], T], version: object = None) -> T:
+        """A value computed once from these events, and again if it is asked for in another `version`.
 
-        The store outlives a change of attributes, so the value must not depend on them.
+        Both views share the store, so a key names its side. A value that depends on the attributes has them as version.
         """
-        if key not in self._derived:
-            self._derived[key] = build()
-        return self._derived[key]
+        entry = self._derived.get(key)
+        if entry is None or entry[0] != version:
+            entry = self._derived[key] = version, build()
+        return entry[1]
 
     @property
     def by_user(self) -> Index:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ensue.core.arrays import offsets_of, spans
+from ensue.core.arrays import changes, offsets_of, spans
 from ensue.core.events import Fields, join_fields, take_fields
 from ensue.core.ids import UNKNOWN
 
@@ -52,12 +52,28 @@ class Histories:
         """For each event, how many later ones its row has."""
         return np.repeat(self.offsets[1:] - 1, self.lengths) - np.arange(len(self.items))
 
+    @cached_property
+    def instants_back(self) -> np.ndarray:
+        """For each event, at how many later instants its row has events."""
+        instant = np.cumsum(changes(self.rows, self.times))
+        return instant[self.offsets[self.rows + 1] - 1] - instant
+
+    @cached_property
+    def last_times(self) -> np.ndarray:
+        """For each event, the time of its row's newest."""
+        return self.times[self.offsets[self.rows + 1] - 1]
+
+    def newest_instant(self) -> "Histories":
+        return self.where(self.times == self.last_times)
+
     def take(self, rows: np.ndarray) -> "Histories":
         picked = spans(self.offsets[rows], self.lengths[rows])
         return Histories(self.lengths[rows], self.items[picked], self.times[picked], take_fields(self.fields, picked))
 
     def where(self, keep: np.ndarray) -> "Histories":
         """Only the events that `keep` marks."""
+        if keep.all():
+            return self
         lengths = np.bincount(self.rows[keep], minlength=len(self.lengths))
         return Histories(lengths, self.items[keep], self.times[keep], take_fields(self.fields, keep))
 

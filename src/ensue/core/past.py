@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ensue.core.activity import Activity
+from ensue.core.activity import Activity, View
 from ensue.core.arrays import spans
 from ensue.core.attributes import Attributes
 from ensue.core.events import Events, Side, other, take_fields
@@ -176,9 +176,12 @@ class Past:
         assert isinstance(lengths, np.ndarray)
         return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
 
-    def activity(self, items: np.ndarray | None = None, type_code: int | None = None) -> Activity:
-        """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff."""
-        return Activity(self.timeline.layers, self.cutoff, self.n_items, items, type_code)
+    def activity(self, items: np.ndarray | None = None, view: View | None = None) -> Activity:
+        """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff.
+
+        With a `view`, only the events that it gives are counted.
+        """
+        return Activity(self.timeline.layers, self.cutoff, self.n_items, items, view)
 
     def has_events(self, first_item: int) -> np.ndarray:
         """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""

@@ -49,6 +49,10 @@ class SplitTrainer:
     _samples: dict[Side, Targets] = field(default_factory=dict, repr=False)
 
     @property
+    def seen(self) -> Events:
+        return self.events if self.split is None else self.split.before(VALIDATION).seen_from(self.events.side)
+
+    @property
     def seed(self) -> int:
         return self.run.seed
 
@@ -153,7 +157,10 @@ def catch_up_all(
     epochs: int | None = None,
     news: float = 1.0,
     fresh: Split | None = None,
-) -> None:
-    own = unique_models(models)
+) -> list[tuple[str, str]]:
+    """Returns the caveats."""
+    own, caveats = unique_models(models), []
     for number, (side, model) in enumerate(own.items()):
-        catch_up(model, events.seen_from(side), run.share(1 / (len(own) - number)), news, epochs, fresh)
+        share = run.share(1 / (len(own) - number))
+        caveats += catch_up(model, events.seen_from(side), share, news, epochs, fresh).caveats
+    return caveats

@@ -41,6 +41,8 @@ class Model(nn.Module):
     serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
     reads_context: ClassVar[bool] = False  # whether it reads event types, values and the catalogues' features
     search_is_quick: ClassVar[bool] = True  # a quick search of settings is finished whatever the time limit
+    log_scores: ClassVar[bool] = True  # false where a score is a plain amount, such as a count
+    calibrated: ClassVar[bool] = False  # whether a score is the log of the chance that the next target is this item
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
 
     def __init_subclass__(cls) -> None:
@@ -111,34 +113,37 @@ class Model(nn.Module):
         widest = max(tables, key=lambda table: table.embedding_dim, default=None)
         return None if widest is None or widest.embedding_dim == 1 else widest.weight.detach()[1:]
 
-    def shares(self, past: Past, eligible: Tensor) -> dict[str, Tensor]:
-        """For explanations: how much each named signal raises each score. A simple model is its own one signal."""
-        scores = self.score_all(past, eligible).cpu()
-        return {self.name: scores - self.baseline(scores, eligible)}
+    def shares(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> dict[str, np.ndarray]:
+        """For reasons: how much each named signal raises the scores of `items` [requests, n].
 
-    def baseline(self, scores: Tensor, eligible: Tensor) -> Tensor:
-        """For explanations: [requests, 1], the level from which scores count, since a whole row may shift."""
-        return (scores * eligible).sum(1, keepdim=True) / eligible.sum(1, keepdim=True).clamp(min=1)
+        A simple model is its own one signal, which counts from the mean over the eligible items.
+        """
+        scores = self.score_all(past, torch.from_numpy(eligible)).cpu().numpy()
+        mean = (scores * eligible).sum(1, keepdims=True) / np.maximum(eligible.sum(1, keepdims=True), 1)
+        return {self.name: np.take_along_axis(scores, items, 1) - mean}
 
     def submodels(self) -> list["Model"]:
         """The models inside this one that are fitted on their own."""
         return []
-
-    def forget(self, side: Side, codes: np.ndarray) -> None:
-        """Erase what was learned of some ids alone. `side` is as this model sees it. Counts wait for `refresh`."""
-        for part in self.submodels():
-            part.forget(side, codes)
 
     def grow(self, events: Events) -> None:
         """Count the ids of `events` as fitted."""
         sizes = max(self.task.n_users, events.n_users), max(self.task.n_items, events.n_items)
         self.task = replace(self.task, n_users=sizes[0], n_items=sizes[1])
 
-    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
-        """A value computed once for scoring. Every change of mode, as after training or loading, drops it."""
-        if key not in self._memos:
-            self._memos[key] = build()
-        return self._memos[key]
+    def forget(self, side: Side, codes: np.ndarray) -> None:
+        """Erase the own weights of some ids, in any part of the model. `side` is as this model sees it."""
+        for table in self.modules():
+            if isinstance(table, IdTable) and table.side == side:
+                table.forget(torch.from_numpy(codes.astype(np.int64)).to(table.weight.device))
+        self.train(self.training)
+
+    def memo(self, key: Hashable, build: Callable[[], T], source: object = None) -> T:
+        """A value computed once for scoring, and again for another `source`. Every change of mode drops it."""
+        entry = self._memos.get(key)
+        if entry is None or entry[0] is not source:
+            entry = self._memos[key] = source, build()
+        return entry[1]
 
     def train(self, mode: bool = True) -> Self:
         self._memos = {}
@@ -217,13 +222,6 @@ class Learner(Model):
         for table in self.modules():
             if isinstance(table, IdTable):
                 table.grow(self.task.n_users if table.side == "user" else self.task.n_items)
-
-    def forget(self, side: Side, codes: np.ndarray) -> None:
-        """Erase the own weights of some ids. `side` is as this model sees it."""
-        for table in self.modules():
-            if isinstance(table, IdTable) and table.side == side:
-                table.forget(self.tensor(codes))
-        self._memos = {}
 
 
 def build(kind: type[M], settings: Settings, task: Task, seed: int) -> M:

@@ -11,6 +11,7 @@ class Popular(Model):
     """Scores an item by its number of events before the request."""
 
     name = "popular"
+    log_scores = False
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(past.activity().count())

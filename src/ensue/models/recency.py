@@ -12,6 +12,7 @@ class Recency(Model):
     """Scores a candidate by 1 / (1 + the seconds since its latest event): a strong baseline in two-sided markets."""
 
     name = "recency"
+    log_scores = False
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(1 / (1 + past.activity().since_latest() / SECOND))

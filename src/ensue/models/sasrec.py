@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ensue.core.task import Task
-from ensue.models.sequential.learner import SequenceLearner, SequenceSettings
+from ensue.models.sequential.learner import SequenceLearner
 from ensue.models.sequential.sequences import Tokens
+from ensue.models.sequential.settings import SequenceSettings
 from ensue.nn.attention import Packing
 from ensue.nn.transformer import Transformer
 

@@ -44,6 +44,10 @@ class Settings(BaseModel):
             where = f"{first['loc'][0]}={first['input']}" if first["loc"] else "these settings"
             raise EnsueError(f"{model} cannot use {where}: {first['msg'].removeprefix('Value error, ')}.") from None
 
+    def searched_part(self) -> tuple[str, "Settings"] | None:
+        """The model, with its settings, that `tune` searches in place of this one, if there is such a part."""
+        return None
+
     def with_defaults(self, **values: Any) -> Self:
         """These values, wherever the user made no choice."""
         return self.model_copy(update={key: value for key, value in values.items() if key not in self.model_fields_set})

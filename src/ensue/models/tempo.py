@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from ensue.core.clock import DAY, HOUR, SECOND
 from ensue.core.events import Events
 from ensue.core.task import Task
-from ensue.models.sequential.learner import SequenceLearner, SequenceSettings
+from ensue.models.sequential.learner import SequenceLearner
 from ensue.models.sequential.sequences import Sequences, Tokens
+from ensue.models.sequential.settings import SequenceSettings
 from ensue.models.settings import Span
 from ensue.nn.attention import GAP_BUCKETS, Packing, gap_bucket
 from ensue.nn.transformer import Transformer
@@ -53,6 +54,7 @@ class Tempo(SequenceLearner):
 
     def refresh(self, events: Events) -> None:
         """A gap unlike those in training is read as the nearest that was trained."""
+        super().refresh(events)
         sequences = Sequences.of_events(events, self.task.ties_together)
         firsts = sequences.offsets[1:-1]
         inner = np.ones(len(sequences.step_times) + 1, dtype=bool)

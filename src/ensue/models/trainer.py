@@ -16,11 +16,15 @@ M = TypeVar("M", bound="Model")
 
 
 class Trainer(Protocol):
-    """It holds no test events, so they cannot choose anything."""
+    """It offers no test targets, so they cannot choose anything."""
 
     @property
     def events(self) -> Events:
         """The events to learn from."""
+
+    @property
+    def seen(self) -> Events:
+        """Those of them that are not held out."""
 
     @property
     def task(self) -> Task: ...

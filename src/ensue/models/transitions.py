@@ -5,6 +5,7 @@ and C[a, b] counts b at k <= window steps after a, with weight k ** -distance_de
 (`backward`) and keeping only an item's strongest `neighbours` are ours.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -13,18 +14,16 @@ from pydantic import Field
 from scipy import sparse
 from torch import Tensor, nn
 
-from ensue.core.arrays import changes, offsets_of, spans
+from ensue.core.arrays import changes
 from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Past
 from ensue.core.task import Task
-from ensue.models.base import Model
+from ensue.models.item_pairs import ItemPairs, strongest
 from ensue.models.settings import Settings
-from ensue.nn.sparse_bags import sparse_bags
 
 _PAIRS_PER_BLOCK = 1 << 22
 _STORED_PAIRS = 20_000_000
-_DENSE_ITEMS = 5000  # up to here, scoring reads a dense copy of the table
 _RECENT_STEPS = 7
 
 
@@ -50,21 +49,15 @@ class TransitionsSettings(Settings):
     }
 
 
-class Transitions(Model):
+class Transitions(ItemPairs):
     name = "transitions"
     settings_type = TransitionsSettings
     search_is_quick = False
     settings: TransitionsSettings
-    offsets: Tensor
-    columns: Tensor
-    counts: Tensor
     prior: Tensor
 
     def __init__(self, settings: TransitionsSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.register_buffer("offsets", torch.zeros(1, dtype=torch.int64))
-        self.register_buffer("columns", torch.zeros(0, dtype=torch.int32))
-        self.register_buffer("counts", torch.zeros(0))
         self.register_buffer("prior", torch.zeros(0))
 
     @classmethod
@@ -82,27 +75,14 @@ class Transitions(Model):
         settings = self.settings
         key = settings.window, settings.distance_decay, settings.backward, settings.neighbours
         # Kept, since a search changes the other settings far more often.
-        latest: dict[object, sparse.csr_array] = events.derived(("transitions", events.side), dict)
-        if key not in latest:
-            latest.clear()
-            latest[key] = count_transitions(events, *key)
-        table = latest[key]
-        self.offsets, self.columns = torch.from_numpy(table.indptr).long(), torch.from_numpy(table.indices).int()
-        self.counts = torch.from_numpy(table.data)
-        self.prior = torch.from_numpy(np.log((events.by_item.degrees + 1) / (len(events) + events.n_items))).float()
+        self.keep(events.derived(("transitions", events.side), lambda: count_transitions(events, *key), version=key))
+        degrees = events.by_item.degrees
+        prior = np.log((degrees + 1) / (len(events) + events.n_items))
+        prior[degrees == 0] = prior[degrees > 0].mean()  # as for the codes beyond the table
+        self.prior = torch.from_numpy(prior).float()
 
-    @property
-    def evidence(self) -> sparse.csr_array:
-        """[items, items]: ln(1 + C / smoothing)."""
-
-        def build() -> sparse.csr_array:
-            size = len(self.prior)
-            values = (self.counts / self.settings.smoothing).log1p_()
-            table = sparse.csr_array((values.numpy(), self.columns.numpy(), self.offsets.int().numpy()), (size, size))
-            table.check_format()  # the arrays may come from a file, and scipy's products trust them
-            return table
-
-        return self.memo("evidence", build)
+    def strengths(self) -> Tensor:
+        return (self.counts / self.settings.smoothing).log1p_()
 
     def weighted(self, history: Histories) -> tuple[Histories, np.ndarray]:
         """The events with counted items, and their weights, which sum to 1 in each history."""
@@ -115,23 +95,14 @@ class Transitions(Model):
         group = 2 * history.rows + recent
         weights *= np.where(recent, 1 - settings.older_share, settings.older_share) / np.bincount(group, weights)[group]
         weights /= np.maximum(np.bincount(history.rows, weights), 1e-9)[history.rows]
-        counted = (history.items >= 0) & (history.items < len(self.prior))
+        counted = self.is_counted(history)
         return history.where(counted), weights[counted].astype(np.float32)
-
-    def spread(self, history: Histories, weights: np.ndarray, n_items: int) -> Tensor:
-        """[histories, n_items]: the weighted sum of the table's rows for each history's items."""
-        size = len(self.prior)
-        if size <= _DENSE_ITEMS:
-            dense = self.memo("dense", lambda: torch.from_numpy(self.evidence.toarray()))
-            items, offsets, each = map(torch.from_numpy, (history.items, history.offsets[:-1], weights))
-            sums = nn.functional.embedding_bag(items, dense, offsets, mode="sum", per_sample_weights=each)
-        else:
-            sums = sparse_bags(self.evidence, history.offsets, history.items, weights)
-        return sums if n_items == size else nn.functional.pad(sums, (0, n_items - size))
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         sums = self.spread(*self.weighted(past.history(self.settings.max_length)), past.n_items)
-        prior = nn.functional.pad(self.prior, (0, past.n_items - len(self.prior)), value=float(self.prior.mean()))
+        prior = self.prior
+        if past.n_items > self.size:
+            prior = nn.functional.pad(prior, (0, past.n_items - self.size), value=float(prior.mean()))
         # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.
         # An explanation that hides the only evidence must see what that event did, and not this switch.
         offset = (sums.amax(1, keepdim=True) > 0) | (past.hidden is not None)
@@ -140,7 +111,12 @@ class Transitions(Model):
 
 
 def count_transitions(events: Events, window: int, decay: float, backward: float, neighbours: int) -> sparse.csr_array:
-    """C as [items, items], built a block of source items at a time so that memory stays bounded."""
+    """C as [items, items]."""
+    return strongest(_blocks(events, window, decay, backward), neighbours)
+
+
+def _blocks(events: Events, window: int, decay: float, backward: float) -> Iterator[sparse.csr_array]:
+    """A block of source items at a time, so that memory stays bounded."""
     by_user, by_item = events.by_user, events.by_item
     following = events.item[by_user.positions]
     place = np.empty(len(events), dtype=np.int32)
@@ -151,27 +127,12 @@ def count_transitions(events: Events, window: int, decay: float, backward: float
         steps, weights = np.append(steps, -steps), np.append(weights, np.float32(backward) * weights)
 
     marks = np.searchsorted(by_item.offsets, np.arange(0, len(events), _PAIRS_PER_BLOCK // len(steps)))
-    bounds, blocks = np.unique([*marks, events.n_items]), []
-    for first, end in pairwise(bounds):
+    for first, end in pairwise(np.unique([*marks, events.n_items])):
         positions = by_item.positions[by_item.offsets[first] : by_item.offsets[end]]
         users, others = events.user[positions, None], place[positions, None] + steps
         values = ((others >= by_user.offsets[users]) & (others < by_user.offsets[users + 1])) * weights
         offsets = (by_item.offsets[first : end + 1] - by_item.offsets[first]) * len(steps)
         parts = values.ravel(), following.take(others, mode="clip").ravel(), offsets.astype(np.int32)
         # A product adds up repeated columns in linear time; `sum_duplicates` would sort them.
-        block = sparse.eye_array(end - first, dtype=np.float32, format="csr") @ sparse.csr_array(
-            parts, (end - first, events.n_items)
-        )
-        blocks.append(_strongest(block, neighbours))
-    return sparse.vstack(blocks, format="csr")
-
-
-def _strongest(table: sparse.csr_array, count: int) -> sparse.csr_array:
-    lengths = np.diff(table.indptr)
-    if lengths.max(initial=0) <= count:
-        return table
-    rows = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
-    order = np.argsort((rows << 32) - table.data.view(np.int32), kind="stable")  # positive floats sort as their bits do
-    lengths = np.minimum(lengths, count)
-    kept = order[spans(table.indptr[:-1], lengths)]
-    return sparse.csr_array((table.data[kept], table.indices[kept], offsets_of(lengths).astype(np.int32)), table.shape)
+        identity = sparse.eye_array(end - first, dtype=np.float32, format="csr")
+        yield identity @ sparse.csr_array(parts, (end - first, events.n_items))

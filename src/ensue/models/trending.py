@@ -20,6 +20,7 @@ class Trending(Model):
     """Scores an item by its events before the request, each weighing half as much for every half-life of its age."""
 
     name = "trending"
+    log_scores = False
     settings_type = TrendingSettings
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:

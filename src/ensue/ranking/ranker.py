@@ -11,7 +11,7 @@ from ensue.core.candidates import Candidates, eligible_items, excluded_pairs
 from ensue.core.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
-from ensue.nn.largest import largest
+from ensue.nn.select import best_columns
 
 _BLOCK_CELLS = 1 << 22
 _BLOCK_ROWS = 512
@@ -100,13 +100,7 @@ def best_of(pool: Candidates, k: int) -> Lists:
 
 def top_k(scores: Tensor, k: int) -> Lists:
     """The k highest finite scores of each row. Equal scores go by code, so a list never depends on its batch."""
-    values, items = (part.numpy() for part in largest(scores, min(k + 1, scores.shape[1])))
-    if values.shape[1] > k:
-        for row in np.flatnonzero((values[:, k] == values[:, k - 1]) & (values[:, k] > -np.inf)):
-            above = int((values[row] > values[row, k]).sum())
-            items[row, above:] = np.flatnonzero(scores[row].numpy() == values[row, k])[: k + 1 - above]
-    items = items[np.arange(len(items))[:, None], np.lexsort((items, -values))]
-    lists = Lists(np.full((len(items), k), -1, dtype=np.int64), np.full((len(items), k), -np.inf, dtype=np.float32))
-    width = min(k, items.shape[1])
-    lists.items[:, :width], lists.scores[:, :width] = np.where(values > -np.inf, items, -1)[:, :k], values[:, :k]
-    return lists
+    items = best_columns(scores, k)
+    values = np.take_along_axis(scores.numpy(), items, 1)
+    values[items < 0] = -np.inf
+    return Lists(items, values)

@@ -19,7 +19,7 @@ from ensue.training.run import Run
 
 _Plan = Callable[[Events, np.random.Generator], Batches]
 _WARM_UP = 0.1
-_VALIDATIONS = 8  # under `one_cycle`, where the best weights are nearly always late
+_VALIDATIONS = 5  # under `one_cycle`, where the best weights are nearly always late
 
 
 def train(

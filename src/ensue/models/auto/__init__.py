@@ -1,5 +1,6 @@
-"""The default model: a blend of `tempo`, `transitions`, trends and repeats."""
+"""The default model: a blend of `tempo`, `transitions`, trends, repeats and the catalogue."""
 
-from ensue.models.auto.blend import Auto, AutoSettings
+from ensue.models.auto.model import Auto
+from ensue.models.auto.settings import AutoSettings
 
 __all__ = ["Auto", "AutoSettings"]

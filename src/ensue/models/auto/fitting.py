@@ -1,153 +1,134 @@
-"""Fitting `auto`: its parts on training events, and its mixer on validation events."""
+"""Fitting the blends of `auto` on events that its parts have not learned from."""
 
+import copy
 import math
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ensue.core.arrays import scramble
-from ensue.core.candidates import Candidates
 from ensue.core.targets import Targets
-from ensue.models import find_model
-from ensue.models.auto.blend import BLEND, MEMBERS, Auto, AutoSettings
-from ensue.models.base import seeded
+from ensue.models.auto.blend import Blend
+from ensue.models.auto.evidence import content_groups
+from ensue.models.auto.examples import Examples, cart_targets, gather, with_new_items
+from ensue.models.auto.learning import learn
 from ensue.models.trainer import Trainer
-from ensue.ranking.ranker import Ranker
-from ensue.training import processes
-from ensue.training.loop import one_cycle
 
-_MOST_REQUESTS = 16_000
+if TYPE_CHECKING:
+    from ensue.models.auto.model import Auto
+
+BLEND = -1
+_MOST_REQUESTS, _MOST_CARTS = 16_000, 2500
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
-_MIXING = ("mixer.", "signal_scaler.", "context_scaler.", "choice")
-_BATCH = 96
-_PASSES, _MOST_STEPS = 8, 700
-# These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to nothing.
-_PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 3.0}
+_FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
+_GENTLE = 0.4  # the share of steps, and of the learning rate, for weights that are trained already
 
 
-@dataclass(frozen=True)
-class _Examples:
-    """Validation requests with their short lists, padded to one width."""
-
-    signals: Tensor
-    context: Tensor
-    real: Tensor
-    hits: Tensor  # [requests, candidates] the targets on the short list
-    sizes: Tensor  # [requests] all targets
-    part_gains: Tensor  # [requests, parts] the DCG@10 of each part alone
-    ahead: Tensor
-    fold: Tensor
+def fit_blends(model: "Auto", trainer: Trainer) -> None:
+    targets = trainer.held_out()
+    if targets is None or len(targets) < _FEWEST_TARGETS or not _fit(model, targets, trainer):
+        message = "There are too few validation events to fit the blend, so auto adds its parts with fixed weights."
+        trainer.caveat("fallen back", message)
 
 
-def fit_blend(settings: AutoSettings, run: Trainer) -> Auto:
-    names = settings.part_names(run.task.two_sided)
-    parts = {name: run.share(0.6).fit(find_model(name), settings.of_part(name)) for name in names}
-    used = {name: part.settings.model_dump(mode="json") for name, part in parts.items()}
-    with seeded(run.seed):
-        model = Auto(settings.model_copy(update=used["tempo"] | {"part_settings": used}), run.task, parts)
-    model.refresh(run.events)
+def refit_blends(model: "Auto", trainer: Trainer) -> None:
+    targets = trainer.held_out()
+    if targets is None or not len(targets):
+        return
+    if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * int(model.blend.requests):
+        trainer.watcher.note(f"The blend keeps its weights: {len(targets):,} new targets are too few to refit it.")
+    elif _fit(model, targets, trainer):
+        trainer.watcher.note(f"The blend was refitted on the {len(targets):,} new targets.")
+
+
+def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
+    """Whether there was anything to learn from."""
+    most = min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))
+    examples = _examples(model, targets.sample(most), most, trainer.share(0.6))
+    if not trainer.agreed(bool(examples.useful.any())):
+        return False
+    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer)
+    if model.task.item_features and model.blend.signal_scaler.bounds[3].all():
+        gains = _try_without_content(model, examples, gains, trainer)
+    _choose(model, examples, gains, trainer)
+    del examples
+
+    if model.cooccurrence is not None:
+        carts = cart_targets(targets.sample(_MOST_REQUESTS), model.task, trainer.seen).sample(min(most, _MOST_CARTS))
+        if len(carts) >= _FEWEST_TARGETS:
+            examples = Examples.join(gather(model, carts, trainer.share(0.5)))
+            if trainer.agreed(bool(examples.useful.any())):
+                _learn(model.cart_blend, examples, len(carts.past), trainer)
+
+    # Rounding may differ between machines, so every process takes the first one's choices.
+    own = {
+        name: each for name, each in model.state_dict().items() if name.startswith(("blend", "cart_blend", "choice"))
+    }
+    model.load_state_dict(trainer.agreed(own), strict=False)
     model.eval()
-    targets = run.held_out()
-    if targets is not None and len(targets) >= _FEWEST_TARGETS:
-        examples = _gather(model, targets.sample(_MOST_REQUESTS), run)
-        _choose(model, examples, _train_mixer(model, examples, run), run)
-    return model.eval()
+    return True
 
 
-@torch.no_grad()
-def _gather(model: Auto, targets: Targets, run: Trainer) -> _Examples:
-    ranker, rows, budget = Ranker(model), [], run.share(0.6)
-    blocks = list(ranker.blocks(targets.past))
-    for done, number in enumerate(np.random.default_rng(0).permutation(len(blocks)), start=1):
-        block = targets.take(blocks[number])
-        allowed = torch.from_numpy(ranker.candidates(block.past))
-        wanted = torch.zeros(allowed.shape)
-        np.add.at(wanted.numpy(), (block.rows, block.items), 1)
-        scores = model.part_scores(block.past, allowed)
-        fold = torch.from_numpy((scramble(block.past.user) % MEMBERS).astype(np.int64))
-        for variant in (block, block.made_ahead())[: 1 + model.uses_request_time]:
-            past = variant.past
-            if past.ahead:
-                timed = {name: part for name, part in model.parts.items() if part.uses_request_time}
-                scores |= {name: part.score_all(past, allowed).cpu() for name, part in timed.items()}
-            found = model.evidence(past, allowed, scores)
-            gains = torch.stack([_gains(each.masked_fill(~allowed, -torch.inf), block) for each in scores.values()], 1)
-            hits, ahead = wanted.gather(1, found.items) * found.real, torch.full((len(past),), past.ahead)
-            rows.append((found.signals.half(), found.context, found.real, hits, wanted.sum(1), gains, ahead, fold))
-        run.watcher.progress("blending", 0.7 * done / len(blocks))
-        if budget.seconds_left() <= 0:
-            break
-    return _Examples(*map(_joined, zip(*rows, strict=True)))
+def _examples(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> Examples:
+    """Requests that are told their time and requests that are not; with features, some also with items hidden."""
+    count = len(targets.past)
+    variants = [targets]
+    if model.uses_request_time and 2 * count <= most:
+        variants.append(targets.made_ahead())
+    elif model.uses_request_time:  # there are enough for each request to serve once
+        is_ahead = np.arange(count) % 3 == 0
+        variants = [targets.take(np.flatnonzero(~is_ahead)), targets.take(np.flatnonzero(is_ahead)).made_ahead()]
+    blocks = [block for each in variants for block in gather(model, each, trainer.share(0.5))]
+    if model.task.item_features:
+        with with_new_items(model, targets.take(np.arange(0, count, 3)), trainer.seen) as launches:
+            blocks += gather(model, launches, trainer)
+    return Examples.join(blocks)
 
 
-def _gains(scores: Tensor, targets: Targets) -> Tensor:
-    ranks = Candidates(scores.numpy()).ranks(targets.rows, targets.items, scores.isfinite().numpy())
-    return torch.from_numpy(np.bincount(targets.rows, (ranks <= 10) / np.log2(ranks + 1), len(scores)))
+def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer) -> Tensor:
+    stride = 1 + len(examples.real) // 1000
+    signals = examples.signals[::stride].mT[examples.real[::stride]].float()
+    is_fitted = bool(blend.requests) or not torch.equal(blend.signal_scaler.bounds[2], torch.zeros(signals.shape[1]))
+    for scaler, rows in ((blend.signal_scaler, signals), (blend.context_scaler, examples.context)):
+        if is_fitted:
+            scaler.widen(rows)
+        else:
+            scaler.fit(rows)
+    gains = learn(blend, examples, trainer, _GENTLE if is_fitted else 1.0)
+    blend.log_recall.fill_(math.log(float(examples.hits.sum() / examples.sizes.sum())))
+    blend.requests.fill_(requests)
+    return gains
 
 
-def _joined(blocks: tuple[Tensor, ...]) -> Tensor:
-    if blocks[0].dim() == 1:
-        return torch.cat(blocks)
-    width = max(block.shape[1] for block in blocks)
-    return torch.cat(
-        [nn.functional.pad(each, (0, 0) * (each.dim() - 2) + (0, width - each.shape[1])) for each in blocks]
+def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> Tensor:
+    """Keep the catalogue's signals only where the blend does better with them."""
+    plain = copy.deepcopy(model.blend)
+    plain.signal_scaler.bounds[3, [group in content_groups(model.task) for group in model.groups]] = 0
+    plain_gains, total = learn(plain, examples, trainer, _GENTLE), float(examples.sizes.sum())
+    if gains.sum() > plain_gains.sum():
+        return gains
+    figures = f"validation NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"
+    trainer.watcher.note(
+        f"The features do not help the blend ({figures}), so it leaves them out. They still place new items."
     )
+    model.blend = plain
+    return plain_gains
 
 
-def _train_mixer(model: Auto, examples: _Examples, run: Trainer) -> Tensor:
-    """Each member learns from the users outside its fold. Returns every request's scores by the member blind to it."""
-    stride = 1 + len(examples.real) // 2000
-    model.signal_scaler.fit(examples.signals[::stride][examples.real[::stride]].float())
-    model.context_scaler.fit(examples.context)
-    context, mixer = model.context_scaler(examples.context), model.mixer
-
-    def logits(rows: Tensor) -> Tensor:
-        scores = mixer(model.signal_scaler(examples.signals[rows].float()), context[rows])
-        return scores.masked_fill(~examples.real[rows], -1e4)
-
-    useful = examples.hits.any(1)
-    pools = [torch.nonzero(useful & (examples.fold != member))[:, 0] for member in range(MEMBERS)]
-    fewest = min(map(len, pools))
-    # Every step consults the clock with the other processes, so all must take the same number.
-    steps = min(processes.gather(min(_MOST_STEPS, 60 + _PASSES * fewest // _BATCH) if fewest else 0))
-    generator = torch.Generator().manual_seed(run.seed)
-    optimizer = torch.optim.Adam(mixer.parameters(), fused=True)
-    for step in range(steps):
-        rows = torch.stack(
-            [pool[torch.randint(len(pool), (min(_BATCH, fewest),), generator=generator)] for pool in pools]
-        )
-        hits = examples.hits[rows]
-        loss = -(logits(rows).log_softmax(2) * hits).sum() / hits.sum() * MEMBERS
-        loss = (
-            loss + sum(strength * getattr(mixer, name).square().sum() for name, strength in _PENALTIES.items()) / fewest
-        )
-        optimizer.param_groups[0]["lr"] = 0.03 * one_cycle((step + 0.5) / steps)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        run.watcher.progress("blending", 0.7 + 0.3 * (step + 1) / steps)
-        if run.seconds_left() <= 0:
-            break
-    with torch.no_grad():
-        chunks = torch.arange(len(context)).split(256)
-        return torch.cat(
-            [logits(rows.expand(MEMBERS, -1))[examples.fold[rows], torch.arange(len(rows))] for rows in chunks]
-        )
-
-
-def _choose(model: Auto, examples: _Examples, blind_scores: Tensor, run: Trainer) -> None:
-    """Keep the blend only where it beats every part on validation users that it did not learn from."""
-    best = blind_scores.topk(min(10, blind_scores.shape[1])).indices
-    gains = examples.hits.gather(1, best) @ torch.tensor([1 / math.log2(rank + 2) for rank in range(best.shape[1])])
+def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> None:
+    """Keep the blend only where it beats every part on users that it did not learn from."""
     for ahead in (False, True):
         rows = examples.ahead == (ahead and model.uses_request_time)
         parts = examples.part_gains[rows].sum(0)
         model.choice[int(ahead)] = BLEND if gains[rows].sum() > parts.max() else parts.argmax()
-        if not ahead:
-            total, name = float(examples.sizes[rows].sum()), list(model.parts)[int(parts.argmax())]
-            figures = f"{gains[rows].sum() / total:.4f} against {parts.max() / total:.4f}"
-            verdict = "beats" if model.choice[0] == BLEND else "falls back on"
-            run.watcher.note(f"The blend {verdict} its best part, {name} (validation NDCG@10 {figures}).")
+        if ahead:
+            continue
+        total, name = float(examples.sizes[rows].sum()), list(model.parts)[int(parts.argmax())]
+        figures = f"validation NDCG@10 {gains[rows].sum() / total:.4f} against {parts.max() / total:.4f}"
+        if model.choice[0] == BLEND:
+            trainer.watcher.note(f"The blend beats its best part, {name} ({figures}).")
+        else:
+            message = f"The blend falls back on its best part, {name} ({figures}), so its chances are rough."
+            trainer.caveat("fallen back", message)

@@ -1,170 +1,198 @@
-"""Training and scoring of a next-step transformer. A subclass says what a token's input is."""
+"""Training and scoring of a next-step transformer. A subclass says what is added to a token's items."""
 
 import math
-from typing import Self
+from functools import partial
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from ensue.core.arrays import scramble
+from ensue.core.attributes import Attributes, rows_of
+from ensue.core.candidates import Candidates
 from ensue.core.clock import LATEST
-from ensue.core.events import Events
+from ensue.core.events import Events, Side
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models.base import Batches, Learner
+from ensue.models.sequential.feedback import FeedbackLayer
+from ensue.models.sequential.item_encoder import ItemEncoder
+from ensue.models.sequential.loss import ROW_MULTIPLE, full_partition, sampled_partition
 from ensue.models.sequential.sequences import Sequences, Tokens
+from ensue.models.sequential.settings import SequenceSettings
 from ensue.models.sequential.targets import Sample, WindowBatch
-from ensue.models.settings import LearnerSettings, Settings, Span
 from ensue.nn.attention import Packing
-from ensue.nn.coarse import CoarseTable
 from ensue.nn.dropout import Dropout
-from ensue.nn.softmax import Masks, log_partition
-from ensue.nn.tables import IdTable, by_code
+from ensue.nn.item_index import ItemIndex
+from ensue.nn.tables import IdTable
 from ensue.nn.transformer import Transformer
 
-_MOST_TARGETS, _MOST_EPOCHS = 30e6, 20  # of a default fit
-_FULL_SOFTMAX_ITEMS = 8000
 _SPARSE_ITEMS = 50_000
 _CACHED_TOKENS = 12_000
-_ROW_MULTIPLE = 128  # matrix kernels are built for each shape, so batches come in few shapes
-
-
-class SequenceSettings(LearnerSettings):
-    dim: int = Field(64, ge=2, le=1024)
-    layers: int = Field(2, ge=1, le=16)
-    heads: int = Field(2, ge=1, le=32)
-    feed_forward: int = Field(64, ge=1, le=8192)
-    max_length: int = Field(200, ge=1, le=4096)
-    dropout: float = Field(0.2, ge=0, lt=1)
-    item_dropout: float = Field(0.02, ge=0, lt=1)  # the share of inputs that are read as an unknown item
-    weight_decay: float = Field(0.1, ge=0)
-    batch_size: int = Field(4096, ge=1)  # in targets
-    negatives: int = Field(0, ge=0)  # shared by a batch; 0 is the full softmax
-
-    space = {
-        "dim": (32, 64, 128),
-        "layers": (1, 2, 3),
-        "dropout": Span(0.0, 0.6),
-        "weight_decay": Span(0.01, 1.0, log=True),
-        "learning_rate": Span(0.002, 0.02, log=True),
-    }
-
-    @model_validator(mode="after")
-    def _heads_divide_dim(self) -> Self:
-        if self.dim % self.heads:
-            raise ValueError("dim must be a multiple of heads")
-        return self
+_ENCODED_ITEMS = 1 << 16  # at a time, when the whole catalogue is
 
 
 class SequenceLearner(Learner):
     settings: SequenceSettings
     transformer: Transformer
+    has_events: Tensor  # with features: which fitted items have a trained row of their own
     bfloat16_on_cpu = True
+    reads_context = True
 
     def __init__(self, settings: SequenceSettings, task: Task) -> None:
         super().__init__(settings, task)
-        sparse = settings.negatives > 0 and task.n_items > _SPARSE_ITEMS
+        dim, sparse = settings.dim, settings.negatives > 0 and task.n_items > _SPARSE_ITEMS
         # Smaller rows are all swept one way by Adam's first steps, and take many epochs to come apart again.
-        self.items = IdTable("item", task.n_items, settings.dim, std=0.5 / settings.dim**0.5, sparse=sparse)
+        self.items = ItemEncoder(task.n_items, dim, task.item_features, std=0.5 / dim**0.5, sparse=sparse)
         self.item_bias = IdTable("item", task.n_items, 1, std=0.0, sparse=sparse)
-        self.start = nn.Parameter(torch.randn(settings.dim) * 0.02)
-        self.input_norm, self.dropout = nn.LayerNorm(settings.dim), Dropout(settings.dropout)
+        self.start = nn.Parameter(torch.randn(dim) * 0.02)
+        self.input_norm, self.dropout = nn.LayerNorm(dim), Dropout(settings.dropout)
+        self.feedback = FeedbackLayer(task.feedback, dim) if task.feedback.fields else None
+        self.from_profile = nn.Parameter(torch.zeros(task.user_features, dim)) if task.user_features else None
+        if task.item_features:
+            self.register_buffer("has_events", torch.ones(task.n_items, dtype=torch.bool))
 
     @classmethod
-    def sized(cls, settings: Settings, events: Events, task: Task) -> Settings:
-        count = len(events)
-        return settings.with_defaults(
-            epochs=int(np.clip(_MOST_TARGETS / count, 1, _MOST_EPOCHS)),
-            batch_size=int(np.clip(2 ** round(math.log2(count / 40)), 128, 4096)),
-            dropout=round(float(np.interp(math.log(count / events.n_items), np.log([10, 250]), [0.5, 0.1])), 2),
-            negatives=0 if events.n_items <= _FULL_SOFTMAX_ITEMS else 2048,
-        )
+    def sized(cls, settings: SequenceSettings, events: Events, task: Task) -> SequenceSettings:
+        return settings.for_log(events)
+
+    def refresh(self, events: Events) -> None:
+        if self.task.item_features:
+            self.has_events = self.tensor(events.by_item.degrees[: self.task.n_items] > 0)
 
     def context(self, tokens: Tokens, ahead: bool) -> tuple[Tensor, Packing]:
         """What is added to each token's items, [tokens, dim], and how attention sees the tokens."""
         raise NotImplementedError
 
-    def encode(self, tokens: Tokens, ahead: bool = False, last_only: bool = False) -> Tensor:
-        """The state of each token, or of each window's last. In training, filler rows follow the tokens."""
-        codes, sizes = self.tensor(tokens.items), self.tensor(tokens.sizes)
-        if self.training:
-            codes = torch.where(torch.rand(len(codes), device=self.device) < self.settings.item_dropout, -1, codes)
+    def has_own_row(self, codes: np.ndarray) -> np.ndarray:
+        """Whether each item was trained on events of its own."""
+        if self.task.item_features:
+            return rows_of(self.has_events.cpu().numpy(), codes, False)
+        return (codes >= 0) & (codes < self.task.n_items)
+
+    def encode(
+        self, tokens: Tokens, read: Tensor, profiles: Tensor | None, ahead: bool = False, last_only: bool = False
+    ) -> Tensor:
+        """The state of each token, or of each window's last. In training, filler rows follow the tokens.
+
+        `read` has a vector for each of the tokens' items, and `profiles` one for each window.
+        """
+        sizes = self.tensor(tokens.sizes)
         added, packing = self.context(tokens, ahead)
-        read = self.items(codes)
+        if self.feedback is not None:
+            read = self.feedback.read(read, tokens.fields)
+        if profiles is not None:
+            added = added + profiles.index_select(0, self.tensor(tokens.window))
         owner = self.tensor(np.repeat(np.arange(len(tokens)), tokens.sizes))
         if self.task.ties_together:
             read = read * sizes.rsqrt()[owner, None]
         x = torch.addcmul(added, (sizes == 0)[:, None], self.start).index_add(0, owner, read)
         if self.training:
-            x = nn.functional.pad(x, (0, 0, 0, -len(x) % _ROW_MULTIPLE))
+            x = nn.functional.pad(x, (0, 0, 0, -len(x) % ROW_MULTIPLE))
         return self.transformer(self.dropout(self.input_norm(x)), packing, last_only)
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
-        states = self._states(past)
-        if CoarseTable.pays(states, self.items.weight):
-            table = self.memo("coarse", lambda: CoarseTable(self.items, self.item_bias.weight[:, 0]))
-            return table.scores(states, eligible)
-        return by_code(torch.addmm(self.item_bias.weight.T, states, self.items.weight.T), past.n_items)
+    def _profiles(self, users: np.ndarray, attributes: Attributes) -> Tensor | None:
+        if self.from_profile is None or attributes.vectors is None:
+            return None
+        return self.tensor(rows_of(attributes.vectors, users)).to(self.from_profile) @ self.from_profile
 
-    def _states(self, past: Past) -> Tensor:
+    # Scoring
+
+    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+        return self.index(past.item_attributes).all_scores(self.queries(past), eligible.numpy())
+
+    def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
+        scores = self.index(past.item_attributes).all_scores(self.queries(past), allowed, n)
+        return Candidates(scores.cpu().numpy())
+
+    def score(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+        return self.index(past.item_attributes).scores(self.queries(past), self.tensor(items)).cpu().numpy()
+
+    def vectors(self, events: Events, side: Side) -> Tensor | None:
+        return self.index(events.item_attributes).vectors[1:] if side == "item" else None
+
+    def index(self, attributes: Attributes) -> ItemIndex:
+        """Every item's vector and bias, worked out once, so that features cost a request nothing."""
+
+        def build() -> ItemIndex:
+            if not self.task.item_features or attributes.vectors is None:
+                return ItemIndex(self.items.weight.detach(), self.item_bias.weight.detach()[:, 0])
+            codes = np.arange(-1, max(self.task.n_items, len(attributes.vectors)))
+            own = self.tensor(np.where(self.has_own_row(codes), codes, -1))
+            vectors = self.items.weight.new_empty(len(codes), self.settings.dim)
+            with torch.no_grad():
+                for start in range(0, len(codes), _ENCODED_ITEMS):
+                    part = slice(start, start + _ENCODED_ITEMS)
+                    vectors[part] = self.items.encode(codes[part], own[part], attributes)
+                return ItemIndex(vectors, self.item_bias(own)[:, 0])
+
+        return self.memo("index", build, source=attributes.vectors)
+
+    def queries(self, past: Past) -> Tensor:
         """Each request's last state. On a CPU, few enough are encoded at a time to stay in the cache."""
         length = self.settings.max_length
         if len(past) > 1 and self.device.type == "cpu" and np.minimum(past.lengths, length).sum() > _CACHED_TOKENS:
-            return torch.cat([self._states(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
-        return self.encode(Tokens.of_requests(past, length, self.task.ties_together), past.ahead, last_only=True)
+            return torch.cat([self.queries(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
+        tokens = Tokens.of_requests(past, length, self.task.ties_together)
+        read = self.index(past.item_attributes).vectors_of(self.tensor(tokens.items))
+        states = self.encode(tokens, read, self._profiles(past.user, past.user_attributes), past.ahead, last_only=True)
+        if self.feedback is not None and self.task.feedback.selective:
+            return states + self.feedback.toward_targets(states)
+        return states
+
+    # Training
 
     def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """The latest quarter of the log holds what is new, and the rest keeps the model from forgetting."""
-        return self.batches(events, rng, stressed_from=int(events.time[len(events) * 3 // 4]))
+        return self.batches(events, rng, recent_from=int(events.time[len(events) * 3 // 4]))
 
-    def batches(self, events: Events, rng: np.random.Generator, stressed_from: int = LATEST + 1) -> Batches:
-        settings, sequences = self.settings, Sequences.of_events(events, self.task.ties_together)
-        windows = sequences.windows(settings.max_length, rng)
+    def batches(self, events: Events, rng: np.random.Generator, recent_from: int = LATEST + 1) -> Batches:
+        settings = self.settings
+        windows = Sequences.of_events(events, self.task.ties_together).windows(settings.max_length, rng)
         tokens = np.cumsum(windows[:, 2])
         steps = math.ceil(len(events) / settings.batch_size)
         cuts = np.searchsorted(tokens, np.arange(1, steps) * tokens[-1] / steps, side="right")
 
         def build(group: np.ndarray, rng: np.random.Generator) -> WindowBatch:
             sample = Sample.draw(events, settings.negatives, rng) if settings.negatives else None
-            return WindowBatch.of(sequences, group, self.task.repeats, sample, stressed_from)
+            return WindowBatch.of(events, self.task, group, sample, recent_from)
 
         return Batches([group for group in np.split(windows, cuts) if len(group)], build)
 
     def loss(self, batch: WindowBatch) -> tuple[Tensor, int]:
         """Cross-entropy among the items that could be offered: without repeats, a user's own are left out."""
-        states, targets = self.encode(batch.tokens), self.tensor(batch.targets)
-        queries = states.index_select(0, self.tensor(batch.token_of_target))
-        logits = (queries * self.items(targets)).sum(1) + self.item_bias(targets)[:, 0]
-        if batch.sample:
-            partition = self._sampled_partition(batch, batch.sample, queries, logits)
+        tokens, attributes = batch.tokens, batch.events.item_attributes
+        salt = int(torch.randint(1 << 30, ())) if self.task.item_features else None
+        items = partial(self._training_items, attributes=attributes, salt=salt)
+
+        dropped = torch.rand(len(tokens.items), device=self.device) < self.settings.item_dropout
+        read = self.items.encode(tokens.items, self._own_codes(tokens.items, salt).masked_fill(dropped, -1), attributes)
+        states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))[: len(tokens)]
+        query_of_label = batch.token_of_label
+        if self.feedback is not None and self.task.feedback.selective:
+            states = torch.cat([states, states + self.feedback.toward_targets(states)])
+            query_of_label = query_of_label + len(tokens) * batch.is_target
+
+        queries = states.index_select(0, self.tensor(query_of_label))
+        vectors, bias = items(batch.labels)
+        logits = (queries * vectors).sum(1) + bias
+        if batch.sample is None:
+            partition = full_partition(batch, self.task, states, query_of_label, items)
         else:
-            weights = self.tensor(np.bincount(batch.token_of_target, batch.weights, len(states))).float()
-            masks = self._masks(batch.own_items + 1, batch.own_starts, batch.own_ends, len(states))
-            table, bias = self.items.weight, self.item_bias.weight[:, 0]
-            partition = log_partition(states, table, bias, weights, masks=None if self.task.repeats else masks)
-        return (partition - (logits * self.tensor(batch.weights)).sum()) / max(1.0, float(batch.weights.sum())), len(
-            targets
-        )
+            partition = sampled_partition(batch, self.task, batch.sample, queries, logits, items)
+        total = partition - (logits * self.tensor(batch.weights)).sum()
+        return total / max(1.0, float(batch.weights.sum())), len(batch.labels)
 
-    def _sampled_partition(self, batch: WindowBatch, sample: Sample, queries: Tensor, logits: Tensor) -> Tensor:
-        """Each target's own logit, plus an estimate of the rest of the catalogue from the shared negatives."""
-        spare_rows, spare_columns = -len(queries) % _ROW_MULTIPLE, -len(sample.items) % _ROW_MULTIPLE
-        items = self.tensor(np.pad(sample.items, (0, spare_columns)))
-        bias = self.item_bias(items)[:, 0] + self.tensor(
-            np.pad(sample.log_weights, (0, spare_columns), constant_values=-1e9)
-        )
-        starts = batch.target_places if self.task.repeats else batch.own_starts[batch.token_of_target]
-        masks = self._masks(
-            sample.columns_of(batch.own_items), starts, batch.target_places + 1, len(queries) + spare_rows
-        )
-        weights, logits = (nn.functional.pad(each, (0, spare_rows)) for each in (self.tensor(batch.weights), logits))
-        queries = nn.functional.pad(queries, (0, 0, 0, spare_rows))
-        return log_partition(queries, self.items(items), bias, weights, logits, masks)
+    def _training_items(self, codes: np.ndarray, attributes: Attributes, salt: int | None) -> tuple[Tensor, Tensor]:
+        own = self._own_codes(codes, salt)
+        return self.items.encode(codes, own, attributes), self.item_bias(own)[:, 0]
 
-    def _masks(self, columns: np.ndarray, starts: np.ndarray, ends: np.ndarray, rows: int) -> Masks:
-        filler = np.zeros(rows - len(starts), dtype=np.int64)
-        return Masks(self.tensor(columns), self.tensor(np.append(starts, filler)), self.tensor(np.append(ends, filler)))
+    def _own_codes(self, codes: np.ndarray, salt: int | None) -> Tensor:
+        """-1 for the items that this step treats as new. A hash picks the same ones on input and on output."""
+        if salt is None:
+            return self.tensor(codes)
+        hidden = scramble(codes.astype(np.int64) + (salt << 32)) < self.settings.id_dropout * 2.0**64
+        return self.tensor(np.where(hidden, -1, codes))
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay

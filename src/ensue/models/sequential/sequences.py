@@ -4,14 +4,16 @@ A step is one event, or a whole basket when ties go together. Token k of a histo
 k; token 0 reads nothing, which is how an empty history gets an answer.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from ensue.core.arrays import changes, offsets_of, spans
-from ensue.core.events import Events
+from ensue.core.events import Events, Fields, take_fields
+from ensue.core.histories import Histories
 from ensue.core.past import Past
+from ensue.core.task import Feedback
 
 
 @dataclass(frozen=True)
@@ -21,25 +23,25 @@ class Sequences:
     step_times: np.ndarray  # [steps]
     offsets: np.ndarray  # [histories + 1] into steps
     unread: np.ndarray  # [histories] older events that are not here
+    fields: Fields  # [events] each
+    _repeated: dict[Feedback, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(
-        cls, lengths: np.ndarray, items: np.ndarray, times: np.ndarray, baskets: bool, unread: np.ndarray
-    ) -> "Sequences":
-        offsets = offsets_of(lengths)
+    def of(cls, histories: Histories, baskets: bool, unread: np.ndarray) -> "Sequences":
+        items, times, offsets = histories.items, histories.times, histories.offsets
         if not baskets:
-            return cls(items, np.arange(len(items) + 1, dtype=np.int32), times, offsets, unread)
+            return cls(items, np.arange(len(items) + 1, dtype=np.int32), times, offsets, unread, histories.fields)
         opens = np.append(changes(times), True)
         opens[offsets] = True
         starts = np.flatnonzero(opens)
-        return cls(items, starts, times[starts[:-1]], np.searchsorted(starts, offsets), unread)
+        return cls(items, starts, times[starts[:-1]], np.searchsorted(starts, offsets), unread, histories.fields)
 
     @classmethod
     def of_events(cls, events: Events, baskets: bool) -> "Sequences":
         def build() -> "Sequences":
-            index = events.by_user
-            items, times = events.item[index.positions], events.time[index.positions]
-            return cls.of(index.degrees, items, times, baskets, np.zeros_like(index.degrees))
+            positions, lengths = events.by_user.positions, events.by_user.degrees
+            columns = events.item[positions], events.time[positions], take_fields(events.fields, positions)
+            return cls.of(Histories(lengths, *columns), baskets, np.zeros_like(lengths))
 
         return events.derived(("sequences", events.side, baskets), build)
 
@@ -48,15 +50,18 @@ class Sequences:
         """Steps in each history."""
         return np.diff(self.offsets)
 
-    @cached_property
-    def repeated(self) -> np.ndarray:
-        """Whether each event's item came earlier in its history."""
-        owners = np.repeat(np.arange(len(self.lengths), dtype=np.int64), np.diff(self.step_starts[self.offsets]))
-        keys = (owners << 32) | self.items
-        order = np.argsort(keys, kind="stable")
-        repeated = np.empty(len(keys), dtype=bool)
-        repeated[order] = ~changes(keys[order])
-        return repeated
+    def repeated(self, feedback: Feedback) -> np.ndarray:
+        """Whether the user already had each event's item."""
+        if feedback not in self._repeated:
+            owners = np.repeat(np.arange(len(self.lengths), dtype=np.int64), np.diff(self.step_starts[self.offsets]))
+            keys = (owners << 32) | self.items
+            order = np.argsort(keys, kind="stable")
+            owns = feedback.owns(self.fields, len(keys))[order]
+            earlier = np.cumsum(owns, dtype=np.int32) - owns  # events of any pair after which a user has the item
+            at_first_of_pair = np.maximum.accumulate(earlier * changes(keys[order]))
+            self._repeated[feedback] = np.empty(len(keys), dtype=bool)
+            self._repeated[feedback][order] = earlier > at_first_of_pair
+        return self._repeated[feedback]
 
     def windows(self, max_length: int, rng: np.random.Generator) -> np.ndarray:
         """[windows, (history, first token, tokens)], shuffled. Each step is a target once; cuts fall anew each time."""
@@ -71,10 +76,11 @@ class Sequences:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Windows end to end. All but `offsets` and `items` have one entry for each token."""
+    """Windows end to end. All but `offsets`, `items` and `fields` have one entry for each token."""
 
     offsets: np.ndarray  # [windows + 1]
     items: np.ndarray  # what the tokens read, `sizes` each
+    fields: Fields  # of those events
     sizes: np.ndarray
     step: np.ndarray  # the step that the token predicts
     earlier: np.ndarray  # events of its history before that step
@@ -98,13 +104,15 @@ class Tokens:
         gap = np.where(number > 1, time - times.take(read - 1, mode="clip"), -1)
         sizes = (starts[step] - starts[read]).astype(np.int64)
         earlier = starts[step] - starts[base] + np.repeat(sequences.unread[history], counts)
-        return cls(offsets, sequences.items[spans(starts[read], sizes)], sizes, step, earlier, time, gap, asked)
+        events = spans(starts[read], sizes)
+        items, fields = sequences.items[events], take_fields(sequences.fields, events)
+        return cls(offsets, items, fields, sizes, step, earlier, time, gap, asked)
 
     @classmethod
     def of_requests(cls, past: Past, max_length: int, baskets: bool) -> "Tokens":
         """One window for each request, ending in the token that answers it."""
         history = past.history(None if baskets else max_length + 1)
-        sequences = Sequences.of(history.lengths, history.items, history.times, baskets, past.lengths - history.lengths)
+        sequences = Sequences.of(history, baskets, past.lengths - history.lengths)
         counts = np.minimum(sequences.lengths + 1, max_length)
         windows = np.stack([np.arange(len(past)), sequences.lengths + 1 - counts, counts], axis=1)
         return cls.of(sequences, windows, past.time)

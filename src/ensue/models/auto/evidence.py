@@ -1,0 +1,185 @@
+"""All that the blend reads about a batch of requests and their candidates, in named groups of signals."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ensue.core.attributes import rows_of
+from ensue.core.past import Past
+from ensue.core.task import TYPE, Task
+from ensue.models.auto import content, crowd, own
+from ensue.models.auto.settings import AutoSettings
+from ensue.models.auto.shortlist import Shortlist
+
+if TYPE_CHECKING:
+    from ensue.models.auto.model import Auto
+
+Signals = dict[str, list[np.ndarray]]  # by the name of their group; each is [requests, candidates]
+
+CART_SIGNALS = 4
+_COUNTED = ("trending", "recency", "popular", "repeat", "cooccurrence")  # parts whose scores other signals hold
+_MOST_TYPES = 6
+
+
+@dataclass(frozen=True)
+class Evidence:
+    signals: Tensor  # [requests, width, candidates]
+    context: Tensor  # [requests, CONTEXT]
+
+
+def groups_of(settings: AutoSettings, task: Task) -> list[str]:
+    """The group of each signal, in order. Stored weights go by this order, so a new group goes at the end."""
+    sizes = {"tempo": 3, "transitions": 3}
+    sizes |= {name: 1 for name in settings.part_names(task.two_sided) if name not in (*sizes, *_COUNTED)}
+    sizes |= {"trend": len(crowd.HALF_LIVES), "popularity": 2, "recency": 1}
+    if task.repeats:
+        sizes["repeat"] = own.PAIR_SIGNALS + (own.HABIT_SIGNALS if settings.habits else 0)
+    if task.two_sided:
+        sizes |= {"reply": own.PAIR_SIGNALS, "other side": 1}
+    for name in _types(task):
+        sizes |= {f"own {name}": own.PAIR_SIGNALS, f"trend {name}": 2}
+    if task.feedback.min_value is not None:
+        sizes["value"] = 3
+    sizes |= content_groups(task)
+    return [group for group, size in sizes.items() for _ in range(size)]
+
+
+def content_groups(task: Task) -> dict[str, int]:
+    """The groups that come from the catalogue, and their sizes. A number stands for one of its category columns."""
+    sizes = {"likeness": content.LIKENESS_SIGNALS} if task.item_features else {}
+    for column in range(task.item_groups):
+        sizes |= {f"taste #{column}": content.TASTE_SIGNALS, f"trend in #{column}": 1}
+    return sizes
+
+
+def _types(task: Task) -> list[str]:
+    """The types with signals of their own. `tempo` reads them all."""
+    feedback = task.feedback
+    return list(dict.fromkeys([*feedback.target, *feedback.types]))[:_MOST_TYPES] if len(feedback.types) > 1 else []
+
+
+def evidence_of(model: "Auto", shortlist: Shortlist, padded: np.ndarray) -> Evidence:
+    """`padded` holds each request's candidates as `Shortlist.items` does."""
+    past = shortlist.past
+    items = np.minimum(padded, past.n_items - 1)
+    told = model.uses_request_time and not past.ahead
+    last_times = _last_times(past)
+    found = _part_signals(model, shortlist, items) | crowd.item_signals(past, items)
+    found |= _own_signals(model, past, padded, past.time if told else last_times)
+    found |= _feedback_signals(model, past, items, found["popularity"][0])
+    found |= _content_signals(model, past, items)
+    if model.mirror is not None:
+        found["other side"] = [crowd.other_side_signal(model.mirror, past, items)]
+    columns = [column for group in dict.fromkeys(model.groups) for column in found[group]]
+    if model.reads_basket(past):
+        columns += _cart_signals(model, shortlist, items)
+    signals = np.empty((len(past), len(columns), items.shape[1]), dtype=np.float32)
+    for place, column in enumerate(columns):
+        signals[:, place] = column
+    return Evidence(
+        torch.from_numpy(signals), torch.from_numpy(_context(past, last_times, told, model.reads_basket(past)))
+    )
+
+
+def _part_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> Signals:
+    past, rows, found = shortlist.past, np.arange(len(items)), {}
+    scores = {name: each.numpy() for name, each in shortlist.scores.items() if name not in _COUNTED}
+    at_items = {name: each[rows[:, None], items] for name, each in scores.items()}
+    index = model.tempo.index(past.item_attributes)
+    if index.scans_bytes(shortlist.queries):
+        at_items["tempo"] = index.scores(shortlist.queries, torch.from_numpy(items)).numpy()
+    for name, each in scores.items():
+        found[name] = [at_items[name] - each[rows, shortlist.best[name][:, 0]][:, None]]
+    found["tempo"] += [at_items["tempo"] - shortlist.log_sum[:, None], ~model.tempo.has_own_row(items)]
+
+    # Transition evidence from the newest step alone, and from the whole history evenly.
+    counts = model.transitions
+    history = past.history(counts.settings.max_length)
+    history = history.where(counts.is_counted(history))
+    newest = history.newest_instant() if model.task.ties_together else history.latest(1)
+    found["transitions"] += [np.log(counts.mean_over(each, items, past.n_items) + 0.01) for each in (newest, history)]
+    return found
+
+
+def _own_signals(model: "Auto", past: Past, padded: np.ndarray, now: np.ndarray) -> Signals:
+    task, found = model.task, {}
+    if task.two_sided:
+        found["reply"] = own.Matches(crowd.approaches(past), padded, now).pair_signals()
+    if not task.repeats and not _types(task):
+        return found
+    matches = own.Matches(past.history(own.OWN_EVENTS), padded, now)
+    if task.repeats:
+        found["repeat"] = matches.pair_signals()
+    if task.repeats and model.settings.habits:
+        found["repeat"] += matches.habit_signals(rows_of(model.comeback_rates.numpy(), padded))
+    for name in _types(task):
+        found[f"own {name}"] = matches.pair_signals(matches.history.fields[TYPE] == task.feedback.type_code(name))
+    return found
+
+
+def _feedback_signals(model: "Auto", past: Past, items: np.ndarray, log_counts: np.ndarray) -> Signals:
+    feedback = model.task.feedback
+    found = {f"trend {name}": crowd.type_signals(past, items, feedback.type_code(name)) for name in _types(model.task)}
+    if feedback.min_value is not None:
+        history = past.history(50)
+        liked = feedback.is_target(history.fields, len(history.items))
+        means = [model.transitions.mean_over(history.where(kept), items, past.n_items) for kept in (liked, ~liked)]
+        found["value"] = [crowd.target_share(past, items, feedback, log_counts), *np.log(np.add(means, 0.01))]
+    return found
+
+
+def _content_signals(model: "Auto", past: Past, items: np.ndarray) -> Signals:
+    attributes, found = past.item_attributes, {}
+    if model.task.item_features:
+        assert attributes.vectors is not None
+        found["likeness"] = content.likeness_signals(past, items, attributes.vectors)
+    for column in range(model.task.item_groups):
+        assert attributes.groups is not None
+        groups = attributes.groups[:, column]
+        found[f"taste #{column}"] = content.taste_signals(past, items, groups)
+        found[f"trend in #{column}"] = [content.group_trend(past, items, groups, column)]
+    return found
+
+
+def _cart_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> list[np.ndarray]:
+    """Cosines with the basket's items: their mean, its share of the best candidate's, the largest, and the least."""
+    pairs, past = model.cooccurrence, shortlist.past
+    assert pairs is not None and past.basket is not None
+    basket = past.basket.where(pairs.is_counted(past.basket))
+    sums = shortlist.scores["cooccurrence"].numpy()
+    best = np.take_along_axis(sums, shortlist.best["cooccurrence"][:, :1], 1)
+    sums = np.take_along_axis(sums, items, 1)
+    largest, least = np.zeros_like(sums), np.full_like(sums, np.inf)
+    for step in range(min(5, int(basket.lengths.max(initial=0)))):
+        cosines = pairs.mean_over(basket.where(basket.steps_back == step), items, past.n_items)
+        np.maximum(largest, cosines, out=largest)
+        np.minimum(least, cosines, out=least, where=basket.lengths[:, None] > step)
+    means = sums / np.maximum(basket.lengths, 1)[:, None]
+    return [
+        np.log(means + 0.01),
+        sums / (best + 1e-6),
+        np.log(largest + 0.01),
+        np.log(np.minimum(least, largest) + 0.01),
+    ]
+
+
+def _last_times(past: Past) -> np.ndarray:
+    """The time of each user's latest event; without one, of the request."""
+    latest = past.history(1)
+    times = past.time.copy()
+    times[latest.rows] = latest.times
+    return times
+
+
+def _context(past: Past, last_times: np.ndarray, told: bool, cart: bool) -> np.ndarray:
+    """What the blend's weights may depend on. `told` says whether the request time may be read."""
+    if cart and past.basket is not None:
+        earlier = past.lengths - past.basket.lengths
+        columns = [np.log1p(earlier), earlier == 0, np.log1p(past.basket.lengths), np.full(len(past), told)]
+    else:
+        wait = own.log_seconds(past.time - last_times) * told
+        columns = [np.log1p(past.lengths), past.lengths == 0, wait, np.full(len(past), told)]
+    return np.array(columns, dtype=np.float32).T

@@ -1,0 +1,101 @@
+"""Retrieval: the parts, the user's own history and the catalogue each nominate a few items."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ensue.core.past import Past
+from ensue.models.auto import content, crowd, own
+from ensue.nn.select import best_columns, best_columns_and_log_sums
+
+if TYPE_CHECKING:
+    from ensue.models.auto.model import Auto
+
+_ALL_SCORED = 500  # a filter that leaves no more items than this has them all scored
+_LIKENESS_ITEMS = 100_000  # beyond this, features nominate through `tempo`'s vectors alone
+_LEAST_GAIN_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """What a batch of requests decides by itself, before any filter."""
+
+    past: Past
+    eligible: np.ndarray
+    queries: Tensor  # `tempo`'s
+    scores: dict[str, Tensor]  # each part's, for every item
+    best: dict[str, np.ndarray]  # each part's best eligible items, best first
+    log_sum: np.ndarray  # of `tempo`'s eligible scores
+    items: np.ndarray  # [requests, n], sorted; `past.n_items` fills each row's end
+
+    @classmethod
+    def of(cls, model: "Auto", past: Past, eligible: np.ndarray) -> "Shortlist":
+        size, queries = model.settings.shortlist, model.tempo.queries(past)
+        scores = {"tempo": model.tempo.index(past.item_attributes).all_scores(queries, eligible, size).cpu()}
+        mask = torch.from_numpy(eligible)
+        scores |= {name: part.score_all(past, mask).cpu() for name, part in model.nominators(past).items()}
+
+        counts = {name: size if name in ("tempo", "cooccurrence") else -(-size // 2) for name in scores}
+        first, log_sum = best_columns_and_log_sums(scores["tempo"], max(size, _LEAST_GAIN_DEPTH), eligible)
+        best = {"tempo": first}
+        for name in list(scores)[1:]:
+            best[name] = best_columns(scores[name], max(counts[name], _LEAST_GAIN_DEPTH), eligible)
+
+        others = [*_from_history(model, past), *_from_catalogue(model, past, eligible)]
+        others = [np.where(np.take_along_axis(eligible, each, 1), each, -1) for each in others]
+        items = union([*(best[name][:, : counts[name]] for name in scores), *others], past.n_items)
+        return cls(past, eligible, queries, scores, best, log_sum, items)
+
+    def further(self, n: int, allowed: np.ndarray) -> np.ndarray | None:
+        """More items for the requests that have a filter or want a longer list, filled up with -1."""
+        wanting = (self.items < self.past.n_items).sum(1) < n
+        if allowed is not self.eligible:
+            wanting |= (allowed != self.eligible).any(1)
+        if not wanting.any():
+            return None
+        left = np.array([np.count_nonzero(row) for row in allowed])
+        depths = np.minimum(np.where(left <= _ALL_SCORED, left, n + 50), left) * wanting
+        first = best_columns(self.scores["tempo"], max(1, int(depths.max())), allowed)
+        first[np.arange(first.shape[1]) >= depths[:, None]] = -1
+        others = [best_columns(each, 20, allowed) for name, each in self.scores.items() if name != "tempo"]
+        return np.where(wanting[:, None], np.concatenate([first, *others], axis=1), -1)
+
+
+def union(lists: list[np.ndarray], n_items: int) -> np.ndarray:
+    """Each row's distinct codes from 0 to below `n_items`, sorted, with `n_items` to fill its end."""
+    items = np.concatenate(lists, axis=1, dtype=np.int32, casting="unsafe")
+    items.sort()
+    dropped = items < 0
+    dropped[:, 1:] |= items[:, 1:] == items[:, :-1]
+    items[dropped] = n_items
+    items.sort()
+    return items[:, : max(1, np.count_nonzero((items < n_items).any(0)))].astype(np.int64)
+
+
+def _from_history(model: "Auto", past: Past) -> list[np.ndarray]:
+    size, task, histories, lists = model.settings.shortlist, model.task, [], []
+    if task.repeats or len(task.feedback.target) < len(task.feedback.types):
+        histories.append(past.history(size))
+    if task.two_sided:
+        histories.append(crowd.approaches(past).latest(size))
+    if task.repeats and model.settings.habits:
+        lists.append(own.favourites(past.history(own.OWN_EVENTS), size))
+    return lists + [history.padded(history.items, size, "left") for history in histories]
+
+
+def _from_catalogue(model: "Auto", past: Past, eligible: np.ndarray) -> list[np.ndarray]:
+    attributes, lists = past.item_attributes, []
+    vectors = attributes.vectors
+    if model.task.item_features and vectors is not None and len(vectors) <= _LIKENESS_ITEMS:
+        table = model.memo("features", lambda: torch.from_numpy(vectors).float(), source=vectors)
+        decayed = content.tastes(past, vectors)[:, 1]
+        alike = best_columns(decayed @ table.T, -(-model.settings.shortlist // 2), eligible[:, : len(table)])
+        lists.append(np.where(decayed.any(1, keepdim=True).numpy(), alike, -1))
+    for column in range(model.task.item_groups):
+        assert attributes.groups is not None
+        leaders = model.get_buffer(f"leaders_{column}").numpy()
+        lists.append(content.leaders_for(past, attributes.groups[:, column], leaders).astype(np.int64))
+    return lists

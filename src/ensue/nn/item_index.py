@@ -1,0 +1,63 @@
+"""Scores of queries against every item's vector.
+
+One query's time goes on reading the table, so on a large catalogue it scans a copy in bytes first.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ensue.nn import kernels
+from ensue.nn.select import best_columns
+from ensue.nn.tables import by_code
+
+_GROUP = 64  # rows that the kernel reads side by side
+_FEWEST_ROWS = 50_000
+_RESCORED = 512
+
+
+class ItemIndex:
+    def __init__(self, vectors: Tensor, bias: Tensor) -> None:
+        """Row `code + 1` is that item's. Row 0 stands for every other code."""
+        self.vectors, self.bias = vectors, bias
+
+    def vectors_of(self, codes: Tensor) -> Tensor:
+        return nn.functional.embedding(self._rows(codes), self.vectors)
+
+    def scores(self, queries: Tensor, codes: Tensor) -> Tensor:
+        """Exact scores of `codes` [queries, n]."""
+        return torch.baddbmm(self.bias[self._rows(codes)][..., None], self.vectors_of(codes), queries[..., None])[
+            ..., 0
+        ]
+
+    def scans_bytes(self, queries: Tensor) -> bool:
+        """A batch shares one reading of the table, so it gains nothing."""
+        return len(queries) == 1 and len(self.vectors) > _FEWEST_ROWS and kernels.available(self.vectors)
+
+    def all_scores(self, queries: Tensor, allowed: np.ndarray, n: int = 0) -> Tensor:
+        """Shaped like `allowed`. After a scan, they are exact for its best `n` and more, and close for the rest."""
+        if not self.scans_bytes(queries):
+            return by_code(torch.addmm(self.bias, queries, self.vectors.T), allowed.shape[1])
+        table, scale, bias = self._bytes
+        scores = torch.empty_like(scale)
+        kernels.call("coarse_scores", queries[0].float().contiguous(), table, *table.shape[:2], scale, bias, scores)
+        scores = by_code(scores[None, : len(self.vectors)], allowed.shape[1])
+        best = best_columns(scores, _RESCORED + 2 * n, allowed)
+        codes = torch.from_numpy(best[best >= 0])[None]
+        return scores.scatter_(1, codes, self.scores(queries, codes))
+
+    def _rows(self, codes: Tensor) -> Tensor:
+        return (codes + 1) * (codes < len(self.vectors) - 1)
+
+    @cached_property
+    def _bytes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The table as [groups, dim, _GROUP] bytes, with each row's scale and bias."""
+        tables, scales = [], []
+        for rows in self.vectors.split(256 * _GROUP):
+            rows = nn.functional.pad(rows, (0, 0, 0, -len(rows) % _GROUP))
+            scales.append(rows.abs().amax(1).clamp(min=1e-20) / 127)
+            tables.append((rows / scales[-1][:, None]).round().to(torch.int8).unflatten(0, (-1, _GROUP)).mT)
+        bias = nn.functional.pad(self.bias, (0, -len(self.bias) % _GROUP)).contiguous()
+        return torch.cat(tables).contiguous(), torch.cat(scales), bias
