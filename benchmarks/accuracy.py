@@ -28,10 +28,16 @@ class Curve(Watcher):
         self.started = time.perf_counter()
 
     def note(self, message: str) -> None:
-        print(f"  {message}", file=sys.stderr)
+        print(f"  {time.perf_counter() - self.started:4.0f} s  {message}", file=sys.stderr)
 
     def validated(self, label: str, done: float, score: float) -> None:
-        self.note(f"{label} {done:4.0%} {time.perf_counter() - self.started:4.0f} s  validation NDCG@10 {score:.4f}")
+        self.note(f"{label} {done:4.0%} validation NDCG@10 {score:.4f}")
+
+
+def parse_label(label: str) -> tuple[str, dict[str, str]]:
+    """A model's name and settings, from NAME or NAME:KEY=VALUE,KEY=VALUE."""
+    name, _, pairs = label.partition(":")
+    return name, dict(pair.split("=") for pair in pairs.split(",") if pair)
 
 
 def arguments() -> argparse.Namespace:
@@ -40,6 +46,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("models", nargs="+", help="NAME or NAME:KEY=VALUE,KEY=VALUE")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--validation", action="store_true", help="measure on validation events, for tuning")
+    parser.add_argument("--catalogue", action="store_true", help="with the features of its items and users")
     parser.add_argument("--curve", action="store_true", help="print each validation during training")
     parser.add_argument("--checkpoints", type=Path, help="keep trained weights here, and reuse them")
     parser.add_argument("--time-limit", type=float, default=float("inf"))
@@ -57,11 +64,15 @@ def main() -> None:
     keep_freed_memory()
     given = arguments()
     names = ("split", "ties", "negatives", "min_history", "refit", "same_population")
-    split = load(given.log, k=tuple(given.k), **{name: getattr(given, name) for name in names if getattr(given, name)})
+    split = load(
+        given.log,
+        given.catalogue,
+        k=tuple(given.k),
+        **{name: getattr(given, name) for name in names if getattr(given, name)},
+    )
     RESULTS.mkdir(exist_ok=True)
     for label in given.models:
-        name, _, pairs = label.partition(":")
-        settings = dict(pair.split("=") for pair in pairs.split(",") if pair)
+        name, settings = parse_label(label)
         for seed in given.seeds:
             run = Run(
                 seed,
@@ -73,7 +84,13 @@ def main() -> None:
                 name, settings, split, run, label, VALIDATION if given.validation else TEST
             ).results:
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-                facts = {"log": given.log, "seed": seed, "validation": given.validation, "peak_gb": peak}
+                facts = {
+                    "log": given.log,
+                    "catalogue": given.catalogue,
+                    "seed": seed,
+                    "validation": given.validation,
+                    "peak_gb": peak,
+                }
                 with (RESULTS / "accuracy.jsonl").open("a") as file:
                     print(json.dumps(facts | result.to_json() | {"protocol": split.describe()}), file=file)
                 shown = [f"{metric}@{k}" for k in given.k for metric in ("ndcg", "hr")] + ["map"]

@@ -11,6 +11,7 @@ import argparse
 from dataclasses import replace
 
 import numpy as np
+from ensue.jobs.fit import fit
 
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import path_of, rows_of_log
@@ -22,7 +23,6 @@ from ensue.core.task import VALUE
 from ensue.evaluation.judging import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.jobs.fit import fit
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run
@@ -45,7 +45,9 @@ def judged(saved: Saved, later: Log, wanted: np.ndarray, lead: int) -> tuple[np.
 
 def purchases(name: str, label: str, tenths: int) -> None:
     log = read_log(path_of(name), ReadOptions(type="event"))
-    cut, end = np.append(np.sort(log.time), log.time.max() + 1)[[len(log) * tenths // 10, len(log) * (tenths + 1) // 10]]
+    cut, end = np.append(np.sort(log.time), log.time.max() + 1)[
+        [len(log) * tenths // 10, len(log) * (tenths + 1) // 10]
+    ]
     protocol = Protocol(target=("buy",), repeats="allow")
     saved = fit(rows_of_log(log, log.time < cut), *parse_label(label), protocol, Run(watcher=Curve()))
     later = rows_of_log(log, (log.time >= cut) & (log.time < end))
@@ -57,7 +59,9 @@ def purchases(name: str, label: str, tenths: int) -> None:
 def likes(label: str, tenths: int) -> None:
     """Both ways are judged on the same likes. With --where, low ratings are missing from the histories too."""
     log = read_log(path_of("ml-100k"), ReadOptions(value=3))
-    cut, end = np.append(np.sort(log.time), log.time.max() + 1)[[len(log) * tenths // 10, len(log) * (tenths + 1) // 10]]
+    cut, end = np.append(np.sort(log.time), log.time.max() + 1)[
+        [len(log) * tenths // 10, len(log) * (tenths + 1) // 10]
+    ]
     liked = log.fields[VALUE] >= LIKE
     ways = {
         "--min-value": (log, np.ones(len(log), dtype=bool), Protocol(min_value=LIKE, ties="order")),

@@ -4,10 +4,16 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ensue.core.clock import SECOND
+from ensue.core.events import take_fields
+from ensue.core.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import Split, split_log
-from ensue.io.reading import read_log
+from ensue.io.reading import ReadOptions, read_log
+from ensue.jobs.catalogues import with_catalogues
+from ensue.watcher import Watcher
 
 LOGS = {
     "ml-100k": ("ml-100k/u.data.gz", Protocol(split="last")),
@@ -17,6 +23,14 @@ LOGS = {
     "askubuntu": ("askubuntu/ask.inter.gz", Protocol(cuts=(1404144000 * SECOND, 1430409600 * SECOND), two_sided=True)),
     "collegemsg": ("collegemsg/CollegeMsg.txt.gz", Protocol(two_sided=True)),
     "online-retail": ("online-retail/invoices.csv.gz", Protocol(ties="together")),
+    "retailrocket": ("retailrocket/events.csv.gz", Protocol(repeats="allow")),
+    "tmall": ("tmall/events.csv.gz", Protocol(repeats="allow")),
+}
+CATALOGUES = {  # the files of items and of users, beside the log
+    "ml-100k": ("u.item", "users.csv.gz"),
+    "ml-1m": ("movies.dat", "users.csv.gz"),
+    "beauty": ("items.csv.gz", None),
+    "movietweetings": ("movies.dat", None),
 }
 
 
@@ -26,6 +40,19 @@ def path_of(name: str) -> Path:
     return Path(os.environ["ENSUE_DATA"]) / LOGS[name][0]
 
 
-def load(name: str, **options: object) -> Split:
+def read(name: str, catalogue: bool = False) -> Log:
+    log = read_log(path_of(name))
+    if not catalogue:
+        return log
+    items, users = (None if file is None else path_of(name).with_name(file) for file in CATALOGUES[name])
+    return with_catalogues(log, path_of(name), ReadOptions(), Watcher(), items, users)
+
+
+def load(name: str, catalogue: bool = False, **options: object) -> Split:
     """The log, split by its usual protocol with any options changed."""
-    return split_log(read_log(path_of(name)), replace(LOGS[name][1], **options))
+    return split_log(read(name, catalogue), replace(LOGS[name][1], **options))
+
+
+def rows_of_log(log: Log, kept: np.ndarray) -> Log:
+    fields = dict(take_fields(log.fields, kept))
+    return replace(log, user=log.user[kept], item=log.item[kept], time=log.time[kept], fields=fields)

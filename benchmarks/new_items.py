@@ -1,0 +1,84 @@
+"""Items without events: all events of a tenth of Beauty's items are removed, and their rows stay in the catalogue.
+
+    python -m benchmarks.new_items
+
+Every user's last event is the test. The model is fitted once, on the rest.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from benchmarks.accuracy import Curve, parse_label
+from benchmarks.logs import read, rows_of_log
+from ensue.cli.allocator import keep_freed_memory
+from ensue.core.log import Log
+from ensue.core.past import Past
+from ensue.core.targets import Targets
+from ensue.evaluation.judging import judge
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import VALIDATION, Split, split_log
+from ensue.jobs.fitting import catch_up, fit_model
+from ensue.models import find_model
+from ensue.models.auto.content import tastes
+from ensue.ranking.ranker import Ranker
+from ensue.training.run import Run
+
+
+def split_of(log: Log) -> Split:
+    """Each user's last remaining event validates, and the others train."""
+    split = split_log(log, Protocol(split="none", ties="order", repeats="exclude"))
+    index, phase = split.events.by_user, split.phase.copy()
+    phase[index.positions[index.offsets[1:][index.degrees > 1] - 1]] = VALIDATION
+    return replace(split, phase=phase, protocol=replace(split.protocol, split="last"))
+
+
+def ndcg_among(scores: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    ranks = (scores >= scores[np.arange(len(scores)), wanted, None]).sum(1)
+    return (ranks <= 10) / np.log2(ranks + 1)
+
+
+def among_new_items(ranker: Ranker, past: Past, new: np.ndarray, wanted: np.ndarray) -> None:
+    vectors, gains = past.item_attributes.vectors, []
+    for rows in np.array_split(np.arange(len(past)), len(past) // 64):
+        block, places = past.take(rows), np.searchsorted(new, wanted[rows])
+        cosines = (tastes(block, vectors)[:, 1] @ torch.from_numpy(vectors[new]).float().T).numpy()
+        scores = ranker.score(block, np.tile(new, (len(rows), 1)))
+        gains.append([ndcg_among(scores, places), ndcg_among(cosines, places)])
+    ours, cosine = np.concatenate(gains, axis=1).mean(1)
+    print(f"  among the new items, on {len(past):,} users: NDCG@10 {ours:.4f}; the decayed cosine alone {cosine:.4f}")
+
+
+def main() -> None:
+    keep_freed_memory()
+    name, settings = parse_label(sys.argv[1] if sys.argv[1:] else "auto")
+    kind, log = find_model(name), read("beauty", catalogue=True)
+    is_new = np.random.default_rng(0).random(len(log.items)) < 0.1
+    order = np.lexsort((log.time, log.user))
+    last = order[np.append(np.diff(log.user[order]) > 0, True)]
+    last = last[np.argsort(log.time[last], kind="stable")]
+    kept = ~is_new[log.item]
+    kept[last] = False
+
+    for label, source in (("with features", log), ("without", replace(log, catalogues={}))):
+        split, run = split_of(rows_of_log(source, kept)), Run(watcher=Curve())
+        model, _ = fit_model(kind, kind.settings_type.parse(settings, name), split, "user", run)
+        catch_up(model, split.events, run, news=0)
+        users, items = split.users.encode(log.users.decode(log.user[last])), split.items.encode(log.items.texts)
+        past, wanted = split.timeline(VALIDATION + 1).live(users, log.time[last]), items[log.item[last]]
+        known = np.flatnonzero(wanted >= 0)
+        targets = Targets(past.take(known), np.ones(len(known), dtype=np.int64), wanted[known], False, None)
+        judgement = judge(Ranker(model), targets, 10)
+        gains, new = judgement.values([10])["ndcg@10"], np.sort(items[is_new])
+        print(f"{label}: NDCG@10 {gains.sum() / len(last):.4f} over the whole catalogue", flush=True)
+        if source.catalogues:
+            asked = np.flatnonzero(np.isin(wanted, new))
+            listed = np.isin(judgement.lists, new)
+            print(f"  new items hold {listed.mean():.1%} of the places, in {listed.any(1).mean():.1%} of the lists")
+            among_new_items(Ranker(model), past.take(asked), new, wanted[asked])
+
+
+if __name__ == "__main__":
+    main()
