@@ -7,11 +7,11 @@ from ensue.errors import EnsueError
 from ensue.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ensue.api.evaluating import compare
+    from ensue.api.evaluating import backtest, compare
     from ensue.api.recommender import Recommender
 
-__all__ = ["EnsueError", "Recommender", "compare"]
-_MODULES = {"Recommender": "recommender", "compare": "evaluating"}
+__all__ = ["EnsueError", "Recommender", "backtest", "compare"]
+_MODULES = {"Recommender": "recommender", "backtest": "evaluating", "compare": "evaluating"}
 
 
 def __getattr__(name: str) -> Any:

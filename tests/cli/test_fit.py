@@ -10,7 +10,7 @@ import pytest
 from ensue import __version__
 from ensue.cli import app
 from ensue.demo import synthetic
-from ensue.jobs import workflows
+from ensue.jobs import fit as fit_job
 from ensue.models import all_models
 from tests.commands import HEADER, TINY_NETWORK, chain, ensue, fitted_file, lists, refused, write_csv
 
@@ -69,7 +69,7 @@ def test_protocol_flags_reach_the_report(log):
     assert report["protocol"]["counts"] == {"train": 300, "validation": 100, "test": 80}
     assert (report["results"][0]["targets"], report["results"][0]["metrics"]["hr@10"]) == (20, 1)
     table = ensue("fit", log, "--model", "popular", *flags).out
-    assert "20 targets (a sample of 80)" in table and "5 sampled negatives" in table
+    assert "20 targets (sampled from 80)" in table and "5 sampled negatives" in table
     assert all(line == line.rstrip() for line in table.splitlines())
 
 
@@ -105,7 +105,7 @@ def test_cuts_are_read_like_the_log(tmp_path):
     ],
 )
 def test_bad_flags_are_refused_before_training(log, monkeypatch, flags, words):
-    monkeypatch.setattr(workflows, "run_trial", lambda *_: pytest.fail("training began"))
+    monkeypatch.setattr(fit_job, "run_trial", lambda *_: pytest.fail("training began"))
     assert words in refused("fit", log, *flags)
 
 
@@ -117,7 +117,7 @@ def test_an_input_is_not_overwritten(tmp_path):
 def test_running_out_of_memory_is_one_message(log, monkeypatch):
     import torch
 
-    monkeypatch.setattr(workflows, "run_trial", lambda *_: torch.empty(2**58))
+    monkeypatch.setattr(fit_job, "run_trial", lambda *_: torch.empty(2**58))
     assert "Out of memory" in refused("fit", log)
 
 
@@ -184,9 +184,3 @@ def test_demo(monkeypatch, source, flags):
     shown = ensue("demo", "--keep", "kept", "--time-limit", 0.01, *flags).out
     assert "synthetic" in shown and shown.count("reasons") == 1 + len(flags)
     assert Path("kept/log.csv").exists() and lists("kept/model.ensue", "--all").rows
-
-
-def test_baselines_that_the_time_limit_leaves_out_are_named(log):
-    output = ensue("fit", log, "--model", "popular", "--time-limit", 1e-9, "--json")
-    assert "baselines" not in output.json
-    assert "The time limit leaves out the baselines trending." in output.err

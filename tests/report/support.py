@@ -3,7 +3,8 @@
 import pytest
 
 from ensue.evaluation.protocol import Protocol
-from ensue.jobs.workflows import compare, variants
+from ensue.jobs.compare import compare
+from ensue.jobs.lineup import variants
 from ensue.training.run import Run
 
 report = pytest.importorskip("ensue.report")

@@ -1,13 +1,19 @@
-"""Comparing models from Python."""
+"""Comparing and backtesting models from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Unpack
 
 from ensue.api.notes import watching
-from ensue.api.tables import results_table
-from ensue.io.frames import table_kind
-from ensue.jobs import workflows
-from ensue.jobs.options import Splitting, parse_options, start_run
+from ensue.errors import EnsueError
+from ensue.evaluation.outcome import Outcome
+from ensue.evaluation.results import Result
+from ensue.io.frames import TableKind, make_table, table_kind
+from ensue.jobs import backtest as backtesting
+from ensue.jobs import compare as comparing
+from ensue.jobs.lineup import variants
+from ensue.jobs.options import Learning, Splitting, parse_options, parse_periods, parse_seeds, start_run
+from ensue.jobs.parts import with_held_out
 from ensue.jobs.reading import read_noted
 
 
@@ -20,15 +26,79 @@ def compare(
     device: str = "auto",
     time_limit: float | None = None,
     verbose: bool = False,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+    validation: Any = None,
+    test: Any = None,
+    lists: Mapping[str, Any] | None = None,
+    seeds: Iterable[int] | None = None,
     **options: Unpack[Splitting],
 ) -> Any:
     """A table with a row for each model and side, all on one split.
 
     `settings` is by model; a list of values gives a row for each. `low` and `high` bound the first metric (95%).
+    With your own `validation` or `test` events, `log` holds the training events.
+    `lists` are tables or files that other programs made, by the name of their row.
     """
     reading, protocol = parse_options(options, Splitting)
-    runs = workflows.variants(models.split(",") if isinstance(models, str) else models, settings or {}, protocol)
+    lineup = variants(models, settings or {}, protocol)
+    chosen_seeds = parse_seeds(seeds, seed)
+    if not isinstance(lists, Mapping | None):
+        raise EnsueError("Give each table of lists a name: lists={'als': table}.")
     with watching(verbose) as watcher:
         run = start_run(seed, device, time_limit, watcher)
-        outcome = workflows.compare(read_noted(log, reading, watcher), runs, protocol, run)
-    return results_table(outcome, table_kind(log))
+        events = read_noted(log, reading, watcher, items=items, users=users, features=features)
+        events, protocol = with_held_out(events, validation, test, protocol, watcher)
+        outcome = comparing.compare(events, lineup, protocol, run, seeds=chosen_seeds, lists=lists)
+    return _table(outcome, [({}, result) for result in outcome.results], table_kind(log))
+
+
+def backtest(
+    log: Any,
+    models: Sequence[str] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    *,
+    every: str | timedelta = "7d",
+    periods: int = 4,
+    seed: int = 0,
+    device: str = "auto",
+    time_limit: float | None = None,
+    verbose: bool = False,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+    **options: Unpack[Learning],
+) -> Any:
+    """Lists made as each of the log's last `periods` begins, and judged on what their users did in it.
+
+    The table is that of `compare` with the column `period`: "mean" for all the lists, and then each period's start.
+    """
+    reading, protocol = parse_options(options, Learning)
+    lineup = variants(models, settings or {}, protocol, backtesting.USUAL_MODELS)
+    length = parse_periods(every, periods)
+    with watching(verbose) as watcher:
+        run = start_run(seed, device, time_limit, watcher)
+        events = read_noted(log, reading, watcher, items=items, users=users, features=features)
+        outcome = backtesting.backtest(events, lineup, protocol, run, length, int(periods))
+    rows: list[tuple[dict[str, Any], Result]] = [({"period": "mean"}, result) for result in outcome.results]
+    for period in outcome.periods:
+        rows += [({"period": outcome.split.spell(period.start)}, result) for result in period.results]
+    return _table(outcome, rows, table_kind(log))
+
+
+def _table(outcome: Outcome, results: Sequence[tuple[dict[str, Any], Result]], kind: TableKind | None) -> Any:
+    """Each result comes with the columns that lead its row."""
+    protocol, rows = outcome.split.describe(), []
+    for leading, result in results:
+        metric, (low, high) = next(iter(result.intervals.items()))
+        row = leading | {"model": result.model, "side": result.side, **result.metrics, "low": low, "high": high}
+        row |= {name: getattr(result, name) for name in ("targets", "unreachable", "uses_request_time", "fit_seconds")}
+        row |= {"split": protocol["split"], "split_hash": protocol["hash"]}
+        if len(outcome.seeds) > 1:
+            row["std"] = result.seeds["std"][metric] if result.seeds else None
+        for name, group in result.groups.items():
+            row |= {f"{name}_targets": group["targets"], f"{name}_{metric}": group.get(metric)}
+        row["caveats"] = " ".join(caveat.message for caveat in (*result.caveats, *outcome.caveats))
+        rows.append(row)
+    return make_table({name: [row[name] for row in rows] for name in rows[0]}, kind)

@@ -1,67 +1,64 @@
 """ensue compare"""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.extras import needing_extra
+from ensue.cli.comparing import ComparingFlags
 from ensue.cli.reading_flags import ReadingFlags
-from ensue.cli.reports import show_report
 from ensue.errors import EnsueError
-from ensue.progress import leading, progress_bars, say
+from ensue.progress import progress_bars
 
 
 @flags.with_flag_groups
 def compare(
     logs: flags.Logs,
-    models: Annotated[
-        str | None, Option(metavar="A,B,C", help="By default the baselines, transitions, sasrec and auto.")
+    lists: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Judge another program's lists too; see `ensue split`.")
     ] = None,
-    sets: Annotated[
-        list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; VALUE,VALUE runs each.")
-    ] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one self-contained page.")] = None,
-    titles: flags.Titles = None,
+    seeds: Annotated[str | None, Option(metavar="0,1,2", help="Fit with each seed, and give mean and spread.")] = None,
     market: flags.Market = False,
-    as_json: flags.Json = False,
     *,
+    comparing: ComparingFlags,
+    catalogues: flags.CatalogueFlags,
     reading: ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     running: flags.RunFlags,
 ) -> None:
-    """Test several models on one split."""
-    if report:
-        flags.check_output(report, [*logs, titles])
-        with needing_extra("report"):
-            from ensue.report import write_report
+    """Test several models on one split.
 
-    from ensue.jobs import workflows
-    from ensue.jobs.options import Splitting, parse_options, start_run
+    The usual models are the baselines, transitions, sasrec and auto.
+    """
+    files = _named_files(lists or ())
+    comparing.check_report([*logs, *catalogues.files, *files.values()])
+
+    from ensue.jobs import compare as job
+    from ensue.jobs.lineup import variants
+    from ensue.jobs.options import Splitting, parse_options, parse_seeds, start_run
     from ensue.jobs.reading import read_noted
 
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
-    names = [name for name in (models or "").split(",") if name.strip()]
-    runs = workflows.variants(names, _by_model(flags.parse_sets(sets)), protocol)
+    lineup = variants(comparing.models, comparing.settings(), protocol)
+    chosen_seeds = parse_seeds(None if seeds is None else flags.whole_numbers(seeds, "--seeds", "0,1,2"), running.seed)
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, running.time_limit, watcher)
-        log = read_noted(logs, options, watcher, titles)
-        outcome = workflows.compare(log, runs, protocol, run, market)
-    show_report(outcome.to_json(), as_json)
-    if report and leading():
-        write_report(outcome, log, ", ".join(Path(each).name for each in logs), report)
-        say(f"Wrote {report}.")
+        log = read_noted(logs, options, watcher, **vars(catalogues))
+        outcome = job.compare(log, lineup, protocol, run, market, chosen_seeds, files)
+    comparing.show(outcome, log, logs)
 
 
-def _by_model(pairs: dict[str, str]) -> dict[str, dict[str, Any]]:
-    settings: dict[str, dict[str, Any]] = {}
-    for path, value in pairs.items():
-        model, _, key = path.partition(".")
-        if not key:
-            raise EnsueError(f"In a comparison, --set names the model too: --set sasrec.{path}={value}.")
-        settings.setdefault(model.lower(), {})[key] = (
-            [each.strip() for each in value.split(",")] if "," in value else value
-        )
-    return settings
+def _named_files(pairs: Sequence[str]) -> dict[str, str]:
+    """A file without a name of its own goes by its stem."""
+    files = {}
+    for pair in pairs:
+        name, separator, file = pair.partition("=")
+        if not separator:
+            name, file = Path(pair).stem, pair
+        if not name.strip() or not file or name in files:
+            raise EnsueError(f"--lists takes NAME=FILE, with a different name each time, not '{pair}'.")
+        files[name] = file
+    return files

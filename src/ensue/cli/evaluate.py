@@ -17,7 +17,7 @@ def evaluate(
     scoring: flags.ScoringFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
-    from ensue.jobs import workflows
+    from ensue.jobs import evaluate as job
     from ensue.jobs.options import Scoring, parse_options, start_run
     from ensue.jobs.reading import read_later
     from ensue.storage.model_file import load
@@ -26,5 +26,5 @@ def evaluate(
     with progress_bars() as watcher:
         run = start_run(0, device, None, watcher)
         saved = load(model, run.device)
-        outcome = workflows.evaluate(saved, read_later(logs, options, saved.reading, watcher), protocol, run)
+        outcome = job.evaluate(saved, read_later(logs, options, saved.reading, watcher), protocol, run)
     show_report(outcome.to_json(), as_json)

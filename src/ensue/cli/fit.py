@@ -1,7 +1,6 @@
 """ensue fit"""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,58 +22,51 @@ def fit(
     out: Annotated[Path, Option(help="The model file to write.")] = Path("model.ensue"),
     model: flags.ModelName = "auto",
     sets: flags.Sets = None,
-    titles: flags.Titles = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoints of an interrupted fit.")] = False,
     market: flags.Market = False,
     as_json: flags.Json = False,
     *,
+    catalogues: flags.CatalogueFlags,
     reading: ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     running: flags.RunFlags,
 ) -> None:
     """Fit a model, test it beside simple baselines, and save it."""
-    flags.check_output(out, [*logs, titles])
+    flags.check_output(out, [*logs, *catalogues.files], "model")
     settings = flags.parse_sets(sets)
 
-    from ensue.jobs import workflows
+    from ensue.jobs import fit as job
     from ensue.jobs.options import Splitting, parse_options, start_run
     from ensue.jobs.reading import read_noted
     from ensue.models import find_model
+    from ensue.storage.copies import checkpoint_folder, clear_checkpoints
     from ensue.storage.model_file import save
 
     kind = find_model(model)
     kind.settings_type.parse(settings, kind.name)
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
-    checkpoints = out.with_name(f"{out.name}.checkpoints")
+    checkpoints = checkpoint_folder(out)
     if resume and not checkpoints.exists():
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
 
     def read(watcher: Watcher) -> "Log":
-        log = read_noted(logs, options, watcher, titles)
-        if not resume:  # only now, so that a mistyped command costs no checkpoint
-            _clear(checkpoints)
+        log = read_noted(logs, options, watcher, **vars(catalogues))
+        if leading() and not resume:  # only now, so that a mistyped command costs no checkpoint
+            clear_checkpoints(out)
         return log
 
     try:
         with progress_bars() as watcher:
             run = start_run(running.seed, running.device, running.time_limit, watcher, checkpoints)
-            saved = workflows.fit(read(watcher), kind.name, settings, protocol, run, market)
+            saved = job.fit(read(watcher), kind.name, settings, protocol, run, market)
         if leading():
             save(saved, out)
+            clear_checkpoints(out)
     except KeyboardInterrupt:
         if checkpoints.exists():
             say("Interrupted. To go on from the last checkpoint, run the same command with --resume.")
         raise
-    _clear(checkpoints)
     show_report(saved.report, as_json)
     user = saved.corpus.users.texts[saved.corpus.events.user[-1]]
     say(f"Saved {out}. Next: {shlex.join(['ensue', 'recommend', str(out), '--user', user])}")
-
-
-def _clear(checkpoints: Path) -> None:
-    if leading():
-        for file in (*checkpoints.glob("*.pt"), *checkpoints.glob(".*.tmp")):
-            file.unlink()
-        with suppress(OSError):
-            checkpoints.rmdir()

@@ -1,27 +1,32 @@
 """Flags that several commands share, each declared once."""
 
 import functools
-import glob
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from ensue.errors import EnsueError
 
+if TYPE_CHECKING:
+    from ensue.storage.outputs import OutputKind
+
 Logs = Annotated[list[str], Argument(metavar="LOG...", help="Delimited text, JSON Lines or Parquet; files or a glob.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `ensue fit`.")]
 ModelName = Annotated[
     str,
-    Option(help="auto, tempo, sasrec, caser, tgsrec, stam, tgcl4sr, reseq, transitions, trending, popular or recency."),
+    Option(
+        help="auto, tempo, sasrec, caser, tgsrec, stam, tgcl4sr, reseq, transitions, cooccurrence, repeat, trending, "
+        "popular or recency."
+    ),
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A model setting; repeat for more.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Titles = Annotated[Path | None, Option("--items", metavar="FILE", help="Items and their titles.")]
+MinHistory = Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")]
 Market = Annotated[bool, Option("--market", help="Also measure both sides' lists with and without market ranking.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
@@ -30,30 +35,51 @@ Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 class ScoringFlags:
     k: Annotated[str, Option("-k", metavar="K,K", help="The cut-offs of the metrics.")] = "10"
     negatives: Annotated[int | None, Option(help="Rank among this many sampled items, to reproduce a paper.")] = None
-    min_history: Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")] = 0
+    min_history: MinHistory = 0
     max_targets: Annotated[int | None, Option(help="Test on a fixed sample of about this many targets.")] = None
 
     def options(self) -> dict[str, Any]:
-        if not all(part.strip().isdecimal() for part in self.k.split(",")):
-            raise EnsueError(f"-k takes whole numbers such as 5,10,20, not '{self.k}'.")
-        return vars(self) | {"k": [int(part) for part in self.k.split(",")]}
+        return vars(self) | {"k": whole_numbers(self.k, "-k", "5,10,20")}
 
 
 @dataclass(frozen=True)
-class SplitFlags:
-    split: Annotated[str, Option(help="time, last, ratio, or none to learn from everything untested.")] = "time"
-    cuts: Annotated[str | None, Option(metavar="T1,T2", help="Where validation and test start.")] = None
+class CatalogueFlags:
+    items: Annotated[Path | None, Option(metavar="FILE", help="The catalogue: a row for each item.")] = None
+    users: Annotated[Path | None, Option(metavar="FILE", help="Profiles: a row for each user.")] = None
+    features: Annotated[
+        str | None, Option(metavar="A,B,C", help="The columns that models read, or none. By default all but numbers.")
+    ] = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [self.items, self.users]
+
+
+@dataclass(frozen=True)
+class TaskFlags:
+    target: Annotated[
+        list[str] | None, Option(metavar="TYPE,TYPE", help="The event types that lists are for. By default all.")
+    ] = None
+    min_value: Annotated[float | None, Option(help="Events with a lower value are history, and no targets.")] = None
     ties: Annotated[str, Option(help="auto, order, or together for baskets.")] = "auto"
     repeats: Annotated[str, Option(help="auto, exclude or allow: whether to offer what a user has had.")] = "auto"
     two_sided: Annotated[bool, Option("--two-sided", help="The items are people who choose too.")] = False
     same_population: Annotated[
         bool, Option("--same-population", help="Both columns name the same people; offer nobody to themselves.")
     ] = False
+
+    def options(self) -> dict[str, Any]:
+        return vars(self) | {"ties": self.ties.lower(), "repeats": self.repeats.lower()}
+
+
+@dataclass(frozen=True)
+class SplitFlags(TaskFlags):
+    split: Annotated[str, Option(help="time, last, ratio, or none to learn from everything untested.")] = "time"
+    cuts: Annotated[str | None, Option(metavar="T1,T2", help="Where validation and test start.")] = None
     refit: Annotated[bool, Option("--refit", help="Train on validation events too before the test.")] = False
 
     def options(self) -> dict[str, Any]:
-        choices = {name: getattr(self, name).lower() for name in ("split", "ties", "repeats")}
-        return vars(self) | choices | {"cuts": self.cuts or None}
+        return super().options() | {"split": self.split.lower(), "cuts": self.cuts or None}
 
 
 @dataclass(frozen=True)
@@ -82,6 +108,12 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
+def whole_numbers(text: str, flag: str, example: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise EnsueError(f"{flag} takes whole numbers such as {example}, not '{text}'.")
+    return [int(part) for part in text.split(",")]
+
+
 def parse_sets(pairs: Sequence[str] | None) -> dict[str, str]:
     for pair in pairs or ():
         if "=" not in pair:
@@ -89,12 +121,7 @@ def parse_sets(pairs: Sequence[str] | None) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
-def check_output(out: Path, inputs: Sequence[str | Path | None]) -> None:
-    """Refuse, before any long work, a path that cannot be written or that holds an input."""
-    folder = out.resolve().parent
-    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists and may be written to.")
-    names = [str(each) for each in inputs if each is not None]
-    matches = (match for name in names for match in (name, *glob.glob(name, recursive=True)))  # noqa: PTH207
-    if any(Path(match).resolve() == out.resolve() for match in matches):
-        raise EnsueError(f"{out} is an input of this command, and would be overwritten. Give another name.")
+def check_output(out: Path, inputs: Sequence[str | Path | None], kind: "OutputKind" = "result") -> None:
+    from ensue.storage import outputs
+
+    outputs.check_output(out, inputs, kind)

@@ -3,54 +3,131 @@
 from typing import Any
 
 from ensue.cli.terminal import print_json, print_table
-from ensue.progress import leading
+from ensue.progress import harmless, leading
 
-_MISSED = "could not be offered and count as misses"
+Json = dict[str, Any]
+_GROUP_NAMES = {"repeats": "repeats", "discoveries": "discoveries", "unseen": "unseen", "new_items": "new items"}
 
 
-def show_report(report: dict[str, Any], as_json: bool) -> None:
+def show_report(report: Json, as_json: bool) -> None:
     if as_json:
         print_json(report)
-    elif report["results"] and leading():
-        _show_results(report["protocol"], [*report["results"], *report.get("baselines", ())])
-        if market := report.get("market"):
-            rows = [(model, lists, figures) for model, by_kind in market.items() for lists, figures in by_kind.items()]
-            names = list(rows[0][2])
-            print()
-            print_table(
-                ["model", "lists", *names],
-                [(*row[:2], *(f"{row[2][name]:.4f}" for name in names)) for row in rows],
-                names,
-            )
+        return
+    if not report["results"] or not leading():
+        return
+    metric = f"ndcg@{report['protocol']['k'][0]}"
+    results = [*report["results"], *report.get("baselines", ())]
+    results.sort(key=lambda result: (result["side"] != "user", -result["metrics"][metric]))
+    _show_results(report, results, metric)
+    if "periods" in report:
+        _show_periods(report["periods"], results, metric)
+    for side in dict.fromkeys(result["side"] for result in results):
+        _show_groups([result for result in results if result["side"] == side], metric)
+    print()
+    for line in (*_protocol_lines(report, results), *_remarks(report, results, metric)):
+        print(harmless(line))
+    if "market" in report:
+        _show_market(report["market"])
 
 
-def _show_results(protocol: dict[str, Any], results: list[dict[str, Any]]) -> None:
-    cutoffs, sided = protocol["k"], ["side"] * protocol["two_sided"]
-    metrics = [f"{name}@{k}" for k in cutoffs for name in ("ndcg", "hr")] + ["mrr", f"coverage@{cutoffs[-1]}"]
-    if protocol["split"] == "ratio":
-        metrics.insert(-1, "map")
+def _metrics(report: Json) -> list[str]:
+    cutoffs = report["protocol"]["k"]
+    names = [f"{name}@{k}" for k in cutoffs for name in ("ndcg", "hr")]
+    if "periods" in report or report["protocol"]["split"] == "ratio":
+        names.append(f"recall@{cutoffs[-1]}")
+    names.append(f"mrr@{cutoffs[-1]}")
+    if report["protocol"]["split"] == "ratio":
+        names.append("map")
+    return [*names, f"coverage@{cutoffs[-1]}"]
+
+
+def _show_results(report: Json, results: list[Json], metric: str) -> None:
     rows = []
-    for result in sorted(results, key=lambda each: (each["side"] != "user", -each["metrics"][metrics[0]])):
-        low, high = result["intervals"][metrics[0]]
-        first, *others = (f"{result['metrics'][name]:.4f}" for name in metrics)
-        seconds = "" if result["fit_seconds"] is None else f"{result['fit_seconds']:.1f} s"
-        name = result["model"] + "*" * result["uses_request_time"]
-        rows.append([name, *(result[key] for key in sided), first, f"{low:.3f}-{high:.3f}", *others, seconds])
-    header = [metrics[0], "95%", *metrics[1:], "fit"]
-    print_table(["model", *sided, *header], rows, header)
+    for result in results:
+        row = {"model": result["model"] + ("*" if result["uses_request_time"] else "")}
+        if report["protocol"]["two_sided"]:
+            row["side"] = result["side"]
+        row[metric] = f"{result['metrics'][metric]:.4f}"
+        row["95%"] = "{:.3f}-{:.3f}".format(*result["intervals"][metric])
+        if len(report["protocol"]["seeds"]) > 1:
+            row["std"] = f"{result['seeds']['std'][metric]:.4f}" if result["seeds"] else ""
+        row |= {name: f"{result['metrics'][name]:.4f}" for name in _metrics(report)}
+        row["fit"] = "" if result["fit_seconds"] is None else f"{result['fit_seconds']:.1f} s"
+        rows.append(row)
+    header = list(rows[0])
+    print_table(header, [list(row.values()) for row in rows], header[header.index(metric) :])
 
+
+def _show_periods(periods: list[Json], results: list[Json], metric: str) -> None:
+    header = [f"{metric} from", "targets", *map(_name, results)]
+    rows = []
+    for period in periods:
+        figures = {_name(result): f"{result['metrics'][metric]:.4f}" for result in period["results"]}
+        count = max((result["targets"] for result in period["results"]), default=0)
+        start = period["start"].removesuffix("T00:00:00Z")
+        rows.append([start, f"{count:,}", *(figures.get(name, "") for name in header[2:])])
+    print()
+    print_table(header, rows, header[1:])
+
+
+def _show_groups(results: list[Json], metric: str) -> None:
+    """One side's figures by kind of target, unless all targets are of one kind."""
+    counts = {name: group["targets"] for name, group in results[0]["groups"].items() if group["targets"]}
+    if set(counts.values()) == {results[0]["targets"]}:
+        return
+    groups = [name for name in _GROUP_NAMES if name in counts]
+    header = [f"{metric} on", *(f"{counts[name]:,} {_GROUP_NAMES[name]}" for name in groups)]
+    rows = [[_name(result), *(f"{result['groups'][name][metric]:.4f}" for name in groups)] for result in results]
+    print()
+    print_table(header, rows, header[1:])
+
+
+def _protocol_lines(report: Json, results: list[Json]) -> list[str]:
+    protocol = report["protocol"]
     counts = ", ".join(f"{count:,} {phase}" for phase, count in protocol["counts"].items())
-    rules = f"ties {protocol['ties']}, repeats {protocol['repeats']}"
-    print(f"\nSplit {protocol['split']} ({counts}; hash {protocol['hash']}), {rules}.")
+    choices = f"ties {protocol['ties']}, repeats {protocol['repeats']}"
+    lines = [f"Split {protocol['split']} ({counts}; hash {protocol['hash']}), {choices}."]
+    if "periods" in report:
+        lines.append("Each user's list is made as a period begins, and judged on the set of their targets in it.")
+    if protocol["targets"] != protocol["counts"]:
+        kind = " and ".join(protocol["target"] or ["the"])
+        bound = "" if protocol["min_value"] is None else f" with a value of at least {protocol['min_value']:g}"
+        lines.append(f"Targets are {kind} events{bound}. The others are history.")
     ranked = f"{protocol['negatives']} sampled negatives" if protocol["negatives"] else "all candidates"
     history = f" with at least {protocol['min_history']} earlier events" if protocol["min_history"] else ""
-    for side, targets, whole, missed in dict.fromkeys(
-        (each["side"], each["targets"], each["sampled_from"], each["unreachable"]) for each in results
-    ):
-        who = f" for {side}s" * bool(sided) + (f" (a sample of {whole:,})" if whole else "")
-        print(f"{targets:,} targets{who}{history}, ranked among {ranked}; {missed:,} {_MISSED}.")
+    for result in results:
+        who = f" for {result['side']}s" if protocol["two_sided"] else ""
+        sample = f" (sampled from {result['sampled_from']:,})" if result["sampled_from"] else ""
+        missed = f"{result['unreachable']:,} could not be offered and count as misses"
+        lines.append(f"{result['targets']:,} targets{who}{sample}{history}, ranked among {ranked}; {missed}.")
+    return list(dict.fromkeys(lines))
+
+
+def _remarks(report: Json, results: list[Json], metric: str) -> list[str]:
+    lines = []
     for result in results:
         if result["ahead"]:
-            who = result["model"] + f" ({result['side']})" * bool(sided)
-            figure = f"{metrics[0]} {result['ahead'][metrics[0]]:.4f}"
-            print(f"* {who} is told when each request comes. Lists made ahead of time: {figure}.")
+            figure = f"{metric} {result['ahead'][metric]:.4f}"
+            lines.append(f"* {_name(result)} is told when each request comes. Without that: {figure}.")
+    if lines:
+        lines.append("Histories are up to date in both. For lists made each night, see `ensue backtest`.")
+    for result in results:
+        if bands := result["calibration"]:
+            predicted, observed = (
+                sum(band[key] * band["count"] for band in bands) for key in ("predicted", "observed")
+            )
+            lines.append(f"The chances of {_name(result)} predict {predicted:,.0f} hits; there were {observed:,.0f}.")
+        lines += [f"Caveat, {_name(result)}: {caveat['message']}" for caveat in result["caveats"]]
+    return lines + [f"Caveat: {caveat['message']}" for caveat in report["caveats"]]
+
+
+def _name(result: Json) -> str:
+    return result["model"] if result["side"] == "user" else f"{result['model']} (for items)"
+
+
+def _show_market(market: Json) -> None:
+    rows = [(model, lists, figures) for model, by_kind in market.items() for lists, figures in by_kind.items()]
+    names = list(rows[0][2])
+    body = [(model, lists, *(f"{figures[name]:.4f}" for name in names)) for model, lists, figures in rows]
+    print()
+    print_table(["model", "lists", *names], body, names)

@@ -29,6 +29,7 @@ def tune(
     study: Annotated[Path, Option(metavar="FILE", help="Where trials are kept and resumed from.")] = Path("tune.db"),
     as_json: flags.Json = False,
     *,
+    catalogues: flags.CatalogueFlags,
     reading: ReadingFlags,
     splitting: flags.SplitFlags,
     running: flags.RunFlags,
@@ -37,33 +38,32 @@ def tune(
 
     The search ends after --trials trials or --time-limit seconds (1800 by default). Run it again to go on.
     """
-    flags.check_output(study, logs)
+    flags.check_output(study, [*logs, *catalogues.files])
     settings = flags.parse_sets(sets)
     if trials < 0:
         raise EnsueError("--trials must be a whole number from 0 up.")
     with needing_extra("tune"):
         from ensue.jobs import tune as tuning
 
-    from ensue.evaluation.splits import split_log
     from ensue.jobs.options import Splitting, parse_options, start_run
     from ensue.jobs.reading import read_noted
+    from ensue.jobs.trials import prepared
     from ensue.models import find_model
 
     name, search = find_model(model).name, tuning.Search.of(model, settings)
     options, protocol = parse_options(reading.options() | splitting.options(), Splitting)
     limit = _TIME_LIMIT if running.time_limit is None else running.time_limit
     if search.model != name:
-        say(f"The mixer of {name} is fitted on validation events, so the search scores its part {search.model} alone.")
+        say(f"{name} itself is fitted on validation events, so the search scores its part {search.model} alone.")
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, limit, watcher)
-        split = split_log(read_noted(logs, options, watcher), protocol)
-        for note in split.notes:
-            say(note)
+        split = prepared(read_noted(logs, options, watcher, **vars(catalogues)), protocol, watcher)
         attempts = tuning.tune(search, split, run, trials, study)
 
     words = ["ensue", "fit", *logs, "--model", name]
     words += [word for key, value in (settings | attempts[0].chosen).items() for word in ("--set", f"{key}={value}")]
-    words += [word for group in (reading, splitting, replace(running, time_limit=None)) for word in _as_flags(group)]
+    for group in (catalogues, reading, splitting, replace(running, time_limit=None)):
+        words += _as_flags(group)
     report = {
         "protocol": split.describe(),
         "model": name,
@@ -83,10 +83,12 @@ def tune(
 def _as_flags(group: Any) -> Iterator[str]:
     """The words that give a group of flags these values."""
     for field in fields(group):
-        if (value := getattr(group, field.name)) != field.default:
-            yield "--" + field.name.replace("_", "-")
-            if value is not True:
-                yield str(value)
+        value, flag = getattr(group, field.name), "--" + field.name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif value != field.default:
+            for each in value if isinstance(value, list) else [value]:
+                yield from (flag, str(each))
 
 
 def _show(report: dict[str, Any], keys: list[str]) -> None:

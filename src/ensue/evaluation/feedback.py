@@ -19,13 +19,21 @@ def feedback_of(log: Log, target: Sequence[str] | None, min_value: float | None)
     feedback = Feedback(log.types, log.types, VALUE in log.fields, min_value)
     if target:
         try:
-            codes = dict.fromkeys(map(feedback.type_code, target))
+            codes = dict.fromkeys(map(feedback.type_code, _names(target, log.types)))
         except EnsueError as error:
             raise EnsueError(f"Cannot use --target. {error} {_contents(log)}") from None
         feedback = replace(feedback, target=tuple(log.types[code] for code in codes))
     if not feedback.is_target(log.fields, len(log)).any():
         raise EnsueError(f"No event is a target. {_contents(log)} Lower --min-value, or change --target.")
     return feedback
+
+
+def _names(target: Sequence[str], types: Sequence[str]) -> list[str]:
+    """Commas separate names, except in a type that has one."""
+    names = []
+    for text in target:
+        names += [text] if text in types else text.split(",")
+    return names
 
 
 def _contents(log: Log) -> str:

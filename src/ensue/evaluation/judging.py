@@ -7,7 +7,7 @@ import numpy as np
 
 from ensue.core.targets import Targets
 from ensue.evaluation.metrics import metric_values
-from ensue.ranking.ranker import Ranker, best_of
+from ensue.ranking.ranker import Lists, Ranker, best_of
 from ensue.training import processes
 
 _LEAST_DEPTH = 10  # ranks are exact at least this far down
@@ -18,6 +18,8 @@ class Judgement:
     targets: Targets
     ranks: np.ndarray  # of each target, from 1; infinite where it could not be offered
     lists: np.ndarray  # [requests, k] what was offered
+    scores: np.ndarray  # [requests, k]
+    unreachable: int  # targets that were no candidates
 
     def values(self, cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
         """Each metric for each target, or for each user when targets are judged as sets."""
@@ -46,13 +48,15 @@ def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[floa
         block = targets.take(blocks[number])
         allowed = allowed_for(ranker, block)
         candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
-        lists = best_of(candidates, k).items if k else np.empty((len(block.past), 0), dtype=np.int64)
-        mine[number] = candidates.ranks(block.rows, block.items, allowed), lists.astype(np.int32)
+        best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
+        ranks = candidates.ranks(block.rows, block.items, allowed)
+        mine[number] = ranks, best.items.astype(np.int32), best.scores
         if progress:
             progress((number + 1) / len(blocks))
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
-    ranks, tops = zip(*(results[number] for number in range(len(blocks))), strict=True)
-    return Judgement(targets, np.concatenate(ranks), np.concatenate(tops))
+    in_order = [results[number] for number in range(len(blocks))]
+    ranks, lists, scores = map(np.concatenate, zip(*in_order, strict=True))
+    return Judgement(targets, ranks, lists, scores, int(np.isinf(ranks).sum()))
 
 
 def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:

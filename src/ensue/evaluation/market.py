@@ -30,11 +30,11 @@ def market_report(
     """
     if not split.protocol.two_sided:
         raise EnsueError("--market ranks for both sides. Add --two-sided.")
-    if not split.counts[TEST]:
+    if not split.target_counts[TEST]:
         raise EnsueError(
             "There are no test events to judge the market's lists by. Use a longer log, or another --split."
         )
-    known, matches = split.before(TEST), split.events.take(split.phase == TEST)
+    known, matches = split.before(TEST), split.events.take((split.phase == TEST) & split.is_target)
     people = {side: np.flatnonzero(known.seen_from(side).by_user.degrees) for side in split.sides}
     pasts = {
         side: split.timeline(TEST).seen_from(side).live(codes, np.full(len(codes), known.time[-1]), ahead=True)

@@ -28,9 +28,14 @@ def metric_values(ranks: np.ndarray, sizes: np.ndarray, cutoffs: Iterable[int]) 
         values[f"hr@{k}"] = (hits > 0).astype(np.float64)
         values[f"precision@{k}"] = hits / k
         values[f"recall@{k}"] = hits / sizes
+        values[f"mrr@{k}"] = (ranks[starts] <= k) / ranks[starts]
     values["mrr"] = 1 / ranks[starts]
     values["map"] = total((np.arange(len(ranks)) - starts[owner] + 1) / ranks) / sizes
     return values
+
+
+def means(values: dict[str, np.ndarray]) -> dict[str, float]:
+    return {name: float(value.mean()) for name, value in values.items()}
 
 
 def resampled_means(values: np.ndarray, users: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The options that decide what is measured."""
 
+import math
 from dataclasses import dataclass
 
 from ensue.errors import EnsueError, unknown_name
@@ -14,7 +15,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Protocol:
-    split: str = "time"
+    split: str = "time"  # or "given", with `given_rows`
     cuts: tuple[int, int] | None = None  # where validation and test start, in nanoseconds
     ties: str = "auto"
     repeats: str = "auto"
@@ -27,10 +28,11 @@ class Protocol:
     k: tuple[int, ...] = (10,)
     target: tuple[str, ...] | None = None  # the event types that lists are for; by default all
     min_value: float | None = None
+    given_rows: tuple[int, int] | None = None  # in a log joined from the user's own parts: where the later two start
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
-            if getattr(self, option) not in choices:
+            if getattr(self, option) not in choices and not (option == "split" and self.given_rows):
                 raise unknown_name(f"--{option}", getattr(self, option), choices)
         if self.cuts and (self.split != "time" or len(self.cuts) != 2 or self.cuts[0] > self.cuts[1]):
             raise EnsueError("--cuts takes two times, the earlier one first, and goes with --split time.")
@@ -38,3 +40,5 @@ class Protocol:
             raise EnsueError(f"-k takes cut-offs from 1 to {MAX_K:,}.")
         if self.min_history < 0 or any(count is not None and count < 1 for count in (self.negatives, self.max_targets)):
             raise EnsueError("--negatives and --max-targets must be at least 1, and --min-history at least 0.")
+        if self.min_value is not None and not math.isfinite(self.min_value):
+            raise EnsueError("--min-value must be a finite number.")

@@ -1,14 +1,19 @@
 """A model's test figures, as they are reported."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
 from ensue.core.events import Side
 from ensue.core.targets import Targets
+from ensue.core.task import Feedback
+from ensue.evaluation.calibration import calibration_table
+from ensue.evaluation.groups import group_metrics
 from ensue.evaluation.judging import Judgement, judge
-from ensue.evaluation.metrics import intervals
+from ensue.evaluation.metrics import intervals, means
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
@@ -19,6 +24,14 @@ _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the t
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """Something without which a figure would mislead."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     model: str
     side: Side  # who asks
@@ -26,45 +39,110 @@ class Result:
     intervals: dict[str, list[float]]
     targets: int
     unreachable: int  # targets that could not be offered, which count as misses
-    uses_request_time: bool
-    ahead: dict[str, float] | None  # the metrics for lists made before the request time is known
-    settings: dict[str, Any]
+    uses_request_time: bool = False
+    ahead: dict[str, float] | None = None  # the metrics when the model is not told the request time
+    settings: dict[str, Any] = field(default_factory=dict)
     fit_seconds: float | None = None
     targets_per_second: float | None = None
-    sampled_from: int | None = None  # the number of all targets, if only a sample was ranked
-    judgement: Judgement = field(repr=False, kw_only=True)
+    sampled_from: int | None  # the number of all targets, if only a sample was ranked
+    groups: dict[str, dict[str, float]]
+    calibration: list[dict[str, float]] | None = None
+    seeds: dict[str, Any] | None = None  # with several: the "seeds", each one's "metrics", and their "std"
+    baseline: bool = False
+    external: bool = False  # the lists were given, and no model made them here
+    caveats: list[Caveat] = field(default_factory=list)
+    judgement: Judgement = field(repr=False)  # of the first seed
+    values: dict[str, np.ndarray] = field(repr=False)  # as `judgement.values`, averaged over the seeds
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "judgement"}
+        figures = {key: value for key, value in vars(self).items() if key not in ("judgement", "values")}
+        return figures | {"caveats": [vars(caveat) for caveat in self.caveats]}
 
 
 def held_out(split: Split, side: Side, phase: int = TEST) -> Targets:
+    return sampled(targets_of(split, phase, side), split.protocol.max_targets)
+
+
+def sampled(targets: Targets, max_targets: int | None) -> Targets:
     """The targets that are measured: all of them, or a fixed sample where the protocol or the size asks for one."""
-    targets = targets_of(split, phase, side)
-    if limit := split.protocol.max_targets:
-        return targets.sample(max(1, limit * len(targets.past) // max(1, len(targets))))
+    if max_targets:
+        return targets.sample(max(1, max_targets * len(targets.past) // max(1, len(targets))))
     return targets.sample(max(2000, _TEST_CELLS // targets.past.n_items))
+
+
+def result_of(judgement: Judgement, label: str, feedback: Feedback, cutoffs: Sequence[int]) -> Result:
+    """The figures that follow from the lists alone, whoever made them."""
+    values = judgement.values(cutoffs)
+    return Result(
+        model=label,
+        side=judgement.targets.past.side,
+        metrics=means(values) | {f"coverage@{k}": judgement.coverage(k) for k in cutoffs},
+        intervals=intervals(values, judgement.users),
+        targets=len(judgement.targets),
+        unreachable=judgement.unreachable,
+        sampled_from=judgement.targets.sampled_from,
+        groups=group_metrics(judgement, feedback, cutoffs),
+        judgement=judgement,
+        values=values,
+    )
 
 
 def measure(model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...], watcher: Watcher) -> Result:
     ranker = Ranker(model)
     judgement = judge(ranker, targets, max(cutoffs), lambda done: watcher.progress(f"testing {label}", done))
-    values = judgement.values(cutoffs)
-    ahead = _means(judge(ranker, targets.made_ahead()).values(cutoffs)) if model.uses_request_time else None
-    return Result(
-        model=label,
-        side=targets.past.side,
-        metrics=_means(values) | {f"coverage@{k}": judgement.coverage(k) for k in cutoffs},
-        intervals=intervals(values, judgement.users),
-        targets=len(targets),
-        unreachable=int(np.isinf(judgement.ranks).sum()),
-        uses_request_time=model.uses_request_time,
-        ahead=ahead,
-        settings=model.settings.model_dump(mode="json"),
-        sampled_from=targets.sampled_from,
-        judgement=judgement,
+    result = result_of(judgement, label, model.task.feedback, cutoffs)
+    if model.uses_request_time and not targets.past.ahead:
+        ahead = means(judge(ranker, targets.made_ahead()).values(cutoffs))
+        result = replace(result, uses_request_time=True, ahead=ahead)
+    # A chance is that of being the next target, among all candidates.
+    if model.calibrated and not targets.as_sets and not targets.negatives:
+        result = replace(result, calibration=calibration_table(judgement))
+    return replace(result, settings=model.settings.model_dump(mode="json"))
+
+
+def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
+    """The mean of one model's results on the same targets. Its settings, lists and calibration are the first seed's."""
+    first = results[0]
+    if len(results) == 1:
+        return first
+    values = {name: np.mean([result.values[name] for result in results], axis=0) for name in first.values}
+    spread = {name: stdev(result.metrics[name] for result in results) for name in first.metrics}
+    groups = {
+        name: _mean([result.groups[name] for result in results]) | {"targets": group["targets"]}
+        for name, group in first.groups.items()
+    }
+    caveats = [
+        Caveat(caveat.kind, f"With seed {seed}: {caveat.message}")
+        for seed, result in zip(seeds, results, strict=True)
+        for caveat in result.caveats
+    ]
+    return replace(
+        first,
+        metrics=_mean([result.metrics for result in results]),
+        intervals=intervals(values, first.judgement.users),
+        ahead=_mean([result.ahead for result in results if result.ahead]) or None,
+        fit_seconds=fmean(result.fit_seconds or 0.0 for result in results),
+        groups=groups,
+        seeds={"seeds": list(seeds), "std": spread, "metrics": [result.metrics for result in results]},
+        caveats=caveats,
+        values=values,
     )
 
 
-def _means(values: dict[str, np.ndarray]) -> dict[str, float]:
-    return {name: float(value.mean()) for name, value in values.items()}
+def over_periods(results: Sequence[Result], targets: Targets, split: Split) -> Result:
+    """One model's results as one. `targets` are theirs, end to end. The last has the settings, cost and caveats."""
+    judgements, last = [result.judgement for result in results], results[-1]
+    judgement = Judgement(
+        targets,
+        np.concatenate([each.ranks for each in judgements]),
+        np.concatenate([each.lists for each in judgements]),
+        np.concatenate([each.scores for each in judgements]),
+        sum(each.unreachable for each in judgements),
+    )
+    kept = ("settings", "fit_seconds", "targets_per_second", "baseline", "caveats")
+    pooled = result_of(judgement, last.model, split.feedback, split.protocol.k)
+    return replace(pooled, **{name: getattr(last, name) for name in kept})
+
+
+def _mean(figures: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: fmean(each[name] for each in figures) for name in figures[0]} if figures else {}

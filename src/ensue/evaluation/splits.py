@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.arrays import changes
 from ensue.core.catalogue import Catalogue
 from ensue.core.clock import SECOND, to_iso
 from ensue.core.events import Events, Side
@@ -19,11 +18,21 @@ from ensue.core.task import Feedback, Task
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.phases import (
+    FEWEST_TIME_TARGETS,
+    PHASES,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    default_cuts,
+    phases_by_time,
+    phases_by_user,
+)
 from ensue.evaluation.protocol import Protocol
 
-TRAIN, VALIDATION, TEST = 0, 1, 2
+__all__ = ["TEST", "TRAIN", "VALIDATION", "Split", "split_log"]
 _REPEAT_SHARE = 0.05
-_FEWEST_TIME_TARGETS = 5
+_TIED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,25 @@ class Split:
     def is_target(self) -> np.ndarray:
         return self.feedback.is_target(self.events.fields, len(self.events))
 
+    @cached_property
+    def target_counts(self) -> list[int]:
+        """Targets in each phase."""
+        return [int((self.is_target & (self.phase == phase)).sum()) for phase in (TRAIN, VALIDATION, TEST)]
+
+    @cached_property
+    def is_by_time(self) -> bool:
+        """Whether each phase ends before the next begins. Only then may a target see earlier held-out events."""
+        if self.protocol.split != "given":
+            return self.protocol.split not in ("last", "ratio")
+        return bool((np.diff(self.phase) >= 0).all())
+
+    def ids(self, side: Side) -> Ids:
+        return self.users if side == "user" else self.items
+
+    def spell(self, time: int) -> str | int:
+        """A time as users write it."""
+        return _spelt(time, self.clock)
+
     def before(self, phase: int) -> Events:
         """The events of all earlier phases."""
         count = sum(self.counts[:phase])
@@ -66,7 +94,7 @@ class Split:
 
     def timeline(self, phase: int) -> Timeline:
         """What the targets of a phase read their history from, each up to its own cutoff."""
-        recorded = self.before(phase) if self.protocol.split in ("last", "ratio") else self.events
+        recorded = self.events if self.is_by_time else self.before(phase)
         twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
         return Timeline((recorded,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased())
 
@@ -88,40 +116,42 @@ class Split:
 
     def describe(self) -> dict[str, Any]:
         """The protocol as it stands beside every result."""
-        digest = hashlib.sha256()
-        for column in (self.events.user, self.events.item, self.events.time, self.phase):
+        events, digest = self.events, hashlib.sha256()
+        for column in (events.user, events.item, events.time, self.phase, *events.fields.values()):
             digest.update(column.data)
-        return vars(self.protocol) | {
-            "cuts": self.protocol.cuts and [_spelt(cut, self.clock) for cut in self.protocol.cuts],
+        options = {name: value for name, value in vars(self.protocol).items() if name != "given_rows"}
+        return options | {
+            "cuts": [self.spell(cut) for cut in self.protocol.cuts] if self.protocol.cuts else None,
             "target": list(self.feedback.target) or None,
             "k": list(self.protocol.k),
-            "counts": dict(zip(("train", "validation", "test"), self.counts, strict=True)),
+            "counts": dict(zip(PHASES, self.counts, strict=True)),
+            "targets": dict(zip(PHASES, self.target_counts, strict=True)),
             "users": len(self.users),
             "items": len(self.items),
+            "features": {side: list(catalogue.features) for side, catalogue in self.catalogues.items()},
             "hash": digest.hexdigest()[:16],
         }
 
 
-def _spelt(time: int, clock: bool) -> str | int:
-    return to_iso(time) if clock else int(time) // SECOND
-
-
 def split_log(log: Log, protocol: Protocol) -> Split:
+    """The protocol's `auto` choices are made without a look at the test events."""
     feedback = feedback_of(log, protocol.target, protocol.min_value)
-    protocol, notes = _resolved(log, protocol, feedback)
-    together = protocol.ties == "together"
-    events = ordered_events(log, row_order(log, together))
-    phase = np.zeros(len(events), dtype=np.int8)
+    notes: list[str] = []
     if protocol.split == "time":
-        phase, protocol = _by_time(events, protocol, log.clock)
-    elif protocol.split != "none":
-        phase[events.by_user.positions] = _by_user(events, protocol.split, together, feedback)
-    if protocol.split != "none" and not (phase == TEST).any():
-        reason = "is too small to split"
-        if protocol.split == "time" and len(events) >= 10 * _FEWEST_TIME_TARGETS:
-            reason = "has too few different times to split by time (try --split last)"
+        protocol = replace(protocol, cuts=_time_cuts(log, protocol, feedback, notes))
+    if protocol.ties == "auto":
+        protocol = replace(protocol, ties=_chosen_ties(log, protocol, notes))
+    events, phase = _ordered_phases(log, protocol, feedback)
+    if protocol.repeats == "auto":
+        protocol = replace(protocol, repeats=_chosen_repeats(events, phase, feedback, notes))
+    if protocol.split in ("time", "last", "ratio") and not (phase == TEST).any():
+        reason = _why_unsplit(log, protocol, feedback)
         notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
-    (user, users), (item, items) = renumbered(events.user, log.users, phase), renumbered(events.item, log.items, phase)
+    if protocol.given_rows and (count := _users_out_of_order(events, phase)):
+        notes.append(f"{count:,} users have events in an earlier part that come after one in a later part.")
+
+    user, users = renumbered(events.user, log.users, phase)
+    item, items = renumbered(events.item, log.items, phase)
     ids: dict[Side, Ids] = {"user": users, "item": items}
     attributes = {}
     for side, catalogue in log.catalogues.items():
@@ -133,50 +163,76 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     return Split(events, phase, users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
 
 
-def _resolved(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[Protocol, list[str]]:
-    notes = []
-    if protocol.ties == "auto":
-        share = tied_share(log.user, log.time) if protocol.split in ("time", "none") else 0
-        protocol = replace(protocol, ties="together" if share > 0.5 else "order")
-        if share > 0.5:
-            notes.append(f"{share:.0%} of events share an instant, so they count as baskets (--ties together).")
-    if protocol.repeats == "auto":
-        owned = feedback.owns(log.fields, len(log))
-        share = repeat_share(log.user[owned], log.item[owned])
-        protocol = replace(protocol, repeats="allow" if share >= _REPEAT_SHARE else "exclude")
-        effect = "may offer" if protocol.repeats == "allow" else "never offer"
-        notes.append(
-            f"{share:.1%} of events are repeats, so lists {effect} what a user has had (--repeats {protocol.repeats})."
-        )
-    return protocol, notes
+def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, int] | None:
+    """Where validation and test start; None if the log cannot be split by time."""
+    times = log.time[feedback.is_target(log.fields, len(log))] if feedback.selective else log.time
+    if protocol.cuts:
+        if times.min() >= protocol.cuts[0] or times.max() < protocol.cuts[1]:
+            what, subject = ("targets", "Its targets run") if feedback.selective else ("events", "The log runs")
+            period = f"{_spelt(times.min(), log.clock)} to {_spelt(times.max(), log.clock)}"
+            raise EnsueError(f"--cuts leaves no {what} to train or to test on. {subject} from {period}.")
+        return protocol.cuts
+    cuts = default_cuts(log.time, times)
+    if cuts is None and feedback.selective:
+        cuts = default_cuts(times, times)
+        if cuts:
+            notes.append("The last tenth of the log has too few targets, so it is cut at 80% and 90% of the targets.")
+    return cuts
 
 
-def _by_time(events: Events, protocol: Protocol, clock: bool) -> tuple[np.ndarray, Protocol]:
-    count = len(events)
-    cuts = protocol.cuts or (int(events.time[count * 8 // 10]), int(events.time[count * 9 // 10]))
-    validation, test = np.searchsorted(events.time, cuts)
-    if protocol.cuts and (validation == 0 or test == count):
-        period = f"{_spelt(events.time[0], clock)} to {_spelt(events.time[-1], clock)}"
-        raise EnsueError(f"--cuts leaves no events to train or to test on. The log runs from {period}.")
-    if validation == 0 or (not protocol.cuts and count - test < _FEWEST_TIME_TARGETS):
-        return np.zeros(count, dtype=np.int8), protocol
-    phase = np.repeat(np.arange(3, dtype=np.int8), [validation, test - validation, count - test])
-    return phase, replace(protocol, cuts=cuts)
+def _chosen_ties(log: Log, protocol: Protocol, notes: list[str]) -> str:
+    if protocol.split in ("last", "ratio"):
+        return "order"
+    known: np.ndarray | slice = slice(None)
+    if protocol.given_rows:
+        known = slice(protocol.given_rows[1])
+    elif protocol.cuts:
+        known = log.time < protocol.cuts[1]
+    share = tied_share(log.user[known], log.time[known])
+    if share <= _TIED_SHARE:
+        return "order"
+    notes.append(f"{share:.0%} of events share an instant, so they count as baskets (--ties together).")
+    return "together"
 
 
-def _by_user(events: Events, split: str, together: bool, feedback: Feedback) -> np.ndarray:
-    """Phases in the order of the users' index.
+def _ordered_phases(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[Events, np.ndarray]:
+    together = protocol.ties == "together"
+    order = row_order(log, together)
+    events = ordered_events(log, order)
+    if protocol.given_rows:
+        return events, np.searchsorted(protocol.given_rows, order, side="right").astype(np.int8)
+    if protocol.cuts:
+        return events, phases_by_time(events.time, protocol.cuts)
+    if protocol.split in ("last", "ratio"):
+        return events, phases_by_user(events, protocol.split, together, feedback.is_target(events.fields, len(events)))
+    return events, np.zeros(len(events), dtype=np.int8)
 
-    A step opens at a target, or at a basket with one when ties go together, and lasts until the user's next step.
-    """
-    index = events.by_user
-    user = events.user[index.positions]
-    basket = np.cumsum(changes(user, events.time[index.positions])) if together else np.arange(len(user))
-    has_target = np.bincount(basket, feedback.is_target(events.fields, len(events))[index.positions]) > 0
-    opens = changes(basket) & has_target[basket]
-    step = np.cumsum(opens)
-    first, last = (step - opens)[index.offsets[user]] + 1, step[index.offsets[user + 1] - 1]
-    steps, step = last - first + 1, step - first
-    if split == "last":
-        return np.where(steps < 3, TRAIN, np.maximum(step - steps + 3, TRAIN))
-    return np.where(step >= steps - steps // 5, TEST, np.where(10 * step >= 7 * steps, VALIDATION, TRAIN))
+
+def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes: list[str]) -> str:
+    owned = feedback.owns(events.fields, len(events)) & (phase != TEST)
+    share = repeat_share(events.user[owned], events.item[owned])
+    choice, effect = ("allow", "may offer") if share >= _REPEAT_SHARE else ("exclude", "never offer")
+    which = f"{' and '.join(feedback.target)} events" if len(feedback.target) < len(feedback.types) else "events"
+    notes.append(f"{share:.1%} of {which} are repeats, so lists {effect} what a user has had (--repeats {choice}).")
+    return choice
+
+
+def _users_out_of_order(events: Events, phase: np.ndarray) -> int:
+    """How many users' futures a model would learn from."""
+    positions = events.by_user.positions
+    user = events.user[positions]
+    falls = (np.diff(phase[positions]) < 0) & (np.diff(user) == 0)
+    return len(np.unique(user[1:][falls]))
+
+
+def _why_unsplit(log: Log, protocol: Protocol, feedback: Feedback) -> str:
+    targets = np.count_nonzero(feedback.is_target(log.fields, len(log)))
+    if protocol.split == "time" and targets >= 10 * FEWEST_TIME_TARGETS:
+        return "has too few different times to split by time (try --split last)"
+    if feedback.selective:
+        return f"has too few targets to split ({targets:,} in all)"
+    return "is too small to split"
+
+
+def _spelt(time: int, clock: bool) -> str | int:
+    return to_iso(time) if clock else int(time) // SECOND

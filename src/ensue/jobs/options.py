@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from ensue.core.clock import parse_duration
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
@@ -16,6 +18,8 @@ from ensue.jobs.reading import Reading
 from ensue.training import processes
 from ensue.training.run import Run
 from ensue.watcher import Watcher
+
+_MOST_PERIODS = 1000
 
 
 class Scoring(Reading, total=False):
@@ -27,25 +31,35 @@ class Scoring(Reading, total=False):
     max_targets: int | None
 
 
-class Splitting(Scoring, total=False):
-    """How to read a log, divide it and measure on it."""
+class Learning(Scoring, total=False):
+    """How to read a log, what to learn from it, and which metrics to take."""
 
-    split: str
-    cuts: Sequence[Any] | None
+    target: str | int | Sequence[str | int] | None
+    min_value: float | None
     ties: str
     repeats: str
     two_sided: bool
     same_population: bool
+
+
+class Splitting(Learning, total=False):
+    """All of that, and how to divide the log."""
+
+    split: str
+    cuts: Sequence[Any] | None
     refit: bool
 
 
 def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptions, Protocol]:
-    """`accepted` is one of the three classes above."""
+    """`accepted` is one of the classes above, or `Reading`."""
     given = {name: _checked(name, value, accepted.__annotations__) for name, value in options.items()}
     reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & Reading.__annotations__})
     if given.get("cuts") is not None:
         cuts = given["cuts"].split(",") if isinstance(given["cuts"], str) else given["cuts"]
         given["cuts"] = tuple(map(reading.parse_time, cuts))
+    if given.get("target") is not None:
+        types = [given["target"]] if isinstance(given["target"], str | int) else given["target"]
+        given["target"] = tuple(map(str, types))
     if "k" in given:
         given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
     return reading, Protocol(**given)
@@ -70,8 +84,31 @@ def start_run(
 ) -> Run:
     if time_limit is not None and not time_limit > 0:
         raise EnsueError("--time-limit must be a number of seconds above 0.")
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+    if not _is_seed(seed):
         raise EnsueError("--seed must be a whole number from 0 up.")
     chosen = processes.choose_device(device)
     processes.join(chosen)
     return Run(int(seed), chosen, time.monotonic() + (time_limit or math.inf), watcher, checkpoints)
+
+
+def parse_seeds(seeds: Iterable[int] | None, seed: int) -> list[int]:
+    """The seeds of a comparison, each once."""
+    if seeds is None:
+        return [seed]
+    if seed != 0:
+        raise EnsueError("Give --seed or --seeds, not both.")
+    given = list(seeds) if isinstance(seeds, Iterable) else []
+    if not given or not all(map(_is_seed, given)):
+        raise EnsueError("--seeds takes whole numbers from 0 up, such as 0,1,2.")
+    return list(dict.fromkeys(map(int, given)))
+
+
+def parse_periods(every: str | timedelta, periods: int) -> int:
+    """The length of a backtest's periods, in nanoseconds."""
+    if not isinstance(periods, int | np.integer) or not 1 <= periods <= _MOST_PERIODS:
+        raise EnsueError(f"--periods must be a whole number from 1 to {_MOST_PERIODS:,}.")
+    return parse_duration(f"{round(every.total_seconds())}s" if isinstance(every, timedelta) else str(every), "--every")
+
+
+def _is_seed(value: object) -> bool:
+    return isinstance(value, int | np.integer) and 0 <= int(value) < 2**63

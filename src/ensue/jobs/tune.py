@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState
@@ -23,7 +24,6 @@ from ensue.evaluation.results import held_out
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.jobs.trials import run_trial
 from ensue.models import find_model
-from ensue.models.auto import AutoSettings
 from ensue.models.settings import Span
 from ensue.training import processes
 from ensue.training.run import Run
@@ -43,11 +43,10 @@ class Search:
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any]) -> "Search":
-        """The model's own space, less what is given. `auto` is searched through its part `tempo`."""
+        """The model's own space, less what is given. A blend is searched through one of its parts."""
         kind = find_model(name)
-        model, settings = kind.name, kind.settings_type.parse(given, kind.name)
-        if isinstance(settings, AutoSettings):
-            model, settings = "tempo", settings.of_part("tempo")
+        settings = kind.settings_type.parse(given, kind.name)
+        model, settings = settings.searched_part() or (kind.name, settings)
         if not settings.space:
             raise EnsueError(f"{model} has no settings to search. Fit it as it is, or tune another --model.")
         fixed = settings.model_dump(mode="json", include=settings.model_fields_set)
@@ -132,7 +131,12 @@ def tune(search: Search, split: Split, run: Run, trials: int, path: Path) -> lis
 def _study_name(search: Search, split: Split, seed: int) -> str:
     """Trials share a study only if their scores can be compared."""
     identity = json.dumps([__version__, search.fixed, repr(search.space), split.describe(), seed], sort_keys=True)
-    return f"{search.model}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(identity.encode())
+    for attributes in split.events.attributes.values():
+        for array in vars(attributes).values():
+            if isinstance(array, np.ndarray):
+                digest.update(np.ascontiguousarray(array).data)
+    return f"{search.model}-{digest.hexdigest()[:16]}"
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensue.core.log import Log
 from ensue.diagnostics.summary import summarise
+from ensue.evaluation.outcome import Outcome
 from ensue.io.atomic import replacing
-from ensue.jobs.workflows import Outcome
 from ensue.report import charts
 from ensue.report.market import newcomers_of
 from ensue.report.names import Names, metric_name

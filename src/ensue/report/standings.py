@@ -11,7 +11,7 @@ from ensue.core.events import Side
 from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.results import Result
 from ensue.evaluation.splits import Split
-from ensue.jobs.workflows import baselines_for
+from ensue.jobs.lineup import baselines_for
 from ensue.report import bands
 
 SIGNIFICANCE = 0.05

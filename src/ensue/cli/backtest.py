@@ -1,0 +1,45 @@
+"""ensue backtest"""
+
+from typing import Annotated
+
+from typer import Option
+
+from ensue.cli import flags
+from ensue.cli.comparing import ComparingFlags
+from ensue.cli.reading_flags import ReadingFlags
+from ensue.progress import progress_bars
+
+
+@flags.with_flag_groups
+def backtest(
+    logs: flags.Logs,
+    every: Annotated[str, Option(metavar="LENGTH", help="How often lists are made: 30m, 6h, 1d or 2w, say.")] = "7d",
+    periods: Annotated[int, Option(metavar="N", help="How many such periods to test, at the end of the log.")] = 4,
+    *,
+    comparing: ComparingFlags,
+    catalogues: flags.CatalogueFlags,
+    reading: ReadingFlags,
+    task: flags.TaskFlags,
+    scoring: flags.ScoringFlags,
+    running: flags.RunFlags,
+) -> None:
+    """Test lists that are made once a day or week.
+
+    Lists are made as each period begins, from what was known then, and judged on what their users did in it.
+    Models are updated between periods. The usual ones are the baselines and auto.
+    """
+    comparing.check_report([*logs, *catalogues.files])
+
+    from ensue.jobs import backtest as job
+    from ensue.jobs.lineup import variants
+    from ensue.jobs.options import Learning, parse_options, parse_periods, start_run
+    from ensue.jobs.reading import read_noted
+
+    options, protocol = parse_options(reading.options() | task.options() | scoring.options(), Learning)
+    lineup = variants(comparing.models, comparing.settings(), protocol, job.USUAL_MODELS)
+    length = parse_periods(every, periods)
+    with progress_bars() as watcher:
+        run = start_run(running.seed, running.device, running.time_limit, watcher)
+        log = read_noted(logs, options, watcher, **vars(catalogues))
+        outcome = job.backtest(log, lineup, protocol, run, length, periods)
+    comparing.show(outcome, log, logs)

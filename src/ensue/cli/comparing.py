@@ -1,0 +1,54 @@
+"""What `compare` and `backtest` share: the choice of models, and the page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ensue.cli import flags
+from ensue.cli.extras import needing_extra
+from ensue.cli.reports import show_report
+from ensue.errors import EnsueError
+from ensue.progress import leading, say
+
+if TYPE_CHECKING:
+    from ensue.core.log import Log
+    from ensue.evaluation.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class ComparingFlags:
+    models: Annotated[str | None, Option(metavar="A,B,C", help="The models, in place of the usual ones.")] = None
+    sets: Annotated[
+        list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; VALUE,VALUE runs each.")
+    ] = None
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one self-contained page.")] = None
+    as_json: flags.Json = False
+
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """By model."""
+        settings: dict[str, dict[str, Any]] = {}
+        for path, value in flags.parse_sets(self.sets).items():
+            model, _, key = path.partition(".")
+            if not key:
+                raise EnsueError(f"In a comparison, --set names the model too: --set sasrec.{path}={value}.")
+            values = [each.strip() for each in value.split(",")]
+            settings.setdefault(model.lower(), {})[key] = values if len(values) > 1 else value
+        return settings
+
+    def check_report(self, inputs: Sequence[str | Path | None]) -> None:
+        """Refuse a page that cannot be written, before any long work."""
+        if self.report:
+            flags.check_output(self.report, inputs)
+            with needing_extra("report"):
+                import ensue.report  # noqa: F401
+
+    def show(self, outcome: "Outcome", log: "Log", names: Sequence[str]) -> None:
+        show_report(outcome.to_json(), self.as_json)
+        if self.report and leading():
+            from ensue.report import write_report
+
+            write_report(outcome, log, ", ".join(Path(name).name for name in names), self.report)
+            say(f"Wrote {self.report}.")

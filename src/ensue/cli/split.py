@@ -1,0 +1,45 @@
+"""ensue split"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ensue.cli import flags
+from ensue.cli.reading_flags import ReadingFlags
+from ensue.cli.terminal import print_json, print_table
+from ensue.errors import EnsueError
+from ensue.progress import progress_bars, say
+
+
+@flags.with_flag_groups
+def split(
+    logs: flags.Logs,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the four files go.")],
+    min_history: flags.MinHistory = 0,
+    as_json: flags.Json = False,
+    *,
+    reading: ReadingFlags,
+    splitting: flags.SplitFlags,
+) -> None:
+    """Write a log's split for another library to fit.
+
+    The files are train.csv, validation.csv, test.csv, and queries.csv with the lists that the test asks for.
+    """
+    from ensue.jobs.options import Splitting, parse_options
+    from ensue.jobs.reading import read_noted
+    from ensue.jobs.split import FILES, check_folder, write_split
+    from ensue.jobs.trials import prepared
+
+    if splitting.refit:
+        raise EnsueError("--refit changes how models train, and not the split. Leave it out.")
+    check_folder(out, logs)
+    options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, Splitting)
+    with progress_bars() as watcher:
+        parts = prepared(read_noted(logs, options, watcher), protocol, watcher)
+    rows = dict(zip((str(out / name) for name in FILES), write_split(parts, out), strict=True))
+    if as_json:
+        print_json({"protocol": parts.describe(), "files": rows})
+        return
+    print_table(["file", "rows"], [(file, f"{count:,}") for file, count in rows.items()], ["rows"])
+    say("Next: make a list for each query, and give `ensue compare` the same log and flags with --lists NAME=FILE.")

@@ -1,0 +1,75 @@
+"""All results of one job, with what they must be read with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ensue.evaluation.results import Caveat, Result
+from ensue.evaluation.splits import VALIDATION, Split
+
+_FEW_TARGETS = 100
+_FEW_VALIDATION_TARGETS = 30
+
+
+@dataclass(frozen=True)
+class Period:
+    """One period of a backtest. Its lists were made at `start`, and judged on the targets before `end`."""
+
+    start: int
+    end: int
+    results: list[Result]  # empty if the period has no targets
+
+
+@dataclass
+class Outcome:
+    split: Split
+    results: list[Result] = field(default_factory=list)
+    baselines: list[Result] = field(default_factory=list)
+    market: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by model, then "plain" or "market"
+    where: str | None = None  # the condition by which the log's rows were kept
+    seeds: list[int] = field(default_factory=list)  # of its fits, if it made any
+    remarks: list[Caveat] = field(default_factory=list)  # the caveats that the job itself found
+    periods: list[Period] = field(default_factory=list)  # only of a backtest, whose `results` pool them
+
+    @property
+    def every(self) -> int | None:
+        """The length of a backtest's periods."""
+        return self.periods[0].end - self.periods[0].start if self.periods else None
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """Those that hold for every result. Each result has its own as well."""
+        caveats = list(self.remarks)
+        if not self.results:
+            return caveats
+        fewest = min(result.targets for result in self.results)
+        if fewest < _FEW_TARGETS:
+            caveats.append(Caveat("few targets", f"The test has only {fewest} targets, so its figures are rough."))
+        validating = self.split.target_counts[VALIDATION]
+        if self.seeds and validating < _FEW_VALIDATION_TARGETS:
+            message = f"Only {validating} validation targets were there to choose settings and epochs by."
+            caveats.append(Caveat("few targets", message))
+        if self.where is not None:
+            message = f"Only the rows where {self.where} were read. The others are neither history nor targets."
+            caveats.append(Caveat("where", message))
+        if len(self.seeds) == 1 and any(result.targets_per_second for result in self.results):
+            message = f"Weights were trained with one seed ({self.seeds[0]}), whose luck the intervals do not cover."
+            caveats.append(Caveat("seed", message))
+        return caveats
+
+    def to_json(self) -> dict[str, Any]:
+        report: dict[str, Any] = {
+            "protocol": self.split.describe() | {"where": self.where, "seeds": self.seeds},
+            "results": [result.to_json() for result in self.results],
+            "caveats": [vars(caveat) for caveat in self.caveats],
+        }
+        if self.baselines:
+            report["baselines"] = [result.to_json() for result in self.baselines]
+        if self.market:
+            report["market"] = self.market
+        if self.periods:
+            report["periods"] = [self._period_json(period) for period in self.periods]
+        return report
+
+    def _period_json(self, period: Period) -> dict[str, Any]:
+        results = [result.to_json() for result in period.results]
+        return {"start": self.split.spell(period.start), "end": self.split.spell(period.end), "results": results}

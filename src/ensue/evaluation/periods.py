@@ -1,0 +1,60 @@
+"""The periods of a backtest, and the targets of the lists that are made as each begins."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.core.arrays import changes
+from ensue.core.clock import DAY, in_words, to_iso
+from ensue.core.events import Side
+from ensue.core.log import Log
+from ensue.core.past import Past
+from ensue.core.targets import Targets
+from ensue.errors import EnsueError
+from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import TEST, Split
+
+
+def period_bounds(log: Log, every: int, periods: int) -> list[int]:
+    """Where each period starts, and then where the last ends. It holds the log's last event.
+
+    Periods of whole days start at midnight in UTC, and shorter ones at a multiple of their length.
+    """
+    if not log.clock:
+        raise EnsueError("A backtest cuts the log by the clock, so it cannot go with --time-col none.")
+    first, last, step = int(log.time.min()), int(log.time.max()), min(every, DAY)
+    end = (last // step + 1) * step
+    if end - periods * every <= first:
+        raise EnsueError(
+            f"{periods} periods of {in_words(every)} leave no events to learn from: the log runs from {to_iso(first)} "
+            f"to {to_iso(last)}. Lower --every or --periods."
+        )
+    return [end - remaining * every for remaining in range(periods, -1, -1)]
+
+
+def first_fit_protocol(log: Log, protocol: Protocol, start: int) -> Protocol:
+    """As `fit` on the events before `start`: the last tenth of their targets validates, and is then learned too."""
+    is_target = feedback_of(log, protocol.target, protocol.min_value).is_target(log.fields, len(log))
+    times = np.sort(log.time[is_target & (log.time < start)])
+    if not 0 < len(times) < is_target.sum():
+        when = "since" if len(times) else "before"
+        raise EnsueError(f"The log has no targets {when} the first cut, {to_iso(start)}. Change --every or --periods.")
+    validation = int(times[len(times) * 9 // 10])
+    return replace(protocol, split="time", cuts=(validation if validation > times[0] else start, start), refit=True)
+
+
+def period_targets(split: Split, side: Side, bounds: list[int]) -> Targets:
+    """A request for each user and period with targets. It sees what came before the period, and is judged on a set."""
+    events = split.events.seen_from(side)
+    positions = np.flatnonzero((split.phase == TEST) & split.is_target)
+    starts = np.array(bounds)[np.searchsorted(bounds, events.time[positions], side="right") - 1]
+    start, user, item = np.unique(np.stack([starts, events.user[positions], events.item[positions]]), axis=1)
+    past = Past(split.timeline(TEST).seen_from(side), user, start, start, np.zeros_like(start), ahead=True)
+    if split.protocol.min_history:
+        partners = past.mirror(np.arange(len(past)), item)
+        kept = np.flatnonzero(np.minimum(past.lengths, partners.lengths) >= split.protocol.min_history)
+        past, item = past.take(kept), item[kept]
+    firsts = np.flatnonzero(changes(past.time, past.user))
+    counts = np.diff(firsts, append=len(item))
+    return Targets(past.take(firsts), counts, item, as_sets=True, negatives=split.protocol.negatives)

@@ -1,0 +1,47 @@
+"""A saved model against the events that came after it. Each is ranked at its own time."""
+
+import numpy as np
+
+from ensue.core.clock import to_iso
+from ensue.core.log import Log
+from ensue.errors import EnsueError
+from ensue.evaluation.outcome import Outcome
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.results import held_out, measure
+from ensue.evaluation.splits import TEST, TRAIN, Split
+from ensue.jobs.later import split_of
+from ensue.jobs.trials import require_history
+from ensue.storage.model_file import Saved
+from ensue.training.run import Run
+
+
+def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
+    """Targets, ties, repeats and catalogues are the model's own. `protocol` gives only the metrics."""
+    corpus, _ = saved.corpus.extended(log)
+    # The weights have learned from the model's last instant, which a target at that instant may not see.
+    last = saved.corpus.events.time[-1]
+    later = corpus.events.time > last
+    if not later.any():
+        end = f", which end at {to_iso(last)}" if corpus.clock else ""
+        raise EnsueError(f"The log has no events that came after the model's own{end}. Give it a later log.")
+    if len(log) > later.sum():
+        earlier = len(log) - later.sum()
+        run.watcher.note(f"{earlier:,} events are not later than the model's own, so they are no targets.")
+
+    split = split_of(saved, corpus, np.where(later, TEST, TRAIN), protocol)
+    if not split.target_counts[TEST]:
+        raise EnsueError(f"None of the {later.sum():,} later events is a target. {_wanted(split)} Give a longer log.")
+    require_history(split)
+    outcome = Outcome(split, where=log.settled.get("where"))
+    for side, model in saved.models.items():
+        outcome.results.append(measure(model, model.name, held_out(split, side), protocol.k, run.watcher))
+    return outcome
+
+
+def _wanted(split: Split) -> str:
+    feedback, traits = split.feedback, []
+    if feedback.target:
+        traits.append(f"the type {' or '.join(feedback.target)}")
+    if feedback.min_value is not None:
+        traits.append(f"a value of at least {feedback.min_value:g}")
+    return f"The model's targets have {' and '.join(traits)}."

@@ -1,0 +1,76 @@
+"""Fitting one model to keep: test it beside the baselines, and then learn from the held-out events too."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ensue.core.corpus import Corpus
+from ensue.core.log import Log
+from ensue.evaluation.market import market_report
+from ensue.evaluation.outcome import Outcome
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.results import Caveat
+from ensue.evaluation.splits import TEST, TRAIN, Split
+from ensue.io.reading import ReadOptions
+from ensue.jobs.fitting import catch_up_all
+from ensue.jobs.lineup import baselines_for
+from ensue.jobs.trials import note_overrun, prepared, run_trial
+from ensue.models import find_model
+from ensue.storage.model_file import Saved
+from ensue.training.run import Run
+
+_BASELINE_ITEMS = 100_000  # beyond this, the baselines are left to `compare`
+_TRIAL_SHARE = 0.85  # of the time after the baselines; the rest is for catching up
+_CATCH_UP_SHARE = 0.85  # of the time after the test; the rest is for saving
+
+
+def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, run: Run, market: bool = False) -> Saved:
+    name = find_model(name).name
+    split = prepared(log, protocol, run.watcher, market)
+    corpus = _corpus_of(split, log)
+    reading = ReadOptions(**log.settled)
+    del log  # this frees a large log's arrays, if the caller passed them on without keeping them
+
+    outcome = Outcome(split, where=reading.where, seeds=[run.seed])
+    if split.target_counts[TEST]:
+        _add_baselines(outcome, name, run)
+    is_held_out = split.counts[TRAIN] < len(split.events)
+    trial = run_trial(name, settings, split, run.share(_TRIAL_SHARE) if is_held_out else run)
+    outcome.results = trial.results
+    if not trial.results:
+        outcome.remarks += [Caveat(*caveat) for effort in trial.efforts.values() for caveat in effort.caveats]
+    if market:
+        outcome.market[name] = market_report(trial.models, split, max(protocol.k))
+    if is_held_out:
+        caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE))
+        outcome.remarks += [Caveat(*caveat) for caveat in caveats]
+    note_overrun(run)
+    return Saved(trial.models, corpus, reading, outcome.to_json())
+
+
+def _corpus_of(split: Split, log: Log) -> Corpus:
+    corpus = Corpus(
+        split.events,
+        split.users,
+        split.items,
+        log.titles,
+        clock=log.clock,
+        ties_together=split.protocol.ties == "together",
+        same_population=split.protocol.same_population,
+        feedback=split.feedback,
+        catalogues=split.catalogues,
+    )
+    return corpus.knowing(log)
+
+
+def _add_baselines(outcome: Outcome, fitted: str, run: Run) -> None:
+    """They come first and have no time limit, since a hurried baseline would flatter the model."""
+    split = outcome.split
+    names = [name for name in baselines_for(split.protocol) if name != fitted]
+    if len(split.items) > _BASELINE_ITEMS:
+        message = f"So large a catalogue leaves out the baselines {', '.join(names)}. `ensue compare` measures them."
+        outcome.remarks.append(Caveat("no baselines", message))
+        return
+    for name in names:
+        outcome.baselines += run_trial(name, {}, split, replace(run, deadline=math.inf)).results

@@ -1,0 +1,83 @@
+"""Which models a job runs, and how they share its time."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ensue.errors import EnsueError, unknown_name
+from ensue.evaluation.protocol import Protocol
+from ensue.models import find_model
+from ensue.training.run import Run
+
+BASELINES = ("popular", "trending", "recency", "repeat")
+_USUAL_MODELS = ("transitions", "sasrec", "auto")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A model with one choice of settings."""
+
+    label: str
+    name: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def baselines_for(protocol: Protocol) -> list[str]:
+    names = ["popular", "trending"]
+    if protocol.two_sided:
+        names.append("recency")
+    if protocol.repeats == "allow":
+        names.append("repeat")
+    return names
+
+
+def variants(
+    names: str | Sequence[str] | None,
+    settings: Mapping[str, Mapping[str, Any]],
+    protocol: Protocol,
+    usual: Sequence[str] = _USUAL_MODELS,
+) -> list[Variant]:
+    """The named models, or else the baselines and the `usual` ones. A list of values gives a variant for each."""
+    if isinstance(names, str):
+        names = [name for name in names.split(",") if name.strip()]
+    by_model = {find_model(name).name: given for name, given in settings.items()}
+    chosen = [find_model(name).name for name in names or [*baselines_for(protocol), *usual]]
+    if protocol.two_sided and not names and usual is _USUAL_MODELS:
+        chosen.append("reseq")
+    if protocol.two_sided and any(find_model(name).serves_both_sides for name in chosen):
+        chosen += baselines_for(protocol)
+    if "repeat" in by_model:
+        chosen.append("repeat")
+    for name in by_model.keys() - set(chosen):
+        raise unknown_name("compared model", name, dict.fromkeys(chosen))
+    return [variant for name in dict.fromkeys(chosen) for variant in _combinations(name, by_model.get(name, {}))]
+
+
+def _combinations(name: str, given: Mapping[str, Any]) -> Iterator[Variant]:
+    varied = {key: values for key, values in given.items() if isinstance(values, list | tuple)}
+    if not all(varied.values()):
+        raise EnsueError(f"A setting of {name} has an empty list of values. Give it at least one.")
+    for values in itertools.product(*varied.values()):
+        choice = dict(zip(varied, values, strict=True))
+        find_model(name).settings_type.parse({**given, **choice}, name)  # a typo must not wait for earlier runs
+        label = " ".join([name, *(f"{key}={value}" for key, value in choice.items())])
+        yield Variant(label, name, {**given, **choice})
+
+
+def with_repeat(lineup: Sequence[Variant], protocol: Protocol) -> list[Variant]:
+    """Where repeats are allowed, a user's own past is the rival to beat, so it is always there."""
+    if protocol.repeats != "allow" or any(variant.name == "repeat" for variant in lineup):
+        return list(lineup)
+    return [*lineup, Variant("repeat", "repeat")]
+
+
+def in_turn(lineup: Sequence[Variant], run: Run) -> Iterator[tuple[Variant, Run]]:
+    """The baselines first, with no time limit. Then the others, each with an equal share of the time that is left."""
+    others = [variant for variant in lineup if variant.name not in BASELINES]
+    for variant in lineup:
+        if variant.name in BASELINES:
+            yield variant, replace(run, deadline=math.inf)
+    for number, variant in enumerate(others):
+        yield variant, run.share(1 / (len(others) - number))
