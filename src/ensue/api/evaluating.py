@@ -14,7 +14,7 @@ from ensue.jobs import compare as comparing
 from ensue.jobs.lineup import variants
 from ensue.jobs.options import Learning, Splitting, parse_options, parse_periods, parse_seeds, start_run
 from ensue.jobs.parts import with_held_out
-from ensue.jobs.reading import read_noted
+from ensue.jobs.pending import read_noted
 
 
 def compare(

@@ -33,7 +33,7 @@ def backtest(
     from ensue.jobs import backtest as job
     from ensue.jobs.lineup import variants
     from ensue.jobs.options import Learning, parse_options, parse_periods, start_run
-    from ensue.jobs.reading import read_noted
+    from ensue.jobs.pending import read_noted
 
     options, protocol = parse_options(reading.options() | task.options() | scoring.options(), Learning)
     lineup = variants(comparing.models, comparing.settings(), protocol, job.USUAL_MODELS)

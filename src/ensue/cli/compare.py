@@ -39,7 +39,7 @@ def compare(
     from ensue.jobs import compare as job
     from ensue.jobs.lineup import variants
     from ensue.jobs.options import Splitting, parse_options, parse_seeds, start_run
-    from ensue.jobs.reading import read_noted
+    from ensue.jobs.pending import read_noted
 
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
     lineup = variants(comparing.models, comparing.settings(), protocol)
