@@ -12,7 +12,7 @@ import ensue
 from ensue import EnsueError, Recommender, compare
 from ensue.api import recommender as api
 from ensue.jobs import update as updating
-from ensue.jobs import workflows
+from ensue.jobs import fit as fit_job
 from tests.commands import chain, frame
 
 ROWS = [(int(user[1:]), int(item[1:]), time) for user, item, time in chain()]
@@ -112,14 +112,14 @@ def test_notes_are_logged_or_shown(capsys, caplog):
 
 
 def test_the_log_is_freed_before_training(monkeypatch):
-    logs, read, run_trial = [], api.read_noted, workflows.run_trial
+    logs, read, run_trial = [], api.read_noted, fit_job.run_trial
 
     def watched(*arguments):
         logs.append(weakref.ref(log := read(*arguments)))
         return log
 
     monkeypatch.setattr(api, "read_noted", watched)
-    monkeypatch.setattr(workflows, "run_trial", lambda *arguments: logs.append(logs[0]()) or run_trial(*arguments))
+    monkeypatch.setattr(fit_job, "run_trial", lambda *arguments: logs.append(logs[0]()) or run_trial(*arguments))
     Recommender("popular").fit(frame(ROWS), split="none")
     assert logs[1] is None
 

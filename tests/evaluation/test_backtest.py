@@ -54,6 +54,7 @@ def test_a_periods_events_change_none_of_its_lists(name):
     assert [np.array_equal(*pair) for pair in zip(*lists, strict=True)] == [True, True, False]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # some users are new
 def test_a_backtests_list_is_the_one_that_fit_and_update_would_serve():
     outcome = run("transitions", chain_rows())
     result, (first, second, _) = outcome.periods[1].results[0], outcome.periods

@@ -107,7 +107,7 @@ def test_bad_lists_are_refused(log, text, flags, words):
 
 
 @pytest.mark.skipif(
-    "ENSUE_IMPLICIT" not in os.environ, reason="set ENSUE_IMPLICIT to a Python with implicit and pandas"
+    "ENSUE_IMPLICIT" not in os.environ, reason="ENSUE_IMPLICIT names no Python that has implicit"
 )
 def test_the_recipe_puts_als_beside_ensue(log):
     write_csv(log, chain(users=300, items=200, length=20))

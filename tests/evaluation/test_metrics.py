@@ -56,6 +56,7 @@ def test_metrics_equal_their_formulas(sets, k):
                 f"hr@{k}": float(bool(hits)),
                 f"precision@{k}": len(hits) / k,
                 f"recall@{k}": len(hits) / len(ranks),
+                f"mrr@{k}": 1 / min(ranks) if min(ranks) <= k else 0,
                 "mrr": 1 / min(ranks),
                 "map": sum(found / rank for found, rank in enumerate(sorted(ranks), start=1)) / len(ranks),
             }
