@@ -37,9 +37,8 @@ def test_a_list_knows_only_what_came_before_its_midnight(tmp_path):
     assert first["results"][0]["groups"]["new_items"]["targets"] == 4
     assert last["results"][0]["metrics"]["recall@1"] == 1 / 2
     assert report["results"][0]["metrics"]["recall@1"] == (1 + 1 / 2) / 6
-    assert report.keys() == ensue(
-        "compare", words[1], *words[-2:], "--cuts", f"{at(1)},{at(1)}", "--json"
-    ).json.keys() | {"periods"}
+    compared = ensue("compare", words[1], *words[-2:], "--cuts", f"{at(1)},{at(1)}", "--json").json
+    assert report.keys() == compared.keys() | {"periods"}
     assert "1 of the 3 periods have no targets" in ensue(*words).out
 
 
