@@ -16,6 +16,7 @@ import duckdb
 from benchmarks.logs import path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
+from ensue.core.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 
@@ -54,8 +55,8 @@ def large_log(millions: float, folder: Path) -> None:
 def agreement(model: Path) -> float:
     """Lone requests scan a copy of the item table in bytes, and a batch scans the table itself."""
     engine, requests = Engine(load(model)), [Request(f"u{n}") for n in range(192)]
-    alone = [engine.answer("user", [request], 100)[0] for request in requests]
-    pairs = zip(alone, engine.answer("user", requests, 100), strict=True)
+    alone = [engine.answer("user", [request], Query(k=100))[0] for request in requests]
+    pairs = zip(alone, engine.answer("user", requests, Query(k=100)), strict=True)
     return statistics.mean(len({*one.ids} & {*exact.ids}) / 100 for one, exact in pairs)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from ensue.core.clock import to_iso
+from ensue.core.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 from tests.logs import START, chain_rows
@@ -12,7 +13,7 @@ ODD_IDS = ["007", "07", "7", "NA", "null", "9007199254740993", "9007199254740992
 
 @pytest.mark.parametrize("time", [None, ROWS[200][2]])
 def test_lists_are_the_librarys(reader, fitted, time):
-    (answer,) = Engine(load(fitted)).answer("user", [Request("u3", time)], 7)
+    (answer,) = Engine(load(fitted)).answer("user", [Request("u3", time)], Query(k=7))
     entries = fetched(reader, "/recommend", user="u3", k=7, **({"at": to_iso(time)} if time else {}))["items"]
     assert [(each["id"], each["score"]) for each in entries] == list(zip(answer.ids, answer.scores, strict=True))
 

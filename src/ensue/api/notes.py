@@ -1,24 +1,76 @@
-"""Where notes go when Ensue is called from Python."""
+"""How a call from Python runs: in torch's default modes, with notes and errors that name arguments and not flags."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
+from ensue.errors import EnsueError, as_arguments
+from ensue.nn.precision import default_modes
 from ensue.progress import progress_bars
 from ensue.watcher import Watcher
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_CALLER = 5  # frames from the warning up to the user's own line
+
+
+def public_call(call: Callable[P, T]) -> Callable[P, T]:
+    @wraps(call)
+    def guarded(*arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            with default_modes():
+                return call(*arguments, **named)
+        except EnsueError as error:
+            error.args = (as_arguments(str(error)),)
+            raise
+
+    return guarded
 
 
 class _Logged(Watcher):
     def note(self, message: str) -> None:
-        logging.getLogger("ensue").info(message)
+        logging.getLogger("ensue").info(as_arguments(message))
 
 
-class Kept(Watcher):
+class _Reworded(Watcher):
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def note(self, message: str) -> None:
+        self._watcher.note(as_arguments(message))
+
+    def progress(self, label: str, done: float) -> None:
+        self._watcher.progress(label, done)
+
+    def validated(self, label: str, done: float, score: float) -> None:
+        self._watcher.validated(label, done, score)
+
+
+class _Kept(Watcher):
     def __init__(self) -> None:
         self.notes: list[str] = []
 
     def note(self, message: str) -> None:
-        self.notes.append(message)
+        self.notes.append(as_arguments(message))
 
 
-def watching(verbose: bool) -> AbstractContextManager[Watcher]:
-    return progress_bars() if verbose else nullcontext(_Logged())
+@contextmanager
+def watching(verbose: bool) -> Iterator[Watcher]:
+    """Notes go to the `ensue` logger; with `verbose`, they and progress go to standard error."""
+    if not verbose:
+        yield _Logged()
+        return
+    with progress_bars() as watcher:
+        yield _Reworded(watcher)
+
+
+@contextmanager
+def warning() -> Iterator[Watcher]:
+    """Inside a `public_call`: notes become warnings at the caller's line."""
+    kept = _Kept()
+    yield kept
+    for note in kept.notes:
+        warnings.warn(note, stacklevel=_CALLER)

@@ -2,21 +2,16 @@
 
 import copy
 import os
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-import numpy as np
-
-from ensue.api.notes import Kept, watching
-from ensue.api.tables import id_texts, lists_table, several
-from ensue.core.ids import as_text
-from ensue.engine.engine import Engine, Request
-from ensue.engine.listing import Listing
-from ensue.errors import EnsueError
-from ensue.io.frames import Columns, table_kind
+from ensue.api.asking import Asking, OneOrMore
+from ensue.api.notes import public_call, watching
+from ensue.api.tables import id_texts
+from ensue.engine.engine import Engine
+from ensue.io.frames import table_kind
 from ensue.jobs import update as updating
 from ensue.jobs import workflows
 from ensue.jobs.options import Scoring, Splitting, parse_options, start_run
@@ -26,17 +21,15 @@ from ensue.models import find_model
 from ensue.storage import model_file
 from ensue.training import processes
 
-Id = str | int
-OneOrMore = Id | Iterable[Id]
 
-
-class Recommender:
+class Recommender(Asking):
     """Fits a model to a log of who did what and when, and lists what comes next. For one thread at a time.
 
     A log is a path, a glob, or a pandas, Polars or Arrow table. Tables come back as the kind that was passed to `fit`.
     Notes go to the `ensue` logger; with `verbose`, notes and progress go to standard error.
     """
 
+    @public_call
     def __init__(
         self,
         model: str = "auto",
@@ -50,7 +43,7 @@ class Recommender:
         kind.settings_type.parse(settings or {}, kind.name)
         self._model, self._settings = kind.name, dict(settings or {})
         self._seed, self._device, self._verbose = seed, device, verbose
-        self._fitted: Engine | None = None
+        self._fitted = None
 
     def __repr__(self) -> str:
         return f"Recommender(model={self._model!r}{'' if self._fitted else ', not fitted'})"
@@ -60,6 +53,7 @@ class Recommender:
         """The protocol and test results of the fit, as `ensue fit --json` prints them."""
         return copy.deepcopy(self._engine.saved.report)
 
+    @public_call
     def fit(
         self, log: Any, *, titles: Any = None, time_limit: float | None = None, **options: Unpack[Splitting]
     ) -> Self:
@@ -71,72 +65,7 @@ class Recommender:
         self._fitted = Engine(replace(saved, table_kind=table_kind(log)))
         return self
 
-    def recommend(
-        self,
-        users: OneOrMore | None = None,
-        k: int = 10,
-        at: Any = None,
-        *,
-        items: OneOrMore | None = None,
-        history: OneOrMore | None = None,
-        only: OneOrMore | None = None,
-        exclude: OneOrMore | None = None,
-        explain: bool = False,
-        ahead: bool = False,
-    ) -> Any:
-        """A table of query, user, item, rank and score: for `users`, for the second side's `items`, or for a `history`.
-
-        `at` is one time, or one for each id; by default it is the log's latest event. `ahead` says that the lists are
-        made at that time for use later. Unknown ids and empty lists raise a warning.
-        """
-        if (users is not None and items is not None) or (users is None and items is None and history is None):
-            raise EnsueError("Give users, items or a history. For everyone, call recommend_all.")
-        named = id_texts(users if items is None else items)
-        askers: Sequence[str | None] = [None] if named is None else named
-        moments = several(at)
-        times = [self._time(at)] * len(askers) if moments is None else list(map(self._time, moments))
-        if len(times) != len(askers):
-            raise EnsueError(f"There are {len(times)} times for {len(askers)} ids. Give one time, or one for each.")
-        events, kept = id_texts(history) or (), Kept()
-        requests = [Request(asker, time, events) for asker, time in zip(askers, times, strict=True)]
-        listing = Listing(self._engine, kept, k, id_texts(only), id_texts(exclude), explain, ahead)
-        table = lists_table(listing.lists("user" if items is None else "item", requests), self._engine.saved)
-        for note in kept.notes:
-            warnings.warn(note, stacklevel=2)
-        return table
-
-    def recommend_all(
-        self,
-        k: int = 10,
-        at: Any = None,
-        *,
-        only: OneOrMore | None = None,
-        exclude: OneOrMore | None = None,
-        explain: bool = False,
-        market: bool = False,
-        capacity: float | Mapping[Id, float] | None = None,
-    ) -> Any:
-        """A list for everyone, on both sides of a two-sided model. Without `at`, lists are made ahead of time.
-
-        `market` re-ranks both sides together, with a `capacity` for everyone or by id.
-        """
-        if capacity is not None and not market:
-            raise EnsueError("A capacity goes with market=True.")
-        room = {as_text(key): value for key, value in capacity.items()} if isinstance(capacity, Mapping) else capacity
-        with watching(self._verbose) as watcher:
-            listing = Listing(self._engine, watcher, k, id_texts(only), id_texts(exclude), explain, ahead=at is None)
-            chunks = listing.market(self._time(at), room) if market else listing.both_sides(self._time(at))
-            return lists_table(chunks, self._engine.saved)
-
-    def similar(self, item: Id, k: int = 10) -> Any:
-        """A table of item, rank and score for the items most like this one."""
-        engine = self._engine
-        answer = engine.similar(as_text(item), k)
-        rows: Columns = {"item": answer.ids, "rank": np.arange(len(answer.ids)) + 1, "score": answer.scores}
-        if engine.saved.corpus.titles:
-            rows["title"] = [engine.title("item", text) for text in answer.ids]
-        return lists_table([rows], engine.saved)
-
+    @public_call
     def evaluate(self, log: Any, **options: Unpack[Scoring]) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
         (reading, protocol), saved = parse_options(options, Scoring), self._engine.saved
@@ -144,6 +73,7 @@ class Recommender:
             run = start_run(self._seed, self._device, None, watcher)
             return workflows.evaluate(saved, read_later(log, reading, saved.reading, watcher), protocol, run).to_json()
 
+    @public_call
     def update(
         self,
         log: Any = None,
@@ -185,6 +115,7 @@ class Recommender:
         self._fitted = Engine(updated.saved)
         return self
 
+    @public_call
     def save(self, path: str | os.PathLike[str], *, keep: int | None = None) -> None:
         """Write one file, atomically, and `keep` so many earlier ones for `rollback`.
 
@@ -195,6 +126,7 @@ class Recommender:
                 self._fitted = Engine(save_model(self._engine.saved, Path(path), watcher, keep))
 
     @classmethod
+    @public_call
     def rollback(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
         """Put the newest kept model back at `path`, and load it. Nobody who was forgotten comes back."""
         with watching(verbose) as watcher:
@@ -202,6 +134,7 @@ class Recommender:
         return cls.load(path, device=device, verbose=verbose)
 
     @classmethod
+    @public_call
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
         """The file is read into memory, so it may then be replaced or removed.
 
@@ -211,12 +144,3 @@ class Recommender:
         recommender = cls(saved.models["user"].name, device=device, verbose=verbose)
         recommender._fitted = Engine(saved)
         return recommender
-
-    @property
-    def _engine(self) -> Engine:
-        if self._fitted is None:
-            raise EnsueError("This recommender is not fitted yet. Call fit or Recommender.load first.")
-        return self._fitted
-
-    def _time(self, at: Any) -> int | None:
-        return None if at is None else self._engine.parse_time(at)

@@ -1,23 +1,34 @@
 """Python values in, and pandas, Polars or Arrow tables out."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ensue.core.ids import Ids, as_text
 from ensue.errors import EnsueError
-from ensue.io.frames import Columns, TableKind, make_table, table_kind
-from ensue.jobs.workflows import Outcome
+from ensue.io.frames import Columns, make_table, table_kind
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.pairs import read_events
 from ensue.storage.model_file import Saved
 
 
 def several(values: Any) -> list[Any] | None:
-    """The members of a list, array or column; None for a single value."""
+    """The members of a list, array, tensor or column; None for a single value."""
     if table_kind(values):
         raise EnsueError("A whole table cannot stand for ids or times. Give one of its columns.")
+    if isinstance(values, Mapping):
+        return list(values)
     if hasattr(values, "to_pylist"):
         return values.to_pylist()
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().numpy()
+    if isinstance(values, np.ndarray):
+        if sum(length != 1 for length in values.shape) > 1:
+            raise EnsueError(f"An array of the shape {values.shape} cannot stand for ids or times. Give one column.")
+        return list(values.ravel())
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else None
 
 
@@ -26,7 +37,40 @@ def id_texts(ids: Any) -> list[str] | None:
     if ids is None:
         return None
     members = several(ids)
-    return [as_text(each) for each in ([ids] if members is None else members)]
+    return [_id_text(each) for each in ([ids] if members is None else members)]
+
+
+def _id_text(value: Any) -> str:
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if isinstance(value, list | tuple | set | dict | Tensor | np.ndarray):
+        raise EnsueError(f"An id is text or a number, not a {type(value).__name__}. Give a flat list of ids.")
+    return as_text(value)
+
+
+def history_of(history: Any, reading: ReadOptions) -> list[Any]:
+    """Ids as text, and events as mappings. A table gives an event for each row."""
+    if history is None:
+        return []
+    if table_kind(history):
+        return read_events(history, reading)
+    members = None if isinstance(history, Mapping) else several(history)
+    entries = [history] if members is None else members
+    return [entry if isinstance(entry, Mapping) else _id_text(entry) for entry in entries]
+
+
+def pairs_of(pairs: Any) -> list[tuple[str | None, str]]:
+    """(user, item) from a list of such pairs, or from items by user. The user None is a visitor."""
+    if isinstance(pairs, Mapping):
+        if pairs.keys() != {"user", "item"}:
+            pairs = [(user, item) for user, items in pairs.items() for item in id_texts(items) or ()]
+        else:  # two columns
+            pairs = zip(id_texts(pairs["user"]) or (), id_texts(pairs["item"]) or (), strict=True)
+    try:
+        rows = [several(pair) or () for pair in pairs]
+        return [(None if user is None else _id_text(user), _id_text(item)) for user, item in rows]
+    except (TypeError, ValueError):
+        raise EnsueError("Give pairs as a table or file of user and item, or as a list of (user, item).") from None
 
 
 def lists_table(chunks: Iterable[Columns], saved: Saved) -> Any:
@@ -38,7 +82,8 @@ def lists_table(chunks: Iterable[Columns], saved: Saved) -> Any:
 
 def _joined(parts: list[Any], integer: bool) -> Any:
     if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
+        joined = np.concatenate(parts)
+        return joined if joined.ndim == 1 else list(joined)
     values = [value for part in parts for value in part]
     if integer and None not in values and Ids(set(values)).whole():
         numbers = list(map(int, values))
@@ -46,16 +91,3 @@ def _joined(parts: list[Any], integer: bool) -> Any:
             if np.iinfo(kind).min <= min(numbers, default=0) and max(numbers, default=0) <= np.iinfo(kind).max:
                 return np.array(numbers, dtype=kind)
     return values or np.array([], dtype=str)  # an empty list would have no type
-
-
-def results_table(outcome: Outcome, kind: TableKind | None) -> Any:
-    protocol, rows = outcome.split.describe(), []
-    for result in outcome.results:
-        low, high = next(iter(result.intervals.values()))
-        names = "targets", "unreachable", "uses_request_time", "fit_seconds"
-        rows.append(
-            {"model": result.model, "side": result.side, **result.metrics, "low": low, "high": high}
-            | {name: getattr(result, name) for name in names}
-            | {"split": protocol["split"], "split_hash": protocol["hash"]}
-        )
-    return make_table({name: [row[name] for row in rows] for name in rows[0]}, kind)

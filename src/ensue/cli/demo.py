@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.recommend import show_lists
+from ensue.cli.lists import show_lists
 from ensue.cli.reports import show_report
+from ensue.core.query import Query
 from ensue.progress import progress_bars, say
 
 _EVENTS_SHOWN = 4
@@ -52,7 +53,7 @@ def demo(
         asker = engine.ids[side].texts[events.user[-1]]
         latest = engine.ids[offered].decode(events.item[events.user == events.user[-1]][-_EVENTS_SHOWN:])
         print(f"\nThe latest events of {asker}: {', '.join(log.titles[text] for text in latest)}. What comes next:\n")
-        show_lists(Listing(engine, watcher, k=5, explain=True).lists(side, [Request(asker)]))
+        show_lists(Listing(engine, watcher, Query(k=5, explain=True)).lists(side, [Request(asker)]))
     if keep:
         synthetic.write_log(log, keep / "log.csv")
         save(saved, keep / "model.ensue")

@@ -1,185 +1,164 @@
 """Requests in users' own ids, answered from a saved model. Python, the command line and the server all ask here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from ensue.core.clock import in_words
-from ensue.core.events import Events, Side, other
-from ensue.core.histories import Histories
-from ensue.core.ids import UNKNOWN, Ids
-from ensue.core.past import Past, Twins
+from ensue.core.events import Side, other
+from ensue.core.ids import UNKNOWN
+from ensue.core.past import Past
+from ensue.core.query import Query
+from ensue.engine.live import LiveData
+from ensue.engine.requests import Answer, Request, notes_on, past_of
+from ensue.engine.wording import as_data, in_plain_words, why_short
 from ensue.errors import EnsueError
-from ensue.limits import MAX_K
-from ensue.nn.tables import IdTable, by_code
-from ensue.ranking.explanations import Cause, causes
-from ensue.ranking.ranker import Lists, Ranker, top_k
-from ensue.storage.model_file import Saved
+from ensue.ranking.audience import Audience
+from ensue.ranking.explanations import reasons_for
+from ensue.ranking.facts import Fact
+from ensue.ranking.likeness import Likeness
+from ensue.ranking.ranker import Lists, Ranker
+from ensue.ranking.rules import RuleSet, some_of
 
-_SIGNALS_IN_WORDS = {
-    "trend": "trending now",
-    "trending": "trending now",
-    "popularity": "popular overall",
-    "popular": "popular overall",
-    "recency": "recently active",
-    "repeat": "chosen before",
-    "reply": "they got in touch first",
-    "other side": "likely to choose them too",
-    "transitions": "often follows this history",
-}
+__all__ = ["Answer", "Engine", "Request"]
+_DEFAULTS = Query()
 
 
-@dataclass(frozen=True)
-class Request:
-    """One list to make: for an id, for an anonymous history (oldest first), or for an id with further history."""
-
-    asker: str | None = None
-    time: int | None = None  # by default that of the latest event
-    history: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Answer:
-    ids: list[str]
-    scores: np.ndarray  # float32
-    reasons: list[list[str]] | None = None  # for each id, in plain words
-    notes: list[str] = field(default_factory=list)
-
-
-def checked_k(k: int) -> int:
-    if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_K:
-        raise EnsueError(f"k must be a whole number from 1 to {MAX_K:,}, not {k}.")
-    return int(k)
-
-
-class Engine:
-    """Not safe for several threads at once."""
-
-    def __init__(self, saved: Saved) -> None:
-        self.saved, self.timeline = saved, saved.corpus.timeline()
-        # Live events add ids, which must not reach the saved model.
-        self.ids = {
-            side: Ids(saved.corpus.ids(side).texts, saved.corpus.ids(side).integer) for side in ("user", "item")
-        }
-        self._next_sequence = int(saved.corpus.events.sequence.max()) + 1
+class Engine(LiveData):
+    """`side` is always the one that asks. Not safe for several threads at once."""
 
     def ranker(self, side: Side) -> Ranker:
         if side not in self.saved.models:
             raise EnsueError(
-                "This model makes lists for users only. To ask for an item, fit it again with --two-sided."
+                "This model is not two-sided: it makes lists for users only. To ask for an item, fit it again with "
+                "--two-sided. For the users who would want an item, ask for its audience."
             )
         return Ranker(self.saved.models[side])
 
-    def parse_time(self, value: Any) -> int:
-        """A time as users write it, by the rules that the model's log was read with."""
-        return self.saved.reading.parse_time(value)
-
-    def title(self, side: Side, text: str) -> str | None:
-        """Titles are the items'. A user has one only if it cannot be the title of an item that shares the id."""
-        shared = side == "user" and not self.saved.corpus.same_population and self.ids["item"].encode([text])[0] >= 0
-        return None if shared else self.saved.corpus.titles.get(text)
-
-    def record(self, users: Sequence[str], items: Sequence[str], times: Sequence[int]) -> None:
-        """Add events to the histories and trends, in their place by time, with no training."""
-        events = Events.from_rows(self.ids["user"].add(users), self.ids["item"].add(items), times, self._next_sequence)
-        self._next_sequence += len(events)
-        before, self.timeline = self.timeline, self.timeline.appended(events)
-        if before.twins and (before.n_users, before.n_items) != (self.timeline.n_users, self.timeline.n_items):
-            self.timeline = replace(self.timeline, twins=self._grown(before.twins, [*users, *items]))
-
-    def _grown(self, twins: Twins, texts: Sequence[str]) -> Twins:
-        """With room for the new ids, and with these people linked. Nobody else is looked up again."""
-        user, item = self.ids["user"].encode(texts), self.ids["item"].encode(texts)
-        item_of_user, user_of_item = (
-            np.pad(links, (0, len(self.ids[side]) + 1 - len(links)), constant_values=UNKNOWN)
-            for side, links in (("user", twins.item_of_user), ("item", twins.user_of_item))
-        )
-        both = (user >= 0) & (item >= 0)
-        item_of_user[user[both]], user_of_item[item[both]] = item[both], user[both]
-        return Twins(item_of_user, user_of_item)
-
     def past(self, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
-        latest = self.timeline.latest
-        time = np.array([latest if request.time is None else request.time for request in requests], dtype=np.int64)
-        given = None
-        if any(request.history for request in requests):
-            lengths = np.array([len(request.history) for request in requests])
-            items = self.ids[other(side)].encode(text for request in requests for text in request.history)
-            given = Histories(lengths, items, np.repeat(time, lengths))
-            given = given.where(items >= 0)
-        askers = self.ids[side].encode(request.asker or "" for request in requests)
-        return self.timeline.seen_from(side).live(askers, time, given, ahead)
+        return past_of(self, side, requests, ahead)
 
-    def codes(self, side: Side, texts: Sequence[str] | None) -> np.ndarray | None:
-        """The codes of those ids that are known."""
-        if texts is None:
+    def rules(self, side: Side, requests: Sequence[Request], query: Query) -> RuleSet | None:
+        """The query's rules, ready to apply to these requests; None if it has none."""
+        if not query.active:
             return None
-        codes = self.ids[side].encode(texts)
-        return codes[codes >= 0]
+        guests = {request.asker for request in requests}
+        rules = RuleSet(query, self.columns[other(side)], self.ids[side], guests)
+        if query.max_repeats and not self.saved.models["user"].task.repeats:
+            rules.notes.append("--max-repeats has no effect, since this model never offers what a user has.")
+        return rules
 
     def answer(
-        self,
-        side: Side,
-        requests: Sequence[Request],
-        k: int = 10,
-        only: Sequence[str] | None = None,
-        exclude: Sequence[str] | None = None,
-        explain: bool = False,
-        ahead: bool = False,
+        self, side: Side, requests: Sequence[Request], query: Query = _DEFAULTS, rules: RuleSet | None = None
     ) -> list[Answer]:
-        """`side` is who asks. With `ahead`, a request's time is when the list is made, not when it is wanted."""
-        ranker, past = self.ranker(side), self.past(side, requests, ahead)
-        width = min(checked_k(k), past.n_items)
-        lists = ranker.top(past, width, self.codes(other(side), only), self.codes(other(side), exclude))
-        return self.answers(past, requests, lists, explain)
+        """A list for each request. A caller with many batches for one query can make its `rules` once."""
+        ranker, past = self.ranker(side), self.past(side, requests, query.ahead)
+        answers = self._ranked(ranker, past, requests, query, rules)
+        return self.explained(past, answers) if query.explain or query.facts else answers
 
-    def answers(self, past: Past, requests: Sequence[Request], lists: Lists, explain: bool) -> list[Answer]:
-        side, offered, result = past.side, self.ids[other(past.side)], []
+    def score(
+        self, side: Side, requests: Sequence[Request], items: Sequence[Sequence[str]], ahead: bool = False
+    ) -> list[Answer]:
+        """Each request's own items in the order given, whether or not they could be offered. Unknown ones get NaN."""
+        ranker, past, answers = self.ranker(side), self.past(side, requests, ahead), []
+        for rows in ranker.blocks(past):
+            codes = [self.ids[other(side)].encode(items[row]) for row in rows]
+            grid = np.zeros((len(rows), max(1, *map(len, codes))), dtype=np.int64)
+            for cells, own in zip(grid, codes, strict=True):
+                cells[: len(own)] = own.clip(min=0)
+            for row, own, scores in zip(rows, codes, ranker.score(past.take(rows), grid), strict=True):
+                notes = notes_on(self, side, requests[row], past.user[row])
+                if unknown := [items[row][place] for place in np.flatnonzero(own == UNKNOWN)]:
+                    notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
+                scores = np.where(own == UNKNOWN, np.nan, scores[: len(own)])
+                answers.append(Answer(list(items[row]), scores, notes=notes))
+        return answers
+
+    def audience(self, item: str, query: Query = _DEFAULTS, time: int | None = None) -> Answer:
+        return self.audiences([item], query, time)[0]
+
+    def audiences(self, items: Sequence[str], query: Query = _DEFAULTS, time: int | None = None) -> list[Answer]:
+        """For each item, the users who are most likely to take it. Without a time, the lists are for later use."""
+        codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
+        requests, users = [Request(item, time) for item in items], self.ranker("user")
+        answers = self._ranked(Ranker(Audience(users)), self.past("item", requests, ahead), requests, query)
+        if query.explain or query.facts:
+            for place, code in enumerate(codes):
+                members = (self.past("user", [Request(user, time)], ahead) for user in answers[place].ids)
+                facts = [reasons_for(users, member, np.array([code]))[0] for member in members]
+                answers[place] = self._with_reasons(answers[place], facts, "item")
+        return answers
+
+    def similar(self, item: str, query: Query = _DEFAULTS) -> Answer:
+        """The items that are most like this one."""
+        self._known_item(item)
+        requests, model = [Request(history=[item])], self.saved.models["user"]
+        likeness = Likeness(model)
+        (answer,) = self._ranked(Ranker(likeness), self.past("user", requests), requests, query)
+        if likeness.is_blind:
+            answer.notes.append(
+                f"The model {model.name} knows nothing of what '{item}' is like, so this is its list for anyone. "
+                "Fit another model, or give it a catalogue with --items."
+            )
+        return answer
+
+    def vectors(self, side: Side) -> tuple[list[str], np.ndarray]:
+        """The ids of a side that the model has a vector for, and those vectors."""
+        vectors = None
+        for asker, model in self.saved.models.items():
+            if vectors is None:
+                vectors = model.vectors(self.timeline.base.seen_from(asker), side if asker == "user" else other(side))
+        if vectors is None:
+            name = self.saved.models["user"].name
+            raise EnsueError(
+                f"The model {name} has no vectors for {side}s. auto, tempo and sasrec have them for items."
+            )
+        texts = self.ids[side].texts[: len(vectors)]
+        kept = [code for code, text in enumerate(texts) if text]  # a forgotten id has no text
+        return [texts[code] for code in kept], vectors.detach().float().cpu().numpy()[kept]
+
+    def answers(
+        self, past: Past, requests: Sequence[Request], lists: Lists, notes: Sequence[Sequence[str]]
+    ) -> list[Answer]:
+        """Lists of codes as answers, each with its `notes` and those on its request."""
+        offered, answers = self.ids[other(past.side)], []
         for row, request in enumerate(requests):
             items = lists.items[row][lists.items[row] >= 0]
-            notes, reasons = [], None
-            if request.asker is not None and past.user[row] < 0 and not request.history:
-                notes.append(f"The {side} '{request.asker}' is unknown, so this is the list for an empty history.")
-            if request.history and (offered.encode(request.history) < 0).any():
-                unknown = [text for text in request.history if offered.encode([text])[0] < 0]
-                notes.append(f"Unknown ids in the history were left out: {', '.join(unknown[:5])}.")
-            if not len(items):
-                notes.append("Nothing is left to offer after the filters and exclusions.")
-            if explain:
-                found = causes(self.ranker(side), past.take(np.array([row])), items)
-                reasons = [self._in_words(each, other(side), int(past.time[row])) for each in found]
-            result.append(Answer(offered.decode(items), lists.scores[row, : len(items)], reasons, notes))
+            all_notes = [*notes_on(self, past.side, request, past.user[row]), *notes[row]]
+            answers.append(Answer(offered.decode(items), lists.scores[row, : len(items)], notes=all_notes))
+        return answers
+
+    def explained(self, past: Past, answers: list[Answer]) -> list[Answer]:
+        ranker, offered, result = self.ranker(past.side), other(past.side), []
+        for row, answer in enumerate(answers):
+            facts = reasons_for(ranker, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
+            result.append(self._with_reasons(answer, facts, offered))
         return result
 
-    @torch.no_grad()
-    def similar(self, item: str, k: int = 10) -> Answer:
-        """The items with the nearest embeddings; from a model without any, the list for that item as a history."""
-        code, model = int(self.ids["item"].encode([item])[0]), self.saved.models["user"]
-        if code < 0:
-            raise EnsueError(f"The item '{item}' is unknown. Give an id from the log.")
-        tables = (each for each in model.modules() if isinstance(each, IdTable) and each.side == "item")
-        table = next((each for each in tables if each.embedding_dim > 1 and code < each.num_embeddings - 1), None)
-        if table is None:
-            return self.answer("user", [Request(history=[item])], k, exclude=[item])[0]
-        unit = model.memo(
-            "unit items", lambda: torch.nn.functional.normalize(table.weight - table.weight.mean(0)).cpu()
-        )
-        scores = by_code(unit[code + 1 : code + 2] @ unit.T, len(unit) - 1)
-        scores[0, [code, *self.timeline.erased_items]] = -torch.inf
-        lists = top_k(scores, min(checked_k(k), len(unit)))
-        found = lists.items[0] >= 0
-        return Answer(self.ids["item"].decode(lists.items[0, found]), lists.scores[0, found])
+    def _ranked(
+        self, ranker: Ranker, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None = None
+    ) -> list[Answer]:
+        rules, width = rules or self.rules(past.side, requests, query), min(query.k, past.n_items)
+        limits: list[list[str]] = [[]] * len(requests)
+        if rules is None:
+            lists, common_notes = ranker.top(past, width), []
+        else:
+            lists, limits = rules.top(ranker, past, width, [request.asker for request in requests])
+            common_notes = rules.notes
+        notes = [common_notes] * len(requests)
+        lengths = (lists.items >= 0).sum(axis=1)
+        for row in np.flatnonzero(lengths < query.k):
+            notes[row] = [*common_notes, why_short(lengths[row], query.k, limits[row], other(past.side))]
+        return self.answers(past, requests, lists, notes)
 
-    def _in_words(self, found: list[Cause], side: Side, now: int) -> list[str]:
-        words: list[str] = []
-        for cause in found:
-            if cause.signal:
-                words.append(_SIGNALS_IN_WORDS.get(cause.signal, "" if words else "fits what the model has learned"))
-            else:
-                text, age = self.ids[side].texts[cause.item], now - cause.time
-                when = f" ({in_words(age)} earlier)" if age and self.saved.corpus.clock else ""
-                words.append(f"follows {self.title(side, text) or text}{when}")
-        return [text for text in words if text] or ["no single cause stands out"]
+    def _with_reasons(self, answer: Answer, facts: list[list[Fact]], side: Side) -> Answer:
+        """`side` is that of the ids which the facts name."""
+        words = [in_plain_words(each, self, side) for each in facts]
+        data = [[as_data(fact, self, side) for fact in each] for each in facts]
+        return replace(answer, reasons=words, facts=data)
+
+    def _known_item(self, item: str) -> int:
+        code = self.code("item", item)
+        if code == UNKNOWN:
+            raise EnsueError(f"The item '{item}' is unknown. Give an id from the log.")
+        return code

@@ -1,18 +1,18 @@
-"""Many requests as rows of query, user, item, rank and score, a bounded chunk at a time."""
+"""Answers as rows of query, user, item, rank and score, a bounded chunk at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ensue.core.events import Side, other
-from ensue.engine.engine import Answer, Engine, Request, checked_k
-from ensue.errors import EnsueError
-from ensue.evaluation.market import exposure_gini
+from ensue.core.query import Query
+from ensue.engine.engine import Answer, Engine, Request
+from ensue.engine.live import SIDES
+from ensue.errors import unknown_name
 from ensue.io.frames import Columns
-from ensue.ranking.market import market_lists
-from ensue.ranking.ranker import Lists
 from ensue.watcher import Watcher
 
 _CHUNK_ROWS = 40_000
@@ -25,100 +25,55 @@ class Listing:
 
     engine: Engine
     watcher: Watcher
-    k: int = 10
-    only: Sequence[str] | None = None
-    exclude: Sequence[str] | None = None
-    explain: bool = False
-    ahead: bool = False
-
-    def everyone(self, side: Side, time: int | None) -> list[Request]:
-        return [Request(text, time) for text in self.engine.ids[side].texts if text]
+    query: Query
 
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
-        size, notes = max(1, _CHUNK_ROWS // checked_k(self.k)), dict[str, None]()
+        rules = self.engine.rules(side, requests, self.query)
+        if rules is not None:
+            self._tell(rules.notes)
+            rules.notes.clear()  # or each list would repeat them
+        size, notes = max(1, _CHUNK_ROWS // self.query.k), Counter[str]()
         for start in range(0, max(1, len(requests)), size):
             chunk = requests[start : start + size]
-            answers = self.engine.answer(side, chunk, self.k, self.only, self.exclude, self.explain, self.ahead)
-            notes |= dict.fromkeys(note for answer in answers for note in answer.notes)
-            yield self._rows(side, chunk, answers, first_query + start)
+            answers = self.engine.answer(side, chunk, self.query, rules)
+            notes.update(note for answer in answers for note in answer.notes)
+            yield self.rows(side, chunk, answers, first_query + start)
             if len(requests) > size:
                 self.watcher.progress(f"lists for {side}s", (start + len(chunk)) / len(requests))
-        for note in list(notes)[:_NOTES_SHOWN]:
-            self.watcher.note(note)
-        if len(notes) > _NOTES_SHOWN:
-            self.watcher.note(f"There are {len(notes) - _NOTES_SHOWN:,} more notes like these.")
+        self._tell_counted(notes)
 
-    def both_sides(self, time: int | None) -> Iterator[Columns]:
-        """A list for every user and then, from a two-sided model, for every item."""
-        done = 0
-        self._note_shared([*(self.only or ()), *(self.exclude or ())])
-        for side in self.engine.saved.models:
-            requests = self.everyone(side, time)
-            for chunk in replace(self, only=self._only_for(side)).lists(side, requests, done):
-                yield self._labelled(side, chunk)
-            done += len(requests)
+    def audiences(self, items: Sequence[str], time: int | None) -> Columns:
+        answers = self.engine.audiences(items, self.query, time)
+        self._tell_counted(Counter(note for answer in answers for note in answer.notes))
+        rows = self.rows("item", list(map(Request, items)), answers)
+        if not any(rows.get("title", ())):
+            rows.pop("title", None)
+        return rows
 
-    def market(self, time: int | None, capacity: float | Mapping[str, float] | None) -> Iterator[Columns]:
-        """Both sides' lists, re-ranked together. `capacity` is one number for everyone, or numbers by id."""
-        if "item" not in self.engine.saved.models:
-            raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
-        engine, k, sides = self.engine, checked_k(self.k), list(self.engine.saved.models)
-        by_id = capacity if isinstance(capacity, Mapping) else {}
-        self._note_shared([*(self.only or ()), *(self.exclude or ()), *by_id])
-        if by_id and not any(self._names_any(side, by_id) for side in sides):
-            raise EnsueError("The capacities name nobody whom the model knows. Give ids from the log.")
-        requests = {side: self.everyone(side, time) for side in sides}
-        pasts = {side: engine.past(side, requests[side], self.ahead) for side in sides}
-        rankers = {side: engine.ranker(side) for side in sides}
-        room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in sides}
-        only = self._codes({side: self._only_for(side) for side in sides})
-        exclude = self._codes(dict.fromkeys(sides, self.exclude))
-        k = min(k, max(map(len, requests.values())))
-        found, done = market_lists(rankers, pasts, k, room, only=only, exclude=exclude), 0
-        for side in sides:
-            plain = rankers[side].top(pasts[side], k, only.get(side), exclude.get(side))
-            before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
-            self.watcher.note(
-                f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
-            )
-            if empty := int((found[side].items[:, 0] < 0).sum()):
-                self.watcher.note(
-                    f"{empty:,} {side}s have no list: they have no capacity, or nothing is left to offer."
-                )
-            for rows in np.array_split(np.arange(len(requests[side])), 1 + len(requests[side]) * k // _CHUNK_ROWS):
-                chunk = [requests[side][row] for row in rows]
-                lists = Lists(found[side].items[rows], found[side].scores[rows])
-                answers = engine.answers(pasts[side].take(rows), chunk, lists, self.explain)
-                yield self._labelled(side, self._rows(side, chunk, answers, done))
-                done += len(chunk)
+    def similar(self, item: str) -> Columns:
+        answer = self.engine.similar(item, self.query)
+        self._tell(answer.notes)
+        rows = self.rows("user", [Request()], [answer])
+        return {name: values for name, values in rows.items() if name not in ("query", "user")}
 
-    def _names_any(self, side: Side, texts: Iterable[str]) -> bool:
-        return bool((self.engine.ids[side].encode(texts) >= 0).any())
+    def scores(self, pairs: Sequence[tuple[Request, str]]) -> Columns:
+        """A row for each pair, in the order given. Pairs with one user and time are one query, and rank within it."""
+        places: dict[tuple[str | None, int | None], list[int]] = {}
+        for place, (request, _) in enumerate(pairs):
+            places.setdefault((request.asker, request.time), []).append(place)
+        requests = [pairs[own[0]][0] for own in places.values()]
+        items = [[pairs[place][1] for place in own] for own in places.values()]
+        answers = self.engine.score("user", requests, items, self.query.ahead)
+        self._tell_counted(Counter(note for answer in answers for note in answer.notes))
+        ranked, order = [], []
+        for answer, own in zip(answers, places.values(), strict=True):
+            best_first = np.argsort(-answer.scores, kind="stable").tolist()
+            ranked.append(replace(answer, ids=[answer.ids[at] for at in best_first], scores=answer.scores[best_first]))
+            order += [own[at] for at in best_first]
+        as_given = np.argsort(order)
+        return {name: _take(values, as_given) for name, values in self.rows("user", requests, ranked).items()}
 
-    def _only_for(self, side: Side) -> Sequence[str] | None:
-        """A file of open jobs limits the candidates' lists, and must not empty the jobs' own."""
-        if self.only and len(self.engine.saved.models) > 1 and not self._names_any(other(side), self.only):
-            return None if self._names_any(side, self.only) else self.only
-        return self.only
-
-    def _codes(self, texts: Mapping[Side, Sequence[str] | None]) -> dict[Side, np.ndarray]:
-        codes = {side: self.engine.codes(other(side), each) for side, each in texts.items()}
-        return {side: each for side, each in codes.items() if each is not None}
-
-    def _note_shared(self, texts: Sequence[str]) -> None:
-        if texts and len(self.engine.saved.models) > 1 and not self.engine.saved.corpus.same_population:
-            users, items = (ids.encode(texts) >= 0 for ids in self.engine.ids.values())
-            if shared := int((users & items).sum()):
-                self.watcher.note(f"{shared:,} of the given ids name both a user and an item, and apply to both.")
-
-    def _labelled(self, side: Side, chunk: Columns) -> Columns:
-        """Where both sides' lists share a table, `side` says who asks."""
-        if len(self.engine.saved.models) == 1:
-            return chunk
-        prose: Columns = {name: chunk.pop(name) for name in ("reasons", "title") if name in chunk}
-        return {**chunk, "side": [side] * len(chunk["query"]), **prose}
-
-    def _rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int) -> Columns:
+    def rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int = 0) -> Columns:
         counts = np.array([len(answer.ids) for answer in answers], dtype=np.int64)
         askers: list[Any] = [
             request.asker for request, count in zip(requests, counts, strict=True) for _ in range(count)
@@ -131,14 +86,35 @@ class Listing:
             "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + 1,
             "score": np.concatenate([np.zeros(0, dtype=np.float32), *(answer.scores for answer in answers)]),
         }
-        if self.explain:
+        if self.query.explain or self.query.facts:
             rows["reasons"] = ["; ".join(reasons) for answer in answers for reasons in answer.reasons or ()]
-        if self.engine.saved.corpus.titles:
+        if self.engine.has_titles:
             rows["title"] = [self.engine.title(other(side), text) for text in offered]
+        if self.query.facts:
+            rows["facts"] = [facts for answer in answers for facts in answer.facts or ()]
         return rows
 
+    def _tell(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.watcher.note(note)
 
-def _capacity_of(text: str | None, capacity: float | Mapping[str, float] | None) -> float:
-    if isinstance(capacity, Mapping):
-        return capacity.get(text or "", 1.0)
-    return 1.0 if capacity is None else capacity
+    def _tell_counted(self, notes: Counter[str]) -> None:
+        """The most frequent notes, each once."""
+        for note, count in notes.most_common(_NOTES_SHOWN):
+            self.watcher.note(note if count == 1 else f"{note} This holds for {count:,} lists.")
+        if len(notes) > _NOTES_SHOWN:
+            self.watcher.note(f"There are {len(notes) - _NOTES_SHOWN:,} more notes like these.")
+
+
+def vector_rows(engine: Engine, side_name: str) -> Iterator[Columns]:
+    """Rows of an id and its vector."""
+    if side_name not in SIDES:
+        raise unknown_name("side", side_name, SIDES)
+    side: Side = "user" if side_name == "user" else "item"
+    ids, vectors = engine.vectors(side)
+    for start in range(0, len(ids), _CHUNK_ROWS):
+        yield {side: ids[start : start + _CHUNK_ROWS], "vector": vectors[start : start + _CHUNK_ROWS]}
+
+
+def _take(values: np.ndarray | list[Any], places: np.ndarray) -> np.ndarray | list[Any]:
+    return values[places] if isinstance(values, np.ndarray) else [values[place] for place in places]

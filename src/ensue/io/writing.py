@@ -18,7 +18,8 @@ from ensue.io.database import first_line, identifier, literal, open_database
 from ensue.io.frames import Columns
 
 _PROSE = ("reasons", "title")
-_NUMBER_TYPES = {"query": "BIGINT", "rank": "INTEGER", "score": "DOUBLE"}
+_FACT = 'STRUCT(kind VARCHAR, item VARCHAR, figure DOUBLE, type VARCHAR, value DOUBLE, "column" VARCHAR)'
+_TYPES = {"query": "BIGINT", "rank": "INTEGER", "score": "DOUBLE", "facts": f"{_FACT}[]", "vector": "FLOAT[]"}
 
 
 def as_spreadsheet_text(text: str | None) -> str | None:
@@ -35,6 +36,19 @@ def _values(column: np.ndarray | list[Any]) -> list[Any]:
     return column.tolist()
 
 
+def _cells(name: str, column: np.ndarray | list[Any]) -> list[Any]:
+    """A column for CSV, where a list is JSON text and a missing score is a blank."""
+    if name in _PROSE:
+        return [as_spreadsheet_text(text) for text in column]
+    if name in ("facts", "vector"):
+        return [json.dumps(cell, ensure_ascii=False) for cell in _values(column)]
+    return _scores(column) if name == "score" else _values(column)
+
+
+def _scores(column: np.ndarray | list[Any]) -> list[float | None]:
+    return [score if math.isfinite(score) else None for score in _values(column)]
+
+
 def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
     """Any columns, under the first chunk's names. Ids stay exact; titles and reasons cannot run as formulas."""
     writer = csv.writer(file, lineterminator="\n")
@@ -43,10 +57,7 @@ def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
     for number, chunk in enumerate(chunks):
         if number == 0:
             writer.writerow(chunk)
-        columns = [
-            [as_spreadsheet_text(text) for text in values] if name in _PROSE else _values(values)
-            for name, values in chunk.items()
-        ]
+        columns = [_cells(name, values) for name, values in chunk.items()]
         returns = any(isinstance(value, str) and "\r" in value for values in columns for value in values)
         (quoting if returns else writer).writerows(zip(*columns, strict=True))
 
@@ -54,8 +65,7 @@ def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
 def _json_rows(chunks: Iterable[Columns]) -> Iterator[str]:
     encode = json.JSONEncoder(ensure_ascii=False, default=lambda number: number.item()).encode
     for chunk in chunks:
-        columns = {name: _values(values) for name, values in chunk.items()}
-        columns["score"] = [score if math.isfinite(score) else None for score in columns["score"]]
+        columns = {name: _scores(values) if name == "score" else _values(values) for name, values in chunk.items()}
         for row in zip(*columns.values(), strict=True):
             yield encode(dict(zip(columns, row, strict=True)))
 
@@ -69,7 +79,7 @@ def _write_json(chunks: Iterable[Columns], file: TextIO) -> None:
 def _write_parquet(chunks: Iterator[Columns], path: Path) -> None:
     """The rows wait in a scratch file, which DuckDB then streams; ids are stored as text."""
     first = next(chunks)
-    types = ", ".join(f"{identifier(name)}: '{_NUMBER_TYPES.get(name, 'VARCHAR')}'" for name in first)
+    types = ", ".join(f"{identifier(name)}: '{_TYPES.get(name, 'VARCHAR')}'" for name in first)
     with open_database() as database:
         scratch = database.folder / "rows"
         with scratch.open("w", encoding="utf-8") as file:
@@ -82,7 +92,7 @@ def _write_parquet(chunks: Iterator[Columns], path: Path) -> None:
 
 
 def write_lists(chunks: Iterable[Columns], format: str, out: Path | None) -> None:
-    """Writes chunks of query, user, item, rank, score (then any reasons, title) to `out` or standard output.
+    """Writes chunks of lists, or of vectors, to `out` or standard output.
 
     The first chunk names the columns and may have no rows. `out` is replaced only once all is written.
     """

@@ -1,54 +1,59 @@
-"""Why an item is on a list, worked out from the model's own scores."""
+"""Why an item is on a list. A reason needs both an effect on the model's score and a fact in the data."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 
 from ensue.core.past import Past
+from ensue.models.base import Model
+from ensue.ranking.facts import Fact, Facts
 from ensue.ranking.ranker import Ranker
 
 _EVENTS_TRIED = 20
-_EVENTS_NAMED = _SIGNALS_NAMED = 2
-_LEAST_SHARE = 0.25  # of the strongest cause of its kind
-_NOISE = 1e-3
-
-
-@dataclass(frozen=True)
-class Cause:
-    """A past event (`item` and `time`) or a named signal, and how far the score falls without it."""
-
-    effect: float
-    signal: str | None = None
-    item: int = -1
-    time: int = 0
+_MOST_NAMED = 2  # events, and as many signals
+_LEAST_SHARE = 0.25  # of the strongest reason of its sort
+_LEAST_EFFECT = 0.02  # in logs; of the score itself where scores are plain amounts
 
 
 @torch.no_grad()
-def causes(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[Cause]]:
+def reasons_for(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[Fact]]:
     """For each of one request's `items`: its strongest events, then its strongest signals."""
-    allowed, history = torch.from_numpy(ranker.candidates(request)), request.history(_EVENTS_TRIED)
+    if not len(items):
+        return []
+    model, history = ranker.model, request.history(_EVENTS_TRIED)
+    eligible, facts = ranker.eligible(request), Facts(request, model.task)
     # Row 0 hides nothing, and each further row hides one event.
     hidden = np.append(-1, history.steps_back)
     trials = request.take(np.zeros(len(hidden), dtype=np.int64)).without(hidden)
-    scores = ranker.model.score_all(trials, allowed.expand(len(hidden), -1)).cpu()
-    levels = (scores[:, items] - ranker.model.baseline(scores, allowed)).numpy()
+    levels = _levels(model, trials, items, eligible)
     falls = levels[0] - levels[1:]
-    shares = {name: share[0, items].tolist() for name, share in ranker.model.shares(request, allowed).items()}
-    result = []
-    for column in range(len(items)):
-        events = [
-            Cause(float(fall), item=int(item), time=int(time))
-            for fall, item, time in zip(falls[:, column], history.items, history.times, strict=True)
-        ]
-        signals = [Cause(share[column], name) for name, share in shares.items()]
-        result.append(_strongest(events, _EVENTS_NAMED) + _strongest(signals, _SIGNALS_NAMED))
-    return result
+    shares = model.shares(request, items[None], eligible)
+    reasons = []
+    for column, item in enumerate(items.tolist()):
+        least = _LEAST_EFFECT * (1 if model.log_scores else abs(levels[0, column]))
+        places = np.flatnonzero(falls[:, column] > least)
+        events = ((falls[place, column], facts.of_event(int(history.steps_back[place]), item)) for place in places)
+        effects = {name: share[0, column] for name, share in shares.items() if share[0, column] > least}
+        signals = ((effect, facts.of_signal(name, item)) for name, effect in effects.items())
+        reasons.append(list(dict.fromkeys([*_strongest(events), *_strongest(signals)])))
+    return reasons
 
 
-def _strongest(candidates: list[Cause], count: int) -> list[Cause]:
-    best: dict[tuple[str | None, int], Cause] = {}
-    for cause in sorted(candidates, key=lambda cause: -cause.effect):
-        best.setdefault((cause.signal, cause.item), cause)
-    top = list(best.values())[:count]
-    return [cause for cause in top if cause.effect > max(_NOISE, _LEAST_SHARE * top[0].effect)]
+def _levels(model: Model, trials: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    """[trials, items]: scores that compare between trials. Most models' logs may shift as a whole row."""
+    eligible = eligible.repeat(len(trials), axis=0)
+    if model.calibrated or not model.log_scores:
+        return model.score(trials, np.tile(items, (len(trials), 1)), eligible)
+    scores = model.score_all(trials, torch.from_numpy(eligible)).cpu().numpy()
+    return scores[:, items] - (scores * eligible).sum(1, keepdims=True) / max(1, eligible[0].sum())
+
+
+def _strongest(candidates: Iterable[tuple[float, Fact | None]]) -> list[Fact]:
+    """Of (effect, fact) pairs, the few strongest that have a fact, each about something else."""
+    best: dict[tuple[str, int | None], tuple[float, Fact]] = {}
+    for effect, fact in sorted(candidates, key=lambda pair: -pair[0]):
+        if fact is not None:
+            best.setdefault((fact.kind, fact.item), (effect, fact))
+    top = list(best.values())[:_MOST_NAMED]
+    return [fact for effect, fact in top if effect > _LEAST_SHARE * top[0][0]]

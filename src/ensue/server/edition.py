@@ -6,6 +6,7 @@ import numpy as np
 
 from ensue.core.clock import SECOND
 from ensue.core.events import Side
+from ensue.core.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.storage.live import Cursor, Store
 from ensue.storage.model_file import Saved
@@ -53,7 +54,7 @@ class Edition:
         """Build what the first request would wait for. A model that cannot score fails here."""
         for side in self.engine.saved.models:
             known = next(text for text in self.engine.ids[side].texts if text)
-            self.engine.answer(side, [Request(known), Request()], exclude=[known])
+            self.engine.answer(side, [Request(known), Request()], Query(exclude=[known]))
 
 
 def erased_since(old: Saved, new: Saved) -> dict[Side, list[str]]:

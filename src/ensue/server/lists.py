@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ensue.core.events import Side, other
+from ensue.core.query import Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.server.messages import ListQuery, Question
 
@@ -53,5 +54,5 @@ def _request(engine: Engine, question: Question, time: int | None) -> Request:
 
 
 def _answered(engine: Engine, side: Side, requests: list[Request], query: ListQuery) -> list[bytes]:
-    answers = engine.answer(side, requests, query.k, query.only, query.exclude, query.explain, query.ahead)
+    answers = engine.answer(side, requests, Query.parse(query.model_dump(include=set(Query.model_fields))))
     return [to_json(ranked(engine, other(side), answer)) for answer in answers]

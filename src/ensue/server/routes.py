@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ensue.core.query import Query
 from ensue.server import lists, lookups, messages
 from ensue.server.events import live_events
 from ensue.server.service import Service
@@ -51,7 +52,7 @@ def routes_of(service: Service, registry: CollectorRegistry) -> list[Route]:
     async def similar(query: messages.SimilarQuery) -> dict[str, Any]:
         """The items most like this one."""
         engine = service.edition.engine
-        return lists.ranked(engine, "item", engine.similar(query.item, query.k))
+        return lists.ranked(engine, "item", engine.similar(query.item, Query(k=query.k)))
 
     async def history(query: messages.HistoryQuery) -> dict[str, Any]:
         """The events that a request at this time sees, live ones included."""

@@ -1,0 +1,65 @@
+"""The keyword arguments of a request's options, made from their one declaration in `core.query`."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ensue.api.tables import id_texts
+from ensue.core.ids import as_text
+from ensue.core.query import Rules, flag_form
+from ensue.errors import unknown_name
+from ensue.io.frames import table_kind
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.pairs import items_by_user
+
+F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R", bound=Rules)
+
+
+def with_arguments_of(kind: type[Rules], keep_rest: bool = False) -> Callable[[F], F]:
+    """Show the fields of `kind` in a function's signature, in place of its `**options` or, with `keep_rest`, before."""
+
+    def show(call: F) -> F:
+        signature = inspect.signature(call)
+        *own, rest = signature.parameters.values()
+        shown = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in kind.model_fields.items()
+            if name not in signature.parameters
+        ]
+        if keep_rest:
+            shown.append(rest)
+        call.__dict__["__signature__"] = signature.replace(parameters=[*own, *shown])
+        return call
+
+    return show
+
+
+def parse_arguments(kind: type[R], given: Mapping[str, Any], reading: ReadOptions | None = None) -> R:
+    """`reading` holds the log's own names for the user and item columns, which a table of pairs may use."""
+    values = {}
+    for name, value in given.items():
+        if name not in kind.model_fields:
+            raise unknown_name("option", name, kind.model_fields)
+        form = flag_form(name)
+        if value is None:
+            continue
+        if form is not None and form.ids:
+            values[name] = _pairs_or_ids(value, reading) if name == "exclude" else _ids(value)
+        else:
+            values[name] = value.item() if isinstance(value, np.generic) else value
+    return kind.parse(values)
+
+
+def _pairs_or_ids(value: Any, reading: ReadOptions | None) -> list[str] | dict[str, list[str]]:
+    if table_kind(value):
+        return items_by_user(value, reading)
+    if isinstance(value, Mapping):
+        return {as_text(user): _ids(items) for user, items in value.items()}
+    return _ids(value)
+
+
+def _ids(value: Any) -> list[str]:
+    return [text for text in id_texts(value) or () if text.strip()]

@@ -1,0 +1,139 @@
+"""The questions that a fitted `Recommender` answers."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ensue.api.arguments import parse_arguments, with_arguments_of
+from ensue.api.notes import public_call, warning, watching
+from ensue.api.tables import history_of, id_texts, lists_table, pairs_of, several
+from ensue.core.ids import as_text
+from ensue.core.query import Query, Rules
+from ensue.engine.engine import Engine
+from ensue.engine.everyone import matched_lists, separate_lists
+from ensue.engine.listing import Listing, vector_rows
+from ensue.engine.requests import Request, history_entries, read_pairs
+from ensue.errors import EnsueError
+from ensue.io.frames import table_kind
+
+Id = str | int
+OneOrMore = Id | Iterable[Id]
+
+
+class Asking:
+    """Rules, such as `filter` and `max_per`, are keyword arguments. Ids or rules without effect raise a warning."""
+
+    _fitted: Engine | None
+    _verbose: bool
+
+    @with_arguments_of(Query)
+    @public_call
+    def recommend(
+        self,
+        users: OneOrMore | None = None,
+        k: int = 10,
+        at: Any = None,
+        *,
+        items: OneOrMore | None = None,
+        history: Any = None,
+        basket: OneOrMore | None = None,
+        **options: Any,
+    ) -> Any:
+        """A table of query, user, item, rank and score: for `users`, for the second side's `items`, or for a visitor.
+
+        A `history` holds ids, or mappings of item, type, value and time, oldest first. A `basket` asks what else goes
+        in it. `at` is one time, or one for each id; by default it is the log's latest event.
+        """
+        is_blank = all(each is None for each in (users, items, history, basket))
+        if is_blank or (users is not None and items is not None):
+            raise EnsueError("Give users, items, a history or a basket. For everyone, call recommend_all.")
+        named = id_texts(users if items is None else items)
+        askers = [None] if named is None else named
+        moments = several(at)
+        times = [self._time(at)] * len(askers) if moments is None else list(map(self._time, moments))
+        if len(times) != len(askers):
+            raise EnsueError(f"There are {len(times)} times for {len(askers)} ids. Give one time, or one for each.")
+        shared = self._request(None, history, basket)
+        requests = [replace(shared, asker=asker, time=time) for asker, time in zip(askers, times, strict=True)]
+        with warning() as watcher:
+            listing = Listing(self._engine, watcher, self._query(k, options))
+            return lists_table(listing.lists("user" if items is None else "item", requests), self._engine.saved)
+
+    @with_arguments_of(Query)
+    @public_call
+    def recommend_all(
+        self,
+        k: int = 10,
+        at: Any = None,
+        *,
+        market: bool = False,
+        capacity: float | Mapping[Id, float] | None = None,
+        **options: Any,
+    ) -> Any:
+        """A list for everyone, on both sides of a two-sided model. Without `at`, lists are made ahead of time.
+
+        `market` re-ranks both sides together, with a `capacity` for everyone or by id. Notes go where a fit's go.
+        """
+        if capacity is not None and not market:
+            raise EnsueError("A capacity goes with market=True.")
+        room = {as_text(key): value for key, value in capacity.items()} if isinstance(capacity, Mapping) else capacity
+        with watching(self._verbose) as watcher:
+            listing, time = Listing(self._engine, watcher, self._query(k, options)), self._time(at)
+            chunks = matched_lists(listing, time, room) if market else separate_lists(listing, time)
+            return lists_table(chunks, self._engine.saved)
+
+    @public_call
+    def score(
+        self, pairs: Any, at: Any = None, *, history: Any = None, basket: OneOrMore | None = None, ahead: bool = False
+    ) -> Any:
+        """A row for each pair, in the order given, with its score and its rank among that user's pairs.
+
+        `pairs` is a table or file of user, item and optionally time; a list of (user, item); or items by user.
+        """
+        shared = self._request(at, history, basket)
+        if table_kind(pairs) or isinstance(pairs, str | os.PathLike):
+            asked = read_pairs(self._engine, pairs, shared)
+        else:
+            asked = [(replace(shared, asker=user), item) for user, item in pairs_of(pairs)]
+        with warning() as watcher:
+            listing = Listing(self._engine, watcher, Query.parse({"ahead": ahead}))
+            return lists_table([listing.scores(asked)], self._engine.saved)
+
+    @with_arguments_of(Query)
+    @public_call
+    def audience(self, item: OneOrMore, k: int = 10, at: Any = None, **options: Any) -> Any:
+        """The users who should hear about an item, or about each of several. Rules name users, and their columns."""
+        with warning() as watcher:
+            listing = Listing(self._engine, watcher, self._query(k, options))
+            return lists_table([listing.audiences(id_texts(item) or (), self._time(at))], self._engine.saved)
+
+    @with_arguments_of(Rules)
+    @public_call
+    def similar(self, item: Id, k: int = 10, **options: Any) -> Any:
+        """A table of item, rank and score for the items most like this one."""
+        rules = parse_arguments(Rules, options, self._engine.saved.reading)
+        with warning() as watcher:
+            listing = Listing(self._engine, watcher, self._query(k, dict(rules)))
+            return lists_table([listing.similar(as_text(item))], self._engine.saved)
+
+    @public_call
+    def vectors(self, side: str = "item") -> Any:
+        """A table of each item, or each user, and the vector that the model has learned for it."""
+        return lists_table(vector_rows(self._engine, side), self._engine.saved)
+
+    @property
+    def _engine(self) -> Engine:
+        if self._fitted is None:
+            raise EnsueError("This recommender is not fitted yet. Call fit or Recommender.load first.")
+        return self._fitted
+
+    def _time(self, at: Any) -> int | None:
+        return None if at is None else self._engine.parse_time(at)
+
+    def _query(self, k: int, options: Mapping[str, Any]) -> Query:
+        return parse_arguments(Query, {"k": k, **options}, self._engine.saved.reading)
+
+    def _request(self, at: Any, history: Any, basket: OneOrMore | None) -> Request:
+        events = history_entries(history_of(history, self._engine.saved.reading))
+        return Request(None, self._time(at), events, id_texts(basket) or ())

@@ -1,0 +1,131 @@
+"""What the commands that ask a model share: loading it with more columns, and showing or writing the rows."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ensue.cli.terminal import print_table
+from ensue.errors import EnsueError, unknown_name
+from ensue.progress import say
+from ensue.watcher import Watcher
+
+if TYPE_CHECKING:
+    from ensue.core.events import Side
+    from ensue.engine.engine import Engine, Request
+    from ensue.io.frames import Columns
+
+_FORMATS = ("table", "csv", "json", "parquet")
+_OTHER_FORMATS = ("gz", "zip", "xls", "xlsx", "tsv", "jsonl", "ndjson", "npy", "npz")  # CSV so named would mislead
+
+At = Annotated[str | None, Option(metavar="TIME", help="A time or now. By default the log's latest event.")]
+Items = Annotated[Path | None, Option(metavar="FILE", help="Titles, and columns for rules. No score changes.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="The same for users.")]
+History = Annotated[
+    str | None,
+    Option(metavar="A,B,C", help='A history, oldest first: ids, @FILE, or [{"item": "a", "type": "view"}, ...].'),
+]
+Basket = Annotated[str | None, Option(metavar="A,B,C", help="What is in the cart, which is never offered.")]
+
+
+@dataclass(frozen=True)
+class Output:
+    form: Annotated[str | None, Option("--format", help="table, csv, json or parquet. By default told by --out.")] = (
+        None
+    )
+    out: Annotated[Path | None, Option(help="Write to this file.")] = None
+
+    @property
+    def format(self) -> str:
+        suffix = self.out.suffix.lower().removeprefix(".") if self.out else "table"
+        if self.form:
+            return self.form.lower()
+        return suffix if suffix in _FORMATS + _OTHER_FORMATS else "csv"
+
+    def check(self, inputs: Sequence[str | Path | None]) -> None:
+        """Refuse, before any long work, what cannot be written."""
+        from ensue.storage.outputs import check_output
+
+        if self.format not in _FORMATS:
+            raise unknown_name("format", self.format, _FORMATS)
+        if self.out and self.format == "table":
+            raise EnsueError("A table is for the terminal. With --out, use --format csv, json or parquet.")
+        if self.out:
+            check_output(self.out, inputs)
+
+    def write(self, chunks: Iterable["Columns"]) -> None:
+        from ensue.io.writing import write_lists
+
+        if self.format == "table":
+            show_lists(chunks)
+        else:
+            write_lists(chunks, self.format, self.out)
+        if self.out:
+            say(f"Wrote {self.out}.")
+
+
+def files_among(*texts: str | None) -> list[str]:
+    return [text[1:] for text in texts if text and text.startswith("@")]
+
+
+def open_engine(
+    model: Path, device: str, watcher: Watcher, items: Path | None = None, users: Path | None = None
+) -> "Engine":
+    from ensue.engine.engine import Engine
+    from ensue.storage.model_file import load
+    from ensue.training.processes import choose_device
+
+    engine = Engine(load(model, choose_device(device), mapped=True))
+    if items:
+        _add_columns(engine, "item", items, watcher)
+    if users:
+        _add_columns(engine, "user", users, watcher)
+    return engine
+
+
+def _add_columns(engine: "Engine", side: "Side", path: Path, watcher: Watcher) -> None:
+    from ensue.core.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL
+    from ensue.io.catalogues import read_catalogue
+    from ensue.jobs.catalogues import note_matches
+
+    like, known, reading = engine.catalogue(side), engine.ids[side], engine.saved.reading
+    column = getattr(reading, side)
+    key = column if isinstance(column, str) else None
+    catalogue = read_catalogue(path, side, watcher, like=like, key=key, known=known, reading=reading)
+    if like is None:
+        note_matches(catalogue, path, side, known, key, watcher)
+    if {AVAILABLE_FROM, AVAILABLE_UNTIL} & catalogue.columns.keys():
+        watcher.note(f"Here the availability in {path} serves only rules. To apply it: ensue update --{side}s {path}")
+    engine.add_columns(side, catalogue)
+
+
+def request_of(engine: "Engine", at: str | None, history: str | None, basket: str | None) -> "Request":
+    """What the flags say about every request, whoever asks."""
+    from ensue.engine.requests import Request, history_entries
+    from ensue.io.reading import read_id_list
+    from ensue.io.reading.pairs import read_history
+
+    time = None if at is None else engine.parse_time(at)
+    events = [] if history is None else history_entries(read_history(history, engine.saved.reading))
+    return Request(None, time, events, [] if basket is None else read_id_list(basket))
+
+
+def show_lists(chunks: Iterable["Columns"]) -> None:
+    for chunk in chunks:
+        shown = {
+            name: values
+            for name, values in chunk.items()
+            if name != "query" and any(each is not None for each in values)
+        }
+        if "score" in shown:
+            shown["score"] = ["" if math.isnan(score) else f"{score:.4g}" for score in shown["score"]]
+        if "facts" in shown:
+            shown["facts"] = [json.dumps(facts, ensure_ascii=False) for facts in shown["facts"]]
+        if "vector" in shown:
+            shown["vector"] = [" ".join(f"{number:.3f}" for number in vector) for vector in shown["vector"]]
+        if shown:
+            print_table(list(shown), zip(*shown.values(), strict=True), ("rank", "score"))

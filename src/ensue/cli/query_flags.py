@@ -1,0 +1,95 @@
+"""The flags of a request's options, made from their one declaration in `core.query`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from typer import Option
+from typer.core import TyperCommand
+
+from ensue.core.query import Query, Rules, flag_form
+from ensue.errors import flag_of
+
+if TYPE_CHECKING:
+    from ensue.io.reading import ReadOptions
+
+
+class RuleFlags:
+    """As a parameter of a command under `with_query_flags`, it stands for one flag for each rule."""
+
+    names: ClassVar[tuple[str, ...]] = tuple(Rules.model_fields)
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self._given = {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def files(self) -> list[str]:
+        """The files that the flags name, which no output may replace."""
+        return [text[1:] for text in self._id_lists.values() if text.startswith("@")]
+
+    def parsed(self, reading: "ReadOptions | None" = None) -> Query:
+        """Reads any files. `reading` holds the log's own names for the user and item columns."""
+        from ensue.io.reading.pairs import read_ids_or_pairs
+
+        ids = {name: read_ids_or_pairs(text, name == "exclude", reading) for name, text in self._id_lists.items()}
+        return Query.parse(self._given | ids)
+
+    @property
+    def _id_lists(self) -> dict[str, str]:
+        return {name: text for name, text in self._given.items() if (form := flag_form(name)) and form.ids}
+
+
+class ListFlags(RuleFlags):
+    names = ("k", *RuleFlags.names)
+
+
+class QueryFlags(RuleFlags):
+    names = tuple(dict.fromkeys(("k", *Query.model_fields)))
+
+
+def with_query_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the flags that the command's parameter of the type `RuleFlags` stands for."""
+    declared = list(inspect.signature(command).parameters.values())
+    (group,) = (each for each in declared if each.annotation in (RuleFlags, ListFlags, QueryFlags))
+    place = declared.index(group)
+    flat = [*declared[:place], *map(_parameter, group.annotation.names), *declared[place + 1 :]]
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        flags = group.annotation({name: given.pop(name) for name in group.annotation.names})
+        command(**given, **{group.name: flags})
+
+    signature = inspect.Signature([each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat])
+    gathered.__dict__["__signature__"] = signature
+    gathered.__annotations__ = {each.name: each.annotation for each in flat}
+    return gathered
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    field, form = Query.model_fields[name], flag_form(name)
+    kind: Any = field.annotation
+    description = field.description
+    if form is not None:  # `Query` converts the text
+        kind = list[str] | None if form.repeatable else str | None
+        description = f"{description}{' Give a,b,c or @FILE.' if form.ids else ''}"
+        description = f"{description}{' Repeat for more.' if form.repeatable else ''}"
+    option = Option(flag_of(name), metavar=None if form is None else form.metavar, help=description)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=Annotated[kind, option]
+    )
+
+
+class Command(TyperCommand):
+    """Typer cannot repeat a flag that takes two words, such as --boost. So the two are joined before it looks."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        pairs = [
+            each.opts[0] for each in self.params if getattr(each, "multiple", False) and " " in (each.metavar or "")
+        ]
+        words, joined = iter(args), []
+        for word in words:
+            joined.append(word)
+            if word in pairs:
+                joined.append(f"{next(words, '')} {next(words, '')}")
+        return super().parse_args(ctx, joined)

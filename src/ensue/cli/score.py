@@ -1,0 +1,34 @@
+"""ensue score"""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ensue.cli import flags, lists
+from ensue.core.query import Query
+from ensue.progress import progress_bars
+
+
+@flags.with_flag_groups
+def score(
+    model: flags.ModelFile,
+    pairs: Annotated[str, Argument(metavar="PAIRS", help="A file with rows of user, item and optionally time.")],
+    at: lists.At = None,
+    history: lists.History = None,
+    basket: lists.Basket = None,
+    ahead: Annotated[bool, Option("--ahead", help="The scores are for later use, at an unknown time.")] = False,
+    items: lists.Items = None,
+    *,
+    output: lists.Output,
+    device: flags.Device = "auto",
+) -> None:
+    """Score given items for given users, as when re-ranking a search."""
+    output.check([model, pairs, items, *lists.files_among(history, basket)])
+
+    from ensue.engine.listing import Listing
+    from ensue.engine.requests import read_pairs
+
+    with progress_bars(drawn=False) as watcher:
+        engine = lists.open_engine(model, device, watcher, items)
+        asked = read_pairs(engine, pairs, lists.request_of(engine, at, history, basket))
+        output.write([Listing(engine, watcher, Query(ahead=ahead)).scores(asked)])

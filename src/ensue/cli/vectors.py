@@ -1,0 +1,24 @@
+"""ensue vectors"""
+
+from typing import Annotated
+
+from typer import Option
+
+from ensue.cli import flags, lists
+from ensue.watcher import Watcher
+
+
+@flags.with_flag_groups
+def vectors(
+    model: flags.ModelFile,
+    side: Annotated[str, Option(help="item or user.")] = "item",
+    *,
+    output: lists.Output,
+    device: flags.Device = "auto",
+) -> None:
+    """Export the vectors that the model has learned for items or users."""
+    output.check([model])
+
+    from ensue.engine.listing import vector_rows
+
+    output.write(vector_rows(lists.open_engine(model, device, Watcher()), side))

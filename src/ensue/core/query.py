@@ -1,0 +1,169 @@
+"""A request's options, declared once. The flags, the Python arguments and the HTTP fields are all made from these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
+
+from ensue.errors import EnsueError, flag_of
+from ensue.limits import MAX_ID_LENGTH, MAX_K
+
+MAX_CONDITION_LENGTH = 10_000  # characters
+MAX_BOOSTS = 20
+MAX_CAPS = 10
+MAX_FACTOR = 1e6
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How the command line takes an option, where its type does not tell."""
+
+    metavar: str
+    ids: bool = False  # a,b,c or @FILE; from Python, any collection of ids
+    repeatable: bool = False
+
+
+def _id_text(value: Any) -> str:
+    text = str(value) if type(value) is int else value
+    if not isinstance(text, str):
+        raise ValueError("an id must be text or a whole number")
+    if not text.strip(" ") or len(text) > MAX_ID_LENGTH or "\0" in text:
+        raise ValueError(f"an id must have 1 to {MAX_ID_LENGTH} characters, not all of them spaces and none a NUL")
+    return text
+
+
+def _time_value(value: Any) -> str | float:
+    if type(value) not in (str, int, float) or len(str(value)) > 100:
+        raise ValueError("a time must be ISO 8601 text, a Unix time or 'now'")
+    return value
+
+
+def _list_length(value: Any, check: ValidatorFunctionWrapHandler) -> int:
+    try:
+        return check(value)
+    except ValidationError:
+        raise ValueError(f"k must be a whole number from 1 to {MAX_K:,}, not {str(value)[:40]}") from None
+
+
+def _pairs(separator: str, example: str) -> BeforeValidator:
+    """Besides a mapping, takes one pair or a list of pairs. A pair may be text, with `separator` before its number."""
+
+    def split(pair: Any) -> tuple[str, float]:
+        try:
+            name, number = pair.rsplit(separator, 1) if isinstance(pair, str) else pair
+            whole = str(number).strip().isdecimal()
+            return str(name).strip(), int(number) if whole else float(number)
+        except (TypeError, ValueError):
+            raise ValueError(f"each needs two parts, as in {example}") from None
+
+    def as_mapping(given: Any) -> Any:
+        if not isinstance(given, str | list | tuple):
+            return given
+        is_one = isinstance(given, str) or (len(given) == 2 and isinstance(given[1], int | float))
+        pairs = [split(pair) for pair in ([given] if is_one else given)]
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("one is given twice")
+        return dict(pairs)
+
+    return BeforeValidator(as_mapping)
+
+
+Id = Annotated[
+    str,
+    PlainValidator(_id_text),
+    WithJsonSchema({"anyOf": [{"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}, {"type": "integer"}]}),
+]
+Time = Annotated[
+    str | float, PlainValidator(_time_value), WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
+]
+Factor = Annotated[float, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
+Count = Annotated[int, Field(ge=0, le=MAX_K)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], flag: str | None = None) -> Self:
+        """Refuses a bad value under the name of its own flag, or of the one `flag` that all the values came in."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors(include_url=False)[0]
+        name = str(first["loc"][0])
+        cause = "there is no such field" if first["type"] == "extra_forbidden" else first["msg"]
+        place = f"'{name}' in {flag}" if flag else flag_of(name)
+        raise EnsueError(f"Cannot use {place}: {cause.removeprefix('Value error, ')}.")
+
+
+class HistoryEntry(Strict):
+    item: Id
+    type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
+    value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, say.")
+    time: Time | None = Field(None, description="By default that of the next entry, or else of the request.")
+
+
+History = Annotated[
+    list[Id | HistoryEntry] | None,
+    Field(description="Oldest first: a visitor's history, or more of the asker's. An entry is an id or an event."),
+]
+Basket = Annotated[list[Id] | None, Field(description="What is in the cart. The list says what else goes in it.")]
+
+
+class Rules(Strict):
+    """What may be on a list. Rules act after scoring, in this order."""
+
+    only: Annotated[list[Id] | None, Flag("IDS", ids=True)] = Field(None, description="Offer nothing but these.")
+    filter: Annotated[str | None, Flag("CONDITION")] = Field(
+        None,
+        max_length=MAX_CONDITION_LENGTH,
+        description="Offer only what meets a condition on the catalogue: price < 20 AND category IN ('tea', 'coffee').",
+    )
+    exclude: Annotated[list[Id] | dict[Id, list[Id]] | None, Flag("IDS", ids=True)] = Field(
+        None, description="Never offer these: the same ids for everyone, or ids for each user."
+    )
+    max_repeats: Annotated[Count | None, Flag("N")] = Field(
+        None, description="At most so many items that the user has; 0 gives discoveries only."
+    )
+    boost: Annotated[
+        dict[str, Factor] | None,
+        _pairs(" ", "\"brand = 'Acme'\" 1.5"),
+        Flag("CONDITION FACTOR", repeatable=True),
+    ] = Field(None, max_length=MAX_BOOSTS, description="Multiply the chance of what meets a condition by a factor.")
+    max_per: Annotated[
+        dict[str, Annotated[Count, Field(ge=1)]] | None,
+        _pairs("=", "category=2"),
+        Flag("COLUMN=N", repeatable=True),
+    ] = Field(None, max_length=MAX_CAPS, description="At most so many entries with one value of a column.")
+
+    @property
+    def active(self) -> bool:
+        return any(getattr(self, name) is not None for name in _RULE_NAMES)
+
+
+_RULE_NAMES = tuple(Rules.model_fields)
+
+
+class Query(Rules):
+    """What all the lists of one call share."""
+
+    k: Annotated[int, Field(ge=1, le=MAX_K), WrapValidator(_list_length)] = Field(10, description="How many to list.")
+    explain: bool = Field(False, description="Say what raised each entry most.")
+    facts: bool = Field(False, description="Explain, and give each reason as data too: kind, item and figure.")
+    ahead: bool = Field(False, description="The list is for later use, at an unknown time.")
+
+
+def flag_form(name: str) -> Flag | None:
+    """What the declaration of an option says about its flag."""
+    return next((each for each in Query.model_fields[name].metadata if isinstance(each, Flag)), None)

@@ -1,0 +1,148 @@
+"""A list for every user and, from a two-sided model, for every item: each on its own, or as a market."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.core.events import Side, other
+from ensue.core.query import Query
+from ensue.engine.engine import Engine, Request
+from ensue.engine.listing import Listing
+from ensue.errors import EnsueError, flag_of
+from ensue.evaluation.market import exposure_gini
+from ensue.io.frames import Columns
+from ensue.ranking.market import market_lists
+from ensue.ranking.ranker import Lists
+
+Capacity = float | Mapping[str, float] | None  # one number for everyone, or numbers by id
+_COLUMN_RULES = ("filter", "boost", "max_per")
+_MARKET_CHUNK = 4000  # lists
+
+
+def separate_lists(listing: Listing, time: int | None) -> Iterator[Columns]:
+    """Without a time, the lists are made ahead of time."""
+    done = 0
+    for side, query in _queries(listing, time).items():
+        requests = _everyone(listing.engine, side, time)
+        for chunk in replace(listing, query=query).lists(side, requests, done):
+            yield _labelled(listing.engine, side, chunk)
+        done += len(requests)
+
+
+def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Iterator[Columns]:
+    """Both sides' lists, re-ranked together."""
+    engine, watcher = listing.engine, listing.watcher
+    _check_market(engine, listing.query, capacity)
+    queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
+    requests = {side: _everyone(engine, side, time) for side in queries}
+    pasts = {side: engine.past(side, requests[side], query.ahead) for side, query in queries.items()}
+    rankers = {side: engine.ranker(side) for side in queries}
+    room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
+    only = {}
+    for side, query in queries.items():
+        if rules := engine.rules(side, requests[side], query):
+            only[side] = np.flatnonzero(rules.common_mask)
+            for note in rules.notes:
+                watcher.note(note)
+    k = min(listing.query.k, max(map(len, requests.values())))
+    found, done = market_lists(rankers, pasts, k, room, only=only), 0
+    for side in queries:
+        plain = rankers[side].top(pasts[side], k, only.get(side))
+        before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
+        watcher.note(
+            f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
+        )
+        _note_short(listing, side, found[side])
+        for rows in np.array_split(np.arange(len(requests[side])), 1 + len(requests[side]) // _MARKET_CHUNK):
+            chunk, past = [requests[side][row] for row in rows], pasts[side].take(rows)
+            lists = Lists(found[side].items[rows], found[side].scores[rows])
+            answers = engine.answers(past, chunk, lists, [()] * len(chunk))
+            if listing.query.explain or listing.query.facts:
+                answers = engine.explained(past, answers)
+            yield _labelled(engine, side, listing.rows(side, chunk, answers, done))
+            done += len(chunk)
+
+
+def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
+    if "item" not in engine.saved.models:
+        raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
+    unfit = [flag_of(name) for name in ("max_repeats", "boost", "max_per") if getattr(query, name) is not None]
+    if isinstance(query.exclude, dict):
+        unfit.append("--exclude for each user")
+    if unfit:
+        raise EnsueError(f"--market settles all lists together, so it cannot take {unfit[0]}. Leave out either.")
+    named = list(capacity) if isinstance(capacity, Mapping) else []
+    if named and not any((ids.encode(named) >= 0).any() for ids in engine.ids.values()):
+        raise EnsueError("The capacities name nobody whom the model knows. Give ids from the log.")
+
+
+def _note_short(listing: Listing, side: Side, lists: Lists) -> None:
+    lengths, k = (lists.items >= 0).sum(axis=1), listing.query.k
+    if empty := int((lengths == 0).sum()):
+        listing.watcher.note(f"{empty:,} {side}s have no list: they have no capacity, or nothing is left to offer.")
+    if short := int((lengths < k).sum()) - empty:
+        listing.watcher.note(f"{short:,} {side}s have fewer than {k:,} entries: no other {other(side)} is left.")
+
+
+def _everyone(engine: Engine, side: Side, time: int | None) -> list[Request]:
+    return [Request(text, time) for text in engine.ids[side].texts if text]
+
+
+def _queries(listing: Listing, time: int | None, further_ids: Sequence[str] = ()) -> dict[Side, Query]:
+    """Each side's query. A rule about jobs limits the seekers' lists, and must not empty the jobs' own."""
+    engine, query = listing.engine, listing.query
+    query = query.model_copy(update={"ahead": query.ahead or time is None})
+    if len(engine.saved.models) == 1:
+        return {"user": query}
+    id_lists = {name: ids for name in ("only", "exclude") if isinstance(ids := getattr(query, name), list)}
+    _note_shared(listing, [*further_ids, *(text for ids in id_lists.values() for text in ids)])
+    queries = {}
+    for side in engine.saved.models:
+        own = {name: _ids_for(engine, side, ids) for name, ids in id_lists.items()}
+        for name in _COLUMN_RULES:
+            if not _reads(engine, side, query, name) and _reads(engine, other(side), query, name):
+                own[name] = None
+                listing.watcher.note(
+                    f"{flag_of(name)} reads the {side}s' columns, so it acts on lists of {side}s only."
+                )
+        queries[side] = query.model_copy(update=own)
+    return queries
+
+
+def _ids_for(engine: Engine, side: Side, texts: list[str]) -> list[str] | None:
+    """The ids that concern this side's lists. None if all that are known belong to the other side's."""
+    offered, asking = engine.ids[other(side)].encode(texts) >= 0, engine.ids[side].encode(texts) >= 0
+    if asking.any() and not offered.any():
+        return None
+    return [texts[place] for place in np.flatnonzero(offered | ~asking)]
+
+
+def _reads(engine: Engine, side: Side, query: Query, rule: str) -> bool:
+    """Whether one of the query's rules makes sense for this side's lists."""
+    try:
+        engine.rules(side, [], Query.model_validate({rule: getattr(query, rule)}))
+    except EnsueError:
+        return False
+    return True
+
+
+def _note_shared(listing: Listing, texts: Sequence[str]) -> None:
+    users, items = (ids.encode(texts) >= 0 for ids in listing.engine.ids.values())
+    shared = int((users & items).sum())
+    if shared and not listing.engine.saved.corpus.same_population:
+        listing.watcher.note(f"{shared:,} of the given ids name both a user and an item, and apply to both.")
+
+
+def _labelled(engine: Engine, side: Side, chunk: Columns) -> Columns:
+    """Where both sides' lists share a table, `side` says who asks."""
+    if len(engine.saved.models) == 1:
+        return chunk
+    last: Columns = {name: chunk.pop(name) for name in ("reasons", "title", "facts") if name in chunk}
+    return {**chunk, "side": [side] * len(chunk["query"]), **last}
+
+
+def _capacity_of(text: str | None, capacity: Capacity) -> float:
+    if isinstance(capacity, Mapping):
+        return capacity.get(text or "", 1.0)
+    return 1.0 if capacity is None else capacity

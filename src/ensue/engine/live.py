@@ -1,0 +1,147 @@
+"""What an engine knows: a saved model's data, with the events and catalogue rows that came after it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from ensue.core.attributes import Attributes
+from ensue.core.catalogue import Catalogue
+from ensue.core.events import Events, Side
+from ensue.core.ids import UNKNOWN, Ids
+from ensue.core.past import Twins
+from ensue.features import merged
+from ensue.io.catalogues import catalogue_of_rows
+from ensue.ranking.columns import CodedCatalogue
+from ensue.storage.model_file import Saved
+
+SIDES: tuple[Side, Side] = ("user", "item")
+
+
+class LiveData:
+    """Nothing that is added here reaches the saved model."""
+
+    def __init__(self, saved: Saved) -> None:
+        corpus = saved.corpus
+        self.saved, self.timeline = saved, corpus.timeline()
+        self.ids = {side: Ids(corpus.ids(side).texts, corpus.ids(side).integer) for side in SIDES}
+        self.columns = {side: CodedCatalogue(corpus.catalogues.get(side), self.ids[side], side) for side in SIDES}
+        profiles = corpus.catalogues.get("user", Catalogue())
+        self._titles: dict[Side, dict[str, str]] = {"user": profiles.titles(), "item": dict(corpus.titles)}
+        self._next_sequence = int(corpus.events.sequence.max()) + 1
+
+    def parse_time(self, value: Any) -> int:
+        """A time as users write it, by the rules that the model's log was read with."""
+        return self.saved.reading.parse_time(value)
+
+    def code(self, side: Side, text: str) -> int:
+        return int(self.ids[side].encode([text])[0])
+
+    def catalogue(self, side: Side) -> Catalogue | None:
+        return self.columns[side].catalogue
+
+    @property
+    def has_titles(self) -> bool:
+        return any(self._titles.values())
+
+    def title(self, side: Side, text: str) -> str | None:
+        """A user without a title has the one among the items', unless that belongs to an item with the same id."""
+        if side == "item" or text in self._titles["user"]:
+            return self._titles[side].get(text)
+        if text in self._titles["item"] and (self.saved.corpus.same_population or self.code("item", text) == UNKNOWN):
+            return self._titles["item"][text]
+        return None
+
+    def record(
+        self,
+        users: Sequence[str],
+        items: Sequence[str],
+        times: Sequence[int],
+        types: Sequence[str | None] | None = None,
+        values: Sequence[float | None] | None = None,
+    ) -> None:
+        """Add events to the histories and trends, in their place by time, with no training."""
+        blanks = [None] * len(users)
+        event_fields = self.saved.corpus.feedback.encode(types or blanks, values or blanks)
+        codes = self._add("user", users), self._add("item", items)
+        events = Events.from_rows(*codes, times, self._next_sequence, event_fields)
+        self._next_sequence += len(events)
+        self.timeline = self.timeline.appended(events)
+
+    def change(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add or change rows of a catalogue. A key that a row lacks keeps its value."""
+        changes = catalogue_of_rows(rows, side, self.catalogue(side), self.saved.reading)
+        catalogue = self._merge(side, self.catalogue(side), changes)
+        if catalogue.features:  # such a row is a candidate without any event
+            self._add(side, changes.ids.texts)
+        self._describe(side, changes.ids.texts)
+
+    def add_columns(self, side: Side, changes: Catalogue) -> None:
+        """Titles and columns for rules. Models do not read them, so no score changes."""
+        catalogue = self.catalogue(side)
+        if catalogue is not None:
+            catalogue = replace(catalogue, features=(), vectors=None, groups=None, group_names=())
+        self._merge(side, catalogue, changes)
+
+    def _merge(self, side: Side, before: Catalogue | None, changes: Catalogue) -> Catalogue:
+        catalogue = merged(before, changes)
+        self.columns[side].change(catalogue, changes.ids.texts)
+        if catalogue.title in changes.columns:
+            for text in changes.ids.texts:
+                self._titles[side].pop(text, None)
+            self._titles[side] |= replace(changes, title=catalogue.title).titles()
+        return catalogue
+
+    def _add(self, side: Side, texts: Sequence[str]) -> np.ndarray:
+        """The codes of these ids. New ones get their place on the timeline."""
+        known = len(self.ids[side])
+        codes = self.ids[side].add(texts)
+        if new := self.ids[side].texts[known:]:
+            twins = None if self.timeline.twins is None else self._linked(self.timeline.twins, new)
+            sizes = {"n_users": len(self.ids["user"]), "n_items": len(self.ids["item"])}
+            self.timeline = replace(self.timeline, twins=twins, **sizes)
+            self._describe(side, new)
+        return codes
+
+    def _linked(self, twins: Twins, texts: Sequence[str]) -> Twins:
+        """With room for the new ids, and with these people linked. Nobody else is looked up again."""
+        user, item = self.ids["user"].encode(texts), self.ids["item"].encode(texts)
+        item_of_user, user_of_item = (
+            np.pad(links, (0, len(self.ids[side]) + 1 - len(links)), constant_values=UNKNOWN)
+            for side, links in (("user", twins.item_of_user), ("item", twins.user_of_item))
+        )
+        both = (user >= 0) & (item >= 0)
+        item_of_user[user[both]], user_of_item[item[both]] = item[both], user[both]
+        return Twins(item_of_user, user_of_item)
+
+    def _describe(self, side: Side, texts: Sequence[str]) -> None:
+        """Bring these ids' attributes in line with the catalogue. Arrays that do not change stay the same objects."""
+        catalogue = self.catalogue(side)
+        if catalogue is None:
+            return
+        codes = self.ids[side].encode(texts)
+        codes = codes[(codes != UNKNOWN) & (catalogue.ids.encode(texts) != UNKNOWN)]
+        if not len(codes):
+            return
+        new = catalogue.attributes(Ids([*self.ids[side].decode(codes), ""]))  # the last row shows what a blank is
+        old = self.timeline.base.attributes.get(side, Attributes())
+        arrays = {each.name: getattr(new, each.name) for each in fields(Attributes)}
+        patched = {
+            name: _patched(getattr(old, name), codes, rows[:-1], blank=rows[-1])
+            for name, rows in arrays.items()
+            if isinstance(rows, np.ndarray)
+        }
+        self.timeline = self.timeline.described(side, replace(new, **patched))
+
+
+def _patched(table: np.ndarray | None, codes: np.ndarray, rows: np.ndarray, blank: np.ndarray) -> Any:
+    """The table with `rows` at `codes`, grown as far as they need."""
+    if table is None:
+        table = rows[:0]
+    missing = max(0, int(codes.max()) + 1 - len(table))
+    if not missing and np.array_equal(table[codes], rows):
+        return table
+    table = np.concatenate([table, np.broadcast_to(blank, (missing, *table.shape[1:]))])
+    table[codes] = rows
+    return table

@@ -1,0 +1,138 @@
+"""Requests and answers in users' own ids, and the `Past` that a batch of requests sees."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ensue.core.clock import to_iso
+from ensue.core.events import Side, other
+from ensue.core.histories import Histories
+from ensue.core.ids import UNKNOWN, as_text
+from ensue.core.past import Past
+from ensue.core.query import HistoryEntry
+from ensue.engine.live import LiveData
+from ensue.errors import EnsueError
+from ensue.io.reading.pairs import read_roles
+from ensue.ranking.rules import some_of
+
+
+@dataclass(frozen=True)
+class Request:
+    """One list to make: for an id, for an anonymous history (oldest first), or for an id with further history."""
+
+    asker: str | None = None
+    time: int | None = None  # by default that of the latest event, in the log or in this history
+    history: Sequence[str | HistoryEntry] = ()
+    basket: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    ids: list[str]
+    scores: np.ndarray  # float32
+    reasons: list[list[str]] | None = None  # for each id, in plain words
+    notes: list[str] = field(default_factory=list)
+    facts: list[list[dict[str, Any]]] | None = None  # the same reasons, as data
+
+
+@dataclass(frozen=True)
+class _Event:
+    item: str
+    time: int
+    type: str | None = None
+    value: float | None = None
+
+
+def history_entries(given: Iterable[Any]) -> list[str | HistoryEntry]:
+    """A history from ids and from mappings of item, type, value and time. A blank counts as left out."""
+    entries: list[str | HistoryEntry] = []
+    for entry in given:
+        if not isinstance(entry, Mapping):
+            entries.append(as_text(entry))
+            continue
+        parts = {name: value for name, value in entry.items() if value is not None and value == value}
+        parts |= {name: as_text(parts[name]) for name in ("item", "type") if name in parts}
+        time = parts.pop("time", None)  # it may be any time that Python has, and not only one that JSON has
+        entries.append(HistoryEntry.parse(parts, "--history").model_copy(update={"time": time}))
+    return entries
+
+
+def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Request, str]]:
+    """(request, item) for each row of a file or table. A visitor's pairs, with a history or a basket, need no user."""
+    is_visitor = bool(shared.history or shared.basket)
+    required, optional = (("item",), ("user", "time")) if is_visitor else (("user", "item"), ("time",))
+    rows = read_roles(source, required, optional, data.saved.reading)
+    items = rows["item"]
+    if "time" in rows and shared.time is not None:
+        raise EnsueError("The pairs have times of their own. Leave out --at, or their time column.")
+    times = np.array(rows["time"]).astype(np.int64).tolist() if "time" in rows else [shared.time] * len(items)
+    askers = list(zip(rows.get("user", [None] * len(items)), times, strict=True))
+    requests = {asker: replace(shared, asker=asker[0], time=asker[1]) for asker in set(askers)}
+    return [(requests[asker], item) for asker, item in zip(askers, items, strict=True)]
+
+
+def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
+    latest = data.timeline.latest
+    times = [latest if request.time is None else request.time for request in requests]
+    given = basket = None
+    if any(request.history for request in requests):
+        histories = [_timed(data, request, time) for request, time in zip(requests, times, strict=True)]
+        times = [max(time, events[-1].time) if events else time for time, events in zip(times, histories, strict=True)]
+        given = _coded(data, other(side), histories)
+    if any(request.basket for request in requests):
+        contents = (dict.fromkeys(request.basket) for request in requests)
+        baskets = [[_Event(item, time) for item in items] for items, time in zip(contents, times, strict=True)]
+        basket = _coded(data, other(side), baskets)
+    askers = data.ids[side].encode(request.asker or "" for request in requests)
+    return data.timeline.seen_from(side).live(askers, np.array(times, dtype=np.int64), given, ahead, basket)
+
+
+def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> list[str]:
+    """What of the request could not be used."""
+    notes = []
+    if request.asker is not None and asker_code == UNKNOWN and not request.history:
+        basis = "the basket alone" if request.basket else "an empty history"
+        notes.append(f"The {side} '{request.asker}' is unknown, so this is the list for {basis}.")
+    for name, entries in (("history", request.history), ("basket", request.basket)):
+        if not entries:
+            continue
+        texts = list(dict.fromkeys(entry if isinstance(entry, str) else entry.item for entry in entries))
+        codes = data.ids[other(side)].encode(texts)
+        if unknown := [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]:
+            notes.append(f"Unknown ids in the {name} were left out: {some_of(unknown)}.")
+    return notes
+
+
+def _timed(data: LiveData, request: Request, now: int) -> list[_Event]:
+    """The history, oldest first. An entry without a time has that of the next one, or else of the request."""
+    stated = [
+        None if isinstance(entry, str) or entry.time is None else data.parse_time(entry.time)
+        for entry in request.history
+    ]
+    time = max([now, *(each for each in stated if each is not None)])
+    if request.time is not None and time > now:
+        raise EnsueError(
+            f"An entry of --history has the time {to_iso(time)}, after the request's {to_iso(now)}. "
+            "Leave out that entry, or --at."
+        )
+    events = []
+    for entry, own_time in zip(reversed(request.history), reversed(stated), strict=True):
+        time = time if own_time is None else own_time
+        if isinstance(entry, str):
+            events.append(_Event(entry, time))
+        else:
+            events.append(_Event(entry.item, time, entry.type, entry.value))
+    events.reverse()
+    return sorted(events, key=lambda event: event.time)
+
+
+def _coded(data: LiveData, side: Side, rows: list[list[_Event]]) -> Histories:
+    """The events whose ids are known on `side`."""
+    events = list(chain.from_iterable(rows))
+    items = data.ids[side].encode(event.item for event in events)
+    times = np.array([event.time for event in events], dtype=np.int64)
+    fields = data.saved.corpus.feedback.encode((event.type for event in events), (event.value for event in events))
+    return Histories(np.array(list(map(len, rows))), items, times, fields).where(items != UNKNOWN)

@@ -1,0 +1,79 @@
+"""Reasons in plain words and as data, and the note on a short list."""
+
+from typing import Any
+
+from ensue.core.clock import SECOND, in_words
+from ensue.core.events import Side
+from ensue.engine.live import LiveData
+from ensue.ranking.facts import Fact
+
+_SENTENCES = {
+    "follows": "follows {item}{details}",
+    "in_basket": "goes with {item}",
+    "earlier_event": "{event}",
+    "repeat": "chosen before",
+    "popular": "popular overall",
+    "trending": "trending now{details}",
+    "recent": "recently active",
+    "reply": "they got in touch first",
+    "other_side": "likely to choose them too",
+    "often_follows": "often follows this history",
+    "often_together": "often chosen with {item}",
+    "like": "like {item}",
+    "same": "same {column} as {item}",
+    "trending_group": "its {column} is trending",
+}
+_TYPES_IN_WORDS = {
+    "in the cart": ("cart", "addtocart", "basket", "addtobasket"),
+    "viewed": ("view", "pv", "pageview", "viewitem"),
+    "clicked": ("click",),
+    "bought": ("buy", "purchase", "order", "transaction"),
+}
+
+
+def in_plain_words(facts: list[Fact], data: LiveData, side: Side) -> list[str]:
+    sentences = dict.fromkeys(_sentence(fact, data, side) for fact in facts)
+    return list(sentences) or ["no single cause stands out"]
+
+
+def as_data(fact: Fact, data: LiveData, side: Side) -> dict[str, Any]:
+    """Always a kind, an item and a figure; a type, a value and a column where the fact has them."""
+    item = None if fact.item is None else data.ids[side].texts[fact.item]
+    further = {"type": fact.type, "value": fact.value, "column": fact.column}
+    further = {name: value for name, value in further.items() if value is not None}
+    return {"kind": fact.kind, "item": item, "figure": fact.figure, **further}
+
+
+def why_short(length: int, k: int, flags: list[str], side: Side) -> str:
+    """The same words for all lists that are short for the same cause, so that a batch says it once."""
+    start = f"A list has fewer than {k:,} entries: no other {side} is" if length else "Nothing is"
+    if flags:
+        return f"{start} left to offer after {' and '.join(flags)}."
+    return f"{start} left to offer, since the model knows no more that are available and not had already."
+
+
+def _sentence(fact: Fact, data: LiveData, side: Side) -> str:
+    item = None
+    if fact.item is not None:
+        text = data.ids[side].texts[fact.item]
+        item = data.title(side, text) or text
+    event = _event(fact)
+    details = f" ({event})" if event else ""
+    if fact.type is None:
+        event = f"chosen {event or 'before'}"
+    return _SENTENCES[fact.kind].format(item=item, column=fact.column, details=details, event=event)
+
+
+def _event(fact: Fact) -> str:
+    """What kind of event the fact is about, and when it was: 'in the cart 2 minutes earlier'."""
+    if fact.kind not in ("follows", "earlier_event"):
+        return fact.type or ""
+    words = []
+    if fact.type is not None:
+        plain = "".join(filter(str.isalnum, fact.type.lower()))
+        words.append(next((phrase for phrase, names in _TYPES_IN_WORDS.items() if plain in names), fact.type))
+    if fact.value is not None:
+        words.append(f"with the value {fact.value:g}" + ("," if fact.figure else ""))
+    if fact.figure:
+        words.append(f"{in_words(fact.figure * SECOND)} earlier")
+    return " ".join(words)

@@ -1,0 +1,60 @@
+"""Who should hear about an item: the users' own model, asked for that item and every user."""
+
+import numpy as np
+import torch
+
+from ensue.core.candidates import Candidates
+from ensue.core.clock import DAY
+from ensue.core.past import Past
+from ensue.core.task import Feedback
+from ensue.models.base import Model
+from ensue.ranking.ranker import Ranker
+
+_LEAST_AMOUNT = 1e-12
+_HALF_LIFE = 60 * DAY  # of an event, as evidence of how active its user is
+_LEAST_EVENTS = 0.5  # what a user without any recent event is credited with
+
+
+class Audience(Model):
+    """For a request by an item, scores each user by the log of how many such choices to expect of them.
+
+    That is the chance that the user's next choice is the item, times the number of their recent choices. It is never
+    fitted or saved: being a model, it goes through the same ranker and rules as any list.
+    """
+
+    log_scores = True
+
+    def __init__(self, users: Ranker) -> None:
+        super().__init__(users.model.settings, users.model.task)
+        self.name, self._users = users.model.name, users  # type: ignore[misc]
+
+    def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
+        """Only allowed users are scored, since each costs a request. The items of one call share one time."""
+        scores, users = np.zeros(allowed.shape, dtype=np.float32), np.flatnonzero(allowed.any(axis=0))
+        requests = past.mirror(np.zeros(len(users), dtype=np.int64), users)
+        for rows in self._users.blocks(requests):
+            block = requests.take(rows)
+            activity = np.log(_recent_choices(block, self.task.feedback) + _LEAST_EVENTS)
+            scores[:, users[rows]] = self._log_chances(block, past.user).T + activity
+        return Candidates(scores)
+
+    def _log_chances(self, requests: Past, items: np.ndarray) -> np.ndarray:
+        """[requests, items]. Most models' scores compare only within one user's list, so they become shares of it."""
+        ranker = self._users
+        if ranker.model.calibrated:
+            return ranker.score(requests, np.tile(items, (len(requests), 1)))
+        eligible = torch.from_numpy(ranker.eligible(requests))
+        scores = ranker.scores(requests, np.ones(eligible.shape, dtype=bool))
+        if not ranker.model.log_scores:
+            scores = (scores + _LEAST_AMOUNT).log()
+        total, own = scores.masked_fill(~eligible, -torch.inf).logsumexp(1, keepdim=True), scores[:, items]
+        # An item that is not yet available is not in the total.
+        return (own - torch.where(eligible[:, items], total, total.logaddexp(own))).numpy()
+
+
+def _recent_choices(requests: Past, feedback: Feedback) -> np.ndarray:
+    """Each user's target events, weighed down by their age."""
+    history = requests.history()
+    history = history.where(feedback.is_target(history.fields, len(history.items)))
+    ages = np.minimum(requests.time, requests.timeline.latest)[history.rows] - history.times
+    return np.bincount(history.rows, 0.5 ** (ages / _HALF_LIFE), len(requests))

@@ -1,0 +1,266 @@
+"""Rules turn scores into the list that a business wants. Lists, tests and audiences all apply them here.
+
+Each rule narrows which items are allowed, and the list is then the best of what is left. So it fills from further
+down by itself, and no score depends on a rule, except that a boost multiplies it.
+"""
+
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Sequence
+
+import numpy as np
+
+from ensue.core.candidates import Candidates
+from ensue.core.events import other
+from ensue.core.ids import UNKNOWN, Ids
+from ensue.core.past import Past
+from ensue.core.query import Rules
+from ensue.errors import EnsueError
+from ensue.ranking.columns import CodedCatalogue
+from ensue.ranking.ranker import Lists, Ranker, best_of
+
+_MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
+_CAP_DEPTH = 4  # a cap first looks at so many times k items
+_IDS_NAMED = 5
+
+
+class _Scores:
+    """One block of requests. The model is asked again only where its first pool holds too few of the wanted items."""
+
+    def __init__(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> None:
+        self.ranker, self.past, self._allowed = ranker, past, allowed
+        self._pool = ranker.retrieve(past, n, allowed)
+
+    def best(self, n: int, wanted: np.ndarray) -> Lists:
+        pool = self._pool
+        if wanted is self._allowed and pool.items is None:
+            return best_of(pool, n)
+        is_wanted = wanted if pool.items is None else np.take_along_axis(wanted, pool.items, 1)
+        lists = best_of(Candidates(np.where(is_wanted, pool.scores, -np.inf), pool.items), n)
+        if pool.items is None or lists.items[:, -1].min() >= 0:
+            return lists
+        if ((lists.items >= 0).sum(1) == np.minimum(n, np.count_nonzero(wanted, axis=1))).all():
+            return lists
+        return best_of(self.ranker.retrieve(self.past, n, wanted), n)
+
+
+class RuleSet:
+    """Rules, resolved against the catalogue of the side that is offered and the ids of those who ask."""
+
+    def __init__(self, rules: Rules, columns: CodedCatalogue, askers: Ids, guests: Container[str | None] = ()) -> None:
+        """`guests` ask too, though `askers` may not know them."""
+        self.rules, self.columns, self._askers = rules, columns, askers
+        self.notes: list[str] = []  # about ids and rules that have no effect
+        self._masks: dict[str, np.ndarray] = {}  # by flag: what each of the rules for everyone leaves
+        self._excluded: dict[str | None, np.ndarray] = {}  # by the asker's id
+        if rules.only is not None:
+            self._masks["--only"] = self._mask_of(rules.only, "--only")
+        if rules.filter is not None:
+            self._masks["--filter"] = self._selected(rules.filter, "--filter")
+        if isinstance(rules.exclude, dict):
+            self._exclude_by_asker(rules.exclude, guests)
+        elif rules.exclude is not None:
+            self._masks["--exclude"] = ~self._mask_of(rules.exclude, "--exclude")
+        self._boosts = self._boost_classes(rules.boost) if rules.boost else {}
+        self._caps = {columns.column_name(name, "--max-per"): most for name, most in (rules.max_per or {}).items()}
+
+    @property
+    def common_mask(self) -> np.ndarray | None:
+        """By code, what the rules that are the same for everyone leave."""
+        return np.all(list(self._masks.values()), axis=0) if self._masks else None
+
+    def top(self, ranker: Ranker, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[list[str]]]:
+        """The best k for each request, and for each short list the flags of the rules that took candidates from it.
+
+        `names` are the ids of those who ask.
+        """
+        lists = Lists(np.empty((len(past), k), dtype=np.int64), np.empty((len(past), k), dtype=np.float32))
+        limits: list[list[str]] = []
+        for rows in ranker.blocks(past):
+            block = past if len(rows) == len(past) else past.take(rows)
+            found, left = self._apply(ranker, block, k, ranker.eligible(block), [names[row] for row in rows])
+            lists.items[rows], lists.scores[rows] = found.items, found.scores
+            limits += [_limits(left, row) if last < 0 else [] for row, last in enumerate(found.items[:, -1])]
+        return lists, limits
+
+    def retrieve(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
+        """For one block, in place of `ranker.retrieve`: each list of n as a pool, and which items are on it."""
+        if not self.rules.active:
+            return ranker.retrieve(past, n, allowed), allowed
+        names = [None if code == UNKNOWN else self._askers.texts[code] for code in past.user.tolist()]
+        lists, _ = self._apply(ranker, past, n, allowed, names)
+        order = np.argsort(lists.items, axis=1)
+        items, scores = (np.take_along_axis(each, order, 1) for each in (lists.items, lists.scores))
+        return Candidates(scores, items), _members(lists, past.n_items)
+
+    def _apply(
+        self, ranker: Ranker, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
+    ) -> tuple[Lists, list[tuple[str, np.ndarray]]]:
+        """The lists, and what was allowed at the start and after each rule."""
+        left = [("", allowed)]
+        for flag, mask in self._masks.items():
+            allowed = allowed & mask[: past.n_items]
+            left.append((flag, allowed))
+        if self._excluded:
+            allowed = self._without_own_exclusions(names, allowed)
+            left.append(("--exclude", allowed))
+        scores = _Scores(ranker, past, _CAP_DEPTH * k if self._caps else k, allowed)
+        if self.rules.max_repeats is not None:
+            allowed = _few_repeats(scores, allowed, self.rules.max_repeats)
+            left.append(("--max-repeats", allowed))
+        if not self._caps:
+            return self._boosted(scores, k, allowed), left
+        lists = self._capped(scores, k, allowed)
+        if lists.items[:, -1].min() < 0:
+            left.append(("--max-per", _members(lists, past.n_items)))
+        return lists, left
+
+    def _without_own_exclusions(self, names: Sequence[str | None], allowed: np.ndarray) -> np.ndarray:
+        allowed = allowed.copy()
+        for row, asker in enumerate(names):
+            if asker in self._excluded:
+                items = self._excluded[asker]
+                allowed[row, items[items < allowed.shape[1]]] = False
+        return allowed
+
+    def _boosted(self, scores: _Scores, n: int, allowed: np.ndarray) -> Lists:
+        """A boost keeps the order among items with one factor, so the best of each factor hold the best of all."""
+        if not self._boosts:
+            return scores.best(n, allowed)
+        items, values = [], []
+        for factor, mask in self._boosts.items():
+            best = scores.best(n, allowed & mask[: allowed.shape[1]])
+            items.append(best.items)
+            if scores.ranker.model.log_scores:
+                values.append(best.scores + np.float32(np.log(factor)))
+            else:
+                values.append(best.scores * np.float32(factor))
+        merged = Lists(np.concatenate(items, axis=1), np.concatenate(values, axis=1))
+        order = np.lexsort((merged.items, -merged.scores))[:, :n]
+        return Lists(np.take_along_axis(merged.items, order, 1), np.take_along_axis(merged.scores, order, 1))
+
+    def _capped(self, scores: _Scores, k: int, allowed: np.ndarray) -> Lists:
+        """Walks down each ranking. If that leaves a list short, it drops the values that are used up, and repeats."""
+        shape, width = (len(allowed), k), allowed.shape[1]
+        lists = Lists(np.full(shape, -1, dtype=np.int64), np.full(shape, -np.inf, dtype=np.float32))
+        open_rows, depth = list(range(len(allowed))), _CAP_DEPTH * k
+        while open_rows:
+            ranking = self._boosted(scores, min(depth, width), allowed)
+            unfilled = {}
+            for row in open_rows:
+                items = ranking.items[row][ranking.items[row] >= 0]
+                places, used_up = self._walk(items, k)
+                lists.items[row, : len(places)] = items[places]
+                lists.scores[row, : len(places)] = ranking.scores[row, places]
+                if len(places) < k and len(items) == depth:
+                    unfilled[row] = items[places], used_up
+            if unfilled:
+                allowed = allowed.copy()
+            for row, (chosen, used_up) in unfilled.items():
+                for name, values in used_up.items():
+                    allowed[row] &= ~self.columns.holding(name, values)[:width]
+                allowed[row, chosen] = True
+            open_rows, depth = list(unfilled), 2 * depth
+        return lists
+
+    def _walk(self, items: np.ndarray, k: int) -> tuple[list[int], dict[str, set[Hashable]]]:
+        """The places of the first k items that break no cap, and for each column the values that reached theirs."""
+        values = {name: self.columns.values_at(name, items) for name in self._caps}
+        used_up: dict[str, set[Hashable]] = {name: set() for name in self._caps}
+        counts: Counter[tuple[str, Hashable]] = Counter()
+        places: list[int] = []
+        for place in range(len(items)):
+            if not all(used_up[name].isdisjoint(values[name][place]) for name in values):
+                continue
+            places.append(place)
+            if len(places) == k:
+                break
+            for name, most in self._caps.items():
+                for value in set(values[name][place]):
+                    counts[name, value] += 1
+                    if counts[name, value] == most:
+                        used_up[name].add(value)
+        return places, used_up
+
+    def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
+        mask = np.zeros(len(self.columns.ids), dtype=bool)
+        codes = self.columns.ids.encode(texts)
+        mask[codes[codes != UNKNOWN]] = True
+        self._note_unknown((texts[place] for place in np.flatnonzero(codes == UNKNOWN)), flag, self.columns.side)
+        return mask
+
+    def _exclude_by_asker(self, items_by_user: dict[str, list[str]], guests: Container[str | None]) -> None:
+        exclusions = items_by_user if self.columns.side == "item" else _inverted(items_by_user)
+        unknown = []
+        for asker, texts in exclusions.items():
+            codes = self.columns.ids.encode(texts)
+            unknown += [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]
+            self._excluded[asker] = codes[codes != UNKNOWN]
+        codes = self._askers.encode(exclusions)
+        strangers = [asker for asker, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
+        self._note_unknown((asker for asker in strangers if asker not in guests), "--exclude", other(self.columns.side))
+        self._note_unknown(unknown, "--exclude", self.columns.side)
+
+    def _note_unknown(self, texts: Iterable[str], flag: str, side: str) -> None:
+        if unknown := list(dict.fromkeys(texts)):
+            self.notes.append(f"Ids in {flag} that match no {side} had no effect: {some_of(unknown)}.")
+
+    def _selected(self, condition: str, flag: str) -> np.ndarray:
+        selection, side = self.columns.select(condition, flag), self.columns.side
+        self.notes += [f"{sentence} Check its spelling in {flag}." for sentence in selection.absent[:_IDS_NAMED]]
+        if selection.mask.all():
+            self.notes.append(f"Every {side} meets the condition of {flag}, so it changes no list.")
+        elif not selection.mask.any():
+            self.notes.append(f"No {side} meets the condition of {flag}.")
+        return selection.mask
+
+    def _boost_classes(self, boosts: dict[str, float]) -> dict[float, np.ndarray]:
+        """For each product of factors, the codes that get it."""
+        classes = {1.0: np.ones(len(self.columns.ids), dtype=bool)}
+        for condition, factor in boosts.items():
+            matching, split = self._selected(condition, "--boost"), dict[float, np.ndarray]()
+            for product, mask in classes.items():
+                for key, part in ((product, mask & ~matching), (product * factor, mask & matching)):
+                    if part.any():
+                        split[key] = split[key] | part if key in split else part
+            classes = split
+            if len(classes) > _MOST_FACTORS or not 1e-12 <= min(classes) <= max(classes) <= 1e12:
+                raise EnsueError("The conditions of --boost overlap in too many ways. Give fewer, or smaller factors.")
+        return classes
+
+
+def some_of(texts: list[str]) -> str:
+    """The first few of some ids, for a note."""
+    more = f" and {len(texts) - _IDS_NAMED:,} more" if len(texts) > _IDS_NAMED else ""
+    return ", ".join(f"'{text}'" for text in texts[:_IDS_NAMED]) + more
+
+
+def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
+    users_by_item: dict[str, list[str]] = {}
+    for user, items in items_by_user.items():
+        for item in items:
+            users_by_item.setdefault(item, []).append(user)
+    return users_by_item
+
+
+def _few_repeats(scores: _Scores, allowed: np.ndarray, most: int) -> np.ndarray:
+    """Of what each user has, only the best `most` stay allowed."""
+    owned = scores.past.owned(scores.ranker.model.task.feedback)
+    discoveries = allowed.copy()
+    discoveries[owned.rows, owned.items] = False
+    repeats = allowed & ~discoveries
+    if not most or not repeats.any():
+        return discoveries
+    return discoveries | _members(scores.best(most, repeats), allowed.shape[1])
+
+
+def _members(lists: Lists, n_items: int) -> np.ndarray:
+    """[requests, items]: what is on each list."""
+    members = np.zeros((len(lists.items), n_items), dtype=bool)
+    rows, places = np.nonzero(lists.items >= 0)
+    members[rows, lists.items[rows, places]] = True
+    return members
+
+
+def _limits(left: list[tuple[str, np.ndarray]], row: int) -> list[str]:
+    counts = [np.count_nonzero(allowed[row]) for _, allowed in left]
+    return [flag for (flag, _), before, after in zip(left[1:], counts, counts[1:], strict=False) if after < before]
