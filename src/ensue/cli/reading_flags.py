@@ -18,6 +18,11 @@ class ReadingFlags:
     time_unit: Annotated[str | None, Option(help="s, ms, us, ns or excel. By default told by size.")] = None
     time_format: Annotated[str | None, Option(help="day-first, month-first, year-first or a strptime pattern.")] = None
     where: Annotated[str | None, Option(help='Keep the rows that meet a SQL condition: "Quantity > 0".')] = None
+    null: Annotated[list[str] | None, Option(metavar="MARKER", help="A cell that means blank; repeat for more.")] = None
+    encoding: Annotated[str | None, Option(help="Of text files. By default UTF-8, UTF-16 or Windows-1252.")] = None
+    keep_stray_times: Annotated[
+        bool | None, Option("--keep-stray-times", help="Keep the few rows whose time is far from all others.")
+    ] = None
 
     def options(self) -> dict[str, Any]:
         return {name.removesuffix("_col"): value for name, value in vars(self).items()}

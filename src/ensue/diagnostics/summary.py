@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from ensue.core.arrays import changes, scramble
+from ensue.core.catalogue import Catalogue
 from ensue.core.clock import to_iso
+from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.log import Log
 from ensue.diagnostics.intensity import sequential_intensity
 
@@ -48,6 +50,13 @@ def summarise(log: Log) -> dict[str, Any]:
         "skipped": sum(log.skipped.values()),
         "skipped_by_cause": dict(log.skipped),
         "columns": dict(log.columns),
+        "first_row": {"user": log.users.texts[log.user[0]], "item": log.items.texts[log.item[0]]},
+        "types": _types(log),
+        "values": _values(log.fields["value"]) if "value" in log.fields else None,
+        "catalogues": {
+            side: _catalogue(catalogue, log.users if side == "user" else log.items)
+            for side, catalogue in log.catalogues.items()
+        },
         "tied_share": float(tied_share(log.user, log.time)),
         "repeat_share": float(repeat_share(log.user, log.item)),
         "history_length": {name: int(length) for name, length in zip(_QUANTILES, quantiles, strict=True)},
@@ -59,3 +68,30 @@ def summarise(log: Log) -> dict[str, Any]:
         "rules_users": intensity.users,
         "rules_sampled": intensity.sampled,
     }
+
+
+def _types(log: Log) -> dict[str, int]:
+    """Events by type, commonest first."""
+    if "type" not in log.fields:
+        return {}
+    counts = np.bincount(log.fields["type"], minlength=len(log.types))
+    return {log.types[code]: int(counts[code]) for code in np.argsort(-counts, kind="stable")}
+
+
+def _values(values: np.ndarray) -> dict[str, float | None]:
+    given = values[~np.isnan(values)]
+    spread: dict[str, float | None] = dict.fromkeys(("min", "median", "max"))
+    if len(given):
+        quantiles = np.quantile(given, [0, 0.5, 1], method="inverted_cdf")
+        spread = {name: float(str(value)) for name, value in zip(spread, quantiles, strict=True)}  # 0.1, not 0.100000001
+    return spread | {"blank": len(values) - len(given)}
+
+
+def _catalogue(catalogue: Catalogue, known: Ids) -> dict[str, Any]:
+    columns = {}
+    for name, column in catalogue.columns.items():
+        uses = {"title": name == catalogue.title, "feature": name in catalogue.features}
+        used_as = [use for use, applies in uses.items() if applies]
+        columns[name] = {"kind": column.kind, "filled": int(column.filled().sum()), "used_as": used_as}
+    matched = int(np.count_nonzero(known.encode(catalogue.ids.texts) != UNKNOWN))
+    return {"rows": len(catalogue), "key": catalogue.key, "matched": matched, "columns": columns}

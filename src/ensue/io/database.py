@@ -33,6 +33,18 @@ class Database:
         self._names += 1
         return f"t{self._names}"
 
+    def new_file(self) -> Path:
+        path = self.folder / self.new_name()
+        path.touch()
+        return path
+
+    def stored(self, query: str) -> str:
+        """A view of the rows of `query`, numbered from 1 in `line`. They are kept on disk, so as to take no memory."""
+        path = literal(self.new_file())
+        self.connection.execute(f"COPY ({query}) TO {path} (FORMAT parquet, COMPRESSION uncompressed)")
+        rows = f"read_parquet({path}, file_row_number = true, hive_partitioning = false)"
+        return self.create("VIEW", f"SELECT * EXCLUDE (file_row_number), file_row_number + 1 AS line FROM {rows}")
+
     def create(self, kind: str, query: str) -> str:
         """The name of a new VIEW or TABLE that holds `query`."""
         name = self.new_name()

@@ -1,14 +1,21 @@
 """Reading a job's inputs, with notes on what was guessed and left out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
 
+from ensue.core.clock import to_iso
+from ensue.core.corpus import Corpus
 from ensue.core.log import Log
+from ensue.diagnostics.checks import columns_note, log_notes, stray_note
+from ensue.diagnostics.stray_times import find_strays, without_rows
 from ensue.errors import EnsueError
-from ensue.io.reading import ReadOptions, read_log, read_titles
+from ensue.io.reading import ReadOptions, read_titles
+from ensue.io.reading.logs import read_with_notes
 from ensue.io.reading.names import NoColumn, flag
+from ensue.jobs.catalogues import with_catalogues
 from ensue.watcher import Watcher
 
 
@@ -26,36 +33,84 @@ class Reading(TypedDict, total=False):
     type: str | int | None
     value: str | int | None
     encoding: str | None
-    null: str | None
+    null: str | list[str] | None
+    keep_stray_times: bool | None
 
 
-def read_noted(source: Any, reading: ReadOptions, watcher: Watcher, titles: Any = None) -> Log:
-    """The log with any separate titles. Rows that were left out are noted."""
+def read_noted(
+    source: Any,
+    reading: ReadOptions,
+    watcher: Watcher,
+    titles: Any = None,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+) -> Log:
+    """A log to fit on, with its catalogues and any separate titles."""
     extra = {} if titles is None else read_titles(titles)
-    log = read_log(source, reading)
-    if log.skipped:
-        watcher.note("Skipped rows: " + ", ".join(f"{count:,} {cause}" for cause, count in log.skipped.items()) + ".")
-    if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):
-        watcher.note(f"{blank:,} events have a blank value. They are history, and reach no --min-value.")
-    return replace(log, titles=log.titles | extra) if extra else log
+    log, notes = read_checked(source, reading)
+    _note_reading(log, notes, watcher)
+    log = with_catalogues(log, source, reading, watcher, items, users, features)
+    return replace(log, titles=log.titles | extra)
 
 
-def read_later(source: Any, given: ReadOptions, fitted: ReadOptions, watcher: Watcher) -> Log:
-    """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh."""
+def read_later(
+    source: Any, given: ReadOptions, fitted: ReadOptions, watcher: Watcher, corpus: Corpus | None = None
+) -> Log:
+    """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh.
+
+    Its times are judged among those of `corpus`, the model's events.
+    """
     kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
-    described, lacking = ", ".join(f"{name}={value!r}" for name, value in kept.items()), []
+    known = np.zeros(0, dtype=np.int64) if corpus is None or not corpus.clock else corpus.events.time
+    described, lacking = _described(kept), []
     while True:
         try:
-            log = read_noted(source, replace(given, **kept), watcher)
+            log, notes = read_checked(source, replace(given, **kept), known)
             break
         except EnsueError as error:
             role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)
             if role is None:
                 raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
             lacking.append((role, kept.pop(role)))
+    _note_reading(log, notes, watcher)
     if kept:
-        watcher.note(f"Read as in the fit: {', '.join(f'{name}={value!r}' for name, value in kept.items())}.")
+        watcher.note(f"Read as in the fit: {_described(kept)}.")
     for role, name in lacking:
         instead = f", so {log.columns[role]!r} is read as the {role}" if role in log.columns else ""
         watcher.note(f"This log lacks the fit's column {name!r}{instead}.")
     return log
+
+
+def read_checked(source: Any, reading: ReadOptions, known: np.ndarray | None = None) -> tuple[Log, list[str]]:
+    """The log without stray times, and the notes on it. `known` are a fitted model's times, for a later log."""
+    read = read_with_notes(source, reading)
+    log, notes = read.log, list(read.notes)
+    if log.clock and not reading.keep_stray_times:
+        strays = find_strays(log.time, known)
+        if strays.certain.all():
+            raise EnsueError(
+                f"Every time in this log is far from the model's events, such as {to_iso(log.time[0])}. "
+                "Check --time-col and --time-unit, or give --keep-stray-times."
+            )
+        if strays.doubtful.any():
+            notes.append(stray_note(log, strays.doubtful, left_out=False))
+        if strays.certain.any():
+            notes.append(stray_note(log, strays.certain, left_out=True))
+            log = without_rows(log, strays.certain)
+    notes += log_notes(log)
+    if known is None:  # a later log can no longer change what the model reads
+        notes += read.suggestions
+    return log, notes
+
+
+def _note_reading(log: Log, notes: list[str], watcher: Watcher) -> None:
+    watcher.note(columns_note(log))
+    if log.skipped:
+        watcher.note("Skipped rows: " + ", ".join(f"{count:,} {cause}" for cause, count in log.skipped.items()) + ".")
+    for note in notes:
+        watcher.note(note)
+
+
+def _described(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())

@@ -1,12 +1,19 @@
 """The columns of event types and event values."""
 
+import re
+import shlex
+
 import numpy as np
 
 from ensue import limits
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
-from ensue.io.reading.table import first_row, number_expression, shown
+from ensue.io.reading.table import all_match, first_row, number_expression, shown
+
+_SAMPLE_ROWS = 1_000_000
+_FEW_TYPES = 12
+_GOALS = "buy|purchase|order|transaction"
 
 
 def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -46,3 +53,27 @@ def read_values(database: Database, rows: str) -> np.ndarray:
             "Correct it, name a blank with --null, or check --value-col. For kinds of event, use --type-col."
         )
     return database.arrays(f"SELECT coalesce({number}, CAST('nan' AS FLOAT)) FROM {rows}")[0]
+
+
+def suggestion(database: Database, rows: str, role: str, name: str) -> str | None:
+    """The flags that would read the column `name`, which `rows` hold as "type" or "value", if its values suit."""
+    sample = f"(SELECT {role} AS cell FROM {rows} WHERE cell IS NOT NULL LIMIT {_SAMPLE_ROWS})"
+    counted = database.rows(f"SELECT cell FROM {sample} GROUP BY cell ORDER BY count(*) DESC, cell LIMIT 101")
+    cells = [cell for (cell,) in counted]
+    if len(cells) < 2 or not all(text.isprintable() and len(text) <= 60 for text in (name, *cells)):
+        return None
+    if role == "type" and len(cells) <= _FEW_TYPES:
+        target = next((cell for cell in cells if re.search(_GOALS, cell.lower())), cells[-1])
+        return (
+            f"The column {shown(name)} looks like event types ({', '.join(cells)}), and every row counts alike. "
+            f"To tell them apart, give for example --type-col {shlex.quote(name)} --target {shlex.quote(target)}."
+        )
+    if role == "value" and len(cells) <= 100 and all_match(r"-?\d{1,3}([.,]\d+)?", cells):
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+        low, high = min(numbers), max(numbers)
+        liked = min(number for number in numbers if number >= low + 0.75 * (high - low))
+        return (
+            f"The column {shown(name)} looks like ratings ({low:g} to {high:g}), and every row counts alike. "
+            f"To aim at high ones, give for example --value-col {shlex.quote(name)} --min-value {liked:g}."
+        )
+    return None

@@ -7,7 +7,11 @@ import numpy as np
 from ensue import limits
 from ensue.errors import EnsueError
 from ensue.io.database import Database
-from ensue.io.reading.table import Table, first_row, is_float, is_integer, shown
+from ensue.io.reading.nested import paths_hint
+from ensue.io.reading.table import Table, all_match, first_cells, first_row, is_float, is_integer, is_nested, shown
+
+_WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.0"
+_LIST_OR_RECORD = r"""\[(["'\d{].*)?\]|\{(\s*u?["'].*:.*)?\}"""
 
 
 def event_key(text: str) -> int:
@@ -21,28 +25,71 @@ def event_key_expression(text: str) -> str:
     return f"CASE WHEN {text} IS NULL THEN 0 ELSE greatest(CAST('0x' || left(md5({text}), 16) AS UBIGINT), 1) END"
 
 
-def id_expression(database: Database, table: Table, index: int) -> tuple[str, bool]:
-    """SQL for a column's ids as text (NULL where blank), and whether the column holds integers."""
-    column, kind, name = f"c{index}", table.types[index], shown(table.names[index])
+def text_expression(database: Database, table: Table, index: int) -> tuple[str, bool]:
+    """SQL for a column as text (NULL where blank), and whether the column holds integers."""
+    column, kind = f"c{index}", table.types[index]
+    text = f"CAST({column} AS VARCHAR)"
+    if is_nested(kind):
+        raise _not_ids(database, table, index)
     if is_integer(kind):
-        return f"CAST({column} AS VARCHAR)", True
-    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
-        raise EnsueError(f"In {table.label}, the column {name} holds lists or records. Give each id a row of its own.")
-    if not is_float(kind):
-        text = f"CAST({column} AS VARCHAR)"
-        return f"CASE WHEN {text} >= '!' OR ltrim({text}) <> '' THEN {text} END", False
-    # pandas turns a column of integers into floats as soon as one is missing.
+        return text, True
+    if is_float(kind):
+        return _float_text(database, table, index)
+    if kind.startswith("DECIMAL"):
+        return f"rtrim(rtrim({text}, '0'), '.')", False
+    if kind == "BLOB":
+        text = _binary_text(database, table, column)
+    return f"CASE WHEN ({text} >= '!' OR ltrim({text}) <> '') AND {text} <> '\\N' THEN {text} END", False
+
+
+def id_expression(database: Database, table: Table, index: int) -> tuple[str, bool]:
+    """`text_expression` for ids, which are never lists or records, and read the same from a frame and from its CSV."""
+    text, whole = text_expression(database, table, index)
+    if table.types[index] not in ("VARCHAR", "JSON"):
+        return text, whole
+    if all_match(_LIST_OR_RECORD, first_cells(database, table, index)):
+        raise _not_ids(database, table, index)
+    is_record = f"(prefix({text}, '[') OR prefix({text}, '{{')) AND json_valid({text})"
+    if table.json and database.first(f"SELECT 1 FROM {table.relation} WHERE {is_record}"):
+        raise _not_ids(database, table, index)
+    if has_whole_floats(database, table, index):
+        return f"({text})[:-3]", False
+    return text, False
+
+
+def has_whole_floats(database: Database, table: Table, index: int) -> bool:
+    """Whether a file has only ids such as 7.0, as pandas writes integers once one of them is missing."""
+    if table.frame or table.types[index] != "VARCHAR" or not all_match(_WHOLE_FLOAT, first_cells(database, table, index)):
+        return False
+    return not database.first(f"SELECT 1 FROM {table.relation} WHERE NOT regexp_full_match(c{index}, '{_WHOLE_FLOAT}')")
+
+
+def _not_ids(database: Database, table: Table, index: int) -> EnsueError:
+    remedy = paths_hint(database, table) or " Give each id a row of its own."
+    return EnsueError(f"In {table.label}, the column {shown(table.names[index])} holds lists or records.{remedy}")
+
+
+def _float_text(database: Database, table: Table, index: int) -> tuple[str, bool]:
+    """pandas turns a column of integers into floats as soon as one is missing."""
+    column = f"c{index}"
     whole, largest = database.first(
         f"SELECT bool_and({column} = floor({column})), max(abs({column})) "
         f"FROM {table.relation} WHERE NOT isnan({column})"
     )
-    if (largest or 0) >= 2 ** (24 if kind == "FLOAT" else 53):
+    if (largest or 0) >= 2 ** (24 if table.types[index] == "FLOAT" else 53):
         raise EnsueError(
-            f"In {table.label}, the column {name} holds ids as floating-point numbers too large to be exact. "
-            "Load it as text or as integers."
+            f"In {table.label}, the column {shown(table.names[index])} holds ids as floating-point numbers too large "
+            "to be exact. Load it as text or as integers."
         )
     value = f"CAST({column} AS BIGINT)" if whole else column
     return f"CASE WHEN NOT isnan({column}) THEN CAST({value} AS VARCHAR) END", bool(whole)
+
+
+def _binary_text(database: Database, table: Table, column: str) -> str:
+    """Older programs store text as bytes. Bytes that are not all text are spelt in hexadecimal."""
+    if database.first(f"SELECT 1 FROM {table.relation} WHERE {column} IS NOT NULL AND TRY(decode({column})) IS NULL"):
+        return f"lower(hex({column}))"
+    return f"decode({column})"
 
 
 def _distinct(database: Database, rows: str, text: str) -> str:
@@ -50,12 +97,16 @@ def _distinct(database: Database, rows: str, text: str) -> str:
 
 
 def _codes(database: Database, rows: str, text: str, distinct: str) -> tuple[np.ndarray, list[str]]:
-    # Unlike a join, a cast to an enumeration keeps the order of the rows.
-    name = database.new_name()
-    database.rows(f"CREATE TYPE {name} AS ENUM (SELECT text FROM {distinct})")
-    (codes,) = database.arrays(f"SELECT CAST(enum_code(CAST({text} AS {name})) AS INTEGER) FROM {rows}")
+    # A join may return rows in any order, so each carries its position.
+    positions, found = database.arrays(
+        f"SELECT CAST(position AS INTEGER), CAST(code AS INTEGER) "
+        f"FROM (SELECT {text} AS text, row_number() OVER () - 1 AS position FROM {rows}) "
+        f"JOIN (SELECT text, row_number() OVER (ORDER BY rowid) - 1 AS code FROM {distinct}) USING (text)"
+    )
+    codes = np.empty_like(found)
+    codes[positions] = found
     (texts,) = database.arrays(f"SELECT text FROM {distinct}")
-    database.rows(f"DROP TYPE {name}; DROP TABLE {distinct}")
+    database.rows(f"DROP TABLE {distinct}")
     return codes, texts.tolist()
 
 

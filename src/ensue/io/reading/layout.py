@@ -3,60 +3,71 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ensue.io.reading.names import KNOWN, plain
 from ensue.io.reading.spellings import readings
+from ensue.io.reading.table import all_match
 
 SEPARATORS = ("::", "\t", ";", "|", ",")  # at equal evidence, the earlier wins; spaces are the last resort
+ALWAYS_QUOTING = (",", ";", " ")  # programs that write the others often quote nothing
 SAMPLE_LINES = 200
 HEADER_LINES = 50
+_NUMERIC = "[-+0-9:./ TZ]"
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    quoted: bool
     header: list[str] | None
     width: int
     start: int  # lines above the first data row
-    doubtful: int  # lines above a table without a header that might have been rows
+    sample: list[list[str]]  # the first data rows
     evidence: tuple[int, float, int]  # known names in the header, share of rows of the usual width, that width
+    doubtful: int = 0  # lines above a table without a header that might have been rows
+    may_be_unquoted: bool = False
+
+    @property
+    def ragged(self) -> bool:
+        return not self.header and len({_filled(row) for row in self.sample}) > 3
+
+    @property
+    def several_rows(self) -> str:
+        """A pattern for lines that each look like a row: as wide, and with numbers and dates in the same places."""
+        anything = f"[^{re.escape(self.separator[0])}\n]*"
+        rows = [row for row in self.sample if len(row) >= self.width]
+        cells = [anything] * self.width
+        for index in range(self.width):
+            column = [row[index] for row in rows]
+            if all_match(f"{_NUMERIC}+", column):
+                cells[index] = f" *{_NUMERIC}{{{min(20, *map(len, column))},}}\\s*?"
+        row = re.escape(self.separator).join(cells)
+        # Prose has commas too, so without numbers two such lines prove little.
+        further = 2 if set(cells) == {anything} and self.separator in ALWAYS_QUOTING else 1
+        return f"^{row}(\n(.*\n)*{row}){{{further}}}(\n|$)"
 
 
-def is_comment(line: str) -> bool:
+def _is_comment(line: str) -> bool:
     return line == "#" or line.startswith(("# ", "#\t"))
 
 
-def _cells(line: str, separator: str, quoted: bool = True, strict: bool = False) -> list[str]:
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.lstrip("# \t") if _is_comment(line) else line
+    line = line.strip() if separator == " " else line
     if len(separator) > 1:
         line, separator = line.replace(separator, "\x1f"), "\x1f"
-    if not quoted:
-        return [cell.strip() for cell in line.split(separator)]
-    line = line.strip() if separator == " " else line
-    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True, strict=strict)
+    quoting = csv.QUOTE_NONE if line.count('"') % 2 and separator not in ALWAYS_QUOTING else csv.QUOTE_MINIMAL
+    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True, quoting=quoting)
     return [cell.strip() for cell in next(reader, [])]
 
 
-def _uses_quotes(lines: list[str], separator: str) -> bool:
-    """Programs that write tabs, pipes or :: often quote nothing, and then a cell may start with a quotation mark."""
-    if separator in ",; ":
-        return True
-    if separator == "::":
-        return any(line.startswith('"') for line in lines)
-    for line in lines:
-        try:
-            _cells(line, separator, strict=True)
-        except csv.Error:
-            if line.count('"') % 2 == 0 and not re.search(f'" +({re.escape(separator)}|$)', line):
-                return False
-    return True
+def is_date(cell: str) -> bool:
+    return any(time is not None for time in readings(cell))
 
 
 def _is_value(cell: str) -> bool:
-    return re.fullmatch(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?", cell) is not None or any(
-        time is not None for time in readings(cell)
-    )
+    return re.fullmatch(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?", cell) is not None or is_date(cell)
 
 
 def _filled(row: list[str]) -> int:
@@ -65,6 +76,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _commonest(widths: list[int]) -> tuple[int, int]:
+    """A width above 1, and how often it occurs."""
     counts = Counter(width for width in widths if width > 1)
     return max(counts.items(), key=lambda entry: (entry[1], entry[0]), default=(1, 0))
 
@@ -77,42 +89,37 @@ def _heads_values(row: list[str], below: list[list[str]]) -> bool:
 
 
 def _layout(lines: list[str], separator: str, known: set[str]) -> Layout:
-    quoted = _uses_quotes(lines, separator)
-    rows = [_cells(line.lstrip("# \t") if is_comment(line) else line, separator, quoted) for line in lines]
-    body = [index for index, row in enumerate(rows) if any(row) and not is_comment(lines[index])]
+    rows = [_cells(line, separator) for line in lines]
+    body = [index for index, row in enumerate(rows) if any(row) and not _is_comment(lines[index])]
     usual, agreeing = _commonest([len(rows[index]) for index in body])
     width = _commonest([_filled(rows[index]) for index in body])[0]
-    share = agreeing / max(len(body), 1)
 
     def names_in(index: int) -> tuple[int, bool]:
         row = rows[index]
         count = sum(plain(cell) in known for cell in row)
-        if is_comment(lines[index]) and len(row) != width:
+        if _is_comment(lines[index]) and len(row) != width:
             return 0, False
         credible = count > 1 or (count == 1 and len(row) >= width and not any(map(_is_value, row)))
-        return (count if credible else 0), not is_comment(lines[index])
+        return (count if credible else 0), not _is_comment(lines[index])
 
     top = max(range(min(len(rows), HEADER_LINES)), key=names_in)
-    if names := names_in(top)[0]:
-        header = rows[top][: max(_filled(rows[top]), min(width, len(rows[top])))]
-        return Layout(separator, quoted, header, len(header), top + 1, 0, (names, share, usual))
+    names = names_in(top)[0]
+    if not names:
+        wide = [index for index in body if _filled(rows[index]) >= width and not lines[index].startswith("% ")]
+        top = next((index for index in wide if len(rows[index]) == usual), wide[0] if wide else 0)
+    first, below = rows[top], [rows[index] for index in body if index > top]
+    evidence = names, agreeing / max(len(body), 1), usual
+    if names or _heads_values(first, below):
+        header = first[: max(_filled(first), width if names else 0)]
+        return Layout(separator, header, len(header), top + 1, below, evidence)
+    doubtful = sum(sum(map(bool, rows[index])) > 1 for index in body if index < top)
+    width = max([width, *(_filled(row) for row in (first, *below) if len(row) == usual)])
+    return Layout(separator, None, width, top, [first, *below], evidence, doubtful)
 
-    wide = [index for index in body if _filled(rows[index]) >= width and not lines[index].startswith("% ")]
-    top = next((index for index in wide if len(rows[index]) == usual), wide[0] if wide else 0)
-    if _heads_values(rows[top], [rows[index] for index in body if index > top]):
-        header = rows[top][: _filled(rows[top])]
-        return Layout(separator, quoted, header, len(header), top + 1, 0, (0, share, usual))
-    above = [rows[index] for index in body if index < top]
-    doubtful = sum(sum(map(bool, row)) > 1 for row in above)
-    width = max([width, *(_filled(rows[index]) for index in body if index >= top and len(rows[index]) == usual)])
-    return Layout(separator, quoted, None, width, top, doubtful, (0, share, usual))
 
-
-def find_layout(lines: list[str], given_names: list[str]) -> Layout:
-    """The layout that best explains a text's first lines, of which at least one is not blank."""
-    known = (KNOWN | {plain(name) for name in given_names}) - {""}
-    if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
-        return _layout(["", *lines[1:]], declared[1] if declared[1] != '"' else ",", known)
+def _best_layout(lines: list[str], known: set[str]) -> Layout:
+    if declared := re.fullmatch(r'"?sep=([^"])"?[,;\s]*', lines[0], re.IGNORECASE):
+        return _layout(["", *lines[1:]], declared[1], known)
     best = max((_layout(lines, separator, known) for separator in SEPARATORS), key=lambda layout: layout.evidence)
     names, share, _ = best.evidence
     if names > 1:
@@ -120,5 +127,15 @@ def find_layout(lines: list[str], given_names: list[str]) -> Layout:
     spaced = _layout(lines, " ", known)
     only_name = lines[0].strip(' \t"')
     if plain(only_name) in known and not any(mark in only_name for mark in SEPARATORS) and spaced.evidence[0] < 2:
-        return Layout(",", True, [only_name], 1, 1, 0, (1, 1.0, 1))
+        return Layout(",", [only_name], 1, 1, [], (1, 1.0, 1))
     return spaced if share < 0.5 and spaced.evidence[1] > share else best
+
+
+def find_layout(head: str, given_names: Sequence[str]) -> Layout:
+    """The layout that best explains the start of a text, which is not blank."""
+    blank_lines = head.count("\n", 0, len(head) - len(head.lstrip()))
+    lines = head.split("\n", blank_lines + SAMPLE_LINES)[blank_lines:][:SAMPLE_LINES]
+    layout = _best_layout(lines, (KNOWN | {plain(name) for name in given_names}) - {""})
+    mostly_quoted = 2 * sum(line.startswith('"') for line in lines) > sum(map(bool, lines))
+    may_be_unquoted = layout.separator not in ALWAYS_QUOTING and not mostly_quoted
+    return replace(layout, start=layout.start + blank_lines, may_be_unquoted=may_be_unquoted)

@@ -14,10 +14,11 @@ from ensue.core.events import Side
 from ensue.core.ids import as_text
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
-from ensue.io.reading.id_column import id_expression
+from ensue.io.reading.id_column import id_expression, text_expression
 from ensue.io.reading.names import USUAL, listing, plain, usual_columns
 from ensue.io.reading.options import ReadOptions
-from ensue.io.reading.sources import describe, is_parquet, opened, read_text
+from ensue.io.reading.paths import describe
+from ensue.io.reading.sources import is_parquet, opened, read_text
 from ensue.io.reading.table import Table, first_row, shown
 from ensue.io.reading.time_column import read_times, time_expression
 
@@ -68,7 +69,9 @@ def read_titles(source: Any) -> dict[str, str]:
     titles: dict[str, str] = {}
     with opened(source, ["id"]) as (database, tables):
         for table in tables:
-            item, title = (id_expression(database, table, index)[0] for index in _title_columns(table))
+            item_column, title_column = _title_columns(table)
+            item, _ = id_expression(database, table, item_column)
+            title, _ = text_expression(database, table, title_column)
             pairs = f"SELECT {item} AS item, {title} AS title FROM {table.relation}"
             titles.update(database.rows(f"FROM ({pairs}) WHERE item IS NOT NULL AND title IS NOT NULL"))
     if not titles:

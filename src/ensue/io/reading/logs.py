@@ -1,7 +1,8 @@
-"""From tables to a `Log`: which columns, which rows, and what was left out."""
+"""From tables to a `Log`: which rows, what was left out, and what was guessed."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,33 @@ from ensue.core.ids import Ids
 from ensue.core.log import Log
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
-from ensue.io.reading.feedback_columns import read_types, read_values
-from ensue.io.reading.id_column import encode_ids, event_key_expression, id_expression
-from ensue.io.reading.names import find_column, flag, listing, plain
+from ensue.io.reading.feedback_columns import read_types, read_values, suggestion
+from ensue.io.reading.id_column import (
+    encode_ids,
+    event_key_expression,
+    has_whole_floats,
+    id_expression,
+    text_expression,
+)
+from ensue.io.reading.nested import with_paths
 from ensue.io.reading.options import ReadOptions
-from ensue.io.reading.sources import describe, opened
-from ensue.io.reading.table import Table, shown, unless_missing
+from ensue.io.reading.paths import describe
+from ensue.io.reading.roles import choose_columns, date_and_clock, likely_column, may_be_used
+from ensue.io.reading.sources import opened
+from ensue.io.reading.table import Table, unless_missing
 from ensue.io.reading.time_column import read_times, time_expression
 from ensue.io.reading.where import with_condition
 
 SIDES = ("user", "item")
-SAMPLE_ROWS = 100
+FIELDS = ("type", "value")
+MAX_NOTES = 5  # a folder may have the same fault in every file
+
+
+@dataclass(frozen=True)
+class ReadLog:
+    log: Log
+    notes: list[str]  # what was guessed
+    suggestions: list[str]  # for columns that look like types or values, and were not asked for
 
 
 @dataclass(frozen=True)
@@ -31,92 +48,108 @@ class _Part:
 
     view: str
     columns: dict[str, str]
+    likely: dict[str, str]  # columns that stand in the view as "type" or "value" only to be suggested
     integer: dict[str, bool]
+    notes: list[str]
 
 
-def _all_match(database: Database, table: Table, index: int, pattern: str, least: int = 1) -> bool:
-    """Whether the first values of a column, of which there must be `least`, all match."""
-    head = f"SELECT CAST(c{index} AS VARCHAR) AS cell FROM {table.relation} WHERE cell IS NOT NULL LIMIT {SAMPLE_ROWS}"
-    count, matches = database.first(f"SELECT count(*), count_if(regexp_full_match(cell, '{pattern}')) FROM ({head})")
-    return count == matches and count >= least
+def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa: B008 (it is frozen)
+    """The events of a path, folder, glob, list of paths, or pandas, Polars or Arrow table, in the order of its rows."""
+    return read_with_notes(source, options).log
 
 
-def _date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
-    """The columns of a time that is split in two, as in 2024-03-05 and 10:00."""
-    names = [plain(name) for name in table.names]
-    for index, name in enumerate(names):
-        date = name.removesuffix("time") + "date"
-        if name.endswith("time") and date in names and _all_match(database, table, index, r"\d\d?:\d\d.*"):
-            return names.index(date), index
-    return None
+def read_with_notes(source: Any, options: ReadOptions) -> ReadLog:
+    with opened(source, options.column_names, options, partial(may_be_used, options)) as (database, tables):
+        parts = [_part(database, table, options) for table in tables]
+        rows = _joined(database, parts)
+        events, skipped = _count(database, rows, tables, describe(source))
+        rows = database.create("VIEW", f"FROM {rows}" + (" WHERE cause IS NULL" if skipped else ""))
+        log = _log(database, rows, events, parts, options, skipped)
+        suggestions = [suggestion(database, rows, role, name) for role, name in parts[0].likely.items()]
+    notes = [note for part in parts for note in part.notes]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more such notes on the other files."]
+    return ReadLog(log, notes, [each for each in suggestions if each])
 
 
-def _by_position(database: Database, table: Table, options: ReadOptions) -> dict[str, int]:
-    """Without a header: user, item, time, or user, item, rating, time."""
-    width = len(table.names)
-    if width == 4 and options.time is None:
-        long = [_all_match(database, table, index, r".{8,}") for index in (2, 3)]
-        if long == [True, False]:  # the fourth column looks less like a time than the third
-            return {"user": 0, "item": 1}
-    if width == 3 and _all_match(database, table, 2, r"[0-5](\.[05])?", least=SAMPLE_ROWS):  # ratings, not times
-        return {"user": 0, "item": 1}
-    if width in (3, 4):
-        return {"user": 0, "item": 1, "time": width - 1}
-    return {"user": 0, "item": 1} if width == 2 else {}
-
-
-def _choose_columns(database: Database, table: Table, options: ReadOptions, required: list[str]) -> dict[str, int]:
-    chosen: dict[str, int] = {}
-    roles = [*required, *(role for role in ("title", "type", "value") if getattr(options, role) is not None)]
-    if options.event_ids:
-        roles.append("event_id")
-    positions = {} if table.named else _by_position(database, table, options)
-    for role in sorted(roles, key=lambda role: getattr(options, role) is None):  # columns that were given come first
-        taken = [chosen[other] for other in required if other in chosen]
-        index = find_column(table, role, getattr(options, role), taken)
-        if index is None and positions.get(role) not in taken:
-            index = positions.get(role)
-        if index is not None:
-            if role in required and index in taken:
-                raise EnsueError(f"The column {shown(table.names[index])} is given twice. Check {flag(role)}.")
-            chosen[role] = index
-    if missing := [role for role in required if role not in chosen]:
-        found = f"Its columns are: {listing(table)}." if table.named else "It has no header."
-        clockless = " For a log without a clock, give --time-col none." if "time" in missing else ""
-        raise EnsueError(
-            f"Cannot tell which column of {table.label} holds the {' or the '.join(missing)}. {found} "
-            f"Give {' and '.join(map(flag, missing))}, as a name or a position from 1 to {len(table.names)}.{clockless}"
-        )
-    return chosen
+def _log(
+    database: Database, rows: str, events: int, parts: list[_Part], options: ReadOptions, skipped: dict[str, int]
+) -> Log:
+    settled = asdict(options)
+    if options.clock:
+        time, settled["time_format"] = read_times(database, rows, options.time_unit, options.time_format)
+    else:
+        time = np.arange(events, dtype=np.int64) * SECOND
+    (user, users), (item, items) = (encode_ids(database, rows, side) for side in SIDES)
+    keys = None
+    if any("event_id" in part.columns for part in parts):
+        (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
+        if options.event_id is None and _is_shared(keys, user, item):
+            keys, settled["event_id"] = None, "none"
+    fields: dict[str, np.ndarray] = {}
+    types: tuple[str, ...] = ()
+    if options.reads("type"):
+        fields["type"], types = read_types(database, rows)
+    if options.reads("value"):
+        fields["value"] = read_values(database, rows)
+    first = parts[0]
+    return Log(
+        user,
+        item,
+        time,
+        Ids(users, first.integer["user"]),
+        Ids(items, first.integer["item"]),
+        clock=options.clock,
+        titles=_titles(database, rows) if options.reads("title") else {},
+        skipped=skipped,
+        columns={role: first.columns[role] for role in (*SIDES, "time", *FIELDS) if role in first.columns},
+        event_keys=keys,
+        settled=settled,
+        fields=fields,
+        types=types,
+    )
 
 
 def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
-    split = _date_and_clock(database, table) if options.time is None else None
+    table = with_paths(database, table, options.column_names)
+    split = date_and_clock(database, table) if options.time is None else None
     required = [*SIDES, "time"] if options.clock and not split else list(SIDES)
-    chosen = _choose_columns(database, table, options, required)
+    chosen = choose_columns(database, table, options, required)
     columns = {role: table.names[index] for role, index in chosen.items()}
-    values = dict.fromkeys(("time", "title", "event_id", "type", "value"), "CAST(NULL AS VARCHAR)")
-    integer = {}
+    values = dict.fromkeys(("time", "title", "event_id", *FIELDS), "CAST(NULL AS VARCHAR)")
+    integer, likely, notes = {}, {}, list(table.notes)
     for role, index in chosen.items():
-        if role == "time":
-            values[role] = time_expression(f"c{index}", table.types[index])
-        elif role == "value":
+        values[role], whole = _expression(database, table, role, index)
+        integer[role] = whole and table.frame
+        if role in SIDES and has_whole_floats(database, table, index):
+            notes.append(f"Every {role} in {table.label} is written like 7.0, and was read like 7.")
+    for role in FIELDS:
+        index = likely_column(database, table, role, list(chosen.values())) if getattr(options, role) is None else None
+        if index is not None:
             values[role] = unless_missing(f"c{index}")
-        else:
-            values[role], whole = id_expression(database, table, index)
-            integer[role] = whole and table.frame
+            likely[role] = table.names[index] if table.named else str(index + 1)
     if split:
         values["time"] = " || ' ' || ".join(f"CAST(c{index} AS VARCHAR)" for index in split)
         columns["time"] = " + ".join(table.names[index] for index in split)
-    causes = [
-        f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in (*SIDES, "time", "type") if role in columns
-    ]
+    needed = [role for role in (*SIDES, "time", "type") if role in columns]
+    causes = [f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in needed]
     if options.where is not None:
         table = with_condition(database, table, options.where)
-        causes.insert(0, "WHEN NOT wanted THEN 'left out by --where'")
+        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by --where'")
     selected = ", ".join(f'{value} AS "{role}"' for role, value in values.items())
     query = f"SELECT {selected}, CASE {' '.join(causes)} END AS cause, {literal(table.label)} AS label, line"
-    return _Part(database.create("VIEW", f"{query} FROM {table.relation}"), columns, integer)
+    return _Part(database.create("VIEW", f"{query} FROM {table.relation}"), columns, likely, integer, notes)
+
+
+def _expression(database: Database, table: Table, role: str, index: int) -> tuple[str, bool]:
+    """SQL for a column in its role, and whether it holds integer ids."""
+    if role == "time":
+        return time_expression(f"c{index}", table.types[index]), False
+    if role == "value":
+        return unless_missing(f"CAST(c{index} AS INTEGER)" if table.types[index] == "BOOLEAN" else f"c{index}"), False
+    if role in ("title", "event_id"):
+        return text_expression(database, table, index)
+    return id_expression(database, table, index)
 
 
 def _joined(database: Database, parts: list[_Part]) -> str:
@@ -155,45 +188,3 @@ def _is_shared(keys: np.ndarray, user: np.ndarray, item: np.ndarray) -> bool:
     order = np.argsort(keys)
     keys, user, item = keys[order], user[order], item[order]
     return bool(((keys[1:] == keys[:-1]) & (keys[1:] > 0) & ((user[1:] != user[:-1]) | (item[1:] != item[:-1]))).any())
-
-
-def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa: B008 (it is frozen)
-    """The events of a path, folder, glob, list of paths, or pandas, Polars or Arrow table, in the order of its rows."""
-    with opened(source, options.column_names) as (database, tables):
-        parts = [_part(database, table, options) for table in tables]
-        rows = _joined(database, parts)
-        events, skipped = _count(database, rows, tables, describe(source))
-        rows = database.create("VIEW", f"FROM {rows}" + (" WHERE cause IS NULL" if skipped else ""))
-        settled = asdict(options)
-        if options.clock:
-            time, settled["time_format"] = read_times(database, rows, options.time_unit, options.time_format)
-        else:
-            time = np.arange(events, dtype=np.int64) * SECOND
-        (user, users), (item, items) = (encode_ids(database, rows, side) for side in SIDES)
-        keys = None
-        if any("event_id" in part.columns for part in parts):
-            (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
-            if options.event_id is None and _is_shared(keys, user, item):
-                keys, settled["event_id"] = None, "none"
-        fields, types = {}, ()
-        if options.type is not None:
-            fields["type"], types = read_types(database, rows)
-        if options.value is not None:
-            fields["value"] = read_values(database, rows)
-        return Log(
-            user,
-            item,
-            time,
-            Ids(users, parts[0].integer["user"]),
-            Ids(items, parts[0].integer["item"]),
-            clock=options.clock,
-            titles=_titles(database, rows) if options.title is not None else {},
-            skipped=skipped,
-            columns={
-                role: parts[0].columns[role] for role in (*SIDES, "time", "type", "value") if role in parts[0].columns
-            },
-            event_keys=keys,
-            settled=settled,
-            fields=fields,
-            types=types,
-        )

@@ -15,6 +15,7 @@ def _spelt(nouns: str, endings: str) -> set[str]:
 
 _PEOPLE = "user customer cust client visitor member buyer shopper reviewer listener viewer reader player student person"
 _THINGS = "item product prod article movie film book song track video game listing content offer job stock"
+_ACTS = {"event", "action", "behavior", "behaviour", "interaction", "activity"}
 _ID = "id no number code key uuid idx"
 
 # For each role, tiers of plain names: a later tier is tried only if no earlier one matches.
@@ -44,6 +45,8 @@ USUAL: dict[str, list[set[str]]] = {
         {"description", "label"},
     ],
     "event_id": [{"eventid"}],
+    "type": [{"type", "eventname"} | _spelt("event action behavior behaviour interaction activity", "type") | _ACTS],
+    "value": [{"rating", "ratings", "stars", "starrating", "score", "overall", "bookrating"}],
 }
 
 # Names that say who acts and who is acted on only when both are there.
@@ -59,9 +62,16 @@ _PAIRS = [
     )
 ]  # fmt: skip
 
-KNOWN = {name for tiers in USUAL.values() for tier in tiers for name in tier} | {
-    name for pair in _PAIRS for side in pair.values() for name in side if len(name) > 1
-}
+_PAIRED = {name for pair in _PAIRS for side in pair.values() for name in side}
+
+
+def usual_names(*roles: str) -> set[str]:
+    return {name for role in roles for tier in USUAL[role] for name in tier}
+
+
+# The names that show a line to be a header, and those that may get a role in a log without being asked for.
+KNOWN = usual_names("user", "item", "time", "title", "event_id") | {name for name in _PAIRED if len(name) > 1}
+GUESSED = usual_names("user", "item", "time", "event_id", "type", "value") | _PAIRED
 
 
 class NoColumn(EnsueError):

@@ -1,6 +1,6 @@
 """What a user can say about how to read a log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -25,7 +25,28 @@ class ReadOptions:
     type: Column = None  # read only when given
     value: Column = None  # read only when given
     encoding: str | None = None  # of text files
-    null: str | None = None  # a cell that stands for a blank
+    null: str | Sequence[str] | None = None  # cells that stand for a blank
+    keep_stray_times: bool | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise EnsueError(f"--encoding cannot be {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
+
+    def reads(self, role: str) -> bool:
+        """Whether a column was given for "title", "type" or "value"."""
+        return getattr(self, role) is not None and not _is_none(getattr(self, role))
+
+    @property
+    def null_markers(self) -> Sequence[str]:
+        return [self.null] if isinstance(self.null, str) else self.null or []
+
+    @property
+    def given(self) -> list[str | int]:
+        """The columns that were given, for any role."""
+        columns = (self.user, self.item, self.time, self.title, self.event_id, self.type, self.value)
+        return [column for column in columns if column is not None and not _is_none(column)]
 
     @property
     def clock(self) -> bool:
@@ -38,8 +59,7 @@ class ReadOptions:
     @property
     def column_names(self) -> list[str]:
         """The names given, which help to find the header among title lines."""
-        given = (self.user, self.item, self.time, self.title, self.event_id, self.type, self.value)
-        return [name for name in given if isinstance(name, str) and not name.isdecimal() and not _is_none(name)]
+        return [name for name in self.given if isinstance(name, str) and not name.isdecimal()]
 
     def parse_time(self, value: Any) -> int:
         return self.as_in_the_log(lambda unit, time_format: parse_time(value, unit, time_format))

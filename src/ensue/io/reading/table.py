@@ -1,11 +1,14 @@
 """One input, whatever its format, as a relation in the database."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from ensue.io.database import Database, literal
 
-_MISSING = "('NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NaT', 'NULL', 'null', 'None', '\\N')"
+Wanted = Callable[[int, str], bool]  # whether the column with this index and name may be used
+SAMPLE_ROWS = 100
+_MISSING = "('na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', '\\n')"
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,14 @@ class Table:
     types: list[str]  # DuckDB's
     named: bool = True  # False where the names are made up, for want of a header
     frame: bool = False
+    json: bool = False  # its cells may be lists and objects, as JSON text
+    partition_columns: int = 0  # how many of the last columns come from the names of folders
     skipped: dict[str, int] = field(default_factory=dict)  # lines that might have been rows, by cause
+    notes: tuple[str, ...] = ()  # what was guessed
+
+
+def every_column(index: int, name: str) -> bool:
+    return True
 
 
 def numbered(database: Database, relation: str) -> tuple[str, list[str]]:
@@ -27,6 +37,17 @@ def numbered(database: Database, relation: str) -> tuple[str, list[str]]:
     columns = ", ".join(f"c{index}" for index in range(len(types)))
     query = f"SELECT *, row_number() OVER () AS line FROM {relation} AS source({columns})"
     return database.create("VIEW", query), types
+
+
+def with_columns(database: Database, table: Table, columns: Mapping[str, str]) -> Table:
+    """The table with further columns, given as SQL by name."""
+    if not columns:
+        return table
+    added = {f"c{index}": value for index, value in enumerate(columns.values(), len(table.names))}
+    selected = ", ".join(f"{value} AS {column}" for column, value in added.items())
+    view = database.create("VIEW", f"SELECT *, {selected} FROM {table.relation}")
+    types = list(database.types(view).values())[-len(columns) :]
+    return replace(table, relation=view, names=[*table.names, *columns], types=[*table.types, *types])
 
 
 def made_up_names(count: int) -> list[str]:
@@ -42,7 +63,11 @@ def is_float(kind: str) -> bool:
 
 
 def is_instant(kind: str) -> bool:
-    return kind == "DATE" or (kind.startswith("TIMESTAMP") and not kind.endswith("]"))
+    return kind == "DATE" or (kind.startswith("TIMESTAMP") and not is_nested(kind))
+
+
+def is_nested(kind: str) -> bool:
+    return kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
 
 
 def trimmed_text(text: str, padding: str = " ") -> str:
@@ -55,13 +80,17 @@ def trimmed_text(text: str, padding: str = " ") -> str:
 
 def unless_missing(column: str) -> str:
     """SQL for a column of times or numbers as text; NULL where it is blank or says that its value is missing."""
-    text = trimmed_text(f"CAST({column} AS VARCHAR)")
-    return f"CASE WHEN {text} NOT IN {_MISSING} THEN {text} END"
+    text = f"CAST({column} AS VARCHAR)"
+    trimmed = f"nullif(trim({text}), '')"
+    # Nearly every cell starts with a digit, and is spared the comparisons.
+    is_plain = f"{text} >= '0' AND {text} < ':' AND NOT suffix({text}, ' ')"
+    return f"CASE WHEN {is_plain} THEN {text} WHEN lower({trimmed}) NOT IN {_MISSING} THEN {trimmed} END"
 
 
 def number_expression(text: str) -> str:
     """SQL for `text` with a decimal comma as a point. A comma before exactly three digits may mark thousands."""
-    return rf"regexp_replace({text}, '^([-+]?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2')"
+    pointed = rf"regexp_replace({text}, '^([-+]?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2')"
+    return f"CASE WHEN contains({text}, ',') THEN {pointed} ELSE {text} END"
 
 
 def shown(value: object) -> str:
@@ -70,7 +99,19 @@ def shown(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def first_cells(database: Database, table: Table, index: int) -> list[str]:
+    """A column's first values that are not blank, as text."""
+    query = f"SELECT CAST(c{index} AS VARCHAR) AS cell FROM {table.relation} WHERE cell IS NOT NULL LIMIT {SAMPLE_ROWS}"
+    return [cell for (cell,) in database.rows(query)]
+
+
+def all_match(pattern: str, cells: list[str]) -> bool:
+    return bool(cells) and all(re.fullmatch(pattern, cell, re.DOTALL) for cell in cells)
+
+
 def first_row(database: Database, rows: str, value: str, condition: str) -> tuple[str, str] | None:
     """Where the first of `rows` (with `label` and `line`) that meets `condition` is, and its `value` as text."""
-    found = database.first(f"SELECT label, line, CAST({value} AS VARCHAR) FROM {rows} WHERE {condition}")
-    return (f"{found[0]}, data row {found[1]}", found[2]) if found else None
+    if not database.first(f"SELECT 1 FROM {rows} WHERE {condition}"):  # without `line`, the scan runs in parallel
+        return None
+    label, line, text = database.first(f"SELECT label, line, CAST({value} AS VARCHAR) FROM {rows} WHERE {condition}")
+    return f"{label}, data row {line}", text

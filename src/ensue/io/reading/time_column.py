@@ -10,11 +10,10 @@ from ensue.io.database import Database
 from ensue.io.reading import instants
 from ensue.io.reading.id_column import encode
 from ensue.io.reading.instants import BILLION, NUMBER, OUT_OF_RANGE
-from ensue.io.reading.table import is_float, is_instant, is_integer, shown, trimmed_text
+from ensue.io.reading.table import is_float, is_instant, is_integer, shown, unless_missing
 
 _MISSING = np.iinfo(np.int64).min
 _TOO_LATE = LATEST + 1
-_BLANKS = "('NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NaT', 'NULL', 'null', 'None', '\\N')"
 # The commonest forms, which DuckDB converts without a Python object for each.
 _ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"
 
@@ -25,8 +24,7 @@ def time_expression(column: str, kind: str) -> str:
         return f"CASE WHEN NOT isnan({column}) THEN CAST({column} AS DOUBLE) END"
     if is_integer(kind) or is_instant(kind):
         return column
-    text = trimmed_text(f"CAST({column} AS VARCHAR)")
-    return f"CASE WHEN {text} NOT IN {_BLANKS} THEN {text} END"
+    return unless_missing(column)
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,11 @@ def read_times(
 
 def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np.ndarray:
     is_number = f"regexp_full_match(time, '{NUMBER}')"
-    numeric, whole = column.select(f"{is_number}, regexp_full_match(time, '[0-9]+')")
+    if not column.database.first(f"SELECT 1 FROM {column.rows} WHERE NOT regexp_full_match(time, '[0-9]{{1,19}}')"):
+        return _from_numbers(column, "BIGINT", unit)
+    (numeric,) = column.select(is_number)
     if numeric.all():
-        return _from_numbers(column, "BIGINT" if whole.all() else "VARCHAR", unit)
+        return _from_numbers(column, "VARCHAR", unit)
     times = np.full(len(numeric), _MISSING)
     times[~numeric] = _from_dates(column.where(f"NOT {is_number}"), time_format)
     if numeric.any():

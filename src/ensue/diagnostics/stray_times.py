@@ -1,0 +1,96 @@
+"""Stray times: a few rows far from all others, such as one dated 2036, or 0 for "unknown".
+
+One such row would become the end of the log, and so decide the trends, the split and the default request time.
+"""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ensue.core.clock import DAY, EARLIEST, LATEST
+from ensue.core.ids import Ids
+from ensue.core.log import Log
+
+CAUSE = "with a stray time"
+FEW_SHARE = 0.05  # of all rows
+FEW_DISTANT = 3  # more rows than this, at a time that is possible, are taken for activity after a pause
+LONG_GAP = 180  # days; a gap must also be longer than the bulk of the log
+FUTURE_GAP = 7  # days
+YEAR_1971 = 365  # in days; exports write 0 for an unknown time, and seconds read as milliseconds land in 1970
+DECADE = 3650
+_FIRST_DAY, _DAYS = EARLIEST // DAY, (LATEST - EARLIEST) // DAY + 1
+_BULK = np.array([FEW_SHARE, 0.5, 1 - FEW_SHARE])  # its start, middle and end, as shares of the rows
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Strays:
+    """Masks over the times."""
+
+    certain: np.ndarray  # to be left out
+    doubtful: np.ndarray  # far from the rest too, but they may be real
+
+
+def find_strays(times: np.ndarray, known: np.ndarray | None = None) -> Strays:
+    """`known` are the times that a model already has, among which a later log is judged."""
+    counts = _per_day(times) if known is None else _per_day(times) + _per_day(known)
+    days = np.flatnonzero(counts) + _FIRST_DAY
+    up_to = np.cumsum(counts[counts > 0])
+    total = up_to[-1]
+    start, middle, end = days[np.searchsorted(up_to, np.round(_BULK * (total - 1)), side="right")]
+    tomorrow = time.time_ns() // DAY + 1
+    certain, doubtful = np.zeros((2, len(times)), dtype=bool)
+    for gap in np.flatnonzero(np.diff(days) > FUTURE_GAP):
+        before, after = days[gap], days[gap + 1]
+        is_late = after > middle
+        count = total - up_to[gap] if is_late else up_to[gap]
+        is_distant = after - before > max(LONG_GAP, end - start)
+        impossible = middle <= tomorrow < after if is_late else before < YEAR_1971 and after - before > DECADE
+        if not impossible and not (is_distant and count <= FEW_SHARE * total):
+            continue
+        outside = times >= after * DAY if is_late else times < (before + 1) * DAY
+        # A later log that lies mostly beyond a gap has come after a pause.
+        is_lone = count <= FEW_DISTANT and 2 * np.count_nonzero(outside) < len(times)
+        if count <= FEW_SHARE * total and (impossible or is_lone):
+            certain |= outside
+        elif impossible or known is None:
+            doubtful |= outside
+    return Strays(certain, doubtful & ~certain)
+
+
+def is_impossible(moment: int, first: int, last: int) -> bool:
+    """Whether a lone new event cannot be meant, in a log from `first` to `last`: it is in 1970, or in the future."""
+    is_placeholder = moment < YEAR_1971 * DAY and last - moment > DECADE * DAY and moment < first
+    return is_placeholder or moment > max(last, time.time_ns()) + FUTURE_GAP * DAY
+
+
+def _per_day(times: np.ndarray) -> np.ndarray:
+    counts = np.zeros(_DAYS, dtype=np.int64)
+    for start in range(0, len(times), _BLOCK):
+        counts += np.bincount(times[start : start + _BLOCK] // DAY - _FIRST_DAY, minlength=_DAYS)
+    return counts
+
+
+def without_rows(log: Log, stray: np.ndarray) -> Log:
+    """The log as if it had never had these rows, except that they are counted as skipped."""
+    kept = ~stray
+    user, users = _renumbered(log.user[kept], log.users)
+    item, items = _renumbered(log.item[kept], log.items)
+    return replace(
+        log,
+        user=user,
+        item=item,
+        time=log.time[kept],
+        users=users,
+        items=items,
+        skipped=log.skipped | {CAUSE: int(stray.sum())},
+        event_keys=None if log.event_keys is None else log.event_keys[kept],
+        fields={name: field[kept] for name, field in log.fields.items()},
+    )
+
+
+def _renumbered(codes: np.ndarray, ids: Ids) -> tuple[np.ndarray, Ids]:
+    is_used = np.bincount(codes, minlength=len(ids)) > 0
+    new_codes = np.cumsum(is_used, dtype=np.int32) - 1
+    return new_codes[codes], ids.take(np.flatnonzero(is_used))
