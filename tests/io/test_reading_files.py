@@ -116,7 +116,7 @@ def test_unquoted_tabs_may_hold_quotation_marks(tmp_path):
         (HEADER, "no rows"),
         ("[]", "no rows"),
         (f"{HEADER},a,1\n", "blank user: 1"),
-        (b"PK\x03\x04rest", ".xlsx"),
+        (b"PK\x03\x04rest", "zip file that is damaged"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         (bytes(range(256)), "UTF-8"),
         (f"{CLEAN}u,a,b,{T}\n", "data row 4"),

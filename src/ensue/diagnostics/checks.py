@@ -31,7 +31,9 @@ def columns_note(log: Log) -> str:
         samples["type"] = shown(log.types[log.fields["type"][0]])
     if "value" in log.fields:
         samples["value"] = f"{log.fields['value'][0]:g}"
-    return "Columns: " + ", ".join(f"{role} = {name} (first {samples[role]})" for role, name in log.columns.items()) + "."
+    return (
+        "Columns: " + ", ".join(f"{role} = {name} (first {samples[role]})" for role, name in log.columns.items()) + "."
+    )
 
 
 def stray_note(log: Log, stray: np.ndarray, left_out: bool) -> str:

@@ -83,7 +83,9 @@ def _values(values: np.ndarray) -> dict[str, float | None]:
     spread: dict[str, float | None] = dict.fromkeys(("min", "median", "max"))
     if len(given):
         quantiles = np.quantile(given, [0, 0.5, 1], method="inverted_cdf")
-        spread = {name: float(str(value)) for name, value in zip(spread, quantiles, strict=True)}  # 0.1, not 0.100000001
+        spread = {
+            name: float(str(value)) for name, value in zip(spread, quantiles, strict=True)
+        }  # 0.1, not 0.100000001
     return spread | {"blank": len(values) - len(given)}
 
 

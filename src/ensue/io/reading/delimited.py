@@ -1,4 +1,4 @@
-"""Delimited text, parsed by DuckDB. No row may vanish, so a way of quoting counts only if it explains the whole file."""
+"""Delimited text, parsed by DuckDB. A way of quoting counts only if it explains the whole file."""
 
 import re
 from collections.abc import Iterable, Sequence

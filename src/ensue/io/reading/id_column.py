@@ -59,7 +59,11 @@ def id_expression(database: Database, table: Table, index: int) -> tuple[str, bo
 
 def has_whole_floats(database: Database, table: Table, index: int) -> bool:
     """Whether a file has only ids such as 7.0, as pandas writes integers once one of them is missing."""
-    if table.frame or table.types[index] != "VARCHAR" or not all_match(_WHOLE_FLOAT, first_cells(database, table, index)):
+    if (
+        table.frame
+        or table.types[index] != "VARCHAR"
+        or not all_match(_WHOLE_FLOAT, first_cells(database, table, index))
+    ):
         return False
     return not database.first(f"SELECT 1 FROM {table.relation} WHERE NOT regexp_full_match(c{index}, '{_WHOLE_FLOAT}')")
 

@@ -19,7 +19,9 @@ def may_be_used(options: ReadOptions, index: int, name: str) -> bool:
         return True
     if options.where is not None and (name in plain(options.where + ".") or f'"{index + 1}"' in options.where):
         return True
-    return any(str(given).lstrip("0") == str(index + 1) or plain(str(given)).startswith(name) for given in options.given)
+    return any(
+        str(given).lstrip("0") == str(index + 1) or plain(str(given)).startswith(name) for given in options.given
+    )
 
 
 def date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
