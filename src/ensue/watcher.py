@@ -12,3 +12,13 @@ class Watcher:
 
     def validated(self, label: str, done: float, score: float) -> None:
         """A validation NDCG@10 during training."""
+
+
+class Kept(Watcher):
+    """Keeps the notes, for a caller that returns them."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)

@@ -22,11 +22,11 @@ def inspect(
     reading: ReadingFlags,
 ) -> None:
     """Show what a log and its catalogues hold, how they were read, and what looks wrong."""
-    from ensue.api.notes import Kept
     from ensue.diagnostics.summary import summarise
     from ensue.io.reading import ReadOptions
     from ensue.jobs.catalogues import with_catalogues
     from ensue.jobs.reading import read_checked
+    from ensue.watcher import Kept
 
     options, watcher = ReadOptions(**reading.options()), Kept()
     log, notes = read_checked(logs, options)
