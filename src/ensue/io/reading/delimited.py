@@ -141,10 +141,11 @@ def _query(copy: _Copy, escape: str, kept: list[int]) -> str:
     cells = [trimmed_text(column, padding) for column in raw]
     types = ", ".join(f"{column}: 'VARCHAR'" for column in raw)
     quote = '"' if escape else ""
+    blanks = "''" if escape == "\\" else "['', '\\N']"  # DuckDB allows no escape in a marker
     # DuckDB cannot pad short rows in parallel if a cell may hold a line end.
     source = (
         f"read_csv({literal(copy.path)}, columns = {{{types}}}, delim = {literal(layout.separator)}, "
-        f"quote = '{quote}', escape = '{escape}', parallel = {not quote}, nullstr = ['', '\\N'], null_padding = true, "
+        f"quote = '{quote}', escape = '{escape}', parallel = {not quote}, nullstr = {blanks}, null_padding = true, "
         f"header = false, auto_detect = false, new_line = '\\n', max_line_size = {limits.MAX_ROW_BYTES})"
     )
     is_row = f"coalesce({', '.join(cells)}) IS NOT NULL"
