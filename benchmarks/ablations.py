@@ -3,7 +3,8 @@
     python -m benchmarks.ablations reseq stam tgcl4sr tgsrec
 
 That preset is the paper's method at a laptop's size, without Ensue's extensions. Training runs for a fixed number of
-epochs. A figure is NDCG@10 on test events over the whole catalogue, averaged over both sides of a two-sided log.
+epochs. A figure is NDCG@10 on test events. ReSeq ranks each partner among 100 random people, as its paper does, and
+its figure is the mean of both sides; the others rank the whole catalogue.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from ensue.ranking.ranker import Ranker
 from ensue.training.loop import train
 from ensue.training.run import Run
 
-REQUESTS = 3000  # at most, for each side
+REQUESTS = 2000  # at most, for each side
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,15 @@ class Study:
 STUDIES = {
     "reseq": Study(
         "collegemsg",
-        1,
+        2,
         "shared_basis=false active_mask=bidirectional micro_pool=mean distillation=0",
-        {"same_population": True},
+        {"same_population": True, "negatives": 100, "min_history": 1},
+        latest=20,
     ),
-    "stam": Study("ml-100k", 10, "aggregator=mean positions=false train_attention=false", {"split": "ratio"}, 20),
+    "stam": Study("ml-100k", 6, "aggregator=mean positions=false train_attention=false", {"split": "ratio"}, 20),
     "tgcl4sr": Study(
         "ml-100k",
-        4,
+        3,
         "graph=false edge_time=false edge_user=false subgraph_contrast=false disturbance_contrast=false mmd=false",
         latest=20,
     ),

@@ -184,6 +184,16 @@ def test_an_epoch_holds_each_pair_once_with_unseen_negatives():
     assert not seen & set(drawn[1::2])
 
 
+def test_by_default_the_attention_takes_many_steps_and_most_targets_are_kept_neighbours():
+    events = events_of([(user, item) for user in range(200) for item in range(user, user + 40)])
+    task = Task(events.n_users, events.n_items)
+    model = build(Stam, Stam.sized(StamSettings(dim=8), events, task), task, 0)
+    batches = epoch_of(model, events)
+    assert sum("attention.positions" in gradients(model, [model.loss(batch)[0]]) for batch in batches) == 4
+    steps = torch.cat([(batch.pairs.columns - batch.pairs.first_item - batch.pairs.rows)[::9] for batch in batches])
+    assert (steps >= 30).float().mean() == pytest.approx(0.25 + 0.75 / 2, abs=0.03)
+
+
 def test_a_stranger_is_the_mean_of_the_latest_distinct_fitted_items():
     events = random_events()
     model = model_of(events, max_length=2)

@@ -16,6 +16,7 @@ from tests.models.literal_stam import LiteralStam
 from tests.models.test_stam import epoch_of, gradients, model_of, random_events
 
 LEARNING = {"dim": 16, "layers": 2, "epochs": 15, "batch_size": 512, "learning_rate": 0.05, "negatives": 4}
+LEARNING |= {"hold": 32, "recent_targets": 0}
 GENRES, TITLES = 8, 10
 
 
@@ -54,6 +55,15 @@ def test_attention_learns_which_position_tells_the_taste(off):
     earlier, later = ((found * (genres == genres[items, None])).sum(1) for items in pairs.T)
     right = (later > earlier).mean()
     assert right < 0.6 if off else right > 0.9
+
+
+def test_recent_targets_turn_the_list_toward_the_kept_items():
+    rows = phased_rows(*[0] * 8, *[1] * 4)
+    recent, uniform = (
+        ndcg("stam", rows, LEARNING | {"max_length": 3, "recent_targets": share}, split="last", repeats="exclude")
+        for share in (0.8, 0)
+    )
+    assert recent > uniform + 0.03
 
 
 def test_a_resumed_run_repeats_an_uninterrupted_one(tmp_path):

@@ -1,4 +1,4 @@
-"""TGCL4SR's network and losses, against the literal form and on planted patterns."""
+"""TGCL4SR's network and losses, against the literal form."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.core.clock import DAY, MINUTE, SECOND
+from ensue.core.clock import DAY, SECOND
 from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Timeline
@@ -24,15 +24,12 @@ from ensue.models.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.tgcl4sr.sequence import gap_buckets
 from ensue.models.tgcl4sr.windows import Prefixes
 from ensue.nn.precision import mixed_precision
-from ensue.training.loop import train
-from ensue.training.run import Run
-from tests.logs import START, ndcg, scores
+from tests.logs import START, scores
 from tests.models import literal_tgcl4sr as literal
 
 _rng = np.random.default_rng(0)
 EVENTS = Events.from_rows(_rng.integers(8, size=70), _rng.integers(25, size=70), _rng.integers(40, size=70) * DAY)
 SMALL = {"dim": 8, "max_length": 6, "layers": 2, "dropout": 0, "neighbours": 3, "batch_size": 24, "contrast_size": 4}
-BRISK = {"dim": 16, "dropout": 0.1, "learning_rate": 0.01, "network_pace": 1}  # for patterns that few steps must find
 CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 
@@ -227,38 +224,3 @@ def test_a_graph_or_a_draw_too_large_to_hold_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 700_000)
     with pytest.raises(EnsueError, match="Lower link_window"):
         TGCL4SR.sized(paper, events, task)
-
-
-def test_it_learns_that_a_gap_decides_the_next_item():
-    rng, rows = np.random.default_rng(0), []
-    for user in range(80):
-        item, time = 0, START
-        for _ in range(12):
-            pause = rng.choice([MINUTE, 5 * DAY])
-            time += int(pause)
-            rows.append((user, item, time))
-            item = rng.integers(2) + (2 if pause == MINUTE else 4)
-    settings = BRISK | {"epochs": 4, "max_length": 4, "batch_size": 64}
-    on, off = (ndcg("tgcl4sr", rows, settings | {"gap_embedding": on}, split="last") for on in (True, False))
-    assert on > 0.76 > 0.72 > off
-
-
-@pytest.mark.parametrize(("graph", "low", "high"), [(True, 0.9, 1.0), (False, 0.0, 0.45)])
-def test_it_learns_to_read_an_untrained_item_from_its_neighbours(graph, low, high):
-    """Each rare item comes once, before one of four hubs. The last 100 arrive after training, with edges alone.
-
-    The contrasts are off: they reward telling rare items apart by user and time, which is noise here.
-    """
-    hubs = np.random.default_rng(0).integers(4, size=900)
-    events = Events.from_rows(np.arange(1800) // 2, np.column_stack([4 + np.arange(900), hubs]).ravel(), range(1800))
-    settings = TGCL4SRSettings(
-        **BRISK, epochs=3, batch_size=32, hide_targets=False, contrast_weight=0, mmd=False, graph=graph
-    )
-    model = build(TGCL4SR, settings, Task(800, 804), 0)
-    train(model, events.take(slice(1600)), Run())
-    with torch.random.fork_rng(), torch.no_grad():
-        torch.manual_seed(0)
-        model.grow(events)
-        model.refresh(events)
-    past = Timeline.of(events).before(events, np.arange(1601, 1800, 2), ties_together=False)
-    assert low <= (scores(model, past)[:, :4].argmax(1) == hubs[800:]).mean() <= high

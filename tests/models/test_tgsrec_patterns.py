@@ -28,6 +28,23 @@ def test_the_time_of_return_decides_the_next_item():
     assert result(rows, time_encoding="none").metrics["mrr"] < 0.85
 
 
+def test_attention_picks_the_edge_of_the_last_minute_from_among_older_ones():
+    """The last of three questions gets its answer. Equal weights see items and times, but not which go together."""
+    rng, rows = np.random.default_rng(0), []
+    for visit in range(300):
+        topics, time = rng.permutation(3), START + 4 * visit * HOUR
+        rows += [(visit % 2, f"question {topic}", time + step * HOUR) for step, topic in enumerate(topics)]
+        rows.append((visit % 2, f"answer {topics[-1]}", time + 2 * HOUR + MINUTE))
+    chosen = {"neighbours": 3, "id_dropout": 0, "epochs": 8, "batch_size": 64, "negatives": 8, "init_scale": 1}
+
+    def first_places(aggregator):
+        judgement = result(rows, aggregator=aggregator, **chosen).judgement
+        return (judgement.ranks[judgement.targets.past.lengths % 4 == 3] == 1).mean()
+
+    assert first_places("attention") > 0.85
+    assert first_places("uniform") < 0.6
+
+
 def test_items_unseen_in_training_are_raised_by_their_recent_neighbours():
     rng = np.random.default_rng(0)
     rows = [(rng.integers(200), f"story of day {hour // 24}", START + hour * HOUR) for hour in range(60 * 24)]

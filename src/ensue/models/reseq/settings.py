@@ -71,7 +71,7 @@ class ReSeqSettings(LearnerSettings):
             **_NO_EXTENSIONS,
         },
         # The mask needs a second layer to reach CLS. `init=scaled` divides margins by `dim`, so mu is multiplied by it.
-        "small": {"layers": 2, "micro_weight": 2.0, "distillation": 0.1, **_NO_EXTENSIONS},
+        "small": {"layers": 2, "max_length": 7, "micro_weight": 2.0, "distillation": 0.1, **_NO_EXTENSIONS},
     }
     space = {
         "learning_rate": Span(1e-3, 2e-2, log=True),

@@ -2,9 +2,9 @@
 (WWW 2022).
 
 Self-attention over each node's latest neighbours gives one weight per edge; embeddings propagate linearly along the
-weighted edges; the hops are averaged; a score is an inner product. Two things are ours. The attention is held for
-some steps (see `HeldGraph`). And a request's user is folded in from its visible history and the cached item layers,
-which gives the fitted vector for the fitted history, and follows any other.
+weighted edges; the hops are averaged; a score is an inner product. Three things are ours. The attention is held for
+some steps (see `HeldGraph`). Targets lean toward the neighbours that are kept. And a request's user is folded in from
+its visible history and the cached item layers, which gives the fitted vector for the fitted history.
 """
 
 import math
@@ -32,6 +32,7 @@ from ensue.models.vectors import encode_every_user
 from ensue.nn.tables import IdTable, by_code
 
 _STEPS_PER_EPOCH = 32
+_RECENT_TARGETS = 0.5
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Stam(Learner):
     @classmethod
     def sized(cls, settings: StamSettings, events: Events, task: Task) -> StamSettings:
         """A step costs a pass over the graph whatever its batch, so batches grow with the log."""
-        settings = settings.with_defaults(batch_size=max(256, math.ceil(len(events) / _STEPS_PER_EPOCH)))
+        batch_size = max(256, math.ceil(len(events) / _STEPS_PER_EPOCH))
+        settings = settings.with_defaults(batch_size=batch_size, recent_targets=_RECENT_TARGETS)
         node_vectors = (task.n_users + task.n_items) * (10 + 3 * settings.hops)
         batch_vectors = 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
         remedy = "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."

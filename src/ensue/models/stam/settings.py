@@ -26,8 +26,10 @@ class StamSettings(LearnerSettings):
     padding: Literal["masked", "repeat"] = "masked"  # repeat: copies of the latest neighbour fill the spare slots
 
     train_attention: bool = True
-    hold: int = Field(32, ge=1)  # the most steps between two updates of the attention; 1 is exact
-    recent_targets: float = Field(0.0, ge=0, le=1)  # the chance that a target older than the kept ones gives way to one
+    hold: int = Field(8, ge=1)  # the most steps between two updates of the attention; 1 is exact
+    # The chance that a target older than its user's kept neighbours is replaced by a kept one. `sized` gives new fits
+    # their default; files without this setting were fitted with 0.
+    recent_targets: float = Field(0.0, ge=0, le=1)
     negatives: int = Field(8, ge=1, le=1024)  # 1 is BPR, more is sampled softmax
     weight_decay: float = Field(1e-3, ge=0)  # on the embeddings of each batch
     batch_size: int = Field(8192, ge=1)
@@ -55,6 +57,7 @@ class StamSettings(LearnerSettings):
     space = {
         "max_length": (5, 10, 20, 50),
         "layers": (1, 2, 3, 4),
+        "recent_targets": Span(0.0, 1.0),
         "negatives": (1, 4, 8, 16),
         "weight_decay": Span(1e-5, 1e-2, log=True),
         "learning_rate": Span(0.005, 0.1, log=True),

@@ -58,7 +58,7 @@ class TGSRecSettings(LearnerSettings):
     aggregator: Literal["attention", "uniform", "mean", "lstm"] = "attention"  # `mean` also drops the times
     block: Literal["residual", "plain"] = "residual"
     score: Literal["dot", "mlp"] = "dot"
-    degree: bool = True  # a node is told how many earlier edges it has
+    degree: bool = False  # a node is told how many earlier edges it has
     init_scale: float = Field(0.1, gt=0, le=10)  # embeddings start uniform within this distance of 0
 
     loss: Literal["softmax", "bpr", "bce"] = "softmax"
@@ -84,6 +84,7 @@ class TGSRecSettings(LearnerSettings):
     space = {
         "dim": (32, 64, 128),
         "layers": (1, 2),
+        "degree": (False, True),
         "neighbours": (10, 20, 40),
         "learning_rate": Span(0.002, 0.03, log=True),
         "dropout": Span(0.0, 0.4),
