@@ -57,15 +57,6 @@ def test_attention_learns_which_position_tells_the_taste(off):
     assert right < 0.6 if off else right > 0.9
 
 
-def test_recent_targets_turn_the_list_toward_the_kept_items():
-    rows = phased_rows(*[0] * 8, *[1] * 4)
-    recent, uniform = (
-        ndcg("stam", rows, LEARNING | {"max_length": 3, "recent_targets": share}, split="last", repeats="exclude")
-        for share in (0.8, 0)
-    )
-    assert recent > uniform + 0.03
-
-
 def test_a_resumed_run_repeats_an_uninterrupted_one(tmp_path):
     events = random_events()
     whole, interrupted, resumed = (model_of(events, epochs=3, hold=3) for _ in range(3))

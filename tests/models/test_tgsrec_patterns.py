@@ -24,6 +24,7 @@ def test_the_time_of_return_decides_the_next_item():
     rows = [row for row in rows if row[2] < START + 100 * DAY]
     timed = result(rows)
     assert timed.metrics["mrr"] > 0.95
+    assert not timed.caveats
     assert timed.ahead["mrr"] < 0.85
     assert result(rows, time_encoding="none").metrics["mrr"] < 0.85
 
@@ -43,6 +44,13 @@ def test_attention_picks_the_edge_of_the_last_minute_from_among_older_ones():
 
     assert first_places("attention") > 0.85
     assert first_places("uniform") < 0.6
+
+
+def test_a_fit_on_noise_says_that_its_best_items_tie():
+    pairs = np.random.default_rng(0).integers([100, 50], size=(1500, 2))
+    rows = [(user, item, START + number * HOUR) for number, (user, item) in enumerate(pairs)]
+    trial, _ = fit("tgsrec", rows, {"epochs": 3, "learning_rate": 0.1, "dim": 8})
+    assert [caveat.kind for caveat in trial.results[0].caveats] == ["tied scores"]
 
 
 def test_items_unseen_in_training_are_raised_by_their_recent_neighbours():

@@ -7,6 +7,8 @@ edges, a softmax over shared negatives, id dropout, and item vectors that are
 reused within a period. docs/models/tgsrec.md gives the reasons.
 """
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,7 +16,7 @@ from torch.nn.functional import softplus
 
 from ensue.core.arrays import changes
 from ensue.core.events import Events, Side
-from ensue.core.past import Past
+from ensue.core.past import Past, Timeline
 from ensue.core.task import Task
 from ensue.models.base import Batches, Learner
 from ensue.models.tgsrec.cache import EmbeddingCache
@@ -23,7 +25,13 @@ from ensue.models.tgsrec.examples import Batch, epoch
 from ensue.models.tgsrec.graph import Graph
 from ensue.models.tgsrec.layers import DotScore, NetworkScore
 from ensue.models.tgsrec.settings import TGSRecSettings
+from ensue.models.trainer import Trainer
 from ensue.models.vectors import encode_every_user
+
+# A fit gets a caveat if so many of the best items tie, for this share of the users of the latest events.
+_TIED_ITEMS = 3
+_TIED_SHARE = 0.25
+_CHECKED_EVENTS = 32
 
 
 class TGSRec(Learner):
@@ -44,6 +52,28 @@ class TGSRec(Learner):
     @classmethod
     def sized(cls, settings: TGSRecSettings, events: Events, task: Task) -> TGSRecSettings:
         return settings.for_log(events, task.clock)
+
+    @classmethod
+    def fit(cls, settings: TGSRecSettings, trainer: Trainer) -> Self:
+        model = super().fit(settings, trainer)
+        if model._best_items_tie(trainer.events):
+            trainer.caveat(
+                "tied scores",
+                "In many lists tgsrec gives its best items one score, so their order is arbitrary. The log may hold "
+                "no pattern that it can learn: compare it with trending, or lower learning_rate.",
+            )
+        return model
+
+    @torch.no_grad()
+    def _best_items_tie(self, events: Events) -> bool:
+        """Without a pattern to learn, the last layer's units die, and every item that wakes none gets one vector."""
+        if events.n_items < _TIED_ITEMS:
+            return False
+        users = np.unique(events.user[-_CHECKED_EVENTS:]).astype(np.int64)
+        past = Timeline.of(events).live(users, np.full(len(users), events.time[-1]))
+        best = self.score_all(past, torch.ones(len(past), past.n_items, dtype=torch.bool)).topk(_TIED_ITEMS).values
+        tied = torch.isclose(best[:, 0], best[:, -1], rtol=1e-6, atol=0)
+        return bool(tied.float().mean() >= _TIED_SHARE)
 
     def refresh(self, events: Events) -> None:
         self._start_clock(events)
