@@ -14,6 +14,7 @@ _SENTENCES = {
     "repeat": "chosen before",
     "popular": "popular overall",
     "trending": "trending now{details}",
+    "well_rated": "most give it {value:g} or more",
     "recent": "recently active",
     "reply": "they got in touch first",
     "other_side": "likely to choose them too",
@@ -61,7 +62,7 @@ def _sentence(fact: Fact, data: LiveData, side: Side) -> str:
     details = f" ({event})" if event else ""
     if fact.type is None:
         event = f"chosen {event or 'before'}"
-    return _SENTENCES[fact.kind].format(item=item, column=fact.column, details=details, event=event)
+    return _SENTENCES[fact.kind].format(item=item, value=fact.value, column=fact.column, details=details, event=event)
 
 
 def _event(fact: Fact) -> str:

@@ -14,6 +14,7 @@ from ensue.core.task import TYPE, VALUE, Task
 
 _OFTEN = 3  # events or people; fewer may well be chance
 _TOP_SHARE = 0.2  # popular and trending items are in this share of those with events
+_MOST = 2 / 3
 _LEAST_COSINE = 0.5
 _LATEST_OWN = 20  # the asker's events that "this history" stands for
 _LATEST_OF_ITEM = 5000  # an item's events among which people are counted
@@ -23,7 +24,7 @@ _LATEST_OF_ITEM = 5000  # an item's events among which people are counted
 class Fact:
     kind: str
     item: int | None = None  # the code of the other item that it is about
-    figure: float | None = None  # a count, a cosine or an age in seconds, by its kind
+    figure: float | None = None  # a count, a share, a cosine or an age in seconds, by its kind
     type: str | None = None
     value: float | None = None
     column: str | None = None
@@ -59,7 +60,7 @@ class Facts:
             "transitions": self._often_follows,
             "cooccurrence": self._often_together,
             "likeness": self._like,
-            "own value": self._own_value,
+            "value": self._well_rated,
         }
         for type_name in self._task.feedback.types:
             checks.setdefault(f"own {type_name}", partial(self._own_event, type_name))
@@ -85,8 +86,12 @@ class Facts:
         of_type = self._history.fields[TYPE] == self._task.feedback.type_code(type_name)
         return self._latest_event(of_type & (self._history.items == item))
 
-    def _own_value(self, item: int) -> Fact | None:
-        return self._latest_event(~np.isnan(self._history.fields[VALUE]) & (self._history.items == item))
+    def _well_rated(self, item: int) -> Fact | None:
+        """Of the item's events that have a value, the share that reaches the minimum."""
+        values, least = self._events_of(item).fields[VALUE], self._task.feedback.min_value
+        values = values[~np.isnan(values)]
+        share = float(np.mean(values >= np.float32(least))) if len(values) >= _OFTEN else 0
+        return Fact("well_rated", figure=round(share, 2), value=least) if share >= _MOST else None
 
     def _repeat(self, item: int) -> Fact | None:
         count = int(np.count_nonzero(self._past.owned(self._task.feedback).items == item))

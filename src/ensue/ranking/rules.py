@@ -4,8 +4,8 @@ Each rule narrows which items are allowed, and the list is then the best of what
 down by itself, and no score depends on a rule, except that a boost multiplies it.
 """
 
-from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,32 +15,13 @@ from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.past import Past
 from ensue.core.query import Rules
 from ensue.errors import EnsueError
+from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.ranker import Lists, Ranker, best_of
+from ensue.ranking.pool import Pool, empty_lists, members
+from ensue.ranking.ranker import Lists, Ranker
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
-_CAP_DEPTH = 4  # a cap first looks at so many times k items
 _IDS_NAMED = 5
-
-
-class _Scores:
-    """One block of requests. The model is asked again only where its first pool holds too few of the wanted items."""
-
-    def __init__(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> None:
-        self.ranker, self.past, self._allowed = ranker, past, allowed
-        self._pool = ranker.retrieve(past, n, allowed)
-
-    def best(self, n: int, wanted: np.ndarray) -> Lists:
-        pool = self._pool
-        if wanted is self._allowed and pool.items is None:
-            return best_of(pool, n)
-        is_wanted = wanted if pool.items is None else np.take_along_axis(wanted, pool.items, 1)
-        lists = best_of(Candidates(np.where(is_wanted, pool.scores, -np.inf), pool.items), n)
-        if pool.items is None or lists.items[:, -1].min() >= 0:
-            return lists
-        if ((lists.items >= 0).sum(1) == np.minimum(n, np.count_nonzero(wanted, axis=1))).all():
-            return lists
-        return best_of(self.ranker.retrieve(self.past, n, wanted), n)
 
 
 class RuleSet:
@@ -61,7 +42,7 @@ class RuleSet:
         elif rules.exclude is not None:
             self._masks["--exclude"] = ~self._mask_of(rules.exclude, "--exclude")
         self._boosts = self._boost_classes(rules.boost) if rules.boost else {}
-        self._caps = {columns.column_name(name, "--max-per"): most for name, most in (rules.max_per or {}).items()}
+        self._caps = Caps(rules.max_per, columns) if rules.max_per else None
 
     @property
     def common_mask(self) -> np.ndarray | None:
@@ -73,7 +54,7 @@ class RuleSet:
 
         `names` are the ids of those who ask.
         """
-        lists = Lists(np.empty((len(past), k), dtype=np.int64), np.empty((len(past), k), dtype=np.float32))
+        lists = empty_lists(len(past), k)
         limits: list[list[str]] = []
         for rows in ranker.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
@@ -90,7 +71,7 @@ class RuleSet:
         lists, _ = self._apply(ranker, past, n, allowed, names)
         order = np.argsort(lists.items, axis=1)
         items, scores = (np.take_along_axis(each, order, 1) for each in (lists.items, lists.scores))
-        return Candidates(scores, items), _members(lists, past.n_items)
+        return Candidates(scores, items), members(lists, past.n_items)
 
     def _apply(
         self, ranker: Ranker, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
@@ -103,15 +84,16 @@ class RuleSet:
         if self._excluded:
             allowed = self._without_own_exclusions(names, allowed)
             left.append(("--exclude", allowed))
-        scores = _Scores(ranker, past, _CAP_DEPTH * k if self._caps else k, allowed)
+        pool = Pool(ranker, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
         if self.rules.max_repeats is not None:
-            allowed = _few_repeats(scores, allowed, self.rules.max_repeats)
+            allowed = _few_repeats(pool, allowed, self.rules.max_repeats)
             left.append(("--max-repeats", allowed))
-        if not self._caps:
-            return self._boosted(scores, k, allowed), left
-        lists = self._capped(scores, k, allowed)
+        best = partial(pool.best_boosted, factors=self._boosts)
+        if self._caps is None:
+            return best(k, allowed), left
+        lists = self._caps.lists(best, k, allowed)
         if lists.items[:, -1].min() < 0:
-            left.append(("--max-per", _members(lists, past.n_items)))
+            left.append(("--max-per", members(lists, past.n_items)))
         return lists, left
 
     def _without_own_exclusions(self, names: Sequence[str | None], allowed: np.ndarray) -> np.ndarray:
@@ -121,65 +103,6 @@ class RuleSet:
                 items = self._excluded[asker]
                 allowed[row, items[items < allowed.shape[1]]] = False
         return allowed
-
-    def _boosted(self, scores: _Scores, n: int, allowed: np.ndarray) -> Lists:
-        """A boost keeps the order among items with one factor, so the best of each factor hold the best of all."""
-        if not self._boosts:
-            return scores.best(n, allowed)
-        items, values = [], []
-        for factor, mask in self._boosts.items():
-            best = scores.best(n, allowed & mask[: allowed.shape[1]])
-            items.append(best.items)
-            if scores.ranker.model.log_scores:
-                values.append(best.scores + np.float32(np.log(factor)))
-            else:
-                values.append(best.scores * np.float32(factor))
-        merged = Lists(np.concatenate(items, axis=1), np.concatenate(values, axis=1))
-        order = np.lexsort((merged.items, -merged.scores))[:, :n]
-        return Lists(np.take_along_axis(merged.items, order, 1), np.take_along_axis(merged.scores, order, 1))
-
-    def _capped(self, scores: _Scores, k: int, allowed: np.ndarray) -> Lists:
-        """Walks down each ranking. If that leaves a list short, it drops the values that are used up, and repeats."""
-        shape, width = (len(allowed), k), allowed.shape[1]
-        lists = Lists(np.full(shape, -1, dtype=np.int64), np.full(shape, -np.inf, dtype=np.float32))
-        open_rows, depth = list(range(len(allowed))), _CAP_DEPTH * k
-        while open_rows:
-            ranking = self._boosted(scores, min(depth, width), allowed)
-            unfilled = {}
-            for row in open_rows:
-                items = ranking.items[row][ranking.items[row] >= 0]
-                places, used_up = self._walk(items, k)
-                lists.items[row, : len(places)] = items[places]
-                lists.scores[row, : len(places)] = ranking.scores[row, places]
-                if len(places) < k and len(items) == depth:
-                    unfilled[row] = items[places], used_up
-            if unfilled:
-                allowed = allowed.copy()
-            for row, (chosen, used_up) in unfilled.items():
-                for name, values in used_up.items():
-                    allowed[row] &= ~self.columns.holding(name, values)[:width]
-                allowed[row, chosen] = True
-            open_rows, depth = list(unfilled), 2 * depth
-        return lists
-
-    def _walk(self, items: np.ndarray, k: int) -> tuple[list[int], dict[str, set[Hashable]]]:
-        """The places of the first k items that break no cap, and for each column the values that reached theirs."""
-        values = {name: self.columns.values_at(name, items) for name in self._caps}
-        used_up: dict[str, set[Hashable]] = {name: set() for name in self._caps}
-        counts: Counter[tuple[str, Hashable]] = Counter()
-        places: list[int] = []
-        for place in range(len(items)):
-            if not all(used_up[name].isdisjoint(values[name][place]) for name in values):
-                continue
-            places.append(place)
-            if len(places) == k:
-                break
-            for name, most in self._caps.items():
-                for value in set(values[name][place]):
-                    counts[name, value] += 1
-                    if counts[name, value] == most:
-                        used_up[name].add(value)
-        return places, used_up
 
     def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
         mask = np.zeros(len(self.columns.ids), dtype=bool)
@@ -242,23 +165,15 @@ def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
     return users_by_item
 
 
-def _few_repeats(scores: _Scores, allowed: np.ndarray, most: int) -> np.ndarray:
+def _few_repeats(pool: Pool, allowed: np.ndarray, most: int) -> np.ndarray:
     """Of what each user has, only the best `most` stay allowed."""
-    owned = scores.past.owned(scores.ranker.model.task.feedback)
+    owned = pool.past.owned(pool.ranker.model.task.feedback)
     discoveries = allowed.copy()
     discoveries[owned.rows, owned.items] = False
     repeats = allowed & ~discoveries
     if not most or not repeats.any():
         return discoveries
-    return discoveries | _members(scores.best(most, repeats), allowed.shape[1])
-
-
-def _members(lists: Lists, n_items: int) -> np.ndarray:
-    """[requests, items]: what is on each list."""
-    members = np.zeros((len(lists.items), n_items), dtype=bool)
-    rows, places = np.nonzero(lists.items >= 0)
-    members[rows, lists.items[rows, places]] = True
-    return members
+    return discoveries | members(pool.best(most, repeats), allowed.shape[1])
 
 
 def _limits(left: list[tuple[str, np.ndarray]], row: int) -> list[str]:
