@@ -7,12 +7,19 @@ import re
 from collections.abc import Container, Iterable
 from difflib import get_close_matches
 
-_SWITCHES = ("two-sided", "same-population", "refit", "market", "explain", "facts", "ahead")
-_CHOICES = "none|last|time|ratio|together|order|allow|exclude|auto|cpu|cuda|excel|s|ms|day-first|month-first|utf-8"
+_SWITCHES = ("two-sided", "same-population", "refit", "market", "explain", "facts", "ahead", "keep-stray-times")
+_CHOICES = "none|last|time|ratio|together|order|allow|exclude|auto|cpu|cuda|excel|s|ms|day-first|month-first"
 _ARGUMENT_NAMES = {"set": "settings", "user": "users", "item": "items"}
 # Users' own text stands in quotes and a whole command is still a command, so neither is reworded.
 _VERBATIM = r"""(?<!\w)'[^']*'(?!\w)|"[^"]*"|`[^`]*`|\bensue [a-z-]+ [^,;]*?(?=[,;]|\.\s|$)"""
-_VALUE = rf"(?P<number>\d+)|(?P<text>{_CHOICES}|(?<=--model )transitions|%\S*\w)|(?P<key>[\w.]+)=(?P<setting>[\w+]+)"
+# After these flags stands a word from the user's own data, unless the sentence simply goes on.
+_OWN_WORD = (
+    r"(?:(?<=--null )|(?<=--target )|(?<=--model )|(?<=-col )|(?<=--encoding ))"
+    r"(?!(?:and|or|if|is|to|for|with|names|takes|needs|has|a|an|the)\b)[\w\\/-]+"
+)
+_VALUE = (
+    rf"(?P<literal>\d+(?:\.\d+)?|'[^']*')|(?P<text>{_CHOICES}|{_OWN_WORD}|%\S*\w)|(?P<key>[\w.]+)=(?P<setting>[\w+]+)"
+)
 _FLAG = re.compile(rf"{_VERBATIM}|(?<![^\s(])(?:--|-(?=k\b))(?P<flag>[a-z][a-z-]*)(?: (?:{_VALUE})(?![\w-]))?")
 
 
@@ -56,8 +63,8 @@ def _argument(match: re.Match[str]) -> str:
     rest = match.string[match.end("flag") : match.end()]
     if flag in _SWITCHES:
         return f"{name}=True{rest}"
-    if match["number"]:
-        return f"{name}={match['number']}"
+    if match["literal"]:
+        return f"{name}={match['literal']}"
     if match["text"]:
         return f'{name}="{match["text"]}"'
     if match["key"]:

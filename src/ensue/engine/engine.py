@@ -1,6 +1,6 @@
 """Requests in users' own ids, answered from a saved model. Python, the command line and the server all ask here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +22,10 @@ from ensue.ranking.rules import RuleSet, some_of
 
 __all__ = ["Answer", "Engine", "Request"]
 _DEFAULTS = Query()
+
+
+def _go_on() -> None:
+    """No pause."""
 
 
 class Engine(LiveData):
@@ -74,19 +78,29 @@ class Engine(LiveData):
                 answers.append(Answer(list(items[row]), scores, notes=notes))
         return answers
 
-    def audience(self, item: str, query: Query = _DEFAULTS, time: int | None = None) -> Answer:
-        return self.audiences([item], query, time)[0]
+    def audience(
+        self, item: str, query: Query = _DEFAULTS, time: int | None = None, pause: Callable[[], None] = _go_on
+    ) -> Answer:
+        return self.audiences([item], query, time, pause)[0]
 
-    def audiences(self, items: Sequence[str], query: Query = _DEFAULTS, time: int | None = None) -> list[Answer]:
-        """For each item, the users who are most likely to take it. Without a time, the lists are for later use."""
+    def audiences(
+        self, items: Sequence[str], query: Query, time: int | None = None, pause: Callable[[], None] = _go_on
+    ) -> list[Answer]:
+        """For each item, the users who are most likely to take it. Without a time, the lists are for later use.
+
+        This scores every user, so it calls `pause` now and then, in which a server can answer other requests.
+        """
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.ranker("user")
-        answers = self._ranked(Ranker(Audience(users)), self.past("item", requests, ahead), requests, query)
-        if query.explain or query.facts:
-            for place, code in enumerate(codes):
-                members = (self.past("user", [Request(user, time)], ahead) for user in answers[place].ids)
-                facts = [reasons_for(users, member, np.array([code]))[0] for member in members]
-                answers[place] = self._with_reasons(answers[place], facts, "item")
+        answers = self._ranked(Ranker(Audience(users, pause)), self.past("item", requests, ahead), requests, query)
+        if not query.explain and not query.facts:
+            return answers
+        for place, code in enumerate(codes):
+            facts = []
+            for user in answers[place].ids:
+                facts += reasons_for(users, self.past("user", [Request(user, time)], ahead), np.array([code]))
+                pause()
+            answers[place] = self._with_reasons(answers[place], facts, "item")
         return answers
 
     def similar(self, item: str, query: Query = _DEFAULTS) -> Answer:

@@ -1,5 +1,7 @@
 """Who should hear about an item: the users' own model, asked for that item and every user."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -24,9 +26,11 @@ class Audience(Model):
 
     log_scores = True
 
-    def __init__(self, users: Ranker) -> None:
+    def __init__(self, users: Ranker, pause: Callable[[], None]) -> None:
+        """`pause` is called after each block of users."""
         super().__init__(users.model.settings, users.model.task)
-        self.name, self._users = users.model.name, users  # type: ignore[misc]
+        self.name = users.model.name  # type: ignore[misc]
+        self._users, self._pause = users, pause
 
     def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
         """Only allowed users are scored, since each costs a request. The items of one call share one time."""
@@ -36,6 +40,7 @@ class Audience(Model):
             block = requests.take(rows)
             activity = np.log(_recent_choices(block, self.task.feedback) + _LEAST_EVENTS)
             scores[:, users[rows]] = self._log_chances(block, past.user).T + activity
+            self._pause()
         return Candidates(scores)
 
     def _log_chances(self, requests: Past, items: np.ndarray) -> np.ndarray:

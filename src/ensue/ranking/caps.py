@@ -18,7 +18,7 @@ class Caps:
         self._columns = columns
 
     def lists(self, best: Callable[[int, np.ndarray], Lists], k: int, allowed: np.ndarray) -> Lists:
-        """Walks down each ranking that `best` gives. If a list stays short, its used-up values go, and it walks again."""
+        """Walks down the rankings that `best` gives. If a list stays short, it drops used-up values and repeats."""
         lists, width = empty_lists(len(allowed), k), allowed.shape[1]
         open_rows, depth = list(range(len(allowed))), FIRST_DEPTH * k
         while open_rows:
