@@ -1,6 +1,6 @@
-"""The server over loopback: one request's latency, a mixed load across a model swap, and kill -9 during writes.
+"""The server over loopback: one request's latency, a mixed load across a model swap, and what workers and logging do.
 
-python -m benchmarks.serving MODEL [latency] [load] [kill]
+python -m benchmarks.serving MODEL [latency] [load] [throughput]
 
 MODEL is left as it is: each part starts a server of its own, with a store in a temporary folder.
 """
@@ -11,73 +11,25 @@ import json
 import os
 import random
 import re
+import selectors
 import shutil
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
+from operator import truediv
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from benchmarks.servers import ENSUE, Client, started
 from ensue.storage.live import open_store
 
-ENSUE = sys.executable, "-m", "ensue"
 _WARM_UP = 50
-_LENGTH = re.compile(rb"content-length: (\d+)")
-
-
-class Client:
-    """One keep-alive connection, light enough that the times are the server's."""
-
-    def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection(("127.0.0.1", port), timeout=60)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def send(self, path: str, body: Any = None) -> bytes:
-        """The reply's body. A GET, or with a body a POST; any status but 200 is a RuntimeError."""
-        method, content = ("GET", "") if body is None else ("POST", json.dumps(body))
-        headers = f"host: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: {len(content)}"
-        self._socket.sendall(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n{content}".encode())
-        received = b""
-        while chunk := self._socket.recv(1 << 16):
-            received += chunk
-            head, ended, reply = received.partition(b"\r\n\r\n")
-            if ended and len(reply) == int(_LENGTH.findall(head)[0]):
-                if not head.startswith(b"HTTP/1.1 200"):
-                    raise RuntimeError(received.decode())
-                return reply
-        raise ConnectionError("The server closed the connection.")
-
-    def json(self, path: str, body: Any = None) -> Any:
-        return json.loads(self.send(path, body))
-
-
-@contextmanager
-def started(model: str | Path, store: Path) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
-    """(process, port) of `ensue serve` on a free loopback port."""
-    command, notes = [*ENSUE, "serve", str(model), "--port", "0", "--store", str(store)], store.with_suffix(".txt")
-    with (
-        notes.open("w") as file,
-        subprocess.Popen(command, stderr=file, env=os.environ | {"ENSUE_API_KEY": ""}) as process,
-    ):
-        try:
-            while not (found := re.search(r"http://127\.0\.0\.1:(\d+) ", notes.read_text())):
-                if process.poll() is not None:
-                    raise RuntimeError(notes.read_text())
-                time.sleep(0.05)
-            yield process, int(found[1])
-        finally:
-            process.terminate()
 
 
 def median_latency(model_path: str | Path, users: Sequence[object], requests: int = 500) -> float:
@@ -174,47 +126,57 @@ def _spread(seconds: list[float]) -> dict[str, float]:
     return {"median": round(1000 * cuts[49], 1), "p99": round(1000 * cuts[98], 1), "max": round(1000 * max(seconds), 1)}
 
 
-def _write_until_killed(client: Client, name: str) -> tuple[list[str], list[dict[str, str]]]:
-    """(the users whose one event was acknowledged, the batch that was under way)."""
-    acknowledged: list[str] = []
-    with closing(client):
-        while True:
-            users = [f"{name}-{len(acknowledged) + row}" for row in range(5)]
-            batch = [{"user": user, "item": "x", "id": user} for user in users]
-            try:
-                client.send("/events", {"events": batch})
-            except ConnectionError:
-                return acknowledged, batch
-            acknowledged += users
+def _requests_per_second(port: int, users: Sequence[str], seconds: float, connections: int = 16) -> float:
+    """One thread keeps every connection busy, so that the client takes little from the server's cores."""
+    requests = itertools.cycle(
+        [f"GET /recommend?user={quote(user, safe='')} HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n".encode() for user in users]
+    )
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for _ in range(connections):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            selector.register(connection, selectors.EVENT_READ, bytearray())
+            connection.sendall(next(requests))
+        start, answered = time.monotonic(), 0
+        while time.monotonic() < start + seconds:
+            for key, _ in selector.select(1):
+                key.data.extend(key.fileobj.recv(1 << 16))
+                if not key.data.startswith(b"HTTP/1.1 200"):
+                    raise RuntimeError(key.data.decode())
+                if key.data.endswith(b'"variant":"main"}'):
+                    answered += 1
+                    key.data.clear()
+                    key.fileobj.sendall(next(requests))
+        return answered / (time.monotonic() - start)
 
 
-def kill_rounds(model: Path, rounds: int = 20, writers: int = 4) -> dict[str, int]:
-    """After each kill, the next server is sent the unanswered batches again, and must then hold each event once."""
-    rng, expected, unanswered = random.Random(0), set[str](), []
-    faults = Counter(lost=0, doubled=0, miscounted=0)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(writers) as pool:
-        store = Path(folder, "live.db")
-        for number in range(rounds + 1):
-            with started(model, store) as (process, port), closing(Client(port)) as client:
-                client.send("/events", {"events": unanswered})
-                expected |= {event["user"] for event in unanswered}
-                faults["miscounted"] += abs(client.json("/health")["live_events"] - len(expected))
-                with open_store(store) as live:
-                    log = live.log()
-                faults["lost"] += len(expected - set(log.users.texts))
-                faults["doubled"] += len(log) - len(log.users)
-                if number == rounds:
-                    break
-                calls = [pool.submit(_write_until_killed, Client(port), f"{number}-{each}") for each in range(writers)]
-                time.sleep(rng.uniform(0.1, 0.4))
-                process.kill()
-                expected |= {user for call in calls for user in call.result()[0]}
-                unanswered = [event for call in calls for event in call.result()[1]]
-    return {"rounds": rounds, "events_acknowledged": len(expected), **faults}
+def throughput(model: Path, rounds: int = 5, seconds: float = 2) -> dict[str, Any]:
+    """Three servers take turns under the same load. Each ratio is the median over the rounds."""
+    setups = {"plain": (), "two_workers": ("--workers", "2"), "log_lists": ("--log-lists",)}
+    rates: dict[str, list[float]] = {name: [] for name in setups}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        ports = {
+            name: stack.enter_context(started(model, Path(folder, f"{name}.db"), *flags))[1]
+            for name, flags in setups.items()
+        }
+        with closing(Client(ports["plain"])) as client:
+            users = _known(client, "user")
+        for _ in range(rounds):
+            for name, port in ports.items():
+                _requests_per_second(port, users, 0.5)  # so that the lists left to store at the end are paid for
+                rates[name].append(_requests_per_second(port, users, seconds))
+                time.sleep(0.6)
+        with open_store(Path(folder, "log_lists.db")) as store:
+            stored = sum(1 for _ in store.lists())
+    ratios = {
+        f"{name}_against_plain": round(statistics.median(map(truediv, rates[name], rates["plain"])), 2)
+        for name in ("two_workers", "log_lists")
+    }
+    medians = {name: round(statistics.median(each)) for name, each in rates.items()}
+    return {"requests_per_second": medians, **ratios, "lists_stored": stored}
 
 
 def main() -> None:
-    parts = {"latency": latency, "load": mixed_load, "kill": kill_rounds}
+    parts = {"latency": latency, "load": mixed_load, "throughput": throughput}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(parts)}; by default all.")

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import httpx
-import torch
 
 from ensue.evaluation.protocol import Protocol
-from ensue.jobs import workflows
+from ensue.jobs.fit import fit
 from ensue.server.app import make_app
 from ensue.server.guard import Access
 from ensue.server.process import http_server, listen, url_of
 from ensue.server.service import Service
+from ensue.server.settings import Settings
 from ensue.storage.live import default_store
 from ensue.storage.model_file import save
 from ensue.training.run import Run
@@ -26,14 +26,14 @@ OPEN = Access()
 
 def write_model(path, name="transitions", rows=None, clock=True, **protocol):
     log = replace(make_log(rows or chain_rows()), titles=dict(TITLES), clock=clock)
-    save(workflows.fit(log, name, quick_settings(name), Protocol(**{"split": "none"} | protocol), Run(0)), path)
+    save(fit(log, name, quick_settings(name), Protocol(**{"split": "none"} | protocol), Run(0)), path)
     return path
 
 
 @contextmanager
-def serving(model, access=OPEN, store=None):
+def serving(model, access=OPEN, store=None, **settings):
     """A client of a server that runs until the block ends."""
-    service = Service(model, store or default_store(model), torch.device("cpu"), Watcher())
+    service = Service(Settings(model, store or default_store(model), **settings), Watcher())
     server = http_server(make_app(service, access))
     with listen("127.0.0.1", 0, access) as listener:
         url, thread = url_of(listener), threading.Thread(target=server.run, args=([listener],))
@@ -64,6 +64,11 @@ def post(client, *events):
     body = {"events": [dict(zip(("user", "item", "time", "id"), event, strict=False)) for event in events]}
     receipt = client.post("/events", json=body).raise_for_status().json()
     return receipt["accepted"], receipt["duplicates"]
+
+
+def refusal(reply, status=422):
+    assert reply.status_code == status, reply.text
+    return reply.json()["error"]
 
 
 def health_once(client, condition):

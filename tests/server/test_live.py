@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.serving import kill_rounds
 from ensue import Recommender
 from ensue.core.clock import SECOND, to_iso
 from ensue.models import all_models
@@ -123,13 +122,6 @@ def test_erasing_from_the_store_alone_is_followed(client, model):
     assert (seen(client, "gone"), seen(client, "stays")) == ([], ["i2"])
 
 
-def test_two_servers_share_a_store(client, model):
-    with serving(model) as second:
-        post(client, ("new", "i1", None, "a"))
-        health_once(second, lambda health: health["live_events"] == 1)
-        assert post(second, ("new", "i1", None, "a")) == (0, 1)
-
-
 def test_what_cannot_be_stored_is_not_acknowledged(client, monkeypatch):
     def full(store, events):
         raise StoreError("The disk is full.")
@@ -169,8 +161,3 @@ def test_every_model_takes_live_events_and_replays_them(tmp_path, name):
     with serving(model) as client:
         for user, expected in after.items():
             assert scores(client, user) == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_killed_server_loses_and_doubles_nothing(fitted):
-    result = kill_rounds(fitted, rounds=1)
-    assert result["events_acknowledged"] and not (result["lost"] or result["doubled"] or result["miscounted"])

@@ -20,8 +20,9 @@ def test_lists_are_the_librarys(reader, fitted, time):
 
 def test_a_history_gets_titles_and_reasons(reader):
     reply = reader.post("/recommend", json={"history": ["i0", "i1"], "k": 1, "explain": True}).json()
-    (entry,) = reply.pop("items")
-    assert (entry["id"], entry["title"], entry["reasons"][0], reply) == ("i2", "=1+1", "follows <b>x</b>", {})
+    (entry,) = reply["items"]
+    assert (entry["id"], entry["title"], entry["facts"][0]["item"], "notes" in reply) == ("i2", "=1+1", "i1", False)
+    assert "<b>x</b>" in entry["reasons"][0]
     assert listed(reader, history=["i4", "i5"], k=1) == ["i6"]
 
 
@@ -36,7 +37,7 @@ def test_a_batch_keeps_its_order_and_notes_a_stranger(reader):
     requests = [{"user": "stranger"}, {"user": "u1", "at": "now"}, *({"user": user} for user in users)]
     stranger, own_time, *rest = reader.post("/recommend", json={"requests": requests, "at": early}).json()["results"]
     assert len(stranger["items"]) == 10 and "unknown" in stranger["notes"][0]
-    assert own_time == fetched(reader, "/recommend", user="u1", at="now")
+    assert own_time["items"] == fetched(reader, "/recommend", user="u1", at="now")["items"]
     assert [[each["id"] for each in one["items"]] for one in rest] == [listed(reader, user=u, at=early) for u in users]
     assert reader.post("/recommend", json={"requests": []}).json() == {"results": []}
 
@@ -64,6 +65,10 @@ def test_similar_history_and_search(reader):
     own = [(item, to_iso(time)) for user, item, time in ROWS if user == "u1"]
     history = fetched(reader, "/history", user="u1", k=3)
     assert ([(each["id"], each["time"]) for each in history["events"]], history["total"]) == (own[-3:], len(own))
+    assert [each["id"] for each in fetched(reader, "/history", user="u1", k=2, offset=3)["events"]] == [
+        item for item, _ in own[-5:-3]
+    ]
+    assert fetched(reader, "/history", user="u1", offset=500)["events"] == []
     assert fetched(reader, "/search", text="THIR")["items"] == [{"id": "i3", "title": "Third"}]
     found = [each["id"] for each in fetched(reader, "/search", side="user", text="u3")["items"]]
     assert found[0] == "u3" and sorted(found[1:]) == [f"u3{digit}" for digit in range(10)]
@@ -77,6 +82,38 @@ def test_health_and_metrics(client):
     assert health.items() >= {"status": "ok", "users": 41, "events": len(ROWS) + 1, "live_events": 1}.items()
     assert 'ensue_request_seconds_count{method="GET",path="/recommend",status="200"} 1.0' in metrics
     assert "ensue_events_accepted_total 1.0" in metrics and "secret-path" not in metrics
+    assert 'ensue_unknown_id_share{side="user"} 1.0' in metrics and 'ensue_unknown_id_share{side="item"} 0.0' in metrics
+    assert 'ensue_model_age_seconds{variant="main"}' in metrics
+    assert client.head("/health").status_code == 200
+
+
+def test_a_lists_own_time_sees_the_event_just_posted(client):
+    post(client, ("new", "i1"))
+    assert seen(client, "new", at=fetched(client, "/recommend", user="new")["at"]) == ["i1"]
+
+
+def test_every_option_of_a_query_is_a_field(reader):
+    description = fetched(reader, "/openapi.json")
+    for path in ("/recommend", "/similar", "/audience"):
+        assert {each["name"] for each in description["paths"][path]["get"]["parameters"]} >= set(Query.model_fields)
+    assert description["components"]["schemas"]["ListsBody"]["properties"].keys() >= Query.model_fields.keys()
+
+
+def test_given_items_are_scored_as_lists_score_them(reader):
+    first, second = fetched(reader, "/recommend", user="u1", k=2)["items"]
+    items = ["nothing", second["id"], first["id"]]
+    reply = reader.post("/score", json={"user": "u1", "items": items}).json()
+    assert reply["items"] == [first, second, {"id": "nothing", "score": None}] and "nothing" in reply["notes"][0]
+    pairs = [{"user": user, "item": item} for item in items for user in ("u1", "u2")]
+    scored = reader.post("/score", json={"pairs": pairs}).json()["pairs"]
+    assert [{"user": each["user"], "item": each["item"]} for each in scored] == pairs
+    assert [each["score"] for each in scored[::2]] == [None, second["score"], first["score"]]
+    assert "either pairs" in reader.post("/score", json={"user": "u1", "pairs": pairs}).json()["error"]
+
+
+def test_an_audience_is_the_librarys(reader, fitted):
+    answer = Engine(load(fitted)).audience("i4", Query(k=5, exclude=["u1"]))
+    assert [each["id"] for each in fetched(reader, "/audience", item="i4", k=5, exclude="u1")["items"]] == answer.ids
 
 
 @pytest.mark.parametrize(
@@ -91,6 +128,11 @@ def test_health_and_metrics(client):
         ("/recommend?user=u1&k=1001", 422, "1000"),
         ("/recommend?user=u1&k=101&explain=true", 422, "100"),
         ("/recommend?user=u1&at=yesterday", 422, "ISO 8601"),
+        ("/recommend?user=u1&at=03/04/2024", 422, "at: '03/04/2024' cannot be read"),
+        ("/recommend?user=u1&max_per=brand", 422, "max_per: each needs two parts"),
+        ("/similar?item=i1&k=1&k=2", 422, "k is given 2 times"),
+        ("/similar?item=i1&knd=1", 422, "knd: there is no such field"),
+        ("/similar", 422, "item: Field required"),
         ("/recommend?user=", 422, "1 to 512"),
         ("/recommend?user=a%00", 422, "NUL"),
         ("/recommend?user=%ED%A0%80", 422, "UTF-8"),

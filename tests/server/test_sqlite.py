@@ -19,8 +19,8 @@ def test_forgetting_leaves_no_trace_while_the_store_is_open_elsewhere(tmp_path):
     with open_store(tmp_path / "live.db") as server:
         for start in range(0, 3000, 500):
             server.append([LiveEvent(f"user{n % 7}!", f"item{n % 11}!", n) for n in range(start, start + 500)])
-        server.change("user", [{"id": "user3!", "city": "Secretville"}])
-        server.append_lists([ServedList("1", 1, "user", "user2!", "main", "abc", ["item5!"])], server.head())
+        server.change("user", [{"user": "user3!", "city": "Secretville"}])
+        server.append_lists([(ServedList("1", 1, "user", "user2!", "", "main", "abc", ["item5!"]), server.head())])
         with open_store(server.name) as other:
             other.forget(["user3!"], ["item5!"])
         content = bytes_in(tmp_path)

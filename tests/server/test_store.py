@@ -25,7 +25,7 @@ def rows_of(log):
 
 
 def served(number, asker, items, side="user"):
-    return ServedList(f"list{number}", number, side, asker, "main", "abc", items)
+    return ServedList(f"list{number}", number, side, asker, "", "main", "abc", items)
 
 
 def test_events_come_back_as_they_arrived(store, location):
@@ -80,19 +80,19 @@ def test_a_reader_beside_writers_skips_nothing(store, location):
 
 
 def test_catalogue_changes_add_up_and_a_mark_skips_those_held(store):
-    store.change("item", [{"id": "a", "price": 1, "tags": ["x"]}, {"id": "b", "price": 2}])
-    store.change("item", [{"id": "a", "price": None}])
+    store.change("item", [{"item": "a", "price": 1, "tags": ["x"]}, {"item": "b", "price": 2}])
+    store.change("item", [{"item": "a", "price": None}])
     first = store.changes()
-    assert first.rows == {"item": [{"id": "a", "price": None, "tags": ["x"]}, {"id": "b", "price": 2}]}
-    store.change("user", [{"id": "a", "city": "Oslo"}])
-    assert store.changes(first.mark).rows == {"user": [{"id": "a", "city": "Oslo"}]}
+    assert first.rows == {"item": [{"item": "a", "price": None, "tags": ["x"]}, {"item": "b", "price": 2}]}
+    store.change("user", [{"user": "a", "city": "Oslo"}])
+    assert store.changes(first.mark).rows == {"user": [{"user": "a", "city": "Oslo"}]}
     assert store.since(store.start(first.mark)).rows == store.changes(first.mark).rows
     assert list(store.changes("another store:2").rows) == ["item", "user"]
 
 
 def test_lists_are_kept_once_until_they_expire(store):
     lists = [served(number, "a" if number % 2 else None, ["x", '"y",']) for number in range(100, 350)]
-    assert store.append_lists(lists, store.head()) and store.append_lists(lists[:1], store.head())
+    store.append_lists([(each, store.head()) for each in [*lists, lists[0]]])
     assert list(store.lists()) == lists
     assert [store.expire_lists(300), store.expire_lists(300)] == [True, False]
     assert list(store.lists()) == lists[200:]
@@ -100,24 +100,24 @@ def test_lists_are_kept_once_until_they_expire(store):
 
 def test_forgetting_reaches_every_table_and_ends_each_cursor(store):
     store.append([LiveEvent("gone", "x", 1), LiveEvent("stays", "bad", 1), LiveEvent("stays", "gone", 1)])
-    store.change("user", [{"id": "gone", "age": 3}, {"id": "stays", "age": 4}])
+    store.change("user", [{"user": "gone", "age": 3}, {"user": "stays", "age": 4}])
     cursor = store.head()
     lists = [served(1, "gone", ["x"]), served(2, "stays", ["bad", "gone"]), served(3, "x", ["gone", "stays"], "item")]
-    store.append_lists(lists, cursor)
+    assert store.append_lists([(each, cursor) for each in lists]) == 3
     store.forget(["stranger"], [], if_present=True)
-    assert store.since(cursor) is not None
+    assert not store.since(cursor).stale
     store.forget(["gone"], ["bad"])
     assert rows_of(store.log()) == [("stays", "gone", 1)]
-    assert store.changes().rows == {"user": [{"id": "stays", "age": 4}]}
-    assert store.since(cursor) is None and not store.append_lists(lists, cursor)
+    assert store.changes().rows == {"user": [{"user": "stays", "age": 4}]}
+    assert store.since(cursor).stale and store.append_lists([(lists[0], cursor)]) == 0
     assert [(each.asker, each.items) for each in store.lists()] == [("stays", ["gone"]), ("x", ["stays"])]
 
 
 def test_a_copy_holds_everything_and_goes_on_from_there(store, tmp_path):
     with open_store(tmp_path / "source.db") as source:
         source.append([LiveEvent(f"u{n}", "x", n, f"e{n}", "buy", 1.5, "list1") for n in range(250)])
-        source.change("item", [{"id": "x", "price": 1}, {"id": "gone"}])
-        source.append_lists([served(1, "u1", ["x"])], source.head())
+        source.change("item", [{"item": "x", "price": 1}, {"item": "gone"}])
+        source.append_lists([(served(1, "u1", ["x"]), source.head())])
         mark = source.changes().mark
         source.forget([], ["gone"])
         assert store.copy_from(source) == {"events": 250, "changes": 1, "lists": 1}
@@ -125,8 +125,8 @@ def test_a_copy_holds_everything_and_goes_on_from_there(store, tmp_path):
         with pytest.raises(EnsueError, match="empty one"):
             store.copy_from(source)
     assert store.append([LiveEvent("u1", "x", 1, "e1"), LiveEvent("new", "x", 1)])[0] is None
-    store.change("item", [{"id": "y"}])
-    assert (len(store.log()), store.changes(mark).rows) == (251, {"item": [{"id": "y"}]})
+    store.change("item", [{"item": "y"}])
+    assert (len(store.log()), store.changes(mark).rows) == (251, {"item": [{"item": "y"}]})
 
 
 @pytest.mark.parametrize(

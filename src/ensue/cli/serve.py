@@ -2,21 +2,34 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
-from ensue.progress import progress_bars
+from ensue.core.clock import parse_duration
+from ensue.errors import EnsueError
+
+_KEEP_LISTS = "30d"
 
 
 def serve(
     model: flags.ModelFile,
     host: Annotated[str, Option(help="Beyond loopback, set ENSUE_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
-    store: Annotated[Path | None, Option(help="The SQLite file of live events. By default MODEL.db.")] = None,
+    store: Annotated[
+        str | None, Option(metavar="FILE|URL", help="A SQLite file or a postgresql:// URL. By default MODEL.db.")
+    ] = None,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes on this port; about one for each core.")] = 1,
+    variant: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE:PERCENT", help="Give a steady share of users another model; repeat for more."),
+    ] = None,
+    log_lists: Annotated[bool, Option("--log-lists", help="Store each served list, for `ensue outcomes`.")] = False,
+    keep_lists: Annotated[
+        str | None, Option(metavar="DURATION", help=f"How long --log-lists keeps a list. By default {_KEEP_LISTS}.")
+    ] = None,
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A host name that callers use; repeat for more.")
     ] = None,
@@ -25,19 +38,19 @@ def serve(
     device: flags.Device = "cpu",
 ) -> None:
     """Answer over HTTP, take live events, and pick up the model file whenever it is replaced."""
+    if keep_lists is not None and not log_lists:
+        raise EnsueError("--keep-lists has no effect without --log-lists. Add it.")
+    retention = parse_duration(keep_lists or _KEEP_LISTS, "--keep-lists") if log_lists else None
     with needing_extra("serve"):
         from ensue.server import process
     from ensue.server.guard import KEY_VARIABLE, Access
+    from ensue.server.settings import Settings
+    from ensue.server.variants import Experiment
     from ensue.storage.live import default_store
-    from ensue.training.processes import choose_device
 
+    experiment = Experiment.parse(variant or ())
+    settings = Settings(model, store or default_store(model), experiment, retention, workers, device, access_log)
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
-    with (
-        process.listen(host, port, access) as listener,
-        progress_bars(drawn=False) as watcher,
-        suppress(KeyboardInterrupt),
-    ):
-        process.serve(
-            model, store or default_store(model), listener, access, choose_device(device), watcher, access_log
-        )
+    with process.listen(host, port, access) as listener, suppress(KeyboardInterrupt):
+        process.serve(settings, listener, access)

@@ -1,1 +1,1 @@
-"""The HTTP service. A request passes `guard`, is read by `wire`, and is answered by `routes` from the `service`."""
+"""The HTTP service. A request passes `connection`, `guard` and `wire`, and `routes` answers it from the `service`."""

@@ -34,7 +34,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, access: Access, public: Collection[str]) -> None:
         self._app, self._access, self._public = app, access, public
-        self._key = access.key and access.key.encode(errors="surrogateescape")
+        self._key = (access.key or "").encode(errors="surrogateescape")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refused = self._refusal(scope) if scope["type"] == "http" else None

@@ -1,58 +1,117 @@
 """Checked requests for lists, answered as JSON."""
 
-import asyncio
-from itertools import groupby
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_json
+from starlette.requests import Request as HttpRequest
 
 from ensue.core.events import Side, other
-from ensue.core.query import Query
+from ensue.core.query import HistoryEntry
 from ensue.engine.engine import Answer, Engine, Request
-from ensue.server.messages import ListQuery, Question
-
-_ROWS_PER_TURN = 16
+from ensue.errors import as_fields
+from ensue.jobs.outcomes import MAIN
+from ensue.server.model_version import ModelVersion
+from ensue.server.requests import FIELD_NAMES, Audience, OneList, Options, Question, Similar
+from ensue.server.service import Service
+from ensue.server.times import read_time, shown_time
+from ensue.server.turns import ROWS_PER_TURN, give_way, in_turns
+from ensue.storage.live import ServedList
 
 
 def named(engine: Engine, side: Side, text: str) -> dict[str, Any]:
-    title = engine.title(side, text) if engine.saved.corpus.titles else None
+    title = engine.title(side, text)
     return {"id": text} if title is None else {"id": text, "title": title}
 
 
-def ranked(engine: Engine, side: Side, answer: Answer) -> dict[str, Any]:
-    """`side` is the one that the list offers."""
-    entries = [named(engine, side, text) for text in answer.ids]
-    for entry, score in zip(entries, answer.scores.tolist(), strict=True):
-        entry["score"] = score
-    for entry, reasons in zip(entries, answer.reasons or (), strict=False):
-        entry["reasons"] = reasons
-    return {"items": entries, "notes": answer.notes} if answer.notes else {"items": entries}
+def noted(notes: Sequence[str]) -> dict[str, list[str]]:
+    return {"notes": [as_fields(note, FIELD_NAMES) for note in notes]} if notes else {}
 
 
-def one_list(engine: Engine, query: ListQuery) -> bytes:
-    return _answered(engine, query.side, [_request(engine, query, None)], query)[0]
+def engine_request(engine: Engine, question: Question, place: str = "", at: str | float | None = None) -> Request:
+    """`place` is where the question stands in the body, and `at` is the time of its batch."""
+    stated = [
+        read_time(engine, entry.time, f"{place}history.{row}.time")
+        for row, entry in enumerate(question.history or ())
+        if isinstance(entry, HistoryEntry) and entry.time is not None
+    ]
+    when = None
+    if question.at is not None:
+        when = read_time(engine, question.at, f"{place}at")
+    elif at is not None:
+        when = read_time(engine, at, "at")
+    elif stated:
+        when = max(engine.timeline.latest, *stated)
+    return Request(question.asker, when, question.history or (), question.basket or ())
 
 
-async def many_lists(engine: Engine, query: ListQuery) -> bytes:
+def one_list(service: Service, query: OneList) -> dict[str, Any]:
+    variant = service.settings.experiment.variant_of(query.asker)
+    return _answered(service, variant, query.side, [engine_request(service.engine, query)], query)[0]
+
+
+async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> bytes:
     """A few rows at a time, with other requests answered in between."""
-    time = None if query.at is None else engine.parse_time(query.at)
-    size, parts = 1 if query.explain else _ROWS_PER_TURN, []
-    sides = [question.side for question in query.questions()]
-    requests = [_request(engine, question, time) for question in query.questions()]
-    order = sorted(range(len(sides)), key=sides.__getitem__)
-    for side, group in groupby(order, sides.__getitem__):
-        own = [requests[row] for row in group]
-        for start in range(0, len(own), size):
-            parts += _answered(engine, side, own[start : start + size], query)
-            await asyncio.sleep(0)
-    return b'{"results":[%b]}' % b",".join(part for _, part in sorted(zip(order, parts, strict=True)))
+    requests, groups = [], defaultdict(list)
+    for row, question in enumerate(query.questions()):
+        requests.append(engine_request(service.engine, question, f"requests.{row}.", query.at))
+        groups[service.settings.experiment.variant_of(question.asker), question.side].append(row)
+    size, parts = 1 if query.explained else ROWS_PER_TURN, [b""] * len(requests)
+    for (variant, side), group in groups.items():
+        for start in range(0, len(group), size):
+            rows = group[start : start + size]
+            replies = _answered(service, variant, side, [requests[row] for row in rows], query)
+            for row, reply in zip(rows, replies, strict=True):
+                parts[row] = to_json(reply, inf_nan_mode="null")
+            await give_way(caller)
+    return b'{"results":[%b]}' % b",".join(parts)
 
 
-def _request(engine: Engine, question: Question, time: int | None) -> Request:
-    time = time if question.at is None else engine.parse_time(question.at)
-    return Request(question.user or question.item, time, question.history or ())
+def similar(service: Service, query: Similar) -> dict[str, Any]:
+    version = service.versions[MAIN]
+    return _served(service, version, MAIN, "user", Request(), version.engine.similar(query.item, query))
 
 
-def _answered(engine: Engine, side: Side, requests: list[Request], query: ListQuery) -> list[bytes]:
-    answers = engine.answer(side, requests, Query.parse(query.model_dump(include=set(Query.model_fields))))
-    return [to_json(ranked(engine, other(side), answer)) for answer in answers]
+async def audience(service: Service, query: Audience, caller: HttpRequest) -> dict[str, Any]:
+    version = service.versions[MAIN]
+    when = None if query.at is None else read_time(version.engine, query.at, "at")
+    answer = await in_turns(lambda pause: version.engine.audience(query.item, query, when), caller)
+    return _served(service, version, MAIN, "item", Request(time=when), answer)
+
+
+def _answered(
+    service: Service, variant: str, side: Side, requests: list[Request], query: Options
+) -> list[dict[str, Any]]:
+    version = service.versions[variant]
+    answers = version.engine.answer(side, requests, query)
+    given = [entry for request in requests for entry in (*request.history, *request.basket)]
+    service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
+    service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
+    return [_served(service, version, variant, side, *pair) for pair in zip(requests, answers, strict=True)]
+
+
+def _served(
+    service: Service, version: ModelVersion, variant: str, side: Side, request: Request, answer: Answer
+) -> dict[str, Any]:
+    """The reply for one list, which is logged if lists are. `side` is who asks."""
+    engine, now = version.engine, time.time_ns()
+    list_id = f"{now:016x}{secrets.token_hex(8)}"  # in the order of time, which keeps the store's index compact
+    if service.list_log is not None:
+        experiment = service.settings.experiment.label
+        served = ServedList(list_id, now, side, request.asker, experiment, variant, engine.saved.version, answer.ids)
+        service.list_log.add(served, version.cursor)
+    entries = [named(engine, other(side), text) for text in answer.ids]
+    for name, values in (("score", answer.scores.tolist()), ("reasons", answer.reasons), ("facts", answer.facts)):
+        for entry, value in zip(entries, values or (), strict=False):
+            entry[name] = value
+    return {
+        "items": entries,
+        **noted(answer.notes),
+        "at": shown_time(engine.timeline.latest if request.time is None else request.time),
+        "list_id": list_id,
+        "model_version": engine.saved.version,
+        "variant": variant,
+    }

@@ -1,61 +1,116 @@
-"""What the server knows, for the page and for operators: histories, ids, and its own health."""
+"""What the server knows, for the page and for operators: histories, ids, catalogue rows, and its own health."""
 
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from ensue.core.catalogue import Column
 from ensue.core.clock import to_iso
-from ensue.core.events import other
+from ensue.core.events import Side, other
+from ensue.core.ids import UNKNOWN
+from ensue.core.task import TYPE, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
-from ensue.server.lists import named
-from ensue.server.messages import HistoryQuery, SearchQuery
+from ensue.jobs.outcomes import MAIN
+from ensue.server.lists import named, noted
+from ensue.server.requests import HistoryQuery, SearchQuery
 from ensue.server.service import Service
+from ensue.server.times import request_time, shown_time
+
+_SIDES: tuple[Side, Side] = ("user", "item")
 
 
 def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
-    if query.user is None and query.item is None:
+    if query.asker is None:
         raise EnsueError("Say whose history to show, with user or item.")
-    time, offered = None if query.at is None else engine.parse_time(query.at), other(query.side)
-    past = engine.past(query.side, [Request(query.user or query.item, time)])
-    newest = past.history(query.k)
-    events = zip(engine.ids[offered].decode(newest.items), newest.times.tolist(), strict=True)
-    return {
-        "events": [named(engine, offered, text) | {"time": to_iso(when)} for text, when in events],
-        "total": int(past.lengths[0]),
-    }
+    when, offered = request_time(engine, query.at), other(query.side)
+    past = engine.past(query.side, [Request(query.asker, when)])
+    newest, events = past.history(query.offset + query.k), []
+    for row in range(len(newest.items) - query.offset):
+        event = named(engine, offered, engine.ids[offered].texts[newest.items[row]])
+        event["time"] = to_iso(newest.times[row])
+        if TYPE in newest.fields:
+            event["type"] = engine.saved.corpus.feedback.types[newest.fields[TYPE][row]]
+        if VALUE in newest.fields and not np.isnan(newest.fields[VALUE][row]):
+            event["value"] = float(str(newest.fields[VALUE][row]))  # 19.99, and not the 19.989999 of its float32
+        events.append(event)
+    return {"events": events, "total": int(past.lengths[0]), "at": shown_time(when)}
 
 
 def search(engine: Engine, query: SearchQuery) -> dict[str, Any]:
-    """An exact id first, then the model file's ids by their number of events, then the live ones."""
-    side, wanted, ids = query.side, query.text.casefold(), engine.ids[query.side]
-    degrees = engine.timeline.base.seen_from(side).by_user.degrees
-    exact = int(ids.encode([query.text])[0])
-    others = (
-        code for code in chain(np.argsort(-degrees, kind="stable"), range(len(degrees), len(ids))) if code != exact
-    )
-    entries = (named(engine, side, ids.texts[code]) for code in chain([exact] * (exact >= 0), others))
-    found = (each for each in entries if each["id"] and any(wanted in text.casefold() for text in each.values()))
+    wanted = query.text.casefold()
+    entries = (named(engine, query.side, text) for text in _by_relevance(engine, query.side, query.text))
+    found = (entry for entry in entries if any(wanted in text.casefold() for text in entry.values()))
     return {"items": list(islice(found, query.k))}
 
 
-def health(service: Service, detailed: bool) -> dict[str, Any]:
-    status = {"status": "degraded" if service.problems else "ok"}
-    if not detailed:
-        return status
-    saved, timeline = service.edition.engine.saved, service.edition.engine.timeline
-    return {
-        **status,
-        **({"problem": " ".join(service.problems.values())} if service.problems else {}),
+def _by_relevance(engine: Engine, side: Side, exact: str) -> Iterator[str]:
+    """The exact id first, then the model file's ids by their number of events, then the live ones."""
+    ids, degrees = engine.ids[side], engine.timeline.base.seen_from(side).by_user.degrees
+    if ids.encode([exact])[0] != UNKNOWN:
+        yield exact
+    for code in chain(np.argsort(-degrees, kind="stable"), range(len(degrees), len(ids))):
+        if ids.texts[code] not in ("", exact):  # a forgotten id is empty
+            yield ids.texts[code]
+
+
+def rows(engine: Engine, side: Side, texts: Sequence[str]) -> dict[str, Any]:
+    catalogue, found, missing = engine.catalogue(side), [], []
+    for text in texts:
+        if catalogue is None or (row := catalogue.ids.encode([text]))[0] == UNKNOWN:
+            missing.append(text)
+            continue
+        cells = {name: column.take(row) for name, column in catalogue.columns.items() if column.kind != "vector"}
+        columns = {name: _plain(cell) for name, cell in cells.items() if cell.filled()[0]}
+        found.append(named(engine, side, text) | {"columns": columns})
+    notes = [f"{len(missing):,} of the ids have no catalogue row, such as '{missing[0]}'."] if missing else []
+    return {"items": found, **noted(notes)}
+
+
+def _plain(cell: Column) -> Any:
+    return to_iso(cell.values[0]) if cell.kind == "time" else cell.values.tolist()[0]
+
+
+def status(service: Service) -> dict[str, Any]:
+    return {"status": "degraded" if service.problems else "ok"}
+
+
+def health(service: Service) -> dict[str, Any]:
+    engine, problem = service.engine, str(service.problems)
+    saved, timeline, feedback = engine.saved, engine.timeline, engine.saved.corpus.feedback
+    facts = {
+        "problem": problem or None,
         "model": saved.models["user"].name,
+        "model_version": saved.version,
+        "variants": service.settings.experiment.percentages(),
         "loads": service.loads,
         "sides": list(saved.models),
+        "side_names": {side: _side_name(engine, side) for side in _SIDES},
         "clock": saved.corpus.clock,
+        "repeats": saved.models["user"].task.repeats,
+        "types": feedback.types,
+        "targets": feedback.target,
+        "has_values": feedback.has_values,
+        "min_value": feedback.min_value,
+        "columns": {side: _column_kinds(engine, side) for side in _SIDES},
         "users": timeline.n_users - len(timeline.erased_users),
         "items": timeline.n_items - len(timeline.erased_items),
         "events": sum(map(len, timeline.layers)),
-        "live_events": service.edition.live_events,
+        "live_events": service.versions[MAIN].live_events,
         "first": to_iso(min(int(layer.time[0]) for layer in timeline.layers)),
-        "last": to_iso(timeline.latest),
+        "last": shown_time(timeline.latest),
     }
+    return status(service) | {name: value for name, value in facts.items() if value is not None}
+
+
+def _side_name(engine: Engine, side: Side) -> str:
+    """The name of the log's column, unless that was given by its position."""
+    name = getattr(engine.saved.reading, side)
+    return name if isinstance(name, str) and not name.isdecimal() else side
+
+
+def _column_kinds(engine: Engine, side: Side) -> dict[str, str]:
+    catalogue = engine.catalogue(side)
+    return {} if catalogue is None else {name: column.kind for name, column in catalogue.columns.items()}

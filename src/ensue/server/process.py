@@ -1,44 +1,28 @@
-"""The server as a process: its socket, and the settings that keep requests quick."""
+"""The server as a process: its socket, its workers, and the settings that keep requests quick."""
 
 import gc
 import socket
 import sys
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ensue.errors import EnsueError
+from ensue.jobs.outcomes import MAIN
+from ensue.progress import progress_bars, say
+from ensue.server import limits
 from ensue.server.app import make_app
+from ensue.server.connection import Connection
 from ensue.server.guard import Access
-from ensue.server.limits import MAX_CONNECTIONS, MAX_HEAD_BYTES
 from ensue.server.service import Service
-from ensue.watcher import Watcher
+from ensue.server.settings import Settings
+from ensue.server.workers import Worker, supervise
+from ensue.storage.live import store_name
 
 _SWITCH_SECONDS = 0.0002
-
-
-class _BoundedHeads(HttpToolsProtocol):
-    """The parser alone would hold headers of any length, before the API key is ever asked for."""
-
-    _head_bytes: int | None = 0  # None within a body
-
-    def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if (self._head_bytes or 0) > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The address and headers may have {MAX_HEAD_BYTES:,} bytes. POST long lists.")
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
 
 
 def listen(host: str, port: int, access: Access) -> socket.socket:
@@ -55,43 +39,64 @@ def listen(host: str, port: int, access: Access) -> socket.socket:
 
 def url_of(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
-    return f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    if ":" in address:
+        address = f"[{address}]"
+    return f"http://{address}:{port}"
 
 
 def http_server(app: ASGIApp, access_log: bool = False) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,
-            http=_BoundedHeads,
+            http=Connection,
             ws="none",
             lifespan="on",
             log_level="info" if access_log else "warning",
             access_log=access_log,
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=MAX_CONNECTIONS,
+            limit_concurrency=limits.MAX_CONNECTIONS,
             timeout_keep_alive=75,  # longer than a proxy's usual 60 s, so that it is the proxy that closes
             timeout_graceful_shutdown=10,
         )
     )
 
 
-def serve(
-    model: Path,
-    store: Path,
-    listener: socket.socket,
-    access: Access,
-    device: torch.device,
-    watcher: Watcher,
-    access_log: bool,
-) -> None:
+def serve(settings: Settings, listener: socket.socket, access: Access) -> None:
     """Until interrupted. Changes settings of the whole process."""
+
+    def ready(summary: str) -> None:
+        say(summary)
+        say(f"Serving {settings.model} at {url_of(listener)} (Ctrl-C stops it).")
+
+    _allow_open_files(2 * limits.MAX_CONNECTIONS)
+    gc.freeze()  # before loading, so that a replaced model can still be collected
+    if settings.workers == 1:
+        _work(settings, listener, access, Worker(), ready)
+    else:
+        supervise(partial(_work, settings, listener, access), settings.workers, ready)
+
+
+def _work(
+    settings: Settings, listener: socket.socket, access: Access, worker: Worker, ready: Callable[[str], None]
+) -> None:
     torch.set_num_threads(1)  # one request is too small to share out
     # Every array operation gives up the interpreter, and would wait 5 ms to get it back from a loading thread.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # before loading, so that a replaced model can still be collected
-    service = Service(model, store, device, watcher)
-    server = http_server(make_app(service, access), access_log)
-    watcher.note(f"Live events are kept in {store}; {service.edition.live_events:,} are not in the model file yet.")
-    watcher.note(f"Serving {model} at {url_of(listener)} (Ctrl-C stops it).")
-    server.run([listener])
+    with progress_bars(drawn=False) as watcher:
+        service = Service(settings, watcher, worker)
+        server = http_server(make_app(service, access), settings.access_log)
+        waiting = service.versions[MAIN].live_events
+        ready(f"Live events are kept in {store_name(settings.store)}; {waiting:,} are not in the model file yet.")
+        server.run([listener])
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual limit of 1,024 would be reached before the limit on connections."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))

@@ -1,82 +1,129 @@
-"""The routes. Each takes a checked message and gives its reply; the docstrings are what /docs shows."""
+"""The routes. Their docstrings are what /docs shows."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any
+import json
+from typing import Annotated, Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from fastapi import APIRouter, Depends, Query
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
-from ensue.core.query import Query
-from ensue.server import lists, lookups, messages
-from ensue.server.events import live_events
+from ensue.server import lists, lookups, replies, requests, scores, writes
 from ensue.server.service import Service
-from ensue.server.wire import from_body, from_query, reply
+from ensue.server.wire import CheckedRoute, HotRoute, reply
 
-_PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-
-
-@dataclass(frozen=True)
-class Route:
-    method: str
-    path: str
-    handler: Callable[..., Awaitable[Any]]
-    takes: type[messages.Message] | None  # from the query of a GET or the body of a POST; None for the raw request
-    gives: tuple[type[messages.Message], ...]
-
-    async def respond(self, request: Request) -> Response:
-        given: Any = request
-        if self.takes:
-            given = from_query(request, self.takes) if self.method == "GET" else await from_body(request, self.takes)
-        result = await self.handler(given)
-        return result if isinstance(result, Response) else reply(result, headers=_PRIVATE)
+private, public = APIRouter(route_class=CheckedRoute), APIRouter(route_class=CheckedRoute)
 
 
-def routes_of(service: Service, registry: CollectorRegistry) -> list[Route]:
-    async def recommend(query: messages.ListQuery) -> bytes:
-        """One list, for a user, for the second side or for a history. Repeat a parameter to give several ids."""
-        return lists.one_list(service.edition.engine, query)
+async def _current(request: Request) -> Service:
+    service: Service = request.app.state.service
+    await service.catch_up_with_workers()
+    return service
 
-    async def recommend_many(body: messages.ListBody) -> bytes:
-        """One list, or a batch of requests. An unknown id gets a note, and never fails the batch."""
-        engine = service.edition.engine
-        return lists.one_list(engine, body) if body.requests is None else await lists.many_lists(engine, body)
 
-    async def add_events(body: messages.EventsBody) -> dict[str, int]:
-        """Record what people did. When the reply comes, the events are on disk and the next list counts them."""
-        accepted = await service.add(live_events(service.edition.engine, body.events))
-        return {"accepted": accepted, "duplicates": len(body.events) - accepted}
+Current = Annotated[Service, Depends(_current)]
 
-    async def similar(query: messages.SimilarQuery) -> dict[str, Any]:
-        """The items most like this one."""
-        engine = service.edition.engine
-        return lists.ranked(engine, "item", engine.similar(query.item, Query(k=query.k)))
 
-    async def history(query: messages.HistoryQuery) -> dict[str, Any]:
-        """The events that a request at this time sees, live ones included."""
-        return lookups.history(service.edition.engine, query)
+def _documented(path: str, gives: Any, example: str | dict[str, Any] = "") -> dict[str, Any]:
+    """The arguments of a route, with an example of its query or its body as a command."""
+    address = f"http://127.0.0.1:8000{path}"
+    if isinstance(example, dict):
+        command = f"curl {address} -H 'Content-Type: application/json' -d '{json.dumps(example)}'"
+    else:
+        command = f"curl '{address}{example}'"
+    return {"path": path, "response_model": gives, "openapi_extra": {"x-example": command}}
 
-    async def search(query: messages.SearchQuery) -> dict[str, Any]:
-        """Users or items by part of their id or title, the most active first."""
-        return await asyncio.to_thread(lookups.search, service.edition.engine, query)
 
-    async def health(request: Request) -> dict[str, Any]:
-        """What is being served, and anything that is wrong. A degraded server still answers."""
-        return lookups.health(service, request.scope["trusted"])
+async def recommend(query: Annotated[requests.ListQuery, Query()], request: Request) -> Response:
+    """One list, for a user, the second side, a history or a basket. Repeat a parameter to give several values."""
+    return reply(lists.one_list(await _current(request), query))
 
-    async def metrics(request: Request) -> Response:
-        """Prometheus metrics."""
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    return [
-        Route("GET", "/recommend", recommend, messages.ListQuery, (messages.Ranked,)),
-        Route("POST", "/recommend", recommend_many, messages.ListBody, (messages.Ranked, messages.Batch)),
-        Route("POST", "/events", add_events, messages.EventsBody, (messages.Receipt,)),
-        Route("GET", "/similar", similar, messages.SimilarQuery, (messages.Ranked,)),
-        Route("GET", "/history", history, messages.HistoryQuery, (messages.History,)),
-        Route("GET", "/search", search, messages.SearchQuery, (messages.Found,)),
-        Route("GET", "/health", health, None, (messages.Health,)),
-        Route("GET", "/metrics", metrics, None, ()),
-    ]
+private.add_api_route(
+    endpoint=recommend, route_class_override=HotRoute, **_documented("/recommend", replies.Ranked, "?user=c17&k=3")
+)
+
+
+@private.post(**_documented("/recommend", replies.Ranked | replies.Batch, {"user": "c17", "k": 3, "explain": True}))
+async def recommend_many(body: requests.ListsBody, service: Current, request: Request) -> Response:
+    """One list, or a batch of requests. An unknown id gets a note, and never fails the batch."""
+    if body.requests is None:
+        return reply(lists.one_list(service, body))
+    return reply(await lists.many_lists(service, body, request))
+
+
+@private.post(**_documented("/events", replies.Receipt, {"events": [{"user": "c17", "item": "p4", "id": "order-9-1"}]}))
+async def add_events(body: requests.EventsBody, service: Current) -> Response:
+    """Record what people did. When the reply comes, the events are durable and the next list counts them."""
+    return reply(await writes.add_events(service, body.events))
+
+
+@private.post(**_documented("/items", replies.RowsReceipt, {"items": [{"id": "p4", "price": 12.5}]}))
+async def change_items(body: requests.ItemsBody, service: Current) -> Response:
+    """Add or change catalogue rows, all or none. They are as durable as events, and the next list counts them."""
+    return reply(await writes.change_rows(service, "item", body.items))
+
+
+@private.post(**_documented("/users", replies.RowsReceipt, {"users": [{"id": "c17", "country": "Norway"}]}))
+async def change_users(body: requests.UsersBody, service: Current) -> Response:
+    """Add or change users' profiles, as POST /items does for items."""
+    return reply(await writes.change_rows(service, "user", body.users))
+
+
+@private.post(**_documented("/score", replies.Scores, {"user": "c17", "items": ["p4", "p9"]}))
+async def score(body: requests.ScoreBody, service: Current, request: Request) -> Response:
+    """Put given items in order for one person, or score given pairs. Items that the user has are scored too."""
+    if body.pairs is None:
+        return reply(scores.in_order(service.engine, body))
+    return reply(await scores.of_pairs(service.engine, body, request))
+
+
+@private.get(**_documented("/similar", replies.Ranked, "?item=p4&k=3"))
+async def similar(query: Annotated[requests.SimilarQuery, Query()], service: Current) -> Response:
+    """The items most like this one."""
+    return reply(lists.similar(service, query))
+
+
+@private.get(**_documented("/audience", replies.Ranked, "?item=p4&k=200&max_repeats=0"))
+async def audience(query: Annotated[requests.AudienceQuery, Query()], service: Current, request: Request) -> Response:
+    """The users most likely to want this item. It scores every user, so it is for campaigns and not for pages."""
+    return reply(await lists.audience(service, query, request))
+
+
+@private.get(**_documented("/history", replies.History, "?user=c17"))
+async def history(query: Annotated[requests.HistoryQuery, Query()], service: Current) -> Response:
+    """The events that a request at this time sees, live ones included."""
+    return reply(lookups.history(service.engine, query))
+
+
+@private.get(**_documented("/search", replies.Found, "?side=item&text=tea"))
+async def search(query: Annotated[requests.SearchQuery, Query()], service: Current) -> Response:
+    """Users or items by part of their id or title, the most active first."""
+    return reply(await asyncio.to_thread(lookups.search, service.engine, query))
+
+
+@private.get(**_documented("/items", replies.CatalogueRows, "?id=p4&id=p9"))
+async def items(query: Annotated[requests.RowsQuery, Query()], service: Current) -> Response:
+    """Items' catalogue rows as they stand, live changes included."""
+    return reply(lookups.rows(service.engine, "item", query.id))
+
+
+@private.get(**_documented("/users", replies.CatalogueRows, "?id=c17"))
+async def users(query: Annotated[requests.RowsQuery, Query()], service: Current) -> Response:
+    """Users' profiles as they stand, live changes included."""
+    return reply(lookups.rows(service.engine, "user", query.id))
+
+
+@public.get(**_documented("/health", replies.Health))
+async def health(request: Request) -> Response:
+    """What is being served, and anything that is wrong. A degraded server still answers."""
+    if not request.scope["trusted"]:
+        return reply(lookups.status(request.app.state.service))
+    return reply(lookups.health(await _current(request)))
+
+
+@private.get(response_class=PlainTextResponse, **_documented("/metrics", None))
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    return Response(request.app.state.metrics.text(), media_type=CONTENT_TYPE_LATEST)

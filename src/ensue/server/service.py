@@ -1,175 +1,183 @@
-"""The state behind the routes: the present edition, its writes to the store, and the watch on its file.
+"""The state behind the routes: a model version for each variant, kept in step with the store and with its file.
 
-Only the event loop scores and changes an edition, since models keep caches. One thread waits for the disk, and
+Only the event loop scores and changes a model version, since models keep caches. One thread waits for the store, and
 another loads models.
 """
 
 import asyncio
 import gc
-import logging
+import time
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
-import torch
-
-from ensue.errors import EnsueError
-from ensue.server.edition import Arrivals, Edition, erased_since
-from ensue.storage.live import LiveEvent, StoreError, open_store
-from ensue.storage.model_file import Saved, load
+from ensue.core.events import Side
+from ensue.engine.engine import Engine
+from ensue.jobs.outcomes import MAIN
+from ensue.server.list_log import ListLog
+from ensue.server.loading import ModelFile
+from ensue.server.model_version import Arrivals, ModelVersion
+from ensue.server.problems import Problems
+from ensue.server.settings import Settings
+from ensue.server.store_thread import StoreThread
+from ensue.server.unknown_ids import UnknownIds
+from ensue.server.workers import Worker
+from ensue.storage.live import LiveEvent, Row, Store, StoreError, open_store
 from ensue.watcher import Watcher
 
-_POLL_SECONDS, _RETRY_SECONDS = 0.2, 2
-_CONSEQUENCES = {
-    "model": "The earlier model is still being served.",
-    "writes": "Live events are not being stored.",
-    "reads": "Other processes' events are not being counted.",
-    "erasures": "Erasures from the live store are not being followed.",
-}
+_STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
+_RECONNECT_SECONDS, _RELOAD_SECONDS = 0.5, 2
 
 
 class Service:
-    def __init__(self, model_path: Path, store_path: Path, device: torch.device, watcher: Watcher) -> None:
-        self._model_path, self._store_path, self._device, self._watcher = model_path, store_path, device, watcher
-        self._writer, self._loader = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    def __init__(self, settings: Settings, watcher: Watcher, worker: Worker | None = None) -> None:
+        self.settings, self.worker, self._watcher = settings, worker or Worker(), watcher
+        self.problems, self.unknown_ids = Problems(watcher), UnknownIds()
+        self.loads, self.failed_loads, self.accepted = 1, 0, 0
+        paths = {MAIN: settings.model} | {variant.name: variant.path for variant in settings.experiment.variants}
+        self._files = {name: ModelFile(path, settings, watcher) for name, path in paths.items()}
+        self._loader = ThreadPoolExecutor(1)
+        # On the thread of later loads, which can then reuse its memory.
+        self.versions = {name: self._loader.submit(file.load).result() for name, file in self._files.items()}
+        self._store = StoreThread(open_store(settings.store))
+        self.list_log = ListLog(self._store, self.problems, settings.keep_lists) if settings.keep_lists else None
         self._waiting: list[tuple[Sequence[LiveEvent], asyncio.Future[int]]] = []
         self._wake, self._counting = asyncio.Event(), asyncio.Lock()
-        self._tried = self._signature()
-        self.problems: dict[str, str] = {}  # by the keys of _CONSEQUENCES
-        self.loads, self.failed_loads, self.accepted = 1, 0, 0
-        # On the thread of later loads, which can then reuse its memory.
-        self.edition = self._loader.submit(self._loaded, None).result()
-        self._store = open_store(store_path)
+        self._read_at = 0  # by the monotonic clock: all that was stored before this is counted
+
+    @property
+    def engine(self) -> Engine:
+        """The main model's."""
+        return self.versions[MAIN].engine
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(work) for work in (self._keep_writing(), self._keep_watching())]
+        loops = [self._keep_writing(), *map(self._keep_watching, self._files)]
+        if self.list_log:
+            loops.append(self.list_log.keep_flushing())
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
-            self._writer.shutdown()
+            if self.list_log:
+                await self.list_log.flush()
             self._loader.shutdown()
             self._store.close()
 
     async def add(self, events: Sequence[LiveEvent]) -> int:
-        """How many of the events are new. By then they are on disk, and the next list counts them."""
+        """How many of the events are new. By then they are durable, and the next list counts them."""
         counted = asyncio.get_running_loop().create_future()
         self._waiting.append((events, counted))
         self._wake.set()
         return await counted
 
+    async def change(self, side: Side, rows: Sequence[Row]) -> None:
+        """When this returns, the rows are durable, and the next list counts them."""
+        try:
+            await self._store.run(lambda store: store.change(side, rows))
+        except StoreError as error:
+            self.problems.report("writes", error)
+            raise
+        self.problems.clear("writes")
+        self.worker.announce_write()
+        await self.add([])
+
+    async def catch_up_with_workers(self) -> None:
+        """Count what another worker on this port has acknowledged. During an outage, lists are made without it."""
+        if self.worker.others_last_write() > self._read_at and not self.problems.has("reads"):
+            with suppress(StoreError):
+                await self.add([])
+
     async def _keep_writing(self) -> None:
-        """All that waits shares one flush. With nothing to write, this picks up what other processes stored."""
+        """All that waits shares one commit. With nothing to write, this picks up what other processes stored."""
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
+                async with asyncio.timeout(_RECONNECT_SECONDS if self.problems.has("reads") else _STORE_POLL_SECONDS):
                     await self._wake.wait()
             self._wake.clear()
             waiting, self._waiting = self._waiting, []
             try:
-                async with self._counting:
-                    new = await self._catch_up(self.edition, [event for events, _ in waiting for event in events])
+                new = iter(await self._write([event for events, _ in waiting for event in events]))
             except Exception as error:
-                self._report("writes" if waiting else "reads", error)
                 for _, counted in waiting:
                     if not counted.done():
                         counted.set_exception(error)
                 continue
-            self.problems.pop("writes" if waiting else "reads", None)
-            self.accepted += sum(new)
-            flags = iter(new)
             for events, counted in waiting:
-                count = sum(next(flags) for _ in events)
+                count = sum(next(new) for _ in events)
                 if not counted.done():
                     counted.set_result(count)
 
-    async def _catch_up(self, edition: Edition, events: Sequence[LiveEvent] = ()) -> list[bool]:
-        """Store the events, count all that the edition lacks, and say which of the events were new."""
-
-        def on_disk() -> tuple[list[int | None], Arrivals]:
-            return self._store.append(events) if events else [], edition.unseen(self._store)
-
-        positions, arrivals = await asyncio.get_running_loop().run_in_executor(self._writer, on_disk)
-        edition.count(arrivals)
-        counted = set(arrivals.positions)
-        return [position in counted for position in positions]
-
-    async def _keep_watching(self) -> None:
-        seen = self._tried
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            before, seen = seen, self._signature()
-            if seen == before != self._tried:  # a file that is still being copied is left alone
-                self._tried = seen
-                await self._reload()
-            try:
-                await self._follow_erasures()
-            except Exception as error:
-                self._report("erasures", error)
-            else:
-                self.problems.pop("erasures", None)
-
-    async def _reload(self) -> None:
-        old = self.edition.engine.saved
+    async def _write(self, events: Sequence[LiveEvent]) -> list[bool]:
+        """Store the events, catch up, and say which of them were new to the main model."""
         try:
-            await self._swap(await asyncio.get_running_loop().run_in_executor(self._loader, self._loaded, old))
+            async with self._counting:
+                started = time.monotonic_ns()
+                positions, arrivals = await self._catch_up(self.versions, events)
+                self._read_at = started
+        except Exception as error:
+            self.problems.report("writes" if events else "reads", error)
+            raise
+        # A store that comes back from an outage takes writes again. One on a full disk never stopped giving reads.
+        if events or self.problems.has("reads"):
+            self.problems.clear("writes")
+        self.problems.clear("reads")
+        if not events:
+            return []
+        self.worker.announce_write()
+        counted = arrivals[MAIN].positions()
+        new = [position in counted for position in positions]
+        self.accepted += sum(new)
+        return new
+
+    async def _catch_up(
+        self, versions: dict[str, ModelVersion], events: Sequence[LiveEvent] = ()
+    ) -> tuple[list[int | None], dict[str, Arrivals]]:
+        def exchange(store: Store) -> tuple[list[int | None], dict[str, Arrivals]]:
+            positions = store.append(events) if events else []
+            return positions, {name: version.arrivals(store) for name, version in versions.items()}
+
+        positions, arrivals = await self._store.run(exchange)
+        for name, version in versions.items():
+            version.count(arrivals[name])
+        return positions, arrivals
+
+    async def _keep_watching(self, name: str) -> None:
+        while True:
+            await asyncio.sleep(_FILE_POLL_SECONDS)
+            if self._files[name].is_replaced():
+                await self._reload(name)
+            with self.problems.watching("erasures", name):
+                if self.versions[name].stale:
+                    await self._replay(name)
+
+    async def _reload(self, name: str) -> None:
+        file, loop = self._files[name], asyncio.get_running_loop()
+        try:
+            await self._swap(
+                name, await loop.run_in_executor(self._loader, file.load, self.versions[name].engine.saved)
+            )
         except Exception as error:
             self.failed_loads += 1
-            self._report("model", error)
-            if isinstance(error, StoreError):  # no fault of the file's, so it is tried again
-                await asyncio.sleep(_RETRY_SECONDS)
-                self._tried = ()
+            self.problems.report("model", error, name)
+            if isinstance(error, StoreError):  # no fault of the file's
+                await asyncio.sleep(_RELOAD_SECONDS)
+                file.try_again()
             return
-        del old
         gc.collect()
         self.loads += 1
-        self.problems.pop("model", None)
-        self._watcher.note(f"Now serving the new {self._model_path}.")
+        self.problems.clear("model", name)
+        self._watcher.note(f"Now serving the new {file.path}, version {self.versions[name].engine.saved.version}.")
 
-    async def _follow_erasures(self) -> None:
+    async def _replay(self, name: str) -> None:
         loop = asyncio.get_running_loop()
-        if await loop.run_in_executor(self._writer, self._store.since, self.edition.position) is None:
-            saved = self.edition.engine.saved
-            await self._swap(await loop.run_in_executor(self._loader, self._replayed, saved))
-            for model in saved.models.values():
-                model.eval()  # drops what it had cached of the erased events
+        await self._swap(name, await loop.run_in_executor(self._loader, self._files[name].replay, self.versions[name]))
+        for model in self.versions[name].engine.saved.models.values():
+            model.eval()  # drops what it had cached of the erased events
 
-    async def _swap(self, edition: Edition) -> None:
+    async def _swap(self, name: str, version: ModelVersion) -> None:
         async with self._counting:
-            await self._catch_up(edition)
-            self.edition = edition
-
-    def _loaded(self, old: Saved | None) -> Edition:
-        saved = load(self._model_path, self._device, mapped=False)
-        edition = self._replayed(saved)
-        erased = erased_since(old, saved) if old else {}
-        # An update that was not told of this store has left their events in it, and they must not come back.
-        if any((edition.engine.ids[side].encode(texts) >= 0).any() for side, texts in erased.items()):
-            with open_store(self._store_path) as store:
-                store.forget(erased["user"], erased["item"])
-            edition = self._replayed(saved)
-        edition.warm_up()
-        return edition
-
-    def _replayed(self, saved: Saved) -> Edition:
-        with open_store(self._store_path) as store:
-            return Edition(saved, store)
-
-    def _signature(self) -> tuple[int, ...]:
-        try:
-            status = self._model_path.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-    def _report(self, part: str, error: Exception) -> None:
-        expected = isinstance(error, EnsueError)
-        message = f"{error if expected else repr(error)} {_CONSEQUENCES[part]}"
-        if self.problems.get(part) != message:
-            self.problems[part] = message
-            self._watcher.note(message)
-            if not expected:
-                logging.getLogger(__name__).error("The cause:", exc_info=error)
+            await self._catch_up({name: version})
+            self.versions[name] = version

@@ -1,11 +1,13 @@
-"""Bytes in and out: checked messages from a query or a body, and JSON replies."""
+"""Bytes in and out: the checks that come before FastAPI reads a request, and JSON replies."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import cache
+from typing import Any, get_args, get_origin
 from urllib.parse import parse_qs
 
-from pydantic import ValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,49 +15,107 @@ from starlette.responses import Response
 
 from ensue.errors import EnsueError
 from ensue.server import limits
-from ensue.server.messages import Message
 
-M = TypeVar("M", bound=Message)
-_REPEATABLE = ("history", "only", "exclude")
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _CLOSE = {"connection": "close"}  # the rest of the body is never read
 
 
-def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = PRIVATE) -> Response:
     """`content` may be JSON already, as bytes."""
-    return Response(content if isinstance(content, bytes) else to_json(content), status, headers, "application/json")
+    body = content if isinstance(content, bytes) else to_json(content, inf_nan_mode="null")
+    return Response(body, status, headers, "application/json")
 
 
 def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     return reply({"error": message.encode(errors="replace").decode()}, status, headers)
 
 
-def from_query(request: Request, kind: type[M]) -> M:
+def in_words(errors: Sequence[Any]) -> str:
+    """The first of pydantic's errors. Where a field can take several forms, that of the form that got furthest."""
+    paths = [_field_path(error["loc"]) for error in errors]
+    forms = [row for row, path in enumerate(paths) if path[: len(paths[0])] == paths[0]]
+    row = max(forms, key=lambda row: len(paths[row]))
+    error, place = errors[row], ".".join(step[:40] for step in paths[row]) or "The request"
+    cause = "there is no such field" if error["type"] == "extra_forbidden" else error["msg"]
+    return f"{place}: {cause.removeprefix('Value error, ')}. See /docs."
+
+
+def _field_path(location: Sequence[str | int]) -> list[str]:
+    """Without the steps in which pydantic names a form, such as `list[str]` or `HistoryEntry`."""
+    return [str(step) for step in location if not str(step).endswith(("]", "HistoryEntry"))]
+
+
+class CheckedRoute(APIRoute):
+    """FastAPI alone would read a body of any size, take "5" for 5, and keep only the last of a repeated parameter."""
+
+    def get_route_handler(self) -> Handler:
+        handle = super().get_route_handler()
+
+        async def checked(request: Request) -> Response:
+            if self.dependant.query_params:
+                _parameters(request, self._declared(self.dependant.query_params))
+            if self.dependant.body_params:
+                request = await _ParsedRequest.read(request, self._declared(self.dependant.body_params))
+            return await handle(request)
+
+        return checked
+
+    @staticmethod
+    def _declared(parameters: Sequence[Any]) -> type[BaseModel]:
+        return parameters[0].field_info.annotation
+
+
+class HotRoute(CheckedRoute):
+    """Skips FastAPI's handling of arguments, which costs about as much as scoring a small model."""
+
+    def get_route_handler(self) -> Handler:
+        kind = self._declared(self.dependant.query_params)
+
+        async def direct(request: Request) -> Response:
+            return await self.endpoint(kind.model_validate(_parameters(request, kind)), request)
+
+        return direct
+
+
+class _ParsedRequest(Request):
+    """A request whose body has been read within the limits, and parsed strictly."""
+
+    _message: BaseModel
+
+    @classmethod
+    async def read(cls, request: Request, kind: type[BaseModel]) -> "_ParsedRequest":
+        # Another site's form cannot send this type, and its script may not without a permission that is never given.
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "The body must be JSON. Send the header Content-Type: application/json.")
+        parsed = cls(request.scope, request.receive)
+        parsed._body = await _bounded_body(request)
+        parsed._message = kind.model_validate_json(parsed._body, strict=True)
+        return parsed
+
+    async def json(self) -> BaseModel:
+        return self._message
+
+
+def _parameters(request: Request, kind: type[BaseModel]) -> dict[str, Any]:
     try:
         given = parse_qs(request.scope["query_string"].decode(), keep_blank_values=True, errors="strict")
     except UnicodeError:
         raise EnsueError("The query is not valid UTF-8. Percent-encode each value's UTF-8 bytes.") from None
-    fields: dict[str, Any] = {}
+    repeatable = _repeatable(kind)
     for name, values in given.items():
-        if len(values) > 1 and name not in _REPEATABLE:
+        if len(values) > 1 and name not in repeatable:
             raise EnsueError(f"{name[:40]} is given {len(values)} times. Give it once, or POST a batch.")
-        fields[name] = values if name in _REPEATABLE else values[0]
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise _in_words(error) from None
+    return {name: values if name in repeatable else values[0] for name, values in given.items()}
 
 
-async def from_body(request: Request, kind: type[M]) -> M:
-    # Another site's form cannot send this type, and its script may not without a permission that is never given.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "The body must be JSON. Send the header Content-Type: application/json.")
-    try:
-        return kind.model_validate_json(await _bounded_body(request), strict=True)
-    except ValidationError as error:
-        raise _in_words(error) from None
+@cache
+def _repeatable(kind: type[BaseModel]) -> set[str]:
+    annotations = {name: (field.annotation, *get_args(field.annotation)) for name, field in kind.model_fields.items()}
+    return {name for name, choices in annotations.items() if list in map(get_origin, choices)}
 
 
-async def _bounded_body(request: Request) -> bytearray:
+async def _bounded_body(request: Request) -> bytes:
     body = bytearray()
     _check_size(int(request.headers.get("content-length", 0)))
     try:
@@ -65,16 +125,9 @@ async def _bounded_body(request: Request) -> bytearray:
                 _check_size(len(body))
     except TimeoutError:
         raise HTTPException(408, f"The body took over {limits.MAX_BODY_SECONDS} s. Send it again.", _CLOSE) from None
-    return body
+    return bytes(body)
 
 
 def _check_size(size: int) -> None:
     if size > limits.MAX_BODY_BYTES:
         raise HTTPException(413, f"A body may have {limits.MAX_BODY_BYTES:,} bytes. Send smaller batches.", _CLOSE)
-
-
-def _in_words(error: ValidationError) -> EnsueError:
-    first = error.errors(include_url=False, include_input=False, include_context=False)[0]
-    place = ".".join(str(step)[:40] for step in first["loc"]) or "The request"
-    cause = "there is no such field" if first["type"] == "extra_forbidden" else first["msg"]
-    return EnsueError(f"{place}: {cause.removeprefix('Value error, ')}. See /docs.")

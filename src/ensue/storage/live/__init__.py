@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ensue.errors import EnsueError
 from ensue.storage.live.location import Location, default_store, is_url, store_files, store_name
-from ensue.storage.live.records import Changes, Cursor, LiveEvent, ServedList, StoreError, Tail
+from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, StoreError, Tail
 from ensue.storage.live.sqlite import SQLiteStore, is_store
 from ensue.storage.live.store import FORMAT_VERSION, Store
 
@@ -14,6 +14,7 @@ __all__ = [
     "Cursor",
     "LiveEvent",
     "Location",
+    "Row",
     "ServedList",
     "Store",
     "StoreError",

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from ensue.core.log import Log
 from ensue.core.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
 
-Row = dict[str, Any]  # a catalogue change: "id", and the columns that it sets
+Row = dict[str, Any]  # a catalogue change: its id under "user" or "item", and the columns that it sets
 
 
 class StoreError(EnsueError):
@@ -36,6 +36,7 @@ class ServedList(NamedTuple):
     time: int  # nanoseconds, by the server's clock
     side: Side  # who asked
     asker: str | None  # None for a visitor
+    experiment: str  # the variants that were running and their shares, such as "old:10"; empty without any
     variant: str
     model_version: str
     items: Sequence[str]  # best first
@@ -68,7 +69,8 @@ class Tail:
     log: Log
     positions: np.ndarray  # of each row of the log, as `Store.append` gave them
     is_new: np.ndarray
-    rows: dict[Side, list[Row]] = field(default_factory=dict)
+    rows: dict[Side, list[Row]]
+    stale: bool  # what was read before no longer holds, after an erasure or a restored backup: start again
 
 
 def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tuple[np.ndarray, Log]:

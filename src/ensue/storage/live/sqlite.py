@@ -34,7 +34,7 @@ _MIGRATIONS = {
         "CREATE TABLE changes (position INTEGER PRIMARY KEY AUTOINCREMENT,"
         " side TEXT NOT NULL, id TEXT NOT NULL, content TEXT NOT NULL)",
         "CREATE TABLE lists (list_id TEXT PRIMARY KEY, time INTEGER NOT NULL, side TEXT NOT NULL, asker TEXT,"
-        " variant TEXT NOT NULL, model_version TEXT NOT NULL, items TEXT NOT NULL) WITHOUT ROWID",
+        " experiment TEXT NOT NULL, variant TEXT NOT NULL, model_version TEXT NOT NULL, items TEXT NOT NULL)",
         "CREATE INDEX lists_by_time ON lists (time)",
         "CREATE TABLE identity (id TEXT NOT NULL)",
         "INSERT INTO identity VALUES (hex(randomblob(16)))",

@@ -23,7 +23,7 @@ LOCK_SECONDS = 30
 COLUMNS = {
     "events": 'position, "user", item, time, key, type, value, list_id',
     "changes": "position, side, id, content",
-    "lists": "list_id, time, side, asker, variant, model_version, items",
+    "lists": "list_id, time, side, asker, experiment, variant, model_version, items",
 }
 INSERT_EVENT = (
     'INSERT INTO events ("user", item, time, key, type, value, list_id) VALUES (?, ?, ?, ?, ?, ?, ?)'
@@ -80,7 +80,7 @@ class Store(ABC):
     def change(self, side: Side, rows: Sequence[Row]) -> None:
         """Add or change catalogue rows, all or none."""
         with self._writing():
-            self._insert("changes", "side, id, content", [(side, row["id"], json.dumps(row)) for row in rows])
+            self._insert("changes", "side, id, content", [(side, row[side], json.dumps(row)) for row in rows])
 
     def log(self, feedback: Feedback = _NO_FEEDBACK) -> Log:
         """Every event in the order of arrival, with the types and values that `feedback` can read."""
@@ -103,25 +103,28 @@ class Store(ABC):
         store, _, position = (mark or "").partition(":")
         return head._replace(event=0, change=min(int(position), head.change) if store == head.store else 0)
 
-    def since(self, cursor: Cursor, feedback: Feedback = _NO_FEEDBACK) -> Tail | None:
-        """None if the cursor no longer holds, after an erasure or a restored backup. The reader must start again."""
+    def since(self, cursor: Cursor, feedback: Feedback = _NO_FEEDBACK) -> Tail:
         head = self.head()
-        if head[:2] != cursor[:2] or head.event < cursor.event or head.change < cursor.change:
-            return None
+        erased = (head.store, head.erasures) != (cursor.store, cursor.erasures)
+        restored = head.event < cursor.event or head.change < cursor.change
         pages: Iterable[list[Values]] = []
         if head.event > cursor.event:
             pages = chain([self._repeated(cursor, head)], self._pages("events", _LOG_COLUMNS, cursor.event, head.event))
         positions, log = log_of(pages, feedback)
-        return Tail(head, log, positions, positions > cursor.event, self._changed_rows(cursor, head))
+        return Tail(
+            head, log, positions, positions > cursor.event, self._changed_rows(cursor, head), erased or restored
+        )
 
-    def append_lists(self, lists: Sequence[ServedList], cursor: Cursor) -> bool:
-        """Stores nothing, and says so, if anyone was erased after the cursor: these lists could name them."""
-        rows = [(*each[:-1], json.dumps(each.items)) for each in lists]
+    def append_lists(self, lists: Sequence[tuple[ServedList, Cursor]]) -> int:
+        """Store lists, each with the cursor that its server had reached, and say how many were taken.
+
+        Those from before an erasure are left out, since they could name whoever was erased.
+        """
         with self._writing():
-            if self.head().erasures != cursor.erasures:
-                return False
+            erasures = self.head().erasures
+            rows = [(*each[:-1], json.dumps(each.items)) for each, cursor in lists if cursor.erasures == erasures]
             self._insert("lists", COLUMNS["lists"], rows)
-        return True
+        return len(rows)
 
     def expire_lists(self, before: int) -> bool:
         """Delete a bounded number of the lists served before a time, and say whether more may be left."""
@@ -141,6 +144,11 @@ class Store(ABC):
         for page in self._pages("events", 'position, "user", item, time, NULL, type, value, list_id'):
             yield from (LiveEvent._make(row[1:]) for row in page)
 
+    def ids(self, side: Side) -> list[str]:
+        """Everyone on one side who has an event, a catalogue row or a served list."""
+        query = " UNION ".join(f"SELECT {column} FROM {rows}" for rows, column in _rows_of(side))
+        return [text for (text,) in self._execute(query)]
+
     def forget(self, users: Sequence[str], items: Sequence[str], if_present: bool = False) -> None:
         """Erase these ids' events, catalogue rows and lists, and take them out of other people's lists.
 
@@ -156,6 +164,8 @@ class Store(ABC):
     def copy_from(self, source: "Store") -> dict[str, int]:
         """Fill this empty store from another, all or nothing. Gives the number of rows of each table."""
         counts = dict.fromkeys(COLUMNS, 0)
+        if source.head().store == self.head().store:
+            raise EnsueError(f"{self.name} is {source.name} itself, or a copy of it already. Copy into an empty one.")
         with source._writing(), self._writing():
             if any(self._execute(f"SELECT 1 FROM {table} LIMIT 1") for table in COLUMNS):
                 raise EnsueError(f"{self.name} is in use as a store already. Copy into an empty one.")
@@ -214,7 +224,10 @@ class Store(ABC):
         latest: dict[Side, dict[str, Row]] = {}
         for page in self._pages("changes", COLUMNS["changes"], cursor.change, head.change):
             for _, side, text, content in page:
-                latest.setdefault(side, {}).setdefault(text, {}).update(json.loads(content))
+                row = latest.setdefault(side, {}).setdefault(text, {})
+                for name, value in json.loads(content).items():
+                    row.pop(name, None)  # the later of two spellings of a column must come last
+                    row[name] = value
         return {side: list(rows.values()) for side, rows in latest.items()}
 
     def _erase(self, side: Side, texts: Sequence[str]) -> int:
@@ -222,13 +235,10 @@ class Store(ABC):
         erased = 0
         for start in range(0, len(texts), _STATEMENT_ROWS):
             chunk = texts[start : start + _STATEMENT_ROWS]
-            for rows in (
-                f'events WHERE "{side}"',
-                f"changes WHERE side = '{side}' AND id",
-                f"lists WHERE side = '{side}' AND asker",
-            ):
-                erased += self._execute(f"SELECT count(*) FROM {rows} IN {_places(chunk)}", chunk)[0][0]
-                self._execute(f"DELETE FROM {rows} IN {_places(chunk)}", chunk)
+            for rows, column in _rows_of(side):
+                named = f"FROM {rows} AND {column} IN {_places(chunk)}"
+                erased += self._execute(f"SELECT count(*) {named}", chunk)[0][0]
+                self._execute(f"DELETE {named}", chunk)
         return erased + self._erase_entries(other(side), set(texts))
 
     def _erase_entries(self, asking: Side, texts: set[str]) -> int:
@@ -241,6 +251,15 @@ class Store(ABC):
                 self._execute("UPDATE lists SET items = ? WHERE list_id = ?", (kept, served.list_id))
                 changed += 1
         return changed
+
+
+def _rows_of(side: Side) -> list[tuple[str, str]]:
+    """Where one side's ids stand: a table with a condition, and its column."""
+    return [
+        ("events WHERE true", f'"{side}"'),
+        (f"changes WHERE side = '{side}'", "id"),
+        (f"lists WHERE side = '{side}' AND asker IS NOT NULL", "asker"),
+    ]
 
 
 def _places(values: Sequence[Any]) -> str:

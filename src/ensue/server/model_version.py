@@ -1,0 +1,92 @@
+"""One model file, together with the live events and catalogue changes that it does not hold."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ensue.core.clock import SECOND
+from ensue.core.events import Side
+from ensue.core.query import Query
+from ensue.core.task import TYPE, VALUE
+from ensue.engine.engine import Engine, Request
+from ensue.errors import EnsueError
+from ensue.storage.live import Row, Store, Tail
+from ensue.storage.model_file import Saved
+from ensue.watcher import Watcher
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """A tail of the store, and those rows of its log that a model version has yet to count."""
+
+    tail: Tail
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+
+    def positions(self) -> set[int]:
+        return set(self.tail.positions[self.rows].tolist())
+
+
+class ModelVersion:
+    """Events reach it only by way of the store, so a restart or a swap cannot change what it counts."""
+
+    def __init__(self, saved: Saved, written: float, store: Store, watcher: Watcher) -> None:
+        self.engine, self.written = Engine(saved), written  # the file's modification time
+        self.cursor = store.start(saved.store_mark)
+        self.live_events = 0
+        self.stale = False  # whether it counts something that the store no longer holds
+        self._watcher, self._noted = watcher, set[str]()
+        self.count(self.arrivals(store))
+
+    def arrivals(self, store: Store) -> Arrivals:
+        """Changes nothing, so it may run beside requests."""
+        corpus = self.engine.saved.corpus
+        tail = store.since(self.cursor, corpus.feedback)
+        if not len(tail.log):
+            return Arrivals(tail)
+        return Arrivals(tail, np.flatnonzero(tail.is_new & corpus.is_new(replace(tail.log, clock=corpus.clock))))
+
+    def count(self, arrivals: Arrivals) -> None:
+        tail = arrivals.tail
+        # Changes come first: if counting fails and is tried again, it is harmless to apply them twice.
+        for side, rows in tail.rows.items():
+            self._change(side, rows)
+        for cause in tail.log.skipped:
+            self._note_once(f"The model version {self.engine.saved.version} leaves out live events of {cause}.")
+        if len(arrivals.rows):
+            self._record(arrivals)
+        self.cursor = tail.cursor
+        self.stale |= tail.stale
+
+    def _record(self, arrivals: Arrivals) -> None:
+        log, rows, engine = arrivals.tail.log, arrivals.rows, self.engine
+        times = log.time[rows]
+        if not engine.saved.corpus.clock:
+            times = engine.timeline.latest + SECOND * np.arange(1, len(rows) + 1)
+        types = [log.types[code] for code in log.fields[TYPE][rows]] if TYPE in log.fields else None
+        values = log.fields[VALUE][rows].tolist() if VALUE in log.fields else None
+        engine.record(log.users.decode(log.user[rows]), log.items.decode(log.item[rows]), times.tolist(), types, values)
+        self.live_events += len(rows)
+
+    def _change(self, side: Side, rows: list[Row]) -> None:
+        """Rows were checked against the main model of their day. One that this model refuses must not stop the rest."""
+        try:
+            self.engine.change(side, rows)
+        except EnsueError as error:
+            if len(rows) == 1:
+                version = self.engine.saved.version
+                self._note_once(f"The model version {version} leaves out live {side} rows that it cannot read. {error}")
+                return
+            self._change(side, rows[: len(rows) // 2])
+            self._change(side, rows[len(rows) // 2 :])
+
+    def _note_once(self, message: str) -> None:
+        gist = message.partition(". ")[0]
+        if gist not in self._noted:
+            self._noted.add(gist)
+            self._watcher.note(message)
+
+    def warm_up(self) -> None:
+        """Build what the first request would wait for. A model that cannot score fails here."""
+        for side in self.engine.saved.models:
+            known = next(text for text in self.engine.ids[side].texts if text)
+            self.engine.answer(side, [Request(known), Request()], Query(exclude=[known]))

@@ -1,0 +1,115 @@
+"""What replies hold, for OpenAPI. Routes write plain dictionaries, which a test holds to these."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ensue.core.catalogue import Kind
+from ensue.core.events import Side
+from ensue.core.query import Strict
+
+
+class Named(Strict):
+    id: str
+    title: str | None = None
+
+
+class Entry(Named):
+    score: float
+    reasons: list[str] | None = None
+    facts: list[dict[str, Any]] | None = Field(None, description="Each reason as data: its kind, item and figure.")
+
+
+class Ranked(Strict):
+    items: list[Entry] = Field(description="Best first.")
+    notes: list[str] | None = None
+    at: str = Field(description="The time that the list was made for.")
+    list_id: str = Field(description="An event that this list leads to can name it.")
+    model_version: str = Field(description="The same for every copy of one model file.")
+    variant: str = Field(description="main, or the name of the user's variant.")
+
+
+class Batch(Strict):
+    results: list[Ranked] = Field(description="In the order of the requests.")
+
+
+class ScoredEntry(Named):
+    score: float | None = Field(description="Null for an unknown id.")
+
+
+class ScoredPair(Strict):
+    user: str
+    item: str
+    score: float | None = Field(description="Null for an unknown item.")
+
+
+class Scores(Strict):
+    items: list[ScoredEntry] | None = Field(None, description="For items: all of them, best first.")
+    pairs: list[ScoredPair] | None = Field(None, description="For pairs: all of them, in the order given.")
+    notes: list[str] | None = None
+    model_version: str
+
+
+class PastEvent(Named):
+    time: str
+    type: str | None = None
+    value: float | None = None
+
+
+class History(Strict):
+    events: list[PastEvent] = Field(description="The newest k after the offset, oldest first.")
+    total: int
+    at: str = Field(description="The time up to which events are seen.")
+
+
+class Found(Strict):
+    items: list[Named]
+
+
+class CatalogueRow(Named):
+    columns: dict[str, Any] = Field(description="Without blanks and vectors.")
+
+
+class CatalogueRows(Strict):
+    items: list[CatalogueRow]
+    notes: list[str] | None = None
+
+
+class Receipt(Strict):
+    accepted: int = Field(description="Events that are now stored and in the lists.")
+    duplicates: int = Field(description="Events that were counted before.")
+
+
+class RowsReceipt(Strict):
+    accepted: int = Field(description="Rows that are now stored and in the lists.")
+    notes: list[str] | None = None
+
+
+class Health(Strict):
+    """With an API key set, a caller without it sees the status alone."""
+
+    status: Literal["ok", "degraded"]
+    problem: str | None = None
+    model: str | None = None
+    model_version: str | None = None
+    variants: dict[str, float] | None = Field(None, description="Each one's percentage of the users.")
+    loads: int | None = Field(None, description="1, and 1 more for each replaced model file that this process loaded.")
+    sides: list[Side] | None = Field(None, description="Who may ask.")
+    side_names: dict[Side, str] | None = Field(None, description="The log's own names for its two columns of ids.")
+    clock: bool | None = None
+    repeats: bool | None = Field(None, description="Whether what a user has may be offered again.")
+    types: list[str] | None = None
+    targets: list[str] | None = None
+    has_values: bool | None = None
+    min_value: float | None = None
+    columns: dict[Side, dict[str, Kind]] | None = Field(None, description="The catalogues' columns, and their kinds.")
+    users: int | None = None
+    items: int | None = None
+    events: int | None = Field(None, description="The model file's and the live ones.")
+    live_events: int | None = Field(None, description="Those that the model file does not hold.")
+    first: str | None = None
+    last: str | None = None
+
+
+class Refusal(Strict):
+    error: str = Field(description="The cause and the remedy.")

@@ -1,0 +1,198 @@
+"""What requests hold. These classes check them, and describe them in OpenAPI. A list's options come from `Query`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
+
+from ensue.core.events import Side
+from ensue.core.query import Basket, History, Id, Query, Strict, Time
+from ensue.limits import MAX_ID_LENGTH
+from ensue.server import limits
+
+M = TypeVar("M", bound=BaseModel)
+K = Annotated[int, Field(ge=1, le=limits.MAX_K, description="How many to list.")]
+At = Annotated[Time | None, Field(description="ISO 8601, Unix time or 'now'. By default the latest event's time.")]
+_EXPLAIN_LIMITS = (
+    f"Then k is at most {limits.MAX_EXPLAINED_K}, and a batch's requests times k at most {limits.MAX_EXPLAINED:,}."
+)
+
+
+class Asker(Strict):
+    user: Id | None = Field(None, description="Who asks.")
+    item: Id | None = Field(None, description="Who asks, on the second side of a two-sided model.")
+    at: At = None
+
+    @model_validator(mode="after")
+    def _one_side(self) -> Self:
+        if self.user is not None and self.item is not None:
+            raise ValueError("give user or item, not both")
+        return self
+
+    @property
+    def side(self) -> Side:
+        return "user" if self.item is None else "item"
+
+    @property
+    def asker(self) -> str | None:
+        return self.user or self.item
+
+
+class Question(Asker):
+    history: History = Field(None, max_length=limits.MAX_HISTORY)
+    basket: Basket = Field(None, max_length=limits.MAX_HISTORY)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.asker is None and self.history is None and self.basket is None
+
+
+class Options(Query):
+    """`Query`, within the server's limits."""
+
+    k: K = 10
+    explain: bool = Field(False, description=f"{Query.model_fields['explain'].description} {_EXPLAIN_LIMITS}")
+
+    @property
+    def explained(self) -> bool:
+        return self.explain or self.facts
+
+    @model_validator(mode="after")
+    def _short_if_explained(self) -> Self:
+        if self.explained and self.k > limits.MAX_EXPLAINED_K:
+            raise ValueError(f"with explain, k may be at most {limits.MAX_EXPLAINED_K}")
+        return self
+
+
+class OneList(Options, Question):
+    def questions(self) -> Sequence[Question]:
+        return [self]
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        questions, most = self.questions(), limits.MAX_EXPLAINED if self.explained else limits.MAX_LISTED
+        if any(question.is_blank for question in questions):
+            raise ValueError("say whom each list is for, with user, item or history, or give a basket")
+        if len(questions) * self.k > most:
+            raise ValueError(f"the number of requests times k may be at most {most:,}; send smaller batches")
+        return self
+
+
+class ListsBody(OneList):
+    requests: list[Question] | None = Field(
+        None, max_length=limits.MAX_BATCH, description="A batch. The other fields are shared; at is the default time."
+    )
+
+    def questions(self) -> Sequence[Question]:
+        return [self] if self.requests is None else self.requests
+
+    @model_validator(mode="after")
+    def _one_or_many(self) -> Self:
+        if self.requests is not None and not self.is_blank:
+            raise ValueError("in a batch, user, item, history and basket go inside each of the requests")
+        return self
+
+
+class Similar(Options):
+    item: Id = Field(description="The item to compare with.")
+
+
+class Audience(Options):
+    item: Id = Field(description="The item that users should hear about.")
+    at: At = None
+
+
+class Pair(Strict):
+    user: Id
+    item: Id
+
+
+class ScoreBody(Question):
+    items: list[Id] | None = Field(
+        None, max_length=limits.MAX_PAIRS, description="What to put in order for one user, history or basket."
+    )
+    pairs: list[Pair] | None = Field(
+        None, max_length=limits.MAX_PAIRS, description=f"Instead: pairs to score, of up to {limits.MAX_BATCH:,} users."
+    )
+    ahead: bool = Field(False, description=Query.model_fields["ahead"].description)
+
+    @model_validator(mode="after")
+    def _items_or_pairs(self) -> Self:
+        for_one = self.items is not None and not self.is_blank and self.pairs is None
+        for_many = self.pairs is not None and self.is_blank and self.items is None
+        if not for_one and not for_many:
+            raise ValueError("give either pairs, or items together with user, history or basket")
+        if len({pair.user for pair in self.pairs or ()}) > limits.MAX_BATCH:
+            raise ValueError(f"pairs may name at most {limits.MAX_BATCH:,} users; send smaller batches")
+        return self
+
+
+class HistoryQuery(Asker):
+    k: K = 20
+    offset: int = Field(0, ge=0, le=limits.MAX_OFFSET, description="Skip this many of the newest events.")
+
+
+class SearchQuery(Strict):
+    side: Side = Field("item", description="Where to look.")
+    text: str = Field("", max_length=MAX_ID_LENGTH, description="Part of an id or title, in any case.")
+    k: K = 20
+
+
+class RowsQuery(Strict):
+    id: list[Id] = Field(max_length=limits.MAX_ROWS, description="Repeat it for several.")
+
+
+class Event(Strict):
+    user: Id
+    item: Id
+    time: Time | None = Field(None, description="ISO 8601 or Unix time. By default the present.")
+    id: Id | None = Field(
+        None,
+        description="Makes a retry harmless. It must be unique across all users: a later event with it is dropped.",
+    )
+    type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
+    value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, say.")
+    list_id: Id | None = Field(None, description="The list that led to this event.")
+
+
+class EventsBody(Strict):
+    events: list[Event] = Field(max_length=limits.MAX_EVENTS, description="All are stored, or none.")
+
+
+Rows = Annotated[
+    list[dict[str, Any]],
+    Field(
+        max_length=limits.MAX_ROWS,
+        description="Each has an id, and the columns to set. A column that is left out stays, and null blanks it.",
+    ),
+]
+
+
+class ItemsBody(Strict):
+    items: Rows
+
+
+class UsersBody(Strict):
+    users: Rows
+
+
+def as_parameters(kind: type[M]) -> type[M]:
+    """The same fields for a URL, where a list or a mapping is a parameter that is repeated."""
+    fields: dict[str, Any] = {}
+    for name, field in kind.model_fields.items():
+        if any(get_origin(choice) in (list, dict) for choice in get_args(field.annotation)):
+            declared: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+            texts = Annotated[list[str] | None, AfterValidator(TypeAdapter(declared).validate_python)]
+            fields[name] = texts, Field(None, description=field.description)
+    return create_model(f"{kind.__name__}Query", __base__=kind, **fields)
+
+
+# Type checkers cannot see into a class that is made at run time, so they are told of its base.
+if TYPE_CHECKING:
+    ListQuery = OneList
+    SimilarQuery = Similar
+    AudienceQuery = Audience
+else:
+    ListQuery, SimilarQuery, AudienceQuery = map(as_parameters, (OneList, Similar, Audience))
+
+FIELD_NAMES = frozenset(ListsBody.model_fields)

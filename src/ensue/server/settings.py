@@ -1,0 +1,18 @@
+"""What a server is started with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ensue.server.variants import Experiment
+from ensue.storage.live import Location
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Path
+    store: Location = field(repr=False)  # it may hold a password
+    experiment: Experiment = field(default_factory=Experiment)
+    keep_lists: int | None = None  # for how many nanoseconds served lists are stored; None stores none
+    workers: int = 1
+    device: str = "cpu"
+    access_log: bool = False

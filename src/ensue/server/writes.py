@@ -1,0 +1,99 @@
+"""Posted events and catalogue rows, checked in full before anything is stored."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from ensue.core.catalogue import Catalogue
+from ensue.core.clock import in_words, to_iso
+from ensue.core.events import Side
+from ensue.diagnostics.stray_times import is_impossible
+from ensue.engine.engine import Engine
+from ensue.errors import EnsueError
+from ensue.io.catalogues.rows import catalogue_of_rows, row_id
+from ensue.server.limits import MAX_TIME_AHEAD
+from ensue.server.requests import Event
+from ensue.server.service import Service
+from ensue.server.times import read_time
+from ensue.storage.live import LiveEvent, Row
+from ensue.watcher import Watcher
+
+
+class _Notes(Watcher):
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+
+
+async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int]:
+    engine, now = service.engine, time.time_ns()
+    try:
+        checked = [_live_event(engine, event, f"events.{row}", now) for row, event in enumerate(events)]
+    except EnsueError as error:
+        raise EnsueError(f"{error} Nothing was stored.") from None
+    accepted = await service.add(checked)
+    service.unknown_ids.observe(engine, "user", (event.user for event in events))
+    service.unknown_ids.observe(engine, "item", (event.item for event in events))
+    return {"accepted": accepted, "duplicates": len(events) - accepted}
+
+
+def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
+    corpus = engine.saved.corpus
+    try:
+        code = corpus.feedback.type_code(event.type)
+    except EnsueError as error:
+        raise EnsueError(f"{place}.type: {error}") from None
+    if event.value is not None and not corpus.feedback.has_values:
+        raise EnsueError(f"{place}.value: The model was fitted without event values. Leave it out.")
+    kind = corpus.feedback.types[code] if corpus.feedback.types else None
+    when, key = now, event.id
+    if not corpus.clock:  # arrival gives the order, and only an id can tell two events apart
+        key = key or uuid.uuid4().hex
+    elif event.time is not None:
+        when = _event_time(engine, event.time, f"{place}.time", now)
+    return LiveEvent(event.user, event.item, when, key, kind, event.value, event.list_id)
+
+
+def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int:
+    when = read_time(engine, value, field)
+    # Live events do not move these bounds, or each could push them further.
+    times = engine.saved.corpus.events.time
+    first, last = int(times[0]), int(times[-1])
+    if when > max(now, last) + MAX_TIME_AHEAD:
+        fault = f"over {in_words(MAX_TIME_AHEAD)} in the future"
+    elif is_impossible(when, first, last):
+        fault = f"long before the model's first event, {to_iso(first)}"
+    else:
+        return when
+    unit = engine.saved.reading.time_unit
+    hint = f" A number is read in the unit of the model's log, {unit}." if unit else ""
+    raise EnsueError(
+        f"{field}: {to_iso(when)} is {fault}.{hint} Check the sender's clock, unit and zone, or leave the time out."
+    )
+
+
+async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict[str, Any]:
+    engine, watcher = service.engine, _Notes()
+    like = engine.catalogue(side)
+    if like is None:
+        like = Catalogue()
+    try:
+        catalogue_of_rows(rows, side, like, engine.saved.reading, watcher)
+        keyed = [_keyed(row, side, like) for row in rows]
+    except EnsueError as error:
+        raise EnsueError(f"{side}s: {error} Nothing was stored.") from None
+    await service.change(side, keyed)
+    if watcher.notes:
+        return {"accepted": len(rows), "notes": watcher.notes}
+    return {"accepted": len(rows)}
+
+
+def _keyed(row: Row, side: Side, like: Catalogue) -> Row:
+    """With its id under the side's name, which every later model reads as the id, whatever its own file calls it."""
+    key, text = row_id(row, side, like, "A row")
+    if "\0" in text:
+        raise EnsueError("An id may not hold a NUL.")
+    return {name: value for name, value in row.items() if name != key} | {side: text}
