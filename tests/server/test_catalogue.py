@@ -86,6 +86,7 @@ def test_a_bad_request_is_refused_in_its_own_terms(reader, body, words):
     assert words in message and "--" not in message
 
 
+@pytest.mark.filterwarnings("ignore:A list has fewer")
 def test_rules_and_baskets_are_the_same_in_a_query_a_body_and_python(reader, fitted):
     rules = {"filter": "price < 20", "max_per": {"brand": 2}, "boost": {"price > 15": 50.0, "price = 3": 9.0}}
     expected = list(Recommender.load(fitted).recommend("u1", basket=["i5", "i6"], **rules)["item"])

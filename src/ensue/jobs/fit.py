@@ -29,7 +29,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     name = find_model(name).name
     split = prepared(log, protocol, run.watcher, market)
     corpus = _corpus_of(split, log)
-    reading = ReadOptions(**log.settled)
+    reading, log_columns = ReadOptions(**log.settled), log.columns
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them
 
     outcome = Outcome(split, where=reading.where, seeds=[run.seed])
@@ -46,7 +46,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
         caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE)) or []
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)
-    return Saved(trial.models, corpus, reading, outcome.to_json())
+    return Saved(trial.models, corpus, reading, outcome.to_json(), log_columns=log_columns)
 
 
 def _corpus_of(split: Split, log: Log) -> Corpus:

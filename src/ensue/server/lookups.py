@@ -106,8 +106,8 @@ def health(service: Service) -> dict[str, Any]:
 
 
 def _side_name(engine: Engine, side: Side) -> str:
-    """The name of the log's column, unless that was given by its position."""
-    name = getattr(engine.saved.reading, side)
+    """The name of the log's column, unless it has only a position."""
+    name = engine.saved.log_columns.get(side, getattr(engine.saved.reading, side))
     return name if isinstance(name, str) and not name.isdecimal() else side
 
 

@@ -51,6 +51,7 @@ class Header(BaseModel, ser_json_inf_nan="constants"):
     table_kind: TableKind | None
     store_mark: str | None
     updates: tuple[Update, ...]
+    log_columns: dict[str, str] = {}
 
 
 def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:
@@ -86,6 +87,7 @@ def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:
         table_kind=saved.table_kind,
         store_mark=saved.store_mark,
         updates=saved.updates,
+        log_columns=dict(saved.log_columns),
     )
     return header, tensors
 
@@ -101,7 +103,16 @@ def unpacked(header: Header, tensors: dict[str, Tensor]) -> Saved:
         models["item"] = first
     require(list(models) == (["user", "item"] if first.task.two_sided else ["user"]))
     require(all(model.task.feedback == corpus.feedback for model in models.values()))
-    return Saved(models, corpus, header.reading, header.report, header.table_kind, header.store_mark, header.updates)
+    return Saved(
+        models,
+        corpus,
+        header.reading,
+        header.report,
+        header.table_kind,
+        header.store_mark,
+        header.updates,
+        header.log_columns,
+    )
 
 
 def _model(entry: _ModelEntry, weights: dict[str, Tensor], events: Events) -> Model:

@@ -32,6 +32,7 @@ class Saved:
     table_kind: TableKind | None = None
     store_mark: str | None = None  # which of a live store's catalogue changes the corpus holds
     updates: tuple[Update, ...] = ()  # the latest ones, oldest first
+    log_columns: Mapping[str, str] = field(default_factory=dict)  # which column was the "user", the "item" and so on
 
     # The file does not hold these.
     version: str = ""  # the checksum of the file with exactly this content; empty if there is none yet
