@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -15,6 +15,7 @@ from ensue.io.frames import table_kind
 from ensue.jobs import update as updating
 from ensue.jobs import workflows
 from ensue.jobs.options import Scoring, Splitting, parse_options, start_run
+from ensue.jobs.parts import with_held_out
 from ensue.jobs.reading import Reading, read_later, read_noted
 from ensue.jobs.saving import roll_back, save_model
 from ensue.models import find_model
@@ -55,13 +56,30 @@ class Recommender(Asking):
 
     @public_call
     def fit(
-        self, log: Any, *, titles: Any = None, time_limit: float | None = None, **options: Unpack[Splitting]
+        self,
+        log: Any,
+        *,
+        titles: Any = None,
+        time_limit: float | None = None,
+        items: Any = None,
+        users: Any = None,
+        features: str | Sequence[str] | None = None,
+        validation: Any = None,
+        test: Any = None,
+        **options: Unpack[Splitting],
     ) -> Self:
-        """Fit, measure on held-out events, and then learn from those too. `titles` is a mapping, table or file."""
+        """Fit, measure on held-out events, and then learn from those too.
+
+        `items` and `users` are catalogues, of which models read the columns in `features`. They and `titles` are
+        tables, files or mappings. With your own `validation` or `test` events, `log` holds the training events.
+        """
         reading, protocol = parse_options(options, Splitting)
         with watching(self._verbose) as watcher:
             run = start_run(self._seed, self._device, time_limit, watcher)
-            saved = workflows.fit(read_noted(log, reading, watcher, titles), self._model, self._settings, protocol, run)
+            # The list lets go of the log as it hands it over, so that its memory is free during training.
+            logs = [read_noted(log, reading, watcher, titles, items, users, features)]
+            logs[0], protocol = with_held_out(logs[0], validation, test, protocol, watcher)
+            saved = workflows.fit(logs.pop(), self._model, self._settings, protocol, run)
         self._fitted = Engine(replace(saved, table_kind=table_kind(log)))
         return self
 
@@ -71,7 +89,8 @@ class Recommender(Asking):
         (reading, protocol), saved = parse_options(options, Scoring), self._engine.saved
         with watching(self._verbose) as watcher:
             run = start_run(self._seed, self._device, None, watcher)
-            return workflows.evaluate(saved, read_later(log, reading, saved.reading, watcher), protocol, run).to_json()
+            later = read_later(log, reading, saved.reading, watcher, saved.corpus)
+            return workflows.evaluate(saved, later, protocol, run).to_json()
 
     @public_call
     def update(
