@@ -14,13 +14,14 @@ from ensue.core.past import Timeline
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.jobs.fitting import catch_up
+from ensue.models import find_model
 from ensue.models.settings import Span
 from ensue.nn.tables import IdTable
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import load
 from ensue.training.run import Run
 from tests.commands import chain, frame
-from tests.logs import START, chain_rows, fit, quick_settings, scores
+from tests.logs import START, chain_rows, fit, quick_settings, scores, signalled_rows
 
 ROWS = chain_rows()
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -84,6 +85,34 @@ class Contract:
         assert_same_offers(
             offered(model, split, past)[: len(early)], offered(other_model, other_split, other_past)[: len(early)]
         )
+
+    def test_later_types_and_values_change_no_score(self, name):
+        rng, cut = np.random.default_rng(1), len(ROWS) - 20
+        rows = [(*row, rng.choice(["view", "buy"]), rng.integers(1, 6)) for row in ROWS]
+        rows[cut] = (*ROWS[cut], "buy", 4)
+        rewritten = [*rows[:cut], (*ROWS[cut], "buy", 5)]
+        rewritten += [(*row[:3], "buy" if row[3] == "view" else "view", 6 - row[4]) for row in rows[cut + 1 :]]
+        offers = []
+        for each in (rows, rewritten):
+            model, split = fitted_on(name, each, target=("buy",), min_value=2)
+            past = targets_of(split, TEST).past
+            offers.append(offered(model, split, past.take(np.flatnonzero(past.time <= ROWS[cut][2]))))
+        assert_same_offers(*offers)
+
+    @pytest.mark.parametrize("by", ["type", "value"])
+    def test_a_pattern_that_only_a_type_or_a_value_reveals(self, name, by):
+        """A model that is blind to them can do no better than half."""
+        if not find_model(name).reads_context:
+            pytest.skip("it reads neither")
+        settings = {"dim": 16, "epochs": 8, "layers": 1, "dropout": 0}
+        trial, _ = fit(name, signalled_rows(by), settings, target=("buy",), repeats="allow", k=(1,))
+        assert trial.results[0].metrics["hr@1"] > 0.9
+
+    def test_given_items_score_as_retrieved_ones(self, fitted):
+        model, _, past = fitted
+        ranker = Ranker(model)
+        lists = ranker.top(past, 5)
+        assert_allclose(ranker.score(past, lists.items[:, ::-1].copy())[:, ::-1], lists.scores, **CLOSE)
 
     def test_held_out_last_events_change_no_score(self, name):
         rows = chain_rows(users=20)

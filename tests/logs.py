@@ -17,11 +17,16 @@ QUICK = {"epochs": 2, "dim": 16}
 
 
 def make_log(rows):
-    """A log from (user, item, nanoseconds) rows."""
+    """A log from rows of (user, item, nanoseconds), or of those and a type and a value."""
     users, items = Ids(), Ids()
-    user, item, time = zip(*rows, strict=True)
+    user, item, time, *feedback = zip(*rows, strict=True)
+    types, fields = (), {}
+    if feedback:
+        names, type_codes = np.unique(feedback[0], return_inverse=True)
+        types = tuple(names.tolist())
+        fields = {"type": type_codes.astype(np.int16), "value": np.array(feedback[1], dtype=np.float32)}
     codes = users.add(map(str, user)).astype(np.int32), items.add(map(str, item)).astype(np.int32)
-    return Log(*codes, np.array(time, dtype=np.int64), users, items)
+    return Log(*codes, np.array(time, dtype=np.int64), users, items, fields=fields, types=types)
 
 
 def chain_rows(users=40, items=30, length=12, noise=0.1, seed=0):
@@ -33,6 +38,18 @@ def chain_rows(users=40, items=30, length=12, noise=0.1, seed=0):
             rows.append((f"u{user}", f"i{item}", time))
             item = rng.integers(items) if rng.random() < noise else (item + 1) % items
             time += int(rng.integers(1, 96 * HOUR // SECOND)) * SECOND
+    return sorted(rows, key=lambda row: row[2])
+
+
+def signalled_rows(by, users=60, visits=12, seed=0):
+    """Each visit meets an item, and buys one of its two partners. Only the first type or value says which."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in range(users):
+        for visit in range(visits):
+            time = START + visit * DAY + int(rng.integers(20 * HOUR))
+            item, which = int(rng.integers(4)), int(rng.integers(2))
+            kind, value = (("view", "cart")[which], 1) if by == "type" else ("view", (1, 5)[which])
+            rows += [(user, f"i{item}", time, kind, value), (user, f"p{item}.{which}", time + 60 * SECOND, "buy", 1)]
     return sorted(rows, key=lambda row: row[2])
 
 

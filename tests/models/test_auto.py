@@ -1,21 +1,29 @@
 """The blend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from ensue.core.clock import HOUR, SECOND
+from ensue.core.clock import DAY, HOUR, SECOND
 from ensue.core.histories import Histories
 from ensue.errors import EnsueError
-from ensue.evaluation.splits import TEST, VALIDATION
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import TEST, VALIDATION, split_log
 from ensue.evaluation.targets import targets_of
+from ensue.jobs.fitting import catch_up
+from ensue.jobs.trials import run_trial
 from ensue.models import all_models
 from ensue.models.auto import AutoSettings
 from ensue.models.auto import fitting as blending
-from ensue.models.auto.blend import BLEND
-from ensue.models.auto.signals import pair_signals
+from ensue.models.auto.fitting import BLEND
+from ensue.models.auto.own import Matches, favourites
 from ensue.models.base import Learner
-from tests.logs import START, chain_rows, fit, ndcg, scores
+from ensue.ranking.ranker import Ranker
+from ensue.training.run import Run
+from ensue.watcher import Kept
+from tests.logs import START, chain_rows, fit, make_log, ndcg, scores
 
 SMALL = {"dim": 16, "layers": 1, "epochs": 3, "shortlist": 10}
 
@@ -38,8 +46,64 @@ def blended():
 def test_the_blend_beats_its_parts(blended):
     trial, _ = blended
     assert trial.models["user"].choice.tolist() == [BLEND, BLEND]
-    for part in ("transitions", "trending"):
-        assert trial.results[0].metrics["ndcg@10"] > 1.2 * ndcg(part, habits_and_fads(), {})
+    alone = {"tempo": {"dim": 16, "layers": 1, "epochs": 3}, "transitions": {}, "trending": {}}
+    for part, settings in alone.items():
+        assert trial.results[0].metrics["ndcg@10"] > 1.2 * ndcg(part, habits_and_fads(), settings)
+
+
+def test_a_filter_or_a_longer_list_moves_no_score(blended):
+    trial, split = blended
+    past, ranker = targets_of(split, TEST).past.take(np.arange(20)), Ranker(trial.models["user"])
+    every = ranker.score(past, np.tile(np.arange(past.n_items), (len(past), 1)))
+    only = np.arange(0, past.n_items, 7)
+    for lists in (ranker.top(past, 5), ranker.top(past, 80), ranker.top(past, 8, only=only)):
+        assert lists.items.min() >= 0
+        assert lists.scores == pytest.approx(np.take_along_axis(every, lists.items, 1), abs=1e-4)
+    allowed = np.where(ranker.candidates(past, only), every, -np.inf)
+    assert ranker.top(past, 1, only=only).items[:, 0].tolist() == allowed.argmax(1).tolist()
+
+
+def test_the_chances_are_calibrated(blended):
+    trial, split = blended
+    targets = targets_of(split, TEST)
+    lists = Ranker(trial.models["user"]).top(targets.past, 2)
+    hits = (lists.items == targets.items[:, None]).sum()
+    assert np.exp(lists.scores).sum() == pytest.approx(hits, rel=0.15)
+
+
+def test_a_time_limit_leaves_the_blend_trained():
+    split = split_log(make_log(habits_and_fads()), Protocol())
+    limited = run_trial("auto", SMALL, split, Run(deadline=0)).results[0]
+    assert limited.metrics["ndcg@10"] >= ndcg("trending", habits_and_fads(), {})
+
+
+def test_an_update_refits_the_blend_when_enough_is_new():
+    rows = habits_and_fads()
+    model = fit("auto", rows[:1500], SMALL, split="none")[0].models["user"]
+    whole = split_log(make_log(rows), Protocol(split="none"))
+    for count, refitted in ((100, False), (1000, True)):
+        events, watcher = whole.events.take(slice(1500 + count)), Kept()
+        fresh = replace(whole, events=events, phase=(np.arange(len(events)) >= 1500).astype(np.int8))
+        before = model.blend.mixer.weights.clone()
+        catch_up(model, events, Run(watcher=watcher), news=0, fresh=fresh)
+        assert torch.equal(model.blend.mixer.weights, before) != refitted
+        assert ("refitted" in watcher.notes[-1]) == refitted
+
+
+def test_a_cart_gets_its_partners_and_never_itself():
+    """Baskets are drawn from kits at random, so only what is in the basket tells what else goes there."""
+    rng = np.random.default_rng(0)
+    baskets = [(rng.integers(40), rng.integers(15), START + day * DAY) for day in range(500)]
+    rows = [(user, f"{kit}.{part}", time) for user, kit, time in baskets for part in range(3)]
+    trial, split = fit("auto", rows, SMALL, ties="together", repeats="allow")
+    timeline, time = split.timeline(TEST), split.events.time[-1:]
+    assert trial.models["user"].cart_blend.requests > 0
+    for user in (-1, 3):
+        basket = Histories(np.array([1]), split.items.encode(["7.1"]), time)
+        lists = Ranker(trial.models["user"]).top(timeline.live(np.array([user]), time, basket=basket), 44)
+        offered = split.items.decode(lists.items[0])
+        assert sorted(offered[:2]) == ["7.0", "7.2"]
+        assert "7.1" not in offered
 
 
 def test_short_lists_do_not_depend_on_the_batch(blended):
@@ -49,10 +113,10 @@ def test_short_lists_do_not_depend_on_the_batch(blended):
 
 
 def test_a_blend_that_loses_falls_back_on_the_best_part(monkeypatch):
-    monkeypatch.setattr(blending, "_train_mixer", lambda model, examples, run: -examples.hits)
+    monkeypatch.setattr(blending, "learn", lambda blend, examples, *_: torch.zeros(len(examples.useful)))
     trial, split = fit("auto", chain_rows(users=60, noise=0), SMALL | {"epochs": 1})
     model, past = trial.models["user"], targets_of(split, TEST).past
-    assert np.array_equal(scores(model, past), scores(model.parts["transitions"], past))
+    assert np.array_equal(Ranker(model).top(past, 5).items, Ranker(model.parts["transitions"]).top(past, 5).items)
 
 
 def test_replies_are_learned_within_one_population():
@@ -89,9 +153,16 @@ def test_bad_parts_are_refused(given, message):
 
 def test_pair_signals():
     history = Histories(np.array([4, 0]), np.array([5, 7, 5, 9]), SECOND * np.array([1, 2, 3, 3]))
-    had, count, age, back, _ = pair_signals(history, np.array([[5, 7, 8], [5, 7, 8]]), SECOND * np.array([10, 10]))
+    had, count, age, back, _ = Matches(
+        history, np.array([[5, 7, 8], [5, 7, 8]]), SECOND * np.array([10, 10])
+    ).pair_signals()
     assert had.tolist() == [[True, True, False], [False] * 3]
     assert torch.tensor(np.expm1([count[0], age[0], back[0]])[:, :2]).round().tolist() == [[2, 1], [7, 8], [0, 1]]
+
+
+def test_favourites_go_by_faded_counts():
+    history = Histories(np.array([0, 5]), np.array([5, 7, 5, 9, 2]), SECOND * np.arange(5))
+    assert favourites(history, 3).tolist() == [[-1, -1, -1], [5, 2, 9]]
 
 
 def test_a_two_sided_part_has_weights_for_each_sides_own_ids():

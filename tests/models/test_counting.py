@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.clock import DAY, WEEK
+from ensue.core.clock import DAY, HOUR, SECOND, WEEK
 from ensue.core.events import Events
+from ensue.core.histories import Histories
 from ensue.evaluation.splits import TEST
 from ensue.models import transitions
 from ensue.models.transitions import count_transitions
@@ -72,3 +73,32 @@ def test_transitions_recover_a_chain():
     rows = chain_rows(users=80, noise=0)
     assert ndcg("transitions", rows, {}, split="last") > 0.95
     assert ndcg("popular", rows, {}, split="last") < 0.4
+
+
+def test_cooccurrence_is_the_sum_of_cosines_with_the_basket():
+    baskets = ["abc", "ab", "ad", "d"]
+    rows = [(number, item, START + number) for number, basket in enumerate(baskets) for item in basket]
+    trial, split = fit("cooccurrence", rows, {}, ties="together", split="none")
+    time = split.events.time[-1:]
+    basket = Histories(np.array([2]), split.items.encode("ab"), time.repeat(2))
+    found = scores(trial.models["user"], split.timeline(TEST).live(np.array([-1]), time, basket=basket))[0]
+    assert found[split.items.encode("cd")] == pytest.approx([3**-0.5 + 2**-0.5, 6**-0.5])
+
+
+@pytest.mark.parametrize(("pause", "together"), [(60 * SECOND, ["b"]), (3 * HOUR, ["b", "c", "d"])])
+def test_without_baskets_a_session_or_else_a_day_stands_in(pause, together):
+    times = [0, pause, pause + 3 * HOUR, 2 * pause + 3 * HOUR, 9 * DAY]
+    trial, split = fit(
+        "cooccurrence", [("u", item, START + time) for item, time in zip("abcde", times, strict=True)], {}, split="none"
+    )
+    row = trial.models["user"].evidence.toarray()[split.items.encode("a")[0]]
+    assert split.items.decode(np.flatnonzero(row)) == ["a", *together]
+
+
+def test_repeat_puts_own_decayed_counts_first_and_fills_up_by_trend():
+    own = [("u", "often long ago", START + n) for n in range(3)] + [("u", "once lately", START + 10 * DAY)]
+    others = [(f"v{n}", item, START + 10 * DAY) for n, item in enumerate(["hit", "hit", "hit", "flop"])]
+    for half_life, first in ((1, ["once lately", "often long ago"]), (100, ["often long ago", "once lately"])):
+        trial, split = fit("repeat", own + others, {"half_life_days": half_life}, repeats="allow", split="none")
+        past = split.timeline(TEST).live(split.users.encode("u"), split.events.time[-1:])
+        assert split.items.decode(np.argsort(-scores(trial.models["user"], past)[0])) == [*first, "hit", "flop"]

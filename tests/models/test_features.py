@@ -1,0 +1,102 @@
+"""Models that read a catalogue: new items, new users and availability."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from ensue.core.clock import DAY, HOUR, to_iso
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import TEST, split_log
+from ensue.evaluation.targets import targets_of
+from ensue.io.reading import ReadOptions
+from ensue.jobs.catalogues import with_catalogues
+from ensue.jobs.trials import run_trial
+from ensue.ranking.ranker import Ranker
+from ensue.training.run import Run
+from ensue.watcher import Kept
+from tests.logs import START, chain_rows, make_log, scores
+
+SMALL = {"dim": 16, "layers": 1, "epochs": 6, "dropout": 0.1}
+KINDS = ("tea", "tents", "bikes", "paints")
+READERS = ("auto", "tempo", "sasrec")
+
+
+def fitted(name, rows, items=None, users=None, settings=SMALL, **protocol):
+    log, watcher = replace(make_log(rows), columns={"user": "user", "item": "item"}), Kept()
+    split = split_log(with_catalogues(log, None, ReadOptions(), watcher, items, users), Protocol(**protocol))
+    return run_trial(name, settings, split, Run(watcher=watcher)), split, watcher.notes
+
+
+def best_for(trial, split, asker, k, side="user"):
+    askers, offered = (split.users, split.items) if side == "user" else (split.items, split.users)
+    past = split.timeline(TEST).seen_from(side).live(askers.encode([asker]), split.events.time[-1:])
+    return offered.decode(Ranker(trial.models[side]).top(past, k).items[0])
+
+
+def loyal_rows():
+    """Each user keeps to one kind of item."""
+    rng, rows = np.random.default_rng(0), []
+    for user in range(200):
+        kind, start = KINDS[user % 4], START + int(rng.integers(60 * DAY))
+        rows += [
+            (f"{kind} fan {user}", f"{kind} {n}", start + step * HOUR) for step, n in enumerate(rng.permutation(12)[:6])
+        ]
+    return rows
+
+
+ITEMS = [{"item": f"{kind} {n}", "category": kind} for kind in KINDS for n in (*range(12), "launch")]
+USERS = [{"user": f"{KINDS[n % 4]} fan {n}", "club": KINDS[n % 4]} for n in range(204)]
+
+
+@pytest.fixture(scope="module", params=READERS)
+def shop(request):
+    return fitted(request.param, loyal_rows(), ITEMS, USERS)[:2]
+
+
+def test_an_item_without_events_is_ranked_by_its_features(shop):
+    for number, kind in enumerate(KINDS):
+        best = best_for(*shop, f"{kind} fan {number}", 7)
+        assert sorted(item.split()[0] for item in best) == [kind] * 7
+        assert f"{kind} launch" in best
+
+
+def test_a_new_user_gets_the_list_for_their_profile(shop):
+    for number, kind in enumerate(KINDS, start=200):
+        assert {item.split()[0] for item in best_for(*shop, f"{kind} fan {number}", 5)} == {kind}
+
+
+def test_two_newcomers_to_a_market_can_match():
+    trial, split, _ = fitted("tempo", loyal_rows(), ITEMS, USERS, two_sided=True)
+    assert "tea launch" in best_for(trial, split, "tea fan 200", 13)
+    assert "tea fan 200" in best_for(trial, split, "tea launch", 51, "item")
+
+
+def test_features_that_do_not_help_are_left_out_of_the_blend(monkeypatch):
+    monkeypatch.setattr("ensue.models.auto.fitting.learn", lambda blend, examples, *_: examples.useful.float())
+    items = [{"item": f"i{n}", "colour": f"colour {n * 7 % 3}"} for n in range(30)]
+    trial, _, notes = fitted("auto", chain_rows(), items, settings=SMALL | {"epochs": 1})
+    model = trial.models["user"]
+    assert any("The features do not help" in note for note in notes)
+    assert [group == "likeness" or "#" in group for group in model.groups] == (
+        model.blend.signal_scaler.bounds[3] == 0
+    ).tolist()
+
+
+@pytest.mark.parametrize("negatives", [0, 16])
+def test_an_item_is_not_marked_down_for_the_time_when_it_was_unavailable(negatives):
+    """Two items are chosen equally while both are on offer, and one of them came late."""
+    rng, launch = np.random.default_rng(0), START + 1400 * HOUR
+    rows = []
+    for number in range(2000):
+        choices = ["old", "other", "late"] if number >= 1400 else ["old", "other"]
+        rows.append((f"u{number}", rng.choice(choices), START + number * HOUR))
+    items = [{"item": "late", "available_from": to_iso(launch)}, {"item": "other", "available_until": "2100-01-01"}]
+    trial, split, _ = fitted("sasrec", rows, items, settings=SMALL | {"negatives": negatives})
+    past, model = targets_of(split, TEST).past.take(np.array([0])), trial.models["user"]
+    old, late = torch.from_numpy(scores(model, past))[0, split.items.encode(["old", "late"])]
+    assert abs(late - old) < 0.5  # it has a seventh of the other's training events
+
+    before = split.timeline(TEST).live(np.array([-1, -1]), np.array([launch - 1, launch]))
+    assert Ranker(model).eligible(before)[:, split.items.encode(["late"])[0]].tolist() == [False, True]
