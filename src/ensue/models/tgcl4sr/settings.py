@@ -31,10 +31,11 @@ class TGCL4SRSettings(LearnerSettings):
     graph_depth: int = Field(1, ge=1, le=2)
     hide_targets: bool = True  # a step leaves out the edges that touch its own targets
     causal_graph: bool = False  # a pass draws only edges that were complete before its first target's time
-    serving_draws: int = Field(2, ge=1, le=64)  # draws averaged into the table that scoring reads
+    serving_draws: int = Field(8, ge=1, le=64)  # draws averaged into the table that scoring reads
     titconv: bool = True
     edge_time: bool = True
-    # An edge's second time is the log of its gap, with its direction. Files from before this setting have it off.
+    # An edge's second time is the log of its gap, with its direction. `sized` turns this on for new fits; files
+    # without this setting were fitted with it off.
     edge_gaps: bool = False
     edge_user: bool = True
     edge_attention: Literal["single", "neighbours"] = "single"
@@ -49,7 +50,7 @@ class TGCL4SRSettings(LearnerSettings):
     mmd_weight: float = Field(0.1, ge=0, le=100)
     contrast_size: int = Field(32, ge=1, le=8192)  # sequences of a step that enter the contrasts and MMD
     temperature: float = Field(0.5, ge=0.01, le=100)  # of the disturbance contrast
-    time_noise: float = Field(1.0, ge=0, le=100)  # standard deviation, in graph time, which runs from 0 to 100
+    time_noise: float = Field(10.0, ge=0, le=100)  # standard deviation, in graph time, which runs from 0 to 100
     time_noise_rate: float = Field(0.5, ge=0, le=1)
 
     presets = {
@@ -85,7 +86,7 @@ class TGCL4SRSettings(LearnerSettings):
             "hide_targets": False,
             "serving_draws": 1,
             "edge_gaps": True,
-            "time_noise": 10.0,
+            "time_noise": 30.0,
             "contrast_weight": 0.1,
         },
     }
@@ -98,7 +99,7 @@ class TGCL4SRSettings(LearnerSettings):
         "contrast_weight": Span(0.003, 1.0, log=True),
         "mmd_weight": Span(0.01, 1.0, log=True),
         "temperature": Span(0.1, 1.0, log=True),
-        "time_noise": Span(0.1, 10.0, log=True),
+        "time_noise": Span(1.0, 30.0, log=True),
     }
 
     @model_validator(mode="after")
