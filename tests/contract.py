@@ -150,6 +150,7 @@ class Contract:
     def test_the_time_unit_changes_no_list(self, name, market):
         assert fitted_through_the_api(name, per_second=1000).recommend_all().equals(market.recommend_all())
 
+    @pytest.mark.filterwarnings("ignore:A list has fewer")
     def test_an_update_adds_ids_and_forgetting_leaves_no_trace(self, market, tmp_path):
         path, time = tmp_path / "model", chain(users=10)[-1][2]
         market.save(path)

@@ -59,7 +59,7 @@ def test_transition_counts_match_a_loop(pairs, window):
 @pytest.mark.parametrize(("dense_items", "compiled"), [(0, "0"), (0, "1"), (100, "1")])
 def test_transition_scores_follow_the_formula(monkeypatch, dense_items, compiled):
     monkeypatch.setenv("ENSUE_KERNELS", compiled)
-    monkeypatch.setattr(transitions, "_DENSE_ITEMS", dense_items)
+    monkeypatch.setattr("ensue.models.item_pairs._DENSE_ITEMS", dense_items)
     monkeypatch.setattr(transitions, "_PAIRS_PER_BLOCK", 2)
     rows = [(user, item, START + step) for user, items in enumerate(["abc", "ab"]) for step, item in enumerate(items)]
     settings = {"window": 2, "smoothing": 1, "popularity": -0.5, "recency": 0.5}

@@ -13,11 +13,17 @@ import numpy as np
 from ensue.core.arrays import changes
 from ensue.core.clock import EARLIEST
 from ensue.core.events import Events
+from ensue.core.task import TYPE
 
 View = Callable[[Events], Events]  # some of a layer's events, or the same events with items grouped
 _FAINTEST = -80  # the log of the least weight that counts; denormal floats would slow every later operation
 _FADED = -5  # the log of the decay after which a running row is cleared of faint weights
 _ZERO_BELOW = math.exp(-70)  # in whole rows, so that how a row was reached does not decide its order
+
+
+def of_type(code: int) -> View:
+    """The view that holds the events of one type."""
+    return lambda events: events.derived(("type", events.side, code), lambda: events.take(events.fields[TYPE] == code))
 
 
 class Activity:

@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from ensue.core.activity import of_type
 from ensue.core.clock import DAY, HOUR
 from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Past
-from ensue.core.task import TYPE, Feedback
+from ensue.core.task import Feedback
 from ensue.models.auto.own import OWN_EVENTS, log_seconds
 from ensue.models.transitions import Transitions
 
@@ -27,7 +28,7 @@ def item_signals(past: Past, items: np.ndarray) -> dict[str, list[np.ndarray]]:
 
 def type_signals(past: Past, items: np.ndarray, code: int) -> list[np.ndarray]:
     """Each candidate's events of one type: all of them, and the recent ones."""
-    activity = past.activity(items, partial(_of_type, code=code))
+    activity = past.activity(items, of_type(code))
     return [np.log1p(activity.count()), np.log(activity.decayed(2 * DAY) + 0.05)]
 
 
@@ -35,10 +36,6 @@ def target_share(past: Past, items: np.ndarray, feedback: Feedback, log_counts: 
     """The log of the share of each candidate's events that are targets, such as high ratings."""
     targets = past.activity(items, partial(_targets, feedback=feedback)).count()
     return np.log((targets + 1.5) / (np.exp(log_counts) + 2))
-
-
-def _of_type(events: Events, code: int) -> Events:
-    return events.derived(("type", events.side, code), lambda: events.take(events.fields[TYPE] == code))
 
 
 def _targets(events: Events, feedback: Feedback) -> Events:

@@ -51,7 +51,8 @@ class Matches:
         """Counts that fade with time, the share of visits with the item, and how much user and item repeat."""
         history, count = self.history, self._total(self.places)
         visits = np.bincount(history.rows, changes(history.rows, history.times), len(count))
-        repeats = np.maximum(count - 1, 0).sum(1) / (history.lengths + 5)
+        pairs = np.sort((history.rows << 32) + history.items + 1)
+        repeats = np.bincount(pairs[~changes(pairs)] >> 32, minlength=len(count)) / (history.lengths + 5)
         faded = [self._total(self.places, 0.5 ** (self._ages / half_life)) for half_life in _HABIT_HALF_LIVES]
         return [
             *(np.log(each + 0.01) for each in faded),

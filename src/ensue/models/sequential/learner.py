@@ -165,8 +165,10 @@ class SequenceLearner(Learner):
         salt = int(torch.randint(1 << 30, ())) if self.task.item_features else None
         items = partial(self._training_items, attributes=attributes, salt=salt)
 
-        dropped = torch.rand(len(tokens.items), device=self.device) < self.settings.item_dropout
-        read = self.items.encode(tokens.items, self._own_codes(tokens.items, salt).masked_fill(dropped, -1), attributes)
+        own = self._own_codes(tokens.items, salt)
+        if self.training:
+            own = own.masked_fill(torch.rand(len(own), device=self.device) < self.settings.item_dropout, -1)
+        read = self.items.encode(tokens.items, own, attributes)
         states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))[: len(tokens)]
         query_of_label = batch.token_of_label
         if self.feedback is not None and self.task.feedback.selective:
