@@ -70,6 +70,24 @@ def test_silent_connections_cannot_fill_the_server(model, monkeypatch):
         assert silent[0].recv(1) == b""
 
 
+def test_an_audience_gives_way_and_stops_when_its_client_leaves(reader, monkeypatch):
+    begun, stopped = threading.Event(), threading.Event()
+
+    def endless(engine, item, query, time, pause):
+        begun.set()
+        try:
+            while True:
+                pause()
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(Engine, "audience", endless)
+    with connect(reader) as connection:
+        connection.sendall(b"GET /audience?item=i1 HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        assert begun.wait(60) and fetched(reader, "/health")["status"] == "ok" and not stopped.is_set()
+    assert stopped.wait(60)
+
+
 def test_a_batch_stops_when_its_client_leaves(reader, monkeypatch):
     answer, turns, begun, left = Engine.answer, [], threading.Event(), threading.Event()
 

@@ -111,6 +111,7 @@ def test_a_forgotten_user_is_gone_from_server_and_disk(tmp_path, told_of_store):
         update(model, forget="Wanda Secret", store=default_store(model) if told_of_store else None)
         assert health_once(client, lambda health: health["loads"] == 2)["events"] == len(ROWS) + 1
         assert (seen(client, "Wanda Secret"), seen(client, "stays")) == ([], ["i2"])
+        assert post(client, ("Wanda Secret", "i3", END)) == (0, 1)
         assert fetched(client, "/search", side="user", text="Wanda")["items"] == []
         assert not any(b"Wanda" in file.read_bytes() for file in tmp_path.iterdir())
 

@@ -74,7 +74,7 @@ def make_app(service: Service, access: Access) -> ASGIApp:
     for error in (EnsueError, HTTPException, ClientDisconnect, ValidationError, RequestValidationError):
         app.add_exception_handler(error, _refused)
     paths = _PUBLIC | {getattr(route, "path", "") for route in routes.private.routes}
-    return Timed(Guard(partial(_head_as_get, app), access, _PUBLIC), app.state.metrics.registry, paths)
+    return Timed(Guard(partial(_dispatch, app), access, _PUBLIC), app.state.metrics.registry, paths)
 
 
 @asynccontextmanager
@@ -85,11 +85,18 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
         sharing.cancel()
 
 
-async def _head_as_get(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """Load balancers probe with HEAD, which FastAPI's routes lack. uvicorn leaves out the body."""
+async def _dispatch(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
+    # Load balancers probe with HEAD, which FastAPI's routes lack. uvicorn leaves out the body.
     if scope.get("method") == "HEAD":
         scope = {**scope, "method": "GET"}
-    await app(scope, receive, send)
+    if (scope.get("method"), scope.get("path")) != ("GET", "/recommend"):
+        return await app(scope, receive, send)
+    request = Request({**scope, "app": app})
+    try:
+        response = await routes.recommend_directly(request)
+    except (EnsueError, ValidationError) as error:
+        response = await _refused(request, error)
+    await response(scope, receive, send)
 
 
 async def _file(content: bytes, media_type: str, request: Request) -> Response:

@@ -78,7 +78,7 @@ def similar(service: Service, query: Similar) -> dict[str, Any]:
 async def audience(service: Service, query: Audience, caller: HttpRequest) -> dict[str, Any]:
     version = service.versions[MAIN]
     when = None if query.at is None else read_time(version.engine, query.at, "at")
-    answer = await in_turns(lambda pause: version.engine.audience(query.item, query, when), caller)
+    answer = await in_turns(lambda pause: version.engine.audience(query.item, query, when, pause), caller)
     return _served(service, version, MAIN, "item", Request(time=when), answer)
 
 
@@ -89,7 +89,8 @@ def _answered(
     answers = version.engine.answer(side, requests, query)
     given = [entry for request in requests for entry in (*request.history, *request.basket)]
     service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
-    service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
+    if given:
+        service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
     return [_served(service, version, variant, side, *pair) for pair in zip(requests, answers, strict=True)]
 
 

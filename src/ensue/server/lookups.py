@@ -108,7 +108,7 @@ def health(service: Service) -> dict[str, Any]:
 def _side_name(engine: Engine, side: Side) -> str:
     """The name of the log's column, unless it has only a position."""
     name = engine.saved.log_columns.get(side, getattr(engine.saved.reading, side))
-    return name if isinstance(name, str) and not name.isdecimal() else side
+    return name if isinstance(name, str) and not name.removeprefix("column").isdecimal() else side
 
 
 def _column_kinds(engine: Engine, side: Side) -> dict[str, str]:

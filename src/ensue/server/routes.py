@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from ensue.server import lists, lookups, replies, requests, scores, writes
 from ensue.server.service import Service
-from ensue.server.wire import CheckedRoute, HotRoute, reply
+from ensue.server.wire import CheckedRoute, query_fields, reply
 
 private, public = APIRouter(route_class=CheckedRoute), APIRouter(route_class=CheckedRoute)
 
@@ -35,14 +35,16 @@ def _documented(path: str, gives: Any, example: str | dict[str, Any] = "") -> di
     return {"path": path, "response_model": gives, "openapi_extra": {"x-example": command}}
 
 
-async def recommend(query: Annotated[requests.ListQuery, Query()], request: Request) -> Response:
+@private.get(**_documented("/recommend", replies.Ranked, "?user=c17&k=3"))
+async def recommend(query: Annotated[requests.ListQuery, Query()], service: Current) -> Response:
     """One list, for a user, the second side, a history or a basket. Repeat a parameter to give several values."""
-    return reply(lists.one_list(await _current(request), query))
+    return reply(lists.one_list(service, query))
 
 
-private.add_api_route(
-    endpoint=recommend, route_class_override=HotRoute, **_documented("/recommend", replies.Ranked, "?user=c17&k=3")
-)
+async def recommend_directly(request: Request) -> Response:
+    """The hot route without FastAPI's routing and arguments, which cost about as much as scoring a small model."""
+    query = requests.ListQuery.model_validate(query_fields(request, requests.ListQuery))
+    return await recommend(query, await _current(request))
 
 
 @private.post(**_documented("/recommend", replies.Ranked | replies.Batch, {"user": "c17", "k": 3, "explain": True}))

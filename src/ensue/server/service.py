@@ -27,6 +27,7 @@ from ensue.watcher import Watcher
 
 _STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
 _RECONNECT_SECONDS, _RELOAD_SECONDS = 0.5, 2
+_CATCH_UP_SECONDS = 1
 
 
 class Service:
@@ -85,10 +86,11 @@ class Service:
         await self.add([])
 
     async def catch_up_with_workers(self) -> None:
-        """Count what another worker on this port has acknowledged. During an outage, lists are made without it."""
+        """Count what another worker on this port has acknowledged. If the store is down or slow, go on without it."""
         if self.worker.others_last_write() > self._read_at and not self.problems.has("reads"):
-            with suppress(StoreError):
-                await self.add([])
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    await self.add([])
 
     async def _keep_writing(self) -> None:
         """All that waits shares one commit. With nothing to write, this picks up what other processes stored."""

@@ -54,7 +54,7 @@ class CheckedRoute(APIRoute):
 
         async def checked(request: Request) -> Response:
             if self.dependant.query_params:
-                _parameters(request, self._declared(self.dependant.query_params))
+                query_fields(request, self._declared(self.dependant.query_params))
             if self.dependant.body_params:
                 request = await _ParsedRequest.read(request, self._declared(self.dependant.body_params))
             return await handle(request)
@@ -64,18 +64,6 @@ class CheckedRoute(APIRoute):
     @staticmethod
     def _declared(parameters: Sequence[Any]) -> type[BaseModel]:
         return parameters[0].field_info.annotation
-
-
-class HotRoute(CheckedRoute):
-    """Skips FastAPI's handling of arguments, which costs about as much as scoring a small model."""
-
-    def get_route_handler(self) -> Handler:
-        kind = self._declared(self.dependant.query_params)
-
-        async def direct(request: Request) -> Response:
-            return await self.endpoint(kind.model_validate(_parameters(request, kind)), request)
-
-        return direct
 
 
 class _ParsedRequest(Request):
@@ -97,7 +85,7 @@ class _ParsedRequest(Request):
         return self._message
 
 
-def _parameters(request: Request, kind: type[BaseModel]) -> dict[str, Any]:
+def query_fields(request: Request, kind: type[BaseModel]) -> dict[str, Any]:
     try:
         given = parse_qs(request.scope["query_string"].decode(), keep_blank_values=True, errors="strict")
     except UnicodeError:

@@ -90,6 +90,7 @@ def _report(reports: Connection) -> str:
 
 
 def _run(work: Work, worker: Worker, sender: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a forked worker has its parent's handler
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt):
         try:

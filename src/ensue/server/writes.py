@@ -34,10 +34,18 @@ async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int
         checked = [_live_event(engine, event, f"events.{row}", now) for row, event in enumerate(events)]
     except EnsueError as error:
         raise EnsueError(f"{error} Nothing was stored.") from None
-    accepted = await service.add(checked)
+    accepted = await service.add(_not_erased(engine, checked))
     service.unknown_ids.observe(engine, "user", (event.user for event in events))
     service.unknown_ids.observe(engine, "item", (event.item for event in events))
     return {"accepted": accepted, "duplicates": len(events) - accepted}
+
+
+def _not_erased(engine: Engine, events: list[LiveEvent]) -> list[LiveEvent]:
+    """A late retry of a forgotten person's event must not put their id on the disk again."""
+    erasures = engine.saved.corpus.erasures
+    users = erasures.when("user", [event.user for event in events])
+    items = erasures.when("item", [event.item for event in events])
+    return [event for event, *erased in zip(events, users, items, strict=True) if event.time > max(erased)]
 
 
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
