@@ -27,7 +27,7 @@ def test_typed_columns_give_types_and_values():
     np.testing.assert_array_equal(log.fields["value"], np.float32([0.1, np.nan]))
 
 
-@pytest.mark.parametrize("value", ["good", "inf", "1e60", "1,234"])
+@pytest.mark.parametrize("value", ["good", "inf", "1e60", "1,234", "1.234", "4 5"])
 def test_a_value_that_is_no_number_is_refused(tmp_path, value):
     message = refusal(tmp_path, f"{LOG}w;d;6;buy;{value}\n", value="stars")
     assert f"data row 6: the value '{value}'" in message and "'4,5'" in message
@@ -36,3 +36,9 @@ def test_a_value_that_is_no_number_is_refused(tmp_path, value):
 def test_too_many_types_are_refused(tmp_path):
     content = "user,item,time\n" + "".join(f"u,i{number},1\n" for number in range(101))
     assert "more than 100 event types" in refusal(tmp_path, content, type="item")
+
+
+@pytest.mark.parametrize("spelt", ["1,234.5", "1.234,5", "1\N{NO-BREAK SPACE}234,50 €", "$1234.5"])
+def test_values_as_spreadsheets_write_them(tmp_path, spelt):
+    log = read(tmp_path, f"user;item;time;price\nu;a;1;{spelt}\nu;b;2;3\n", value="price", where="price > 1234")
+    assert log.fields["value"].tolist() == [1234.5]

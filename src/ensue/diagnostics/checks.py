@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def _spelling_notes(side: Side, ids: Ids) -> list[str]:
 
 
 def _simplest(text: str) -> str:
-    text = text.strip().lower()
+    text = unicodedata.normalize("NFKC", text).strip().lower()
     if (text.startswith("0") or text.endswith(".0")) and (number := _NUMBER.fullmatch(text)):
         return number[1]
     return text

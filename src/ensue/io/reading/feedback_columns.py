@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ensue import limits
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
-from ensue.io.reading.table import all_match, first_row, number_expression, shown
+from ensue.io.reading.numbers import is_no_number, number_expression
+from ensue.io.reading.table import all_match, first_row, shown
 
 _SAMPLE_ROWS = 1_000_000
 _FEW_TYPES = 12
@@ -17,7 +19,7 @@ _GOALS = "buy|purchase|order|transaction"
 
 
 def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """int16 codes for the `type` column, and the sorted types. Spellings that differ only in letter case are one."""
+    """int16 codes for the `type` column, and the sorted types. Spellings that differ only in case or form are one."""
     spellings = database.rows(
         f"SELECT type FROM {rows} GROUP BY type ORDER BY count(*) DESC, type LIMIT {10 * limits.MAX_TYPES}"
     )
@@ -37,13 +39,14 @@ def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ..
 
 
 def _folded(text: str) -> str:
-    return text.strip().casefold()
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
 
 
 def read_values(database: Database, rows: str) -> np.ndarray:
     """float32 for the `value` column, with NaN for a blank."""
-    number = f"TRY_CAST({number_expression('value')} AS FLOAT)"
-    if faulty := first_row(database, rows, "value", f"value IS NOT NULL AND NOT coalesce(isfinite({number}), false)"):
+    number = number_expression("value")
+    is_faulty = f"{is_no_number(database, rows, 'value')} OR abs({number}) > {np.finfo(np.float32).max}"
+    if faulty := first_row(database, rows, "value", is_faulty):
         common = database.rows(
             f"SELECT value FROM {rows} WHERE value IS NOT NULL GROUP BY value ORDER BY count(*) DESC, value LIMIT 8"
         )
@@ -52,7 +55,7 @@ def read_values(database: Database, rows: str) -> np.ndarray:
             f"The column's commonest values are {', '.join(shown(text) for (text,) in common)}. "
             "Correct it, name a blank with --null, or check --value-col. For kinds of event, use --type-col."
         )
-    return database.arrays(f"SELECT coalesce({number}, CAST('nan' AS FLOAT)) FROM {rows}")[0]
+    return database.arrays(f"SELECT coalesce(CAST({number} AS FLOAT), CAST('nan' AS FLOAT)) FROM {rows}")[0]
 
 
 def suggestion(database: Database, rows: str, role: str, name: str) -> str | None:

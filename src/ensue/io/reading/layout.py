@@ -36,16 +36,20 @@ class Layout:
     def several_rows(self) -> str:
         """A pattern for lines that each look like a row: as wide, and with numbers and dates in the same places."""
         anything = f"[^{re.escape(self.separator[0])}\n]*"
-        rows = [row for row in self.sample if len(row) >= self.width]
-        cells = [anything] * self.width
-        for index in range(self.width):
-            column = [row[index] for row in rows]
-            if all_match(f"{_NUMERIC}+", column):
-                cells[index] = f" *{_NUMERIC}{{{min(20, *map(len, column))},}}\\s*?"
+        columns = zip(*(row[: self.width] for row in self.sample if len(row) >= self.width), strict=True)
+        cells = [_numeric_pattern(list(column)) or anything for column in columns] or [anything] * self.width
         row = re.escape(self.separator).join(cells)
         # Prose has commas too, so without numbers two such lines prove little.
         further = 2 if set(cells) == {anything} and self.separator in ALWAYS_QUOTING else 1
         return f"^{row}(\n(.*\n)*{row}){{{further}}}(\n|$)"
+
+
+def _numeric_pattern(column: list[str]) -> str | None:
+    """A pattern for the cells of a column of times or numbers. The sample may hold lines of prose beside the rows."""
+    time_like = f" *{_NUMERIC}{{8,}}"
+    if 2 * sum(re.fullmatch(time_like, cell) is not None for cell in column) >= len(column):
+        return time_like
+    return f"{_NUMERIC}+" if all_match(f"{_NUMERIC}+", column) else None
 
 
 def _is_comment(line: str) -> bool:

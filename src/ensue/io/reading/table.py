@@ -87,12 +87,6 @@ def unless_missing(column: str) -> str:
     return f"CASE WHEN {is_plain} THEN {text} WHEN lower({trimmed}) NOT IN {_MISSING} THEN {trimmed} END"
 
 
-def number_expression(text: str) -> str:
-    """SQL for `text` with a decimal comma as a point. A comma before exactly three digits may mark thousands."""
-    pointed = rf"regexp_replace({text}, '^([-+]?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2')"
-    return f"CASE WHEN contains({text}, ',') THEN {pointed} ELSE {text} END"
-
-
 def shown(value: object) -> str:
     """A user's value for a message: quoted, short, and with control characters spelt out."""
     text = str(value)

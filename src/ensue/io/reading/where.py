@@ -10,7 +10,8 @@ from ensue.errors import EnsueError
 from ensue.io.database import Database, first_line, literal
 from ensue.io.reading.names import named_column
 from ensue.io.reading.nested import with_paths
-from ensue.io.reading.table import Table, number_expression, shown, unless_missing, with_columns
+from ensue.io.reading.numbers import is_no_number, number_expression
+from ensue.io.reading.table import Table, shown, unless_missing, with_columns
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
 _EXAMPLE = 'Write one condition, such as "Quantity > 0" or "event = \'buy\'".'
@@ -88,14 +89,14 @@ def _value(database: Database, table: Table, index: int, as_number: bool | None)
     column = f"c{index}"
     if table.types[index] != "VARCHAR" or as_number is False:
         return column
-    text = number_expression(unless_missing(column))
-    query = f"SELECT line, {column} FROM {table.relation} WHERE {text} IS NOT NULL"
-    if other := database.first(f"{query} AND TRY_CAST({text} AS DOUBLE) IS NULL"):
+    text = unless_missing(column)
+    query = f"SELECT line, {column} FROM {table.relation} WHERE"
+    if other := database.first(f"{query} {is_no_number(database, table.relation, text)}"):
         if as_number is None:
             return column
         raise EnsueError(
             f"{table.label}, data row {other[0]}: --where needs a number in {shown(table.names[index])}, not "
             f"{shown(other[1])}. Correct the value, or compare the column with text in single quotes."
         )
-    fractional = database.first(rf"{query} AND NOT regexp_full_match({column}, '[-+]?\d{{1,18}}')")
-    return f"TRY_CAST({text} AS {'DOUBLE' if fractional else 'BIGINT'})"
+    fractional = database.first(rf"{query} NOT regexp_full_match({text}, '[-+]?\d{{1,18}}')")
+    return number_expression(text, "DOUBLE" if fractional else "BIGINT")

@@ -1,0 +1,27 @@
+"""Numbers as spreadsheets write them: 4,5 and 1,234.5 and $20. Those such as 1,234 mean two things, and are refused."""
+
+from ensue.io.database import Database
+
+_DECORATION = "[$€£¥]|[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_COMMA_THOUSANDS = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
+_DECIMAL_COMMA = r"[-+]?(\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)"
+
+
+def number_expression(text: str, kind: str = "DOUBLE") -> str:
+    """SQL for `text` as a number of this kind; NULL where it is none."""
+    bare = f"regexp_replace({text}, '{_DECORATION}', '', 'g')"
+    respelt = (
+        f"CASE WHEN regexp_full_match({bare}, '{_COMMA_THOUSANDS}') THEN replace({bare}, ',', '') "
+        f"WHEN regexp_full_match({bare}, '{_DECIMAL_COMMA}') THEN replace(replace({bare}, '.', ''), ',', '.') "
+        f"WHEN NOT regexp_matches({text}, '\\d \\d{{1,2}}\\b') THEN {bare} END"
+    )
+    return f"coalesce(TRY_CAST({text} AS {kind}), TRY_CAST({respelt} AS {kind}))"
+
+
+def is_no_number(database: Database, rows: str, text: str) -> str:
+    """SQL that is true where `text` is not blank, and is no number or an ambiguous one."""
+    faulty = f"({text} IS NOT NULL AND {number_expression(text)} IS NULL)"
+    has_comma = f"contains({text}, ',') AND regexp_matches({text}, ',\\d{{1,2}}\\D*$')"
+    if database.first(f"SELECT 1 FROM {rows} WHERE {has_comma}"):  # beside 20,25 the point of 1.234 may mark thousands
+        return rf"({faulty} OR regexp_full_match({text}, '\D*\d{{1,3}}\.\d{{3}}\D*'))"
+    return faulty
