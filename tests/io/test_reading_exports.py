@@ -133,6 +133,12 @@ def test_spark_folders(tmp_path, form):
     assert rows(read_log(tmp_path, ReadOptions(where="event = 'buy'"))) == EVENTS[:1]
 
 
+def test_a_folders_date_does_not_outrank_the_files_own_time(tmp_path):
+    (tmp_path / "date=2024-03-05").mkdir()
+    saved(tmp_path / "date=2024-03-05", CLEAN.replace("time", "created_at"))
+    assert rows(read_log(tmp_path)) == EVENTS
+
+
 def test_a_delta_table_is_refused(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     for name in ("a.parquet", "b.parquet"):

@@ -38,10 +38,10 @@ class Layout:
         anything = f"[^{re.escape(self.separator[0])}\n]*"
         columns = zip(*(row[: self.width] for row in self.sample if len(row) >= self.width), strict=True)
         cells = [_numeric_pattern(list(column)) or anything for column in columns] or [anything] * self.width
-        row = re.escape(self.separator).join(cells)
+        row = re.escape(self.separator).join(cells) + f"[{re.escape(self.separator)} ]*"
         # Prose has commas too, so without numbers two such lines prove little.
         further = 2 if set(cells) == {anything} and self.separator in ALWAYS_QUOTING else 1
-        return f"^{row}(\n(.*\n)*{row}){{{further}}}(\n|$)"
+        return f"(^|\n){row}(\n(.*\n)*{row}){{{further}}}(\n|$)"
 
 
 def _numeric_pattern(column: list[str]) -> str | None:

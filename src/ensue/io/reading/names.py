@@ -119,6 +119,11 @@ def named_column(table: Table, given: str | int, option: str) -> int:
 def usual_columns(table: Table, role: str, taken: Sequence[int] = ()) -> list[int]:
     """The columns whose names suit `role` best; several if they suit it equally."""
     names = [plain(name) for name in table.names]
+    own = names[: len(names) - table.added]  # a folder such as date=2024-03-05 is the last resort
+    return _best_named(own, role, taken) or _best_named(names, role, taken)
+
+
+def _best_named(names: list[str], role: str, taken: Sequence[int]) -> list[int]:
     pairs = [pair[role] for pair in _PAIRS if role in pair and all(side & set(names) for side in pair.values())]
     for tier in (*USUAL[role], set().union(*pairs)):
         found = [index for index, name in enumerate(names) if name in tier and index not in taken]

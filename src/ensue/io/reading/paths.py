@@ -29,7 +29,7 @@ def find_files(source: Any) -> list[Path]:
     files: dict[Path, Path] = {}
     for entry in entries:
         path = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path.expanduser fails on names such as ~$log.csv)
-        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        matches = [path] if path.exists() else _matches(path)
         found = [file for match in matches for file in _files_in(match)]
         if not found:
             raise EnsueError(f"No file was found at {entry}. Check the path.")
@@ -38,6 +38,12 @@ def find_files(source: Any) -> list[Path]:
     if list(files.values()) != [path]:  # one file that is named outright is read, whatever lies beside it
         _refuse_versioned({folder for file in files for folder in file.parents})
     return [file for file in files.values() if not _MARKER.fullmatch(file.name)] or list(files.values())
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Folders such as _temporary hold no parts of the table."""
+    matches = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    return [path for path in matches if path.is_file() or (path.is_dir() and not path.name.startswith("_"))]
 
 
 def _files_in(path: Path) -> list[Path]:

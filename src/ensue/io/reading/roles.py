@@ -73,7 +73,7 @@ def _choose(
 
 def _by_position(database: Database, table: Table, options: ReadOptions) -> dict[str, int]:
     """Without a header: user, item, time, or user, item, rating, time. A column of dates is the time wherever it is."""
-    width = len(table.names) - table.partition_columns
+    width = len(table.names) - table.added
     if not 2 <= width <= 4:
         return {}
     columns = [first_cells(database, table, index) for index in range(width)]

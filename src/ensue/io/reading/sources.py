@@ -94,19 +94,20 @@ def _parquet_table(database: Database, paths: list[Path], label: str) -> Table:
     files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
     read = f"FROM read_parquet([{files}], union_by_name = true, "
     view = database.create("VIEW", f"{read} hive_partitioning = false)")
+    own = database.types(view)
     # A folder such as date=2024-03-05 adds a column, but must not replace the files' own, finer one.
     keys = {name.lower() for name in partitions(paths[0])}
-    if keys and not keys & {name.lower() for name in database.types(view)}:
+    if keys and not keys & {name.lower() for name in own}:
         view = database.create("VIEW", f"{read} hive_types_autocast = false)")
     relation, types = numbered(database, view)
-    return Table(relation, label, list(database.types(view)), types)
+    return Table(relation, label, list(database.types(view)), types, added=len(types) - len(own))
 
 
 def _with_partitions(database: Database, table: Table, path: Path) -> Table:
     own = {name.lower() for name in table.names}
     values = {name: "NULL" if value is None else literal(value) for name, value in partitions(path).items()}
     added = {name: f"CAST({value} AS VARCHAR)" for name, value in values.items() if name.lower() not in own}
-    return replace(with_columns(database, table, added), partition_columns=len(added))
+    return with_columns(database, table, added)
 
 
 def _with_blanks(database: Database, table: Table, markers: Sequence[str]) -> Table:

@@ -22,7 +22,7 @@ class Table:
     named: bool = True  # False where the names are made up, for want of a header
     frame: bool = False
     json: bool = False  # its cells may be lists and objects, as JSON text
-    partition_columns: int = 0  # how many of the last columns come from the names of folders
+    added: int = 0  # how many of the last columns are not the file's own, such as those from the names of folders
     skipped: dict[str, int] = field(default_factory=dict)  # lines that might have been rows, by cause
     notes: tuple[str, ...] = ()  # what was guessed
 
@@ -47,7 +47,8 @@ def with_columns(database: Database, table: Table, columns: Mapping[str, str]) -
     selected = ", ".join(f"{value} AS {column}" for column, value in added.items())
     view = database.create("VIEW", f"SELECT *, {selected} FROM {table.relation}")
     types = list(database.types(view).values())[-len(columns) :]
-    return replace(table, relation=view, names=[*table.names, *columns], types=[*table.types, *types])
+    names = [*table.names, *columns]
+    return replace(table, relation=view, names=names, types=[*table.types, *types], added=table.added + len(columns))
 
 
 def made_up_names(count: int) -> list[str]:

@@ -111,6 +111,7 @@ def _first_sheet(database: Database, path: Path, label: str) -> tuple[Path, list
     if not sheets:
         return copy, []
     with copy.open("w", encoding="utf-8", newline="") as text:
+        text.write("sep=,\n")
         csv.writer(text).writerows(map(_as_typed, row) for row in sheets[0].iter_rows())
     if len(sheets) == 1:
         return copy, []
