@@ -119,3 +119,27 @@ def test_the_shared_basis_carries_what_some_people_teach_over_to_others():
 
     assert result(True) > 0.9
     assert result(False) < 0.65
+
+
+def test_distillation_teaches_the_macro_score_what_only_the_micro_score_knows():
+    """The matches are coin flips. A stand-in for the micro score knows that people return to their partner."""
+
+    def teacher(active, passive, choosers, chosen):
+        wanted, offered = (role.packed.partners[role.packed.starts + 1] for role in (active, passive))
+        return (wanted[choosers] == offered[chosen]).float()
+
+    def coin_flips(rng, count):
+        partners, targets = rng.integers(6, size=(2, count))
+        return partners[:, None], targets, (targets + rng.integers(1, 6, size=count)) % 6
+
+    def partner_again(rng, count):
+        _, targets, rivals = coin_flips(rng, count)
+        return targets[:, None], targets, rivals
+
+    def result(distillation):
+        model = untrained(6, distillation=distillation, learning_rate=0.01)
+        model.micro.forward = teacher
+        return accuracy(trained(model, coin_flips, 30), partner_again)
+
+    assert result(5) > 0.9
+    assert result(0) < 0.7

@@ -64,7 +64,7 @@ class Choice(nn.Module):
         macro, states = self.passive(self.preferences(packed.partners), self.basis, packed, micro)
         return self._role(self.traits(codes), packed, macro, states)
 
-    def tables(self) -> list[nn.Parameter]:
+    def tables(self) -> list[Tensor]:
         """The weights that pass through the basis."""
         return [self.preferences.weight, self.traits.weight, self.active.cls, self.passive.cls]
 
