@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ensue.models.auto.model import Auto
 
 DISCOUNTS = 1 / np.log2(np.arange(10) + 2)
+TOLD, AHEAD, LAUNCH = range(3)  # a request is told its time, is made ahead of it, or has some items' events hidden
 _BLOCK_CELLS, _BLOCK_ROWS = 1 << 21, 256
 _FEWEST_REQUESTS = 1000  # that are gathered whatever the time limit
 _HIDDEN_ITEMS = 0.15
@@ -39,7 +40,7 @@ class Examples:
     # For every request:
     sizes: Tensor  # its targets
     part_gains: Tensor  # [requests, parts] the DCG@10 of each part alone
-    ahead: Tensor
+    variant: Tensor  # TOLD, AHEAD or LAUNCH
     useful: Tensor
     # For the useful ones:
     signals: Tensor  # [requests, width, candidates] float16
@@ -62,12 +63,12 @@ class Examples:
 
 
 @torch.no_grad()
-def gather(model: "Auto", targets: Targets, trainer: Trainer) -> list[Examples]:
+def gather(model: "Auto", targets: Targets, trainer: Trainer, variant: int = TOLD) -> list[Examples]:
     size = min(_BLOCK_ROWS, max(16, _BLOCK_CELLS // targets.past.n_items))
     starts, blocks = np.random.default_rng(0).permutation(np.arange(0, len(targets.past), size)), []
     for done, start in enumerate(starts, start=1):
         block = targets.take(np.arange(start, min(start + size, len(targets.past))))
-        blocks.append(_examples(model, block))
+        blocks.append(_examples(model, block, variant))
         trainer.watcher.progress("gathering the blend's examples", done / len(starts))
         if done * size >= _FEWEST_REQUESTS and done < len(starts) and trainer.seconds_left() <= 0:
             trainer.caveat("cut short", "The time limit left the blend fewer examples than there were.")
@@ -76,7 +77,7 @@ def gather(model: "Auto", targets: Targets, trainer: Trainer) -> list[Examples]:
     return blocks
 
 
-def _examples(model: "Auto", targets: Targets) -> Examples:
+def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
     past = targets.past
     shortlist = Shortlist.of(model, past, eligible_items(past, model.task))
     evidence = evidence_of(model, shortlist, shortlist.items)
@@ -90,7 +91,7 @@ def _examples(model: "Auto", targets: Targets) -> Examples:
     hits = hits_in(shortlist.items)
     useful = hits.any(1)
     owners = np.where(past.user >= 0, past.user, past.time)
-    of_all = targets.counts, gains, np.full(len(past), past.ahead), useful
+    of_all = targets.counts, gains, np.full(len(past), variant), useful
     of_useful = shortlist.items < past.n_items, hits, (scramble(owners) % MEMBERS).astype(np.int64)
     return Examples(
         *map(torch.from_numpy, of_all),

@@ -11,7 +11,7 @@ from torch import Tensor
 from ensue.core.targets import Targets
 from ensue.models.auto.blend import Blend
 from ensue.models.auto.evidence import content_groups
-from ensue.models.auto.examples import Examples, cart_targets, gather, with_new_items
+from ensue.models.auto.examples import AHEAD, LAUNCH, TOLD, Examples, cart_targets, gather, with_new_items
 from ensue.models.auto.learning import learn
 from ensue.models.trainer import Trainer
 
@@ -74,16 +74,19 @@ def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
 def _examples(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> Examples:
     """Requests that are told their time and requests that are not; with features, some also with items hidden."""
     count = len(targets.past)
-    variants = [targets]
+    variants = {TOLD: targets}
     if model.uses_request_time and 2 * count <= most:
-        variants.append(targets.made_ahead())
+        variants[AHEAD] = targets.made_ahead()
     elif model.uses_request_time:  # there are enough for each request to serve once
         is_ahead = np.arange(count) % 3 == 0
-        variants = [targets.take(np.flatnonzero(~is_ahead)), targets.take(np.flatnonzero(is_ahead)).made_ahead()]
-    blocks = [block for each in variants for block in gather(model, each, trainer.share(0.5))]
+        variants[TOLD] = targets.take(np.flatnonzero(~is_ahead))
+        variants[AHEAD] = targets.take(np.flatnonzero(is_ahead)).made_ahead()
+    blocks = []
+    for variant, each in variants.items():
+        blocks += gather(model, each, trainer.share(0.5), variant)
     if model.task.item_features:
-        with with_new_items(model, targets.take(np.arange(0, count, 3)), trainer.seen) as launches:
-            blocks += gather(model, launches, trainer)
+        with with_new_items(model, targets.take(np.arange(0, count, 4)), trainer.seen) as launches:
+            blocks += gather(model, launches, trainer, LAUNCH)
     return Examples.join(blocks)
 
 
@@ -120,7 +123,7 @@ def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, train
 def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> None:
     """Keep the blend only where it beats every part on users that it did not learn from."""
     for ahead in (False, True):
-        rows = examples.ahead == (ahead and model.uses_request_time)
+        rows = examples.variant == (AHEAD if ahead and model.uses_request_time else TOLD)
         parts = examples.part_gains[rows].sum(0)
         model.choice[int(ahead)] = BLEND if gains[rows].sum() > parts.max() else parts.argmax()
         if ahead:
