@@ -20,6 +20,7 @@ import pytest
 
 from ensue import limits
 from ensue.errors import EnsueError
+from ensue.io import database
 from ensue.io.reading import ReadOptions, read_log, text
 from ensue.io.reading.logs import read_with_notes
 from ensue.io.reading.unpacking import zstd
@@ -251,3 +252,9 @@ def test_zoned_nanoseconds_are_the_same_from_a_frame_and_from_parquet(tmp_path):
     frame.to_parquet(tmp_path / "log.parquet")
     for source in (frame, tmp_path / "log.parquet", pl.from_pandas(frame)):
         assert read_log(source).time.tolist() == [T * 10**9 + 123_456_789]
+
+
+def test_rows_that_do_not_fit_in_memory_read_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "IN_MEMORY", 0)
+    assert rows(read(tmp_path, CLEAN)) == EVENTS
+    assert "data row 3" in refusal(tmp_path, f"{CLEAN}u,a,1,more\n")

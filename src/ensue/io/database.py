@@ -8,6 +8,8 @@ from typing import Any
 
 import duckdb
 
+IN_MEMORY = 400 << 20  # bytes of text whose rows are kept in memory; the rest go to the scratch folder, which is slower
+
 
 def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
@@ -28,6 +30,7 @@ class Database:
         self.connection = connection
         self.folder = folder
         self._names = 0
+        self._room = IN_MEMORY
 
     def new_name(self) -> str:
         self._names += 1
@@ -38,8 +41,11 @@ class Database:
         path.touch()
         return path
 
-    def stored(self, query: str) -> str:
-        """A view of the rows of `query`, numbered from 1 in `line`. They are kept on disk, so as to take no memory."""
+    def stored(self, query: str, size: int) -> str:
+        """A view of the rows of `query`, numbered from 1 in `line`. They take at most about `size` bytes."""
+        if size <= self._room:
+            self._room -= size
+            return self.create("VIEW", f"SELECT *, rowid + 1 AS line FROM {self.create('TABLE', query)}")
         path = literal(self.new_file())
         self.connection.execute(f"COPY ({query}) TO {path} (FORMAT parquet, COMPRESSION uncompressed)")
         rows = f"read_parquet({path}, file_row_number = true, hive_partitioning = false)"

@@ -17,6 +17,7 @@ from ensue.io.reading.table import Table, Wanted, made_up_names, shown, trimmed_
 SPARE_COLUMNS = 4  # room for padding after trailing separators
 END_MARK = "ensue:end"  # a last row, which an unclosed quote would swallow with all the rows before it
 PADDING = " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
+_MARKS = (*PADDING, '"', '\\"', "\\N")  # one character is found many times faster than two, so is sought first
 _COMMENT = r"^#(?:[ \t].*)?$"
 
 
@@ -27,7 +28,7 @@ class _Copy:
     path: Path
     label: str
     layout: Layout
-    marks: set[str]  # the padding, quotes and escaped quotes that occur
+    marks: set[str]  # those of _MARKS that occur
     commented: int = 0  # comments that were as wide as a row
 
 
@@ -53,7 +54,8 @@ def delimited_table(
     if faults and not escape:
         notes = (f"The quotation marks in {label} do not enclose cells, so they were read as part of the text.",)
     skipped = {"commented out": copy.commented, "incomplete line above the table": layout.doubtful}
-    return Table(relation, label, names, ["VARCHAR"] * layout.width, bool(layout.header), skipped=skipped, notes=notes)
+    types = ["VARCHAR"] * layout.width
+    return Table(relation, label, names, types, bool(layout.header), trimmed=True, skipped=skipped, notes=notes)
 
 
 def _escapes(copy: _Copy) -> list[str]:
@@ -83,9 +85,11 @@ def _tidy_copy(database: Database, blocks: Iterable[str], label: str, layout: La
                 block = quoted_or_comment.sub(r"\1", block)
             if layout.separator == " ":
                 block = re.sub(r'("[^"]*")|^ +| +$|( ) +', r"\1\2", block, flags=re.MULTILINE)
-            elif ' "' in block:  # padding before an opening quote would make the quote part of the cell
+            elif (
+                '"' in block and ' "' in block
+            ):  # padding before an opening quote would make the quote part of the cell
                 block = re.sub(rf'("[^"]*")|(^|{separator}) +(?=")', r"\1\2", block, flags=re.MULTILINE)
-            copy.marks.update(mark for mark in (*PADDING, '"', '\\"') if mark in block)
+            copy.marks.update(mark for mark in _MARKS if mark[0] in block and mark in block)
             file.write(block)
         file.write(f"\n{END_MARK}\n")
     return copy
@@ -114,7 +118,7 @@ def _parsed(database: Database, copy: _Copy, escape: str, kept: list[int]) -> st
     """A relation of the trimmed cells, NULL where blank and in the columns that are not `kept`."""
     layout, label = copy.layout, copy.label
     try:
-        stored = database.stored(_query(copy, escape, kept))
+        stored = database.stored(_query(copy, escape, kept), copy.path.stat().st_size)
     except duckdb.InvalidInputException as error:
         line = re.search(r"Line: (\d+)", str(error))
         place = f"{label}, near line {line[1]}" if line else label
@@ -138,14 +142,15 @@ def _query(copy: _Copy, escape: str, kept: list[int]) -> str:
     layout = copy.layout
     raw = [f"raw{index}" for index in range(layout.width + SPARE_COLUMNS)]
     padding = "".join(character for character in PADDING if character in copy.marks)
-    cells = [trimmed_text(column, padding) for column in raw]
+    cells = [trimmed_text(column, padding) if padding else column for column in raw]
+    if "\\N" in copy.marks:
+        cells = [f"nullif({cell}, '\\N')" for cell in cells]
     types = ", ".join(f"{column}: 'VARCHAR'" for column in raw)
     quote = '"' if escape else ""
-    blanks = "''" if escape == "\\" else "['', '\\N']"  # DuckDB allows no escape in a marker
     # DuckDB cannot pad short rows in parallel if a cell may hold a line end.
     source = (
         f"read_csv({literal(copy.path)}, columns = {{{types}}}, delim = {literal(layout.separator)}, "
-        f"quote = '{quote}', escape = '{escape}', parallel = {not quote}, nullstr = {blanks}, null_padding = true, "
+        f"quote = '{quote}', escape = '{escape}', parallel = {not quote}, null_padding = true, "
         f"header = false, auto_detect = false, new_line = '\\n', max_line_size = {limits.MAX_ROW_BYTES})"
     )
     is_row = f"coalesce({', '.join(cells)}) IS NOT NULL"

@@ -13,7 +13,6 @@ from ensue.io.reading.id_column import encode
 from ensue.io.reading.numbers import is_no_number, number_expression
 from ensue.io.reading.table import all_match, first_row, shown
 
-_SAMPLE_ROWS = 1_000_000
 _FEW_TYPES = 12
 _GOALS = "buy|purchase|order|transaction"
 
@@ -60,8 +59,9 @@ def read_values(database: Database, rows: str) -> np.ndarray:
 
 def suggestion(database: Database, rows: str, role: str, name: str) -> str | None:
     """The flags that would read the column `name`, which `rows` hold as "type" or "value", if its values suit."""
-    sample = f"(SELECT {role} AS cell FROM {rows} WHERE cell IS NOT NULL LIMIT {_SAMPLE_ROWS})"
-    counted = database.rows(f"SELECT cell FROM {sample} GROUP BY cell ORDER BY count(*) DESC, cell LIMIT 101")
+    counted = database.rows(
+        f"SELECT {role} AS cell FROM {rows} WHERE cell IS NOT NULL GROUP BY cell ORDER BY count(*) DESC, cell LIMIT 101"
+    )
     cells = [cell for (cell,) in counted]
     if len(cells) < 2 or not all(text.isprintable() and len(text) <= 60 for text in (name, *cells)):
         return None

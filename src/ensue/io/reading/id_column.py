@@ -29,6 +29,8 @@ def text_expression(database: Database, table: Table, index: int) -> tuple[str, 
     """SQL for a column as text (NULL where blank), and whether the column holds integers."""
     column, kind = f"c{index}", table.types[index]
     text = f"CAST({column} AS VARCHAR)"
+    if table.trimmed and index < len(table.names) - table.added:
+        return column, False
     if is_nested(kind):
         raise _not_ids(database, table, index)
     if is_integer(kind):

@@ -38,7 +38,7 @@ def json_table(database: Database, blocks: Iterable[str], label: str, array: boo
         raise EnsueError(f"{label} is not valid JSON ({reason}). Write one complete object on each line.") from None
     cells = f"json_extract_string(json, [{', '.join(pointer([name]) for name in names)}])"
     columns = ", ".join(f"cells[{index + 1}] AS c{index}" for index in range(len(names)))
-    relation = database.stored(f"SELECT {columns} FROM (SELECT {cells} AS cells FROM {objects})")
+    relation = database.stored(f"SELECT {columns} FROM (SELECT {cells} AS cells FROM {objects})", path.stat().st_size)
     path.unlink()
     return Table(relation, label, names, ["VARCHAR"] * len(names), json=True)
 

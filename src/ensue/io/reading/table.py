@@ -21,6 +21,7 @@ class Table:
     types: list[str]  # DuckDB's
     named: bool = True  # False where the names are made up, for want of a header
     frame: bool = False
+    trimmed: bool = False  # its cells are text without padding, and NULL where blank
     json: bool = False  # its cells may be lists and objects, as JSON text
     added: int = 0  # how many of the last columns are not the file's own, such as those from the names of folders
     skipped: dict[str, int] = field(default_factory=dict)  # lines that might have been rows, by cause
@@ -76,7 +77,7 @@ def trimmed_text(text: str, padding: str = " ") -> str:
     # DuckDB's trim costs many times more than looking at the two ends.
     padded = [f"{end}({text}, {literal(character)})" for character in padding for end in ("prefix", "suffix")]
     trim = f"nullif(trim({text}, {literal(padding)}), '')"
-    return f"CASE WHEN {' OR '.join(padded) or 'false'} THEN {trim} ELSE nullif({text}, '') END"
+    return f"CASE WHEN {' OR '.join(padded)} THEN {trim} ELSE nullif({text}, '') END"
 
 
 def unless_missing(column: str) -> str:
