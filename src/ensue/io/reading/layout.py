@@ -132,7 +132,9 @@ def _best_layout(lines: list[str], known: set[str]) -> Layout:
     only_name = lines[0].strip(' \t"')
     if plain(only_name) in known and not any(mark in only_name for mark in SEPARATORS) and spaced.evidence[0] < 2:
         return Layout(",", [only_name], 1, 1, [], (1, 1.0, 1))
-    return spaced if share < 0.5 and spaced.evidence[1] > share else best
+    spaced_names, spaced_share, spaced_width = spaced.evidence
+    has_header = spaced_names > 1 and spaced.width == spaced_width and spaced_share >= share / 2
+    return spaced if has_header or share < min(0.5, spaced_share) else best
 
 
 def find_layout(head: str, given_names: Sequence[str]) -> Layout:
