@@ -5,6 +5,7 @@ MAX_IDS = 50_000_000  # on each side
 MAX_ID_LENGTH = 512  # characters
 MAX_TYPES = 100  # event types
 MAX_ROW_BYTES = 2_000_000  # of delimited text, and so of one cell
+MAX_COLUMNS = 5000  # of delimited text
 MAX_OBJECT_BYTES = 16_777_216  # of one row of JSON
 MAX_JSON_KEYS = 1000
 MAX_NESTING = 64  # levels of lists and objects in JSON

@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import json
-import os
 import random
 from datetime import UTC, datetime
 
@@ -46,7 +45,7 @@ def as_json(generator, table):
     return "".join(json.dumps(record, ensure_ascii=escaped) + "\n" for record in records)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ENSUE_DIALECTS", "40"))))
+@pytest.mark.parametrize("seed", range(50))
 def test_a_log_reads_back_the_same_in_any_dialect(tmp_path, seed):
     generator = random.Random(seed)
     events, spell = generated(generator), generator.choice(TIMES)

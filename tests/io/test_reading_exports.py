@@ -177,8 +177,9 @@ def test_nested_fields_by_their_path(tmp_path):
         (f'{CLEAN}u,"{"x" * 2_100_000}",1\n', "longer than 2,000,000 bytes"),
         ('{"user": "u", "item": "a", "time": 1, "deep": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested more than 64"),
         (gzip.compress(gzip.compress(gzip.compress(CLEAN.encode()))), "packed more than"),
+        ("u,a,1" + ",x" * 6000, "more than 5,000 columns"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_refusals_give_the_true_cause(tmp_path, content, words):
     assert words in refusal(tmp_path, content)

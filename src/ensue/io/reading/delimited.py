@@ -36,6 +36,8 @@ def delimited_table(
     database: Database, head: str, rest: Iterable[str], label: str, given_names: Sequence[str], wanted: Wanted
 ) -> Table:
     layout = find_layout(head, given_names)
+    if layout.width > limits.MAX_COLUMNS:
+        raise EnsueError(f"{label} has more than {limits.MAX_COLUMNS:,} columns, which is the limit. Export fewer.")
     body = "\n" * layout.start + "".join(head.split("\n", layout.start)[layout.start :])
     copy = _tidy_copy(database, chain([body], rest), label, layout)
     names = layout.header or made_up_names(layout.width)
@@ -97,7 +99,7 @@ def _tidy_copy(database: Database, blocks: Iterable[str], label: str, layout: La
 
 def _too_long(place: str) -> EnsueError:
     return EnsueError(
-        f"{place}: a row is longer than {limits.MAX_ROW_BYTES:,} bytes, which is the limit for a row and for a cell. "
+        f"{place}: a row, a cell or a run of blank lines is longer than {limits.MAX_ROW_BYTES:,} bytes, the limit. "
         "Leave out the long column, or close any open quotation mark."
     )
 
