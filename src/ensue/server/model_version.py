@@ -89,4 +89,4 @@ class ModelVersion:
         """Build what the first request would wait for. A model that cannot score fails here."""
         for side in self.engine.saved.models:
             known = next(text for text in self.engine.ids[side].texts if text)
-            self.engine.answer(side, [Request(known), Request()], Query(exclude=[known]))
+            self.engine.answer(side, [Request(known), Request()], Query.parse({"exclude": [known]}))

@@ -89,12 +89,13 @@ def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tu
         if not any(readable):
             continue
         *numbers, user_texts, item_texts, names, amounts = zip(*compress(page, readable), strict=True)
-        coded = users.add(user_texts).tolist(), items.add(item_texts).tolist(), [codes[name] for name in names]
+        type_codes = [codes[name] or 0 for name in names]
+        coded = users.add(user_texts).tolist(), items.add(item_texts).tolist(), type_codes
         for column, more in zip(integers, (*numbers, *coded), strict=True):
             column.extend(more)
         values.extend(np.nan if amount is None else amount for amount in amounts)
     positions, times, keys, user, item, types = (np.array(column, dtype=np.int64) for column in integers)
-    fields = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)}
+    fields: dict[str, np.ndarray] = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)}
     return positions, Log(
         user.astype(np.int32),
         item.astype(np.int32),
