@@ -31,7 +31,8 @@ def inspect(
     options, watcher = ReadOptions(**reading.options()), Kept()
     log, notes = read_checked(logs, options)
     log = with_catalogues(log, logs, options, watcher, items, users, features, embed=False)
-    summary = summarise(log) | {"notes": notes + watcher.notes}
+    summary = summarise(log)
+    summary["notes"] = notes + watcher.notes
     if as_json:
         print_json(summary)
         return

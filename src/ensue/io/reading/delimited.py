@@ -52,7 +52,7 @@ def delimited_table(
     else:
         raise faults[0]
     copy.path.unlink()
-    notes = ()
+    notes: tuple[str, ...] = ()
     if faults and not escape:
         notes = (f"The quotation marks in {label} do not enclose cells, so they were read as part of the text.",)
     skipped = {"commented out": copy.commented, "incomplete line above the table": layout.doubtful}

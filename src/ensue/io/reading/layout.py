@@ -61,8 +61,9 @@ def _cells(line: str, separator: str) -> list[str]:
     line = line.strip() if separator == " " else line
     if len(separator) > 1:
         line, separator = line.replace(separator, "\x1f"), "\x1f"
-    quoting = csv.QUOTE_NONE if line.count('"') % 2 and separator not in ALWAYS_QUOTING else csv.QUOTE_MINIMAL
-    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True, quoting=quoting)
+    if line.count('"') % 2 and separator not in ALWAYS_QUOTING:  # a stray quotation mark
+        return [cell.strip() for cell in line.split(separator)]
+    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
     return [cell.strip() for cell in next(reader, [])]
 
 

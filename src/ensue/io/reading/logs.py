@@ -124,10 +124,11 @@ def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
         if role in SIDES and has_whole_floats(database, table, index):
             notes.append(f"Every {role} in {table.label} is written like 7.0, and was read like 7.")
     for role in FIELDS:
-        index = likely_column(database, table, role, list(chosen.values())) if getattr(options, role) is None else None
-        if index is not None:
-            values[role] = unless_missing(f"c{index}")
-            likely[role] = table.names[index] if table.named else str(index + 1)
+        if getattr(options, role) is None:
+            found = likely_column(database, table, role, list(chosen.values()))
+            if found is not None:
+                values[role] = unless_missing(f"c{found}")
+                likely[role] = table.names[found] if table.named else str(found + 1)
     if split:
         values["time"] = " || ' ' || ".join(f"CAST(c{index} AS VARCHAR)" for index in split)
         columns["time"] = " + ".join(table.names[index] for index in split)

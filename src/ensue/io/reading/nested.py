@@ -29,7 +29,7 @@ def with_paths(database: Database, table: Table, names: Iterable[str]) -> Table:
 
 def _field(database: Database, table: Table, index: int, keys: list[str]) -> str:
     value = f"c{index}"
-    kind = database.connection.table(table.relation).select(value).types[0]
+    kind: Any = database.connection.table(table.relation).select(value).types[0]
     while keys and kind.id == "struct" and keys[0] in dict(kind.children):  # a struct's fields keep their types
         value, kind = f"struct_extract({value}, {literal(keys[0])})", dict(kind.children)[keys[0]]
         keys = keys[1:]

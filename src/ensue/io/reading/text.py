@@ -28,7 +28,8 @@ def text_blocks(path: Path, label: str, encoding: str) -> Iterator[str]:
     lines = 1
     with path.open(encoding=encoding, errors="surrogateescape") as file:
         while block := file.read(BLOCK) + file.readline(limits.MAX_ROW_BYTES):
-            quotes, more = block.count('"') if '"' in block else 0, []
+            quotes = block.count('"') if '"' in block else 0
+            more: list[str] = []
             while quotes % 2 and len(more) < _CELL_LINES and (line := file.readline(BLOCK // 100)):
                 quotes += line.count('"')
                 more.append(line)
