@@ -1,7 +1,5 @@
 """A small typed shop with a catalogue, and rules as plain Python to check lists against."""
 
-from collections import Counter
-
 import numpy as np
 import pandas as pd
 
@@ -59,8 +57,8 @@ def random_rules(rng, items, users):
     return {name: value for name, value in choices.items() if rng.random() < 0.45}
 
 
-def ruled(scores, user, owned, rows, rules, k, in_logs):
-    """The list as the rules' own definitions give it, from `scores` by item, best first."""
+def ruled(scores, user, owned, rows, rules, in_logs):
+    """What the rules before a cap leave of `scores`, which go by item, best first."""
     excluded = rules.get("exclude", ())
     excluded = excluded.get(user, ()) if isinstance(excluded, dict) else excluded
     meets = CONDITIONS.get(rules.get("filter"), bool)
@@ -71,13 +69,7 @@ def ruled(scores, user, owned, rows, rules, k, in_logs):
     for condition, factor in rules.get("boost", {}).items():
         for item in (item for item in boosted if CONDITIONS[condition](rows[item])):
             boosted[item] = boosted[item] + np.log(factor) if in_logs else boosted[item] * factor
-    chosen, counts, caps = {}, Counter(), rules.get("max_per", {})
-    for item in sorted(boosted, key=lambda item: -boosted[item]):
-        values = values_of(rows[item], caps)
-        if len(chosen) < k and all(counts[value] < caps[value[0]] for value in values):
-            chosen[item] = boosted[item]
-            counts.update(values)
-    return chosen
+    return dict(sorted(boosted.items(), key=lambda pair: -pair[1]))
 
 
 def values_of(row, columns):

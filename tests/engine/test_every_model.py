@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ensue import Recommender
 from ensue.core.clock import SECOND, WEEK
 from ensue.core.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.storage.model_file import load
 from tests.engine import shop
-from tests.release.stored import FOLDER, kinds
+from tests.logs import quick_settings
+from tests.release.stored import FOLDER, LOG, kinds
 
 CLOSE = {"rel": 1e-3, "abs": 1e-3}
 ROWS = {row["item"]: row for row in shop.catalogue(64)}
@@ -21,10 +23,14 @@ USERS = ["u1", "u2", "u3", "stranger"]
 
 
 @pytest.fixture(scope="module", params=[*kinds(), "typed auto"])
-def engine(request):
+def engine(request, tmp_path_factory):
     if request.param == "typed auto":
         return Engine(load(request.getfixturevalue("blend_file")))
-    engine = Engine(load(FOLDER / f"{request.param}.ensue"))
+    path = FOLDER / f"{request.param}.ensue"
+    if not path.exists():  # a model that no release has stored yet
+        path = tmp_path_factory.mktemp("fitted") / path.name
+        Recommender(request.param, quick_settings(request.param)).fit(LOG, split="none").save(path)
+    engine = Engine(load(path))
     engine.add_columns("item", catalogue_of_rows(list(ROWS.values()), "item"))
     model = engine.saved.models["user"]
     if model.name != "auto":  # whose signals depend on it
@@ -62,12 +68,10 @@ def test_rules_hold_and_lists_are_full(engine):
         answers = engine.answer("user", requests, Query(k=k, **rules))
         for user, everything, answer in zip(USERS, whole, answers, strict=True):
             owned, scores = set(log.item[log.had & (log.user == user)]), scores_of(everything)
-            uncapped = {name: rule for name, rule in rules.items() if name != "max_per"}
-            if model.name != "auto" or "max_repeats" not in rules:  # it may keep other repeats than the very best
-                qualified = shop.ruled(scores, user, owned, ROWS, uncapped, 99, model.log_scores)
-            else:
-                del uncapped["max_repeats"]
-                qualified = shop.ruled(scores, user, owned, ROWS, uncapped, 99, True)
+            # The rest is checked below. auto may keep other repeats than the very best.
+            skipped = ("max_per", "max_repeats") if model.name == "auto" else ("max_per",)
+            first_rules = {name: rule for name, rule in rules.items() if name not in skipped}
+            qualified = shop.ruled(scores, user, owned, ROWS, first_rules, model.log_scores)
             assert scores_of(answer) == pytest.approx({item: qualified[item] for item in answer.ids}, **CLOSE)
             assert list(answer.scores) == sorted(answer.scores, reverse=True)
             assert len(owned.intersection(answer.ids)) <= rules.get("max_repeats", k)

@@ -10,7 +10,7 @@ from ensue.core.ids import UNKNOWN
 from ensue.core.past import Past
 from ensue.core.query import Query
 from ensue.engine.live import LiveData
-from ensue.engine.requests import Answer, Request, notes_on, past_of
+from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
 from ensue.engine.wording import as_data, in_plain_words, why_short
 from ensue.errors import EnsueError
 from ensue.ranking.audience import Audience
@@ -56,27 +56,32 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], query: Query = _DEFAULTS, rules: RuleSet | None = None
     ) -> list[Answer]:
         """A list for each request. A caller with many batches for one query can make its `rules` once."""
-        ranker, past = self.ranker(side), self.past(side, requests, query.ahead)
-        answers = self._ranked(ranker, past, requests, query, rules)
-        return self.explained(past, answers) if query.explain or query.facts else answers
+        ranker, rules, answers = self.ranker(side), rules or self.rules(side, requests, query), {}
+        for rows in batches_of(self, side, requests):
+            batch = [requests[row] for row in rows]
+            past = self.past(side, batch, query.ahead)
+            found = self._ranked(ranker, past, batch, query, rules)
+            if query.explain or query.facts:
+                found = self.explained(past, found)
+            answers.update(zip(rows, found, strict=True))
+        return [answers[row] for row in range(len(requests))]
 
     def score(
         self, side: Side, requests: Sequence[Request], items: Sequence[Sequence[str]], ahead: bool = False
     ) -> list[Answer]:
         """Each request's own items in the order given, whether or not they could be offered. Unknown ones get NaN."""
-        ranker, past, answers = self.ranker(side), self.past(side, requests, ahead), []
-        for rows in ranker.blocks(past):
-            codes = [self.ids[other(side)].encode(items[row]) for row in rows]
-            grid = np.zeros((len(rows), max(1, *map(len, codes))), dtype=np.int64)
-            for cells, own in zip(grid, codes, strict=True):
-                cells[: len(own)] = own.clip(min=0)
-            for row, own, scores in zip(rows, codes, ranker.score(past.take(rows), grid), strict=True):
-                notes = notes_on(self, side, requests[row], past.user[row])
-                if unknown := [items[row][place] for place in np.flatnonzero(own == UNKNOWN)]:
-                    notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
-                scores = np.where(own == UNKNOWN, np.nan, scores[: len(own)])
-                answers.append(Answer(list(items[row]), scores, notes=notes))
-        return answers
+        ranker, answers = self.ranker(side), dict[int, Answer]()
+        for rows in batches_of(self, side, requests):
+            past = self.past(side, [requests[row] for row in rows], ahead)
+            for places in ranker.blocks(past):
+                block = [rows[place] for place in places]
+                scores = self._scores(ranker, past.take(places), [items[row] for row in block])
+                for row, asker, own in zip(block, past.user[places], scores, strict=True):
+                    notes = notes_on(self, side, requests[row], asker)
+                    if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own))]:
+                        notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
+                    answers[row] = Answer(list(items[row]), own, notes=notes)
+        return [answers[row] for row in range(len(requests))]
 
     def audience(
         self, item: str, query: Query = _DEFAULTS, time: int | None = None, pause: Callable[[], None] = _go_on
@@ -164,6 +169,15 @@ class Engine(LiveData):
         for row in np.flatnonzero(lengths < query.k):
             notes[row] = [*common_notes, why_short(lengths[row], query.k, limits[row], other(past.side))]
         return self.answers(past, requests, lists, notes)
+
+    def _scores(self, ranker: Ranker, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:
+        """For one block, the scores of each request's own items."""
+        codes = [self.ids[other(past.side)].encode(texts) for texts in items]
+        grid = np.zeros((len(codes), max(1, *map(len, codes))), dtype=np.int64)
+        for cells, own in zip(grid, codes, strict=True):
+            cells[: len(own)] = own.clip(min=0)
+        rows = zip(codes, ranker.score(past, grid), strict=True)
+        return [np.where(own == UNKNOWN, np.nan, scores[: len(own)]) for own, scores in rows]
 
     def _with_reasons(self, answer: Answer, facts: list[list[Fact]], side: Side) -> Answer:
         """`side` is that of the ids which the facts name."""

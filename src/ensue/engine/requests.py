@@ -74,6 +74,18 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     return [(requests[asker], item) for asker, item in zip(askers, items, strict=True)]
 
 
+def batches_of(data: LiveData, side: Side, requests: Sequence[Request]) -> list[list[int]]:
+    """The rows with a basket, and those without. A model answers a whole batch as one question or the other."""
+    batches: dict[bool, list[int]] = {}
+    for row, request in enumerate(requests):
+        batches.setdefault(_has_basket(data, side, request), []).append(row)
+    return list(batches.values())
+
+
+def _has_basket(data: LiveData, side: Side, request: Request) -> bool:
+    return any(data.code(other(side), item) != UNKNOWN for item in request.basket)
+
+
 def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
     latest = data.timeline.latest
     times = [latest if request.time is None else request.time for request in requests]
@@ -82,7 +94,7 @@ def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool
         histories = [_timed(data, request, time) for request, time in zip(requests, times, strict=True)]
         times = [max(time, events[-1].time) if events else time for time, events in zip(times, histories, strict=True)]
         given = _coded(data, other(side), histories)
-    if any(request.basket for request in requests):
+    if any(_has_basket(data, side, request) for request in requests):
         contents = (dict.fromkeys(request.basket) for request in requests)
         baskets = [[_Event(item, time) for item in items] for items, time in zip(contents, times, strict=True)]
         basket = _coded(data, other(side), baskets)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ensue.core.activity import of_type
 from ensue.core.attributes import rows_of
 from ensue.core.clock import DAY, SECOND, WEEK
 from ensue.core.histories import Histories
@@ -188,14 +189,14 @@ class Facts:
     def _recent_counts(self, type_name: str | None) -> np.ndarray:
         """Each item's events in the week before the request; in a short log, in a tenth of its span."""
         past = self._past
-        code = None if type_name is None else self._task.feedback.type_code(type_name)
+        view = None if type_name is None else partial(of_type, code=self._task.feedback.type_code(type_name))
 
         def count() -> np.ndarray:
             window = min(WEEK, (past.timeline.latest - int(past.timeline.base.time[0])) // 10)
             before = replace(past, cutoff=past.time - window)
-            return (past.activity(type_code=code).count() - before.activity(type_code=code).count())[0]
+            return (past.activity(view=view).count() - before.activity(view=view).count())[0]
 
-        return past.derived(("recent counts", code), count)
+        return past.derived(("recent counts", type_name), count)
 
     def _age(self, time: int) -> int | None:
         """Seconds before the request; None for a log without a clock."""

@@ -131,8 +131,10 @@ def read_id_list(text: str) -> list[str]:
         if is_parquet(path):
             return _ids_in_table(path)
         text = read_text(path)
-        names = {"id", *USUAL["item"][0], *USUAL["item"][1], *USUAL["user"][0]}
+        names = {"id", *USUAL["item"][0], *USUAL["user"][0]}
         heading = text.lstrip().partition("\n")[0].translate(str.maketrans(";|\t:", ",,,,"))
+        if "," in heading:  # alone, a word such as "book" may well be an id
+            names |= USUAL["item"][1]
         if any(plain(cell) in names for cell in heading.split(",")):
             return _ids_in_table(path)
     return [cell for row in _split(text) for cell in row]
