@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 from ensue.errors import EnsueError, as_arguments
 from ensue.nn.precision import default_modes
 from ensue.progress import progress_bars
-from ensue.watcher import Watcher
+from ensue.watcher import Kept, Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,14 +49,6 @@ class _Reworded(Watcher):
         self._watcher.validated(label, done, score)
 
 
-class _Kept(Watcher):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def note(self, message: str) -> None:
-        self.notes.append(as_arguments(message))
-
-
 @contextmanager
 def watching(verbose: bool) -> Iterator[Watcher]:
     """Notes go to the `ensue` logger; with `verbose`, they and progress go to standard error."""
@@ -70,7 +62,7 @@ def watching(verbose: bool) -> Iterator[Watcher]:
 @contextmanager
 def warning() -> Iterator[Watcher]:
     """Inside a `public_call`: notes become warnings at the caller's line."""
-    kept = _Kept()
+    kept = Kept()
     yield kept
     for note in kept.notes:
-        warnings.warn(note, stacklevel=_CALLER)
+        warnings.warn(as_arguments(note), stacklevel=_CALLER)

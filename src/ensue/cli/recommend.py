@@ -70,6 +70,7 @@ def recommend(
 
 
 def _requests_in(path: Path, engine: "Engine", time: int | None) -> tuple["Side", list["Request"]]:
+    from ensue.core.ids import Ids
     from ensue.engine.engine import Request
     from ensue.io.reading import read_queries
 
@@ -77,7 +78,8 @@ def _requests_in(path: Path, engine: "Engine", time: int | None) -> tuple["Side"
     if asked.times is not None and time is not None:
         raise EnsueError(f"{path} has times of its own. Leave out --at, or the file's time column.")
     times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()
-    return asked.side, list(map(Request, asked.ids, times))
+    ids = engine.saved.corpus.as_stored(asked.side, Ids(asked.ids)).texts
+    return asked.side, list(map(Request, ids, times))
 
 
 def _capacity(text: str | None) -> float | dict[str, float] | None:

@@ -1,6 +1,7 @@
 """Why an item is on a list. A reason needs both an effect on the model's score and a fact in the data."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,10 +24,7 @@ def reasons_for(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[F
         return []
     model, history = ranker.model, request.history(_EVENTS_TRIED)
     eligible, facts = ranker.eligible(request), Facts(request, model.task)
-    # Row 0 hides nothing, and each further row hides one event.
-    hidden = np.append(-1, history.steps_back)
-    trials = request.take(np.zeros(len(hidden), dtype=np.int64)).without(hidden)
-    levels = _levels(model, trials, items, eligible)
+    levels = _levels(model, _trials(request, history.steps_back), items, eligible)
     falls = levels[0] - levels[1:]
     shares = model.shares(request, items[None], eligible)
     reasons = []
@@ -38,6 +36,17 @@ def reasons_for(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[F
         signals = ((effect, facts.of_signal(name, item)) for name, effect in effects.items())
         reasons.append(list(dict.fromkeys([*_strongest(events), *_strongest(signals)])))
     return reasons
+
+
+def _trials(request: Past, steps_back: np.ndarray) -> Past:
+    """The request as it is, and then without each of these events in turn."""
+    hidden = np.append(-1, steps_back)
+    trials = request.take(np.zeros(len(hidden), dtype=np.int64))
+    if trials.basket is None:
+        return trials.without(hidden)
+    # A basket's items are the newest events, and leave the basket too.
+    basket = trials.basket.where(trials.basket.steps_back != hidden[trials.basket.rows])
+    return replace(trials, basket=basket).without(np.where(hidden < trials.basket.lengths, -1, hidden))
 
 
 def _levels(model: Model, trials: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:

@@ -189,7 +189,7 @@ class Facts:
     def _recent_counts(self, type_name: str | None) -> np.ndarray:
         """Each item's events in the week before the request; in a short log, in a tenth of its span."""
         past = self._past
-        view = None if type_name is None else partial(of_type, code=self._task.feedback.type_code(type_name))
+        view = None if type_name is None else of_type(self._task.feedback.type_code(type_name))
 
         def count() -> np.ndarray:
             window = min(WEEK, (past.timeline.latest - int(past.timeline.base.time[0])) // 10)
