@@ -74,7 +74,7 @@ def test_two_newcomers_to_a_market_can_match():
 
 
 def test_features_that_do_not_help_are_left_out_of_the_blend(monkeypatch):
-    monkeypatch.setattr("ensue.models.auto.fitting.learn", lambda blend, examples, *_: examples.useful.float())
+    monkeypatch.setattr("ensue.models.auto.fitting.learn", lambda blend, examples, *_, **__: examples.useful.float())
     items = [{"item": f"i{n}", "colour": f"colour {n * 7 % 3}"} for n in range(30)]
     trial, _, notes = fitted("auto", chain_rows(), items, settings=SMALL | {"epochs": 1})
     model = trial.models["user"]

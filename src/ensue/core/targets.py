@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ensue.core.arrays import offsets_of, spans
-from ensue.core.past import Past
+from ensue.core.arrays import changes, offsets_of, spans
+from ensue.core.events import Events
+from ensue.core.past import Past, Timeline
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,26 @@ class Targets:
     as_sets: bool  # a request's items are judged as one set, and not each on its own
     negatives: int | None
     sampled_from: int | None = None  # how many targets there were, if these are a sample
+
+    @classmethod
+    def of(
+        cls,
+        timeline: Timeline,
+        events: Events,
+        positions: np.ndarray,
+        ties_together: bool,
+        as_sets: bool = False,
+        negatives: int | None = None,
+    ) -> "Targets":
+        """The events at `positions` as targets. Those that see the same past share one request."""
+        positions = positions[np.argsort(events.user[positions], kind="stable")]
+        keys = [events.user[positions]]
+        if not as_sets:
+            keys.append(events.time[positions] if ties_together and not negatives else positions)
+        starts = np.flatnonzero(changes(*keys))
+        past, counts = timeline.before(events, positions[starts], ties_together), np.diff(starts, append=len(positions))
+        targets = cls(past, counts, events.item[positions].astype(np.int64), as_sets, negatives)
+        return targets.take(np.argsort(positions[starts]))
 
     def __len__(self) -> int:
         return len(self.items)

@@ -18,6 +18,10 @@ class Scaler(nn.Module):
         super().__init__()
         self.register_buffer("bounds", torch.tensor([[-1e4], [1e4], [0.0], [1.0]]).repeat(1, width))
 
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.bounds[2].any())
+
     def fit(self, rows: Tensor) -> None:
         spread = rows.std(0, correction=0).clamp(min=0.1)
         self.bounds = torch.stack([rows.amin(0), rows.amax(0), rows.mean(0), 1 / spread])
@@ -54,6 +58,13 @@ class Mixer(nn.Module):
         weights = self.weights[number] + context @ self.by_context[number]
         shift = self.hidden_bias[number] + context @ self.context_into_hidden[number]
         return _mixed(signals, weights, shift, self.into_hidden[number].T, self.from_hidden[number])
+
+    @torch.no_grad()
+    def blank(self, columns: list[int]) -> None:
+        """Take away all that these signals contribute."""
+        self.weights[:, columns] = 0
+        self.by_context[:, :, columns] = 0
+        self.into_hidden[:, columns] = 0
 
     def averaged(self) -> tuple[Tensor, ...]:
         """The members' mean as one wider network."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from ensue.core.attributes import rows_of
 from ensue.core.past import Past
 from ensue.core.task import TYPE, Task
-from ensue.models.auto import content, crowd, own
+from ensue.models.auto import carts, content, crowd, own
 from ensue.models.auto.settings import AutoSettings
 from ensue.models.auto.shortlist import Shortlist
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Signals = dict[str, list[np.ndarray]]  # by the name of their group; each is [requests, candidates]
 
-CART_SIGNALS = 4
 _COUNTED = ("trending", "recency", "popular", "repeat", "cooccurrence")  # parts whose scores other signals hold
 _MOST_TYPES = 6
 
@@ -55,6 +54,19 @@ def content_groups(task: Task) -> dict[str, int]:
     return sizes
 
 
+def fitted_columns(groups: list[str], settings: AutoSettings, task: Task) -> list[int]:
+    """The signals that have learned from the fitted events, and so know the answers to requests among those."""
+    fitted = {"value", "other side", *settings.part_names(task.two_sided)} - set(_COUNTED)
+    columns = [place for place, group in enumerate(groups) if group in fitted]
+    if task.repeats and settings.habits:
+        columns.append(groups.index("repeat") + own.PAIR_SIGNALS + own.HABIT_SIGNALS - 1)  # the comeback rate
+    return columns
+
+
+def reads_own_history(task: Task) -> bool:
+    return task.repeats or bool(_types(task))
+
+
 def _types(task: Task) -> list[str]:
     """The types with signals of their own. `tempo` reads them all."""
     feedback = task.feedback
@@ -76,6 +88,7 @@ def evidence_of(model: "Auto", shortlist: Shortlist, padded: np.ndarray) -> Evid
     columns = [column for group in dict.fromkeys(model.groups) for column in found[group]]
     if model.reads_basket(past):
         columns += _cart_signals(model, shortlist, items)
+        columns += carts.neighbour_signals(past, padded, model.task.ties_together)
     signals = np.empty((len(past), len(columns), items.shape[1]), dtype=np.float32)
     for place, column in enumerate(columns):
         signals[:, place] = column
@@ -108,7 +121,7 @@ def _own_signals(model: "Auto", past: Past, padded: np.ndarray, now: np.ndarray)
     task, found = model.task, {}
     if task.two_sided:
         found["reply"] = own.Matches(crowd.approaches(past), padded, now).pair_signals()
-    if not task.repeats and not _types(task):
+    if not reads_own_history(task):
         return found
     matches = own.Matches(past.history(own.OWN_EVENTS), padded, now)
     if task.repeats:
@@ -145,25 +158,10 @@ def _content_signals(model: "Auto", past: Past, items: np.ndarray) -> Signals:
 
 
 def _cart_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> list[np.ndarray]:
-    """Cosines with the basket's items: their mean, its share of the best candidate's, the largest, and the least."""
-    pairs, past = model.cooccurrence, shortlist.past
-    assert pairs is not None and past.basket is not None
-    basket = past.basket.where(pairs.is_counted(past.basket))
+    assert model.cooccurrence is not None
     sums = shortlist.scores["cooccurrence"].numpy()
     best = np.take_along_axis(sums, shortlist.best["cooccurrence"][:, :1], 1)
-    sums = np.take_along_axis(sums, items, 1)
-    largest, least = np.zeros_like(sums), np.full_like(sums, np.inf)
-    for step in range(min(5, int(basket.lengths.max(initial=0)))):
-        cosines = pairs.mean_over(basket.where(basket.steps_back == step), items, past.n_items)
-        np.maximum(largest, cosines, out=largest)
-        np.minimum(least, cosines, out=least, where=basket.lengths[:, None] > step)
-    means = sums / np.maximum(basket.lengths, 1)[:, None]
-    return [
-        np.log(means + 0.01),
-        sums / (best + 1e-6),
-        np.log(largest + 0.01),
-        np.log(np.minimum(least, largest) + 0.01),
-    ]
+    return carts.cosine_signals(model.cooccurrence, shortlist.past, items, np.take_along_axis(sums, items, 1), best)
 
 
 def _last_times(past: Past) -> np.ndarray:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from ensue.models.auto.model import Auto
 
 DISCOUNTS = 1 / np.log2(np.arange(10) + 2)
-TOLD, AHEAD, LAUNCH = range(3)  # a request is told its time, is made ahead of it, or has some items' events hidden
+# A request is told its time, is made ahead of it, has some items' events hidden, or is one that the parts learned from.
+TOLD, AHEAD, LAUNCH, FITTED = range(4)
 _BLOCK_CELLS, _BLOCK_ROWS = 1 << 21, 256
 _FEWEST_REQUESTS = 1000  # that are gathered whatever the time limit
 _HIDDEN_ITEMS = 0.15
@@ -40,7 +41,7 @@ class Examples:
     # For every request:
     sizes: Tensor  # its targets
     part_gains: Tensor  # [requests, parts] the DCG@10 of each part alone
-    variant: Tensor  # TOLD, AHEAD or LAUNCH
+    variant: Tensor  # one of the four above
     useful: Tensor
     # For the useful ones:
     signals: Tensor  # [requests, width, candidates] float16
@@ -79,7 +80,7 @@ def gather(model: "Auto", targets: Targets, trainer: Trainer, variant: int = TOL
 
 def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
     past = targets.past
-    shortlist = Shortlist.of(model, past, eligible_items(past, model.task))
+    shortlist = Shortlist.of(model, past, eligible_items(past, model.task), fitted_parts=variant != FITTED)
     evidence = evidence_of(model, shortlist, shortlist.items)
 
     def hits_in(items: np.ndarray) -> np.ndarray:
@@ -99,6 +100,13 @@ def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
         evidence.context[useful],
         *(torch.from_numpy(each[useful]) for each in of_useful),
     )
+
+
+def fitted_targets(targets: Targets, task: Task, seen: Events, most: int) -> Targets:
+    """The latest requests among the events that the parts have learned from."""
+    positions = np.flatnonzero(task.feedback.is_target(seen.fields, len(seen)))
+    positions = positions[len(positions) // 5 :][-25 * most :]  # the first have hardly any past
+    return Targets.of(targets.past.timeline, seen, positions, task.ties_together).sample(most)
 
 
 @contextmanager
@@ -125,9 +133,9 @@ def with_new_items(model: "Auto", targets: Targets, seen: Events) -> Iterator[Ta
         count(seen)
 
 
-def cart_targets(targets: Targets, task: Task, seen: Events) -> Targets:
-    """Held-out baskets as requests: a few of their items are given, and the rest are wanted. Half are a visitor's."""
-    past, rng = targets.past, np.random.default_rng(0)
+def cart_targets(targets: Targets, task: Task, seen: Events, visitors: bool) -> Targets:
+    """Held-out baskets as requests: a few of their items are given, and the rest are wanted."""
+    past, rng = targets.past, np.random.default_rng(int(visitors))
     if task.ties_together:
         rows, items, start = targets.rows, targets.items, past.time
         order = np.lexsort((rng.random(len(rows)), rows))
@@ -140,7 +148,7 @@ def cart_targets(targets: Targets, task: Task, seen: Events) -> Targets:
     basket_items = items[given]
     fields = task.feedback.encode([None] * len(basket_items), [None] * len(basket_items))
     basket = Histories(np.bincount(rows[given], minlength=len(past)), basket_items, past.time[rows[given]], fields)
-    user = np.where(rng.random(len(past)) < 0.5, UNKNOWN, past.user)
+    user = np.full(len(past), UNKNOWN) if visitors else past.user
     past = replace(past, user=user, cutoff=start, sequence=np.zeros_like(past.sequence), basket=basket)
     carts = replace(targets, past=past, counts=np.bincount(rows[~given], minlength=len(past)), items=items[~given])
     return carts.take(np.flatnonzero(basket.lengths))

@@ -5,13 +5,22 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ensue.core.targets import Targets
 from ensue.models.auto.blend import Blend
-from ensue.models.auto.evidence import content_groups
-from ensue.models.auto.examples import AHEAD, LAUNCH, TOLD, Examples, cart_targets, gather, with_new_items
+from ensue.models.auto.evidence import content_groups, fitted_columns, reads_own_history
+from ensue.models.auto.examples import (
+    AHEAD,
+    FITTED,
+    LAUNCH,
+    TOLD,
+    Examples,
+    cart_targets,
+    fitted_targets,
+    gather,
+    with_new_items,
+)
 from ensue.models.auto.learning import learn
 from ensue.models.trainer import Trainer
 
@@ -19,11 +28,11 @@ if TYPE_CHECKING:
     from ensue.models.auto.model import Auto
 
 BLEND = -1
-_MOST_REQUESTS, _MOST_CARTS = 16_000, 2500
+_MOST_REQUESTS, _MOST_CARTS = 16_000, 1500
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
 _FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
-_GENTLE = 0.4  # the share of steps, and of the learning rate, for weights that are trained already
+_FEW_REQUESTS, _MOST_FITTED = 4000, 8000
 
 
 def fit_blends(model: "Auto", trainer: Trainer) -> None:
@@ -49,18 +58,19 @@ def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
     examples = _examples(model, targets.sample(most), most, trainer.share(0.6))
     if not trainer.agreed(bool(examples.useful.any())):
         return False
-    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer)
+    is_trained = _scale(model.blend, examples)
+    if not is_trained and len(targets.past) < _FEW_REQUESTS and reads_own_history(model.task):
+        is_trained = _pretrain(
+            model, fitted_targets(targets, model.task, trainer.seen, min(most, _MOST_FITTED)), trainer
+        )
+    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer, is_trained)
     if model.task.item_features and model.blend.signal_scaler.bounds[3].all():
         gains = _try_without_content(model, examples, gains, trainer)
     _choose(model, examples, gains, trainer)
     del examples
 
     if model.cooccurrence is not None:
-        carts = cart_targets(targets.sample(_MOST_REQUESTS), model.task, trainer.seen).sample(min(most, _MOST_CARTS))
-        if len(carts) >= _FEWEST_TARGETS:
-            examples = Examples.join(gather(model, carts, trainer.share(0.5)))
-            if trainer.agreed(bool(examples.useful.any())):
-                _learn(model.cart_blend, examples, len(carts.past), trainer)
+        _fit_carts(model, targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS), trainer)
 
     # Rounding may differ between machines, so every process takes the first one's choices.
     own = {
@@ -90,16 +100,47 @@ def _examples(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> E
     return Examples.join(blocks)
 
 
-def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer) -> Tensor:
+def _fit_carts(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> None:
+    carts = [cart_targets(targets, model.task, trainer.seen, visitors).sample(most) for visitors in (False, True)]
+    if len(carts[0]) < _FEWEST_TARGETS:
+        return
+    examples = Examples.join([block for each in carts for block in gather(model, each, trainer.share(0.3))])
+    if trainer.agreed(bool(examples.useful.any())):
+        _learn(model.cart_blend, examples, len(carts[0].past), trainer, _scale(model.cart_blend, examples))
+
+
+def _scale(blend: Blend, examples: Examples) -> bool:
+    """Fit the scalers, or widen them if the blend is trained already. Returns whether it is."""
     stride = 1 + len(examples.real) // 1000
     signals = examples.signals[::stride].mT[examples.real[::stride]].float()
-    is_fitted = bool(blend.requests) or not torch.equal(blend.signal_scaler.bounds[2], torch.zeros(signals.shape[1]))
+    is_trained = blend.signal_scaler.is_fitted
     for scaler, rows in ((blend.signal_scaler, signals), (blend.context_scaler, examples.context)):
-        if is_fitted:
+        if is_trained:
             scaler.widen(rows)
         else:
             scaler.fit(rows)
-    gains = learn(blend, examples, trainer, _GENTLE if is_fitted else 1.0)
+    return is_trained
+
+
+def _pretrain(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
+    """Few held-out requests cannot teach how users come back, but the fitted events can. Returns whether they did.
+
+    The parts know the answers to these requests, so their signals are blanked.
+    """
+    if len(targets) < _FEWEST_TARGETS or trainer.seconds_left() <= 0:
+        return False
+    examples = Examples.join(gather(model, targets, trainer.share(0.4), FITTED))
+    if not trainer.agreed(bool(examples.useful.any())):
+        return False
+    blend, columns = model.blend, fitted_columns(model.groups, model.settings, model.task)
+    examples.signals[:, columns] = blend.signal_scaler.bounds[2, columns, None].half()
+    learn(blend, examples, trainer, is_trained=False)
+    blend.mixer.blank(columns)
+    return True
+
+
+def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer, is_trained: bool) -> Tensor:
+    gains = learn(blend, examples, trainer, is_trained)
     blend.log_recall.fill_(math.log(float(examples.hits.sum() / examples.sizes.sum())))
     blend.requests.fill_(requests)
     return gains
@@ -109,7 +150,7 @@ def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, train
     """Keep the catalogue's signals only where the blend does better with them."""
     plain = copy.deepcopy(model.blend)
     plain.signal_scaler.bounds[3, [group in content_groups(model.task) for group in model.groups]] = 0
-    plain_gains, total = learn(plain, examples, trainer, _GENTLE), float(examples.sizes.sum())
+    plain_gains, total = learn(plain, examples, trainer, is_trained=True), float(examples.sizes.sum())
     if gains.sum() > plain_gains.sum():
         return gains
     figures = f"validation NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"

@@ -12,19 +12,22 @@ from ensue.models.settings import LearnerSettings
 from ensue.models.trainer import Trainer
 
 _BATCH = 64
-_PASSES, _MOST_STEPS = 8, 500
+_PASSES, _MOST_STEPS = 20, 400
 _LEARNING_RATE = 0.03
-# These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to nothing.
+_GENTLE = 0.5  # the share of steps, and of the learning rate, for weights that are trained already
+# These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to its anchor.
 _PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 3.0}
 
 
 class BlendLearner(Learner):
-    """Each member learns from the users outside its fold."""
+    """Each member learns from the users outside its fold. Trained weights are their own anchor, and new ones have 0."""
 
-    def __init__(self, blend: Blend, examples: Examples, trainer: Trainer, effort: float) -> None:
+    def __init__(self, blend: Blend, examples: Examples, trainer: Trainer, is_trained: bool) -> None:
+        effort = _GENTLE if is_trained else 1.0
         super().__init__(LearnerSettings(epochs=1, learning_rate=_LEARNING_RATE * effort), trainer.task)
         self.name = "the blend"  # type: ignore[misc]
         self.blend, self.examples = blend, examples
+        self.anchors = {name: getattr(blend.mixer, name).detach() * is_trained for name in _PENALTIES}
         self.context = blend.scaled_context(examples.context)
         self.pools = [np.flatnonzero(examples.fold != member) for member in range(MEMBERS)]
         self.fewest = min(map(len, self.pools))
@@ -37,10 +40,11 @@ class BlendLearner(Learner):
         return Batches(groups, lambda rows, _: torch.from_numpy(rows))
 
     def loss(self, batch: Tensor) -> tuple[Tensor, int]:
-        mixer = self.blend.mixer
-        total = (
-            sum(strength * getattr(mixer, name).square().sum() for name, strength in _PENALTIES.items()) / self.fewest
-        )
+        total = torch.zeros(())
+        for name, strength in _PENALTIES.items():
+            total = (
+                total + (getattr(self.blend.mixer, name) - self.anchors[name]).square().sum() * strength / self.fewest
+            )
         for member, rows in enumerate(batch):
             hits = self.examples.hits[rows]
             total = total - (self._logits(member, rows).log_softmax(1) * hits).sum() / hits.sum()
@@ -64,9 +68,9 @@ class BlendLearner(Learner):
         return torch.zeros(len(examples.useful)).masked_scatter(examples.useful, gains)
 
 
-def learn(blend: Blend, examples: Examples, trainer: Trainer, effort: float = 1.0) -> Tensor:
+def learn(blend: Blend, examples: Examples, trainer: Trainer, is_trained: bool) -> Tensor:
     """Train from the blend's present weights. Returns each request's DCG@10 by a member that is blind to it."""
-    learner = BlendLearner(blend, examples, trainer, effort)
+    learner = BlendLearner(blend, examples, trainer, is_trained)
     if learner.steps:
         trainer.train_briefly(learner)
     return learner.blind_gains()

@@ -15,7 +15,8 @@ from ensue.core.task import Task
 from ensue.models import find_model
 from ensue.models.auto import content, fitting, own
 from ensue.models.auto.blend import Blend
-from ensue.models.auto.evidence import CART_SIGNALS, Evidence, evidence_of, groups_of
+from ensue.models.auto.carts import CART_SIGNALS
+from ensue.models.auto.evidence import Evidence, evidence_of, groups_of
 from ensue.models.auto.settings import AutoSettings
 from ensue.models.auto.shortlist import Shortlist, union
 from ensue.models.base import Learner, Model, seeded

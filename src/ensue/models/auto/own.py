@@ -34,6 +34,10 @@ class Matches:
     def _ages(self) -> np.ndarray:
         return self.now[self.history.rows[self.events]] - self.history.times[self.events]
 
+    def total(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """The sum of the weights of each candidate's events; by default their number."""
+        return self._total(self.places, None if weights is None else weights[self.events])
+
     def pair_signals(self, counted: np.ndarray | None = None) -> list[np.ndarray]:
         """Whether, how often, how lately and how steadily each candidate stands among the `counted` events."""
         kept = slice(None) if counted is None else counted[self.events]
@@ -49,7 +53,7 @@ class Matches:
 
     def habit_signals(self, comeback_rates: np.ndarray) -> list[np.ndarray]:
         """Counts that fade with time, the share of visits with the item, and how much user and item repeat."""
-        history, count = self.history, self._total(self.places)
+        history, count = self.history, self.total()
         visits = np.bincount(history.rows, changes(history.rows, history.times), len(count))
         pairs = np.sort((history.rows << 32) + history.items + 1)
         repeats = np.bincount(pairs[~changes(pairs)] >> 32, minlength=len(count)) / (history.lengths + 5)

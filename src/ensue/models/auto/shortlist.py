@@ -32,7 +32,8 @@ class Shortlist:
     items: np.ndarray  # [requests, n], sorted; `past.n_items` fills each row's end
 
     @classmethod
-    def of(cls, model: "Auto", past: Past, eligible: np.ndarray) -> "Shortlist":
+    def of(cls, model: "Auto", past: Past, eligible: np.ndarray, fitted_parts: bool = True) -> "Shortlist":
+        """Without `fitted_parts`, nothing nominates that could know the answer to a request among the fitted events."""
         size, queries = model.settings.shortlist, model.tempo.queries(past)
         scores = {"tempo": model.tempo.index(past.item_attributes).all_scores(queries, eligible, size).cpu()}
         mask = torch.from_numpy(eligible)
@@ -46,7 +47,8 @@ class Shortlist:
 
         others = [*_from_history(model, past), *_from_catalogue(model, past, eligible)]
         others = [np.where(np.take_along_axis(eligible, each, 1), each, -1) for each in others]
-        items = union([*(best[name][:, : counts[name]] for name in scores), *others], past.n_items)
+        nominating = scores if fitted_parts else ["trending"]
+        items = union([*(best[name][:, : counts[name]] for name in nominating), *others], past.n_items)
         return cls(past, eligible, queries, scores, best, log_sum, items)
 
     def further(self, n: int, allowed: np.ndarray) -> np.ndarray | None:
