@@ -11,9 +11,10 @@ from ensue.evaluation.protocol import Protocol
 from ensue.jobs.fit import fit
 from ensue.server.app import make_app
 from ensue.server.guard import Access
-from ensue.server.process import http_server, listen, url_of
+from ensue.server.process import http_server
 from ensue.server.service import Service
 from ensue.server.settings import Settings
+from ensue.server.sockets import listen, url_of
 from ensue.storage.live import default_store
 from ensue.storage.model_file import save
 from ensue.training.run import Run

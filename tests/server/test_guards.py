@@ -7,7 +7,7 @@ import pytest
 from ensue.errors import EnsueError
 from ensue.server import limits
 from ensue.server.guard import Access
-from ensue.server.process import listen
+from ensue.server.sockets import listen
 from tests.server.support import fetched, serving
 
 JSON = {"content-type": "application/json"}

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import socket
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -96,6 +96,12 @@ def test_workers_share_a_port_and_each_others_writes(model):
         for number in range(1, 21):
             replica.json("/events", {"events": [{"user": "new", "item": "i1"}]})
             assert replica.json("/history?user=new")["total"] == number
+        with ExitStack() as stack:
+            pool = [stack.enter_context(closing(Client(replica.port))) for _ in range(24)]
+            for connection in pool:
+                connection.send("/search")
+            until(lambda: pool[0].send("/metrics").count(b'seconds_count{method="GET",path="/search"') == 2)
+        assert "another --host or --port" in refused("serve", model, "--port", replica.port, "--workers", 2)
         started = reporting()
         os.kill(next(workers_of(replica)), signal.SIGKILL)
         until(lambda: reporting() != started)

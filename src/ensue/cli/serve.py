@@ -45,6 +45,7 @@ def serve(
         from ensue.server import process
     from ensue.server.guard import KEY_VARIABLE, Access
     from ensue.server.settings import Settings
+    from ensue.server.sockets import listen
     from ensue.server.variants import Experiment
     from ensue.storage.live import default_store
 
@@ -52,5 +53,5 @@ def serve(
     settings = Settings(model, store or default_store(model), experiment, retention, workers, device, access_log)
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
-    with process.listen(host, port, access) as listener, suppress(KeyboardInterrupt):
+    with listen(host, port, access) as listener, suppress(KeyboardInterrupt):
         process.serve(settings, listener, access)

@@ -10,7 +10,6 @@ import torch
 import uvicorn
 from starlette.types import ASGIApp
 
-from ensue.errors import EnsueError
 from ensue.jobs.outcomes import MAIN
 from ensue.progress import progress_bars, say
 from ensue.server import limits
@@ -19,29 +18,11 @@ from ensue.server.connection import Connection
 from ensue.server.guard import Access
 from ensue.server.service import Service
 from ensue.server.settings import Settings
+from ensue.server.sockets import own_listener, shared, url_of
 from ensue.server.workers import Worker, supervise
 from ensue.storage.live import store_name
 
 _SWITCH_SECONDS = 0.0002
-
-
-def listen(host: str, port: int, access: Access) -> socket.socket:
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        access.check_address(str(address[0]))
-        listener = socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        raise EnsueError(f"Cannot listen on {host}, port {port}: {error}. Give another --host or --port.") from None
-    # Connections inherit this. Without it, a reply's body waits some 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def url_of(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    if ":" in address:
-        address = f"[{address}]"
-    return f"http://{address}:{port}"
 
 
 def http_server(app: ASGIApp, access_log: bool = False) -> uvicorn.Server:
@@ -65,16 +46,19 @@ def http_server(app: ASGIApp, access_log: bool = False) -> uvicorn.Server:
 def serve(settings: Settings, listener: socket.socket, access: Access) -> None:
     """Until interrupted. Changes settings of the whole process."""
 
+    url = url_of(listener)
+
     def ready(summary: str) -> None:
         say(summary)
-        say(f"Serving {settings.model} at {url_of(listener)} (Ctrl-C stops it).")
+        say(f"Serving {settings.model} at {url} (Ctrl-C stops it).")
 
     _allow_open_files(2 * limits.MAX_CONNECTIONS)
     gc.freeze()  # before loading, so that a replaced model can still be collected
     if settings.workers == 1:
         _work(settings, listener, access, Worker(), ready)
     else:
-        supervise(partial(_work, settings, listener, access), settings.workers, ready)
+        with shared(listener) as held:
+            supervise(partial(_work, settings, held, access), settings.workers, ready)
 
 
 def _work(
@@ -86,6 +70,8 @@ def _work(
     with progress_bars(drawn=False) as watcher:
         service = Service(settings, watcher, worker)
         server = http_server(make_app(service, access), settings.access_log)
+        if settings.workers > 1:
+            listener = own_listener(listener)  # only now, so that no connection waits for a worker that is loading
         waiting = service.versions[MAIN].live_events
         ready(f"Live events are kept in {store_name(settings.store)}; {waiting:,} are not in the model file yet.")
         server.run([listener])
