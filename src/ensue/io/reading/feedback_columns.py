@@ -11,7 +11,7 @@ from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
 from ensue.io.reading.numbers import is_no_number, number_expression
-from ensue.io.reading.table import all_match, first_row, shown
+from ensue.io.reading.table import all_match, first_row, shown, unless_missing
 
 _FEW_TYPES = 12
 _GOALS = "buy|purchase|order|transaction"
@@ -59,9 +59,11 @@ def read_values(database: Database, rows: str) -> np.ndarray:
 
 def suggestion(database: Database, rows: str, role: str, name: str) -> str | None:
     """The flags that would read the column `name`, which `rows` hold as "type" or "value", if its values suit."""
-    counted = database.rows(
-        f"SELECT {role} AS cell FROM {rows} WHERE cell IS NOT NULL GROUP BY cell ORDER BY count(*) DESC, cell LIMIT 101"
+    counts = f"SELECT {role} AS cell, count(*) AS count FROM {rows} GROUP BY cell"
+    given = (
+        f"SELECT cell FROM ({counts} ORDER BY count DESC, cell LIMIT 110) WHERE {unless_missing('cell')} IS NOT NULL"
     )
+    counted = database.rows(f"{given} ORDER BY count DESC, cell")
     cells = [cell for (cell,) in counted]
     if len(cells) < 2 or not all(text.isprintable() and len(text) <= 60 for text in (name, *cells)):
         return None

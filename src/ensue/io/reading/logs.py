@@ -127,7 +127,7 @@ def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
         if getattr(options, role) is None:
             found = likely_column(database, table, role, list(chosen.values()))
             if found is not None:
-                values[role] = unless_missing(f"c{found}")
+                values[role] = f"CAST(c{found} AS VARCHAR)"
                 likely[role] = table.names[found] if table.named else str(found + 1)
     if split:
         values["time"] = " || ' ' || ".join(f"CAST(c{index} AS VARCHAR)" for index in split)
