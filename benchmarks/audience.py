@@ -21,7 +21,7 @@ from ensue.jobs.fit import fit
 from ensue.training.run import Run
 
 PRODUCTS, SIZE = 30, 200
-HALF_LIFE_DAYS = (14, 30, 60, 120)
+HALF_LIFE_DAYS = (30, 60, 120, 240)
 
 
 def weeks(validation: bool) -> tuple[Log, Log]:

@@ -96,8 +96,6 @@ def is_true(fact, item, request, log):
         case "earlier_event" | "follows":
             found = own[(own.item == named) & ((now - own.time) // SECOND == fact["figure"])]
             return (named == item) == (fact["kind"] == "earlier_event") and fact.get("type") in set(found.type)
-        case "in_basket":
-            return named in request.basket
         case "repeat":
             return 0 < fact["figure"] == (own.had & (own.item == item)).sum()
         case "popular":

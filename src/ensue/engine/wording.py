@@ -9,7 +9,6 @@ from ensue.ranking.facts import Fact
 
 _SENTENCES = {
     "follows": "follows {item}{details}",
-    "in_basket": "goes with {item}",
     "earlier_event": "{event}",
     "repeat": "chosen before",
     "popular": "popular overall",

@@ -13,15 +13,16 @@ from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
 
 _LEAST_AMOUNT = 1e-12
-_HALF_LIFE = 60 * DAY  # of an event, as evidence of how active its user is
+_HALF_LIFE = 180 * DAY  # of an event, as evidence of how active its user is; at most half of the log's span
+_ACTIVITY_WEIGHT = 0.8  # below 1, since the most active users are seldom as active again
 _LEAST_EVENTS = 0.5  # what a user without any recent event is credited with
 
 
 class Audience(Model):
-    """For a request by an item, scores each user by the log of how many such choices to expect of them.
+    """For a request by an item, scores each user by how likely they are to take it soon.
 
-    That is the chance that the user's next choice is the item, times the number of their recent choices. It is never
-    fitted or saved: being a model, it goes through the same ranker and rules as any list.
+    That is the chance that the user's next choice is the item, weighed by how many choices they have made lately. It is
+    never fitted or saved: being a model, it goes through the same ranker and rules as any list.
     """
 
     log_scores = True
@@ -38,7 +39,7 @@ class Audience(Model):
         requests = past.mirror(np.zeros(len(users), dtype=np.int64), users)
         for rows in self._users.blocks(requests):
             block = requests.take(rows)
-            activity = np.log(_recent_choices(block, self.task.feedback) + _LEAST_EVENTS)
+            activity = _ACTIVITY_WEIGHT * np.log(_recent_choices(block, self.task.feedback) + _LEAST_EVENTS)
             scores[:, users[rows]] = self._log_chances(block, past.user).T + activity
             self._pause()
         return Candidates(scores)
@@ -61,5 +62,7 @@ def _recent_choices(requests: Past, feedback: Feedback) -> np.ndarray:
     """Each user's target events, weighed down by their age."""
     history = requests.history()
     history = history.where(feedback.is_target(history.fields, len(history.items)))
-    ages = np.minimum(requests.time, requests.timeline.latest)[history.rows] - history.times
-    return np.bincount(history.rows, 0.5 ** (ages / _HALF_LIFE), len(requests))
+    first, last = int(requests.timeline.base.time[0]), requests.timeline.latest
+    half_life = min(_HALF_LIFE, 1 + (last - first) // 2)
+    ages = np.minimum(requests.time, last)[history.rows] - history.times
+    return np.bincount(history.rows, 0.5 ** (ages / half_life), len(requests))

@@ -34,7 +34,7 @@ def reasons_for(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[F
         events = ((falls[place, column], facts.of_event(int(history.steps_back[place]), item)) for place in places)
         effects = {name: share[0, column] for name, share in shares.items() if share[0, column] > least}
         signals = ((effect, facts.of_signal(name, item)) for name, effect in effects.items())
-        reasons.append(list(dict.fromkeys([*_strongest(events), *_strongest(signals)])))
+        reasons.append(_each_once([*_strongest(events), *_strongest(signals)]))
     return reasons
 
 
@@ -56,6 +56,13 @@ def _levels(model: Model, trials: Past, items: np.ndarray, eligible: np.ndarray)
         return model.score(trials, np.tile(items, (len(trials), 1)), eligible)
     scores = model.score_all(trials, torch.from_numpy(eligible)).cpu().numpy()
     return scores[:, items] - (scores * eligible).sum(1, keepdims=True) / max(1, eligible[0].sum())
+
+
+def _each_once(facts: list[Fact]) -> list[Fact]:
+    """An earlier event of the item adds nothing to "chosen before", unless it has a type or a value."""
+    if any(fact.kind == "repeat" for fact in facts):
+        facts = [fact for fact in facts if (fact.kind, fact.type, fact.value) != ("earlier_event", None, None)]
+    return list(dict.fromkeys(facts))
 
 
 def _strongest(candidates: Iterable[tuple[float, Fact | None]]) -> list[Fact]:

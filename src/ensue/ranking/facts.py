@@ -37,14 +37,14 @@ class Facts:
     def __init__(self, request: Past, task: Task) -> None:
         self._past, self._task, self._history = request, task, request.history()
 
-    def of_event(self, steps_back: int, item: int) -> Fact:
+    def of_event(self, steps_back: int, item: int) -> Fact | None:
         """How one of the asker's events bears on the item."""
         place = len(self._history.items) - 1 - steps_back
         earlier = int(self._history.items[place])
         if earlier == item:
             return self._event("earlier_event", place)
         if self._past.basket is not None and earlier in self._past.basket.items:
-            return Fact("in_basket", earlier)
+            return self._often_together(item, [earlier])
         return self._event("follows", place)
 
     def of_signal(self, name: str, item: int) -> Fact | None:
@@ -138,9 +138,10 @@ class Facts:
             people |= {person for person, time in events if time < latest[person]}
         return Fact("often_follows", figure=len(people)) if len(people) >= _OFTEN else None
 
-    def _often_together(self, item: int) -> Fact | None:
+    def _often_together(self, item: int, own_items: list[int] | None = None) -> Fact | None:
         """Counts the times that one person took both the item and one of the basket's on one day."""
-        own_items = self._own_items if self._past.basket is None else self._past.basket.items.tolist()
+        if own_items is None:
+            own_items = self._own_items if self._past.basket is None else self._past.basket.items.tolist()
         visits = _visits(self._events_of(item))
         counts = {own: len(np.intersect1d(visits, _visits(self._events_of(own)))) for own in own_items if own != item}
         best = max(counts, key=counts.__getitem__, default=None)
