@@ -95,7 +95,7 @@ def measure(model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...]
         ahead = means(judge(ranker, targets.made_ahead()).values(cutoffs))
         result = replace(result, uses_request_time=True, ahead=ahead)
     # A chance is that of being the next target, among all candidates.
-    if getattr(model, "calibrated", False) and not targets.as_sets and not targets.negatives:
+    if model.calibrated and not targets.as_sets and not targets.negatives:
         result = replace(result, calibration=calibration_table(judgement))
     return replace(result, settings=model.settings.model_dump(mode="json"))
 

@@ -74,7 +74,7 @@ def _updated(trial: Trial, split: Split, ended: Period, run: Run) -> Trial:
     events = split.events.take(slice(count))
     phase = np.repeat(np.array([TRAIN, VALIDATION], dtype=np.int8), [old, count - old])
     fresh = replace(split, events=events, phase=phase)
-    caveats = catch_up_all(trial.models, events, run, news=(count - old) / count, fresh=fresh) or []
+    caveats = catch_up_all(trial.models, events, run, news=(count - old) / count, fresh=fresh)
     spent = time.perf_counter() - started
     return replace(
         trial,

@@ -43,7 +43,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     if market:
         outcome.market[name] = market_report(trial.models, split, max(protocol.k))
     if is_held_out:
-        caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE)) or []
+        caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)
     return Saved(trial.models, corpus, reading, outcome.to_json(), log_columns=log_columns)

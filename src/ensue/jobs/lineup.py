@@ -8,7 +8,7 @@ from typing import Any
 
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
-from ensue.models import all_models, find_model
+from ensue.models import find_model
 from ensue.training.run import Run
 
 BASELINES = ("popular", "trending", "recency", "repeat")
@@ -28,7 +28,7 @@ def baselines_for(protocol: Protocol) -> list[str]:
     names = ["popular", "trending"]
     if protocol.two_sided:
         names.append("recency")
-    if protocol.repeats == "allow" and "repeat" in all_models():
+    if protocol.repeats == "allow":
         names.append("repeat")
     return names
 
@@ -68,7 +68,7 @@ def _combinations(name: str, given: Mapping[str, Any]) -> Iterator[Variant]:
 
 def with_repeat(lineup: Sequence[Variant], protocol: Protocol) -> list[Variant]:
     """Where repeats are allowed, a user's own past is the rival to beat, so it is always there."""
-    if "repeat" not in baselines_for(protocol) or any(variant.name == "repeat" for variant in lineup):
+    if protocol.repeats != "allow" or any(variant.name == "repeat" for variant in lineup):
         return list(lineup)
     return [*lineup, Variant("repeat", "repeat")]
 

@@ -46,7 +46,7 @@ class Search:
         """The model's own space, less what is given. A blend is searched through one of its parts."""
         kind = find_model(name)
         settings = kind.settings_type.parse(given, kind.name)
-        model, settings = ("tempo", settings.of_part("tempo")) if kind.name == "auto" else (kind.name, settings)
+        model, settings = settings.searched_part() or (kind.name, settings)
         if not settings.space:
             raise EnsueError(f"{model} has no settings to search. Fit it as it is, or tune another --model.")
         fixed = settings.model_dump(mode="json", include=settings.model_fields_set)
