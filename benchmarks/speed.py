@@ -13,17 +13,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks import race
 from benchmarks.logs import load, path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
 from ensue import Recommender
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.splits import VALIDATION, Split
+from ensue.evaluation.splits import TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.jobs.trials import run_trial
 from ensue.nn.precision import has_native_bfloat16
@@ -31,7 +33,6 @@ from ensue.training.run import Run
 
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 DIM, LAYERS, LENGTH = 64, 2, 200
-PEER_EPOCHS = 60  # on ML-100K
 
 
 def install_peer() -> Path:
@@ -43,11 +44,11 @@ def install_peer() -> Path:
     return python
 
 
-def run_peer(python: Path, split: Split, epochs: int, folder: Path) -> dict[str, float]:
+def run_peer(python: Path, part: str, split: Split, folder: Path) -> dict[str, float]:
     events, targets = split.before(VALIDATION), targets_of(split, VALIDATION)
     held_out = {"asker": targets.past.user, "target": targets.items}
-    np.savez(folder / "split.npz", user=events.user, item=events.item, learning_rate=1e-3, **held_out)
-    command = [python, Path(__file__).with_name("peer_rectools.py"), folder / "split.npz", str(epochs)]
+    np.savez(folder / "split.npz", user=events.user, item=events.item, **held_out)
+    command = [python, Path(__file__).with_name("peer_rectools.py"), part, folder / "split.npz"]
     done = subprocess.run(command, env=os.environ | TUNED_ALLOCATOR, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -77,7 +78,7 @@ def show(what: str, ours: float, peer: float, unit: str, higher_is_better: bool 
 
 def throughput(python: Path, folder: Path) -> None:
     split = load("ml-1m")
-    peer, files = run_peer(python, split, 1, folder), {name: folder / f"{name}.ensue" for name in ("sasrec", "auto")}
+    peer, files = run_peer(python, "throughput", split, folder), {name: folder / f"{name}.ensue" for name in ("sasrec", "auto")}
     fit = ["fit", path_of("ml-1m"), "--split", "last", "--json"]
     done = ensue(*fit, "--model", "sasrec", "--set", "epochs=2", "--out", files["sasrec"])
     rate = json.loads(done.output)["results"][0]["targets_per_second"]
@@ -100,16 +101,22 @@ def throughput(python: Path, folder: Path) -> None:
 
 
 def convergence(python: Path, folder: Path) -> None:
-    """The shortest whole fit, validation included, that passes the peer's final validation figure."""
+    """Both libraries get one search and one stopping rule, which `benchmarks.race` holds."""
     split = load("ml-100k")
-    peer = run_peer(python, split, PEER_EPOCHS, folder)
-    for epochs in (1, 2, 3, 4, 6, 8, 12, 20):
-        (result,) = run_trial("sasrec", {"epochs": epochs}, split, Run(), phase=VALIDATION).results
-        if result.metrics["ndcg@10"] > peer["validation_ndcg"]:
-            show(f"ML-100K time to NDCG@10 {peer['validation_ndcg']:.4f}", result.fit_seconds, peer["fit_seconds"], "s")
-            print(f"That is {epochs} epochs, reaching {result.metrics['ndcg@10']:.4f}, against {PEER_EPOCHS}.")
-            return
-    print(f"Ensue did not reach the peer's {peer['validation_ndcg']:.4f}.")
+
+    def fits(learning_rate: float, batch_users: int) -> Iterator[tuple[float, float]]:
+        # Our batches count targets. The schedule spans a whole fit, so each number of epochs starts afresh.
+        batch_size = batch_users * split.counts[TRAIN] // len(split.users)
+        for epochs in race.EPOCHS:
+            settings = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
+            (result,) = run_trial("sasrec", settings, split, Run(), phase=VALIDATION).results
+            yield result.fit_seconds, result.metrics["ndcg@10"]
+
+    best = {"Ensue": race.fastest(fits), "RecTools": run_peer(python, "convergence", split, folder)}
+    for name, fit in best.items():
+        print(f"{name}: {fit or f'did not reach {race.GOAL}'}")
+    if all(best.values()):
+        show(f"ML-100K time to NDCG@10 {race.GOAL}", best["Ensue"]["seconds"], best["RecTools"]["seconds"], "s")
 
 
 def main() -> None:

@@ -29,10 +29,11 @@ def with_held_out(train: Log, validation: Any, test: Any, protocol: Protocol, wa
     test_start = len(train) if validation is None else len(train) + len(later[0])
     if validation is None:
         watcher.note("There are no validation events, so models keep their default settings and epochs.")
-    return _joined([train, *later]), replace(protocol, split="given", given_rows=(len(train), test_start))
+    return joined([train, *later]), replace(protocol, split="given", given_rows=(len(train), test_start))
 
 
-def _joined(logs: Sequence[Log]) -> Log:
+def joined(logs: Sequence[Log]) -> Log:
+    """The logs end to end, with the catalogues and reading options of the first."""
     users = Ids(integer=all(log.users.integer for log in logs))
     items = Ids(integer=all(log.items.integer for log in logs))
     user = np.concatenate([users.add(log.users.texts)[log.user] for log in logs]).astype(np.int32)
