@@ -171,6 +171,7 @@ def test_the_callers_torch_modes_do_not_matter(mode):
         (["--max-per", "category"], "category=2"),
         (["--max-per", "category=0"], "--max-per"),
         (["--max-per", "catgory=1"], "Did you mean 'category'"),
+        (["--filter", "price < 5", "--filter=price > 1"], "more than once"),
         (["--max-repeats", "-1"], "--max-repeats"),
         (["--boost", "price < 5"], "two parts"),
         (["--boost", "price < 5", "nan"], "--boost"),
@@ -201,3 +202,28 @@ def test_refusals(counts_file, flags, words):
 )
 def test_messages_speak_in_the_callers_terms(message, python, http):
     assert (as_arguments(message), as_fields(message, Query.model_fields)) == (python, http or message)
+
+
+@pytest.fixture(scope="module")
+def market():
+    log = shop.events(users=12, items=20)[["user", "item", "time"]]
+    return Recommender("popular").fit(log, items=shop.catalogue(20), two_sided=True, split="none")
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_filter_on_items_leaves_the_lists_of_users_alone(market, together):
+    table = market.recommend_all(k=2, filter="category = 'tea'", market=together)
+    offered = table.groupby("side")["item"].agg(set)
+    assert all(int(item[1:]) % 4 == 0 for item in offered["user"]) and len(offered["item"]) > 10
+
+
+def test_a_market_refuses_rules_for_one_list(market):
+    with pytest.raises(EnsueError, match="cannot take max_per="):
+        market.recommend_all(market=True, max_per={"category": 1})
+    with pytest.raises(EnsueError, match="no column 'colour'"):
+        market.recommend_all(filter="colour = 'red'")
+
+
+def test_an_exclusion_holds_from_either_side(market):
+    user = market.recommend(items="i1", k=1)["user"][0]
+    assert market.recommend(items="i1", k=1, exclude={user: "i1"})["user"][0] != user

@@ -9,10 +9,12 @@ from typer import Option
 from typer.core import TyperCommand
 
 from ensue.core.query import Query, Rules, flag_form
-from ensue.errors import flag_of
+from ensue.errors import EnsueError, flag_of
 
 if TYPE_CHECKING:
     from ensue.io.reading import ReadOptions
+
+_GIVEN_ONCE = ("--only", "--exclude", "--filter")  # Typer would silently keep the last
 
 
 class RuleFlags:
@@ -84,9 +86,11 @@ class Command(TyperCommand):
     """Typer cannot repeat a flag that takes two words, such as --boost. So the two are joined before it looks."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        pairs = [
-            each.opts[0] for each in self.params if getattr(each, "multiple", False) and " " in (each.metavar or "")
-        ]
+        repeatable = [each for each in self.params if getattr(each, "multiple", False)]
+        pairs = [each.opts[0] for each in repeatable if " " in (each.metavar or "")]
+        for flag in _GIVEN_ONCE:
+            if sum(word.partition("=")[0] == flag for word in args) > 1:
+                raise EnsueError(f"{flag} is given more than once. Give it once, with all of its ids or conditions.")
         words, joined = iter(args), []
         for word in words:
             joined.append(word)
