@@ -1,61 +1,103 @@
 """ensue demo"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.lists import show_lists
+from ensue.cli.recommend import show_lists
 from ensue.cli.reports import show_report
-from ensue.core.query import Query
+from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
+from ensue.watcher import Watcher
+
+if TYPE_CHECKING:
+    from ensue.core.events import Side
+    from ensue.core.log import Log
+    from ensue.demo.synthetic import Rows
+    from ensue.storage.model_file import Saved
 
 _EVENTS_SHOWN = 4
+_LIST_LENGTH = 5
 
 
 @flags.with_flag_groups
 def demo(
     two_sided: Annotated[bool, Option("--two-sided", help="A job market in place of the shop.")] = False,
-    keep: Annotated[Path | None, Option(metavar="FOLDER", help="Leave log.csv and model.ensue here.")] = None,
+    types: Annotated[bool, Option("--types", help="The shop's views and carts as well as its purchases.")] = False,
+    keep: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Leave log.csv, the catalogues and model.ensue here.")
+    ] = None,
     *,
     running: flags.RunFlags,
 ) -> None:
     """Fit and explain a generated log, in about a minute."""
-    from ensue.demo import synthetic
-    from ensue.engine.engine import Engine, Request
-    from ensue.engine.listing import Listing
+    if two_sided and types:
+        raise EnsueError("The job market has no views or carts. Give --two-sided or --types, but not both.")
+
+    from ensue.demo import files
     from ensue.evaluation.protocol import Protocol
+    from ensue.io.reading import ReadOptions
     from ensue.jobs import workflows
+    from ensue.jobs.catalogues import with_catalogues
     from ensue.jobs.options import start_run
     from ensue.storage.model_file import save
 
+    log, catalogues, habits = _generated(two_sided, types)
+    kept = {}
     if keep:
-        keep.mkdir(parents=True, exist_ok=True)
-    log = (synthetic.market_log if two_sided else synthetic.shop_log)()
+        kept = files.csv_files(log, catalogues)
+        files.prepare_folder(keep, kept)
     what = "job market" if two_sided else "shop"
     print(f"This is a synthetic {what}: {len(log):,} generated events, with these habits planted in them.")
-    print(
-        *(f"  - {habit}" for habit in (synthetic.MARKET_HABITS if two_sided else synthetic.SHOP_HABITS)),
-        "",
-        sep="\n",
-        flush=True,
-    )
+    print(*(f"  - {habit}" for habit in habits), "", sep="\n", flush=True)
+
+    protocol = Protocol(two_sided=two_sided, target=("buy",)) if types else Protocol(two_sided=two_sided)
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, running.time_limit, watcher)
-        saved = workflows.fit(log, "auto", {}, Protocol(two_sided=two_sided), run, market=two_sided)
+        log = with_catalogues(log, None, ReadOptions(), watcher, catalogues["item"], catalogues.get("user"))
+        saved = workflows.fit(log, "auto", {}, protocol, run, market=two_sided)
     print()
     show_report(saved.report, as_json=False)
+    _show_examples(saved, log, watcher)
+
+    if keep:
+        files.write_files(keep, kept)
+        save(saved, keep / files.MODEL)
+        say(f"Kept {', '.join(kept)} and {files.MODEL} in {keep}.")
+    print(f"\nOn your own log: ensue fit LOG {_own_flags(two_sided, types)}")
+
+
+def _generated(two_sided: bool, types: bool) -> tuple["Log", dict["Side", "Rows"], tuple[str, ...]]:
+    """The log, its catalogues, and its habits in words."""
+    from ensue.demo import browsing, market, shop, synthetic
+
+    if two_sided:
+        return synthetic.market_log(), synthetic.market_catalogues(), market.MARKET_HABITS
+    log, habits = synthetic.shop_log(), shop.SHOP_HABITS
+    if types:
+        return browsing.with_browsing(log), synthetic.shop_catalogues(), (*habits, *browsing.BROWSING_HABITS)
+    return log, synthetic.shop_catalogues(), habits
+
+
+def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
+    from ensue.engine.engine import Engine, Request
+    from ensue.engine.listing import Listing
 
     engine = Engine(saved)
     for side in saved.models:
         events, offered = saved.corpus.events.seen_from(side), "item" if side == "user" else "user"
         asker = engine.ids[side].texts[events.user[-1]]
-        latest = engine.ids[offered].decode(events.item[events.user == events.user[-1]][-_EVENTS_SHOWN:])
-        print(f"\nThe latest events of {asker}: {', '.join(log.titles[text] for text in latest)}. What comes next:\n")
-        show_lists(Listing(engine, watcher, Query(k=5, explain=True)).lists(side, [Request(asker)]))
-    if keep:
-        synthetic.write_log(log, keep / "log.csv")
-        save(saved, keep / "model.ensue")
-        say(f"Kept {keep / 'log.csv'} and {keep / 'model.ensue'}.")
-    print(f"\nOn your own log: ensue fit LOG{' --two-sided' * two_sided}")
+        history = engine.ids[offered].decode(events.item[events.user == events.user[-1]])
+        latest = [log.titles[text] for text in history[-_EVENTS_SHOWN:]]
+        print(f"\nThe latest events of {asker}: {', '.join(latest)}. What comes next:\n")
+        show_lists(Listing(engine, watcher, k=_LIST_LENGTH, explain=True).lists(side, [Request(asker)]))
+
+
+def _own_flags(two_sided: bool, types: bool) -> str:
+    if two_sided:
+        return "--two-sided [--items FILE] [--users FILE]"
+    if types:
+        return "--type-col event --target buy [--items FILE]"
+    return "[--items FILE]"

@@ -1,4 +1,8 @@
-"""Text, categories and tags as the leading singular vectors of their TF-IDF matrix (latent semantic analysis)."""
+"""Text, categories and tags as short vectors whose cosines are close to those of their TF-IDF rows.
+
+The leading singular vectors (latent semantic analysis) hold the broad topics. They lose rare words, such as the name of
+a product line, which tell the closest rows apart. So a random projection of what they leave out is joined on.
+"""
 
 from typing import Any
 
@@ -8,7 +12,9 @@ from scipy import sparse
 from ensue.core.catalogue import Column
 from ensue.features.tokens import row_tokens
 
-WIDTH = 128
+WIDTH = 128  # singular vectors
+REMAINDER_WIDTH = 64
+REMAINDER_WEIGHT = 0.7  # below 1, since a random projection also adds noise
 MAX_TOKENS = 50_000
 _HASHES = 2**31 - 1  # tokens are kept only as hashes, so an erased profile leaves no word behind
 
@@ -38,6 +44,16 @@ def leading_directions(matrix: Any) -> np.ndarray:
     return directions[values >= 1e-4 * values[0]].T
 
 
+def _with_remainder(directions: np.ndarray) -> np.ndarray:
+    """The directions, and random ones at right angles to them unless they already span the matrix."""
+    tokens, width = directions.shape
+    if width < WIDTH or width == tokens:
+        return directions
+    random = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (tokens, REMAINDER_WIDTH))
+    remainder = random - directions @ (directions.T @ random)
+    return np.hstack([directions, remainder * (REMAINDER_WEIGHT / REMAINDER_WIDTH**0.5)])
+
+
 def fit_tokens(columns: dict[str, Column]) -> tuple[np.ndarray, np.ndarray] | None:
     """The sorted hashes of the tokens that are kept, and a vector for each. None if the columns hold no token."""
     from sklearn.feature_extraction.text import TfidfTransformer
@@ -50,7 +66,7 @@ def fit_tokens(columns: dict[str, Column]) -> tuple[np.ndarray, np.ndarray] | No
     shared = np.count_nonzero(counts > 1) or len(counts)
     vocabulary = np.sort(hashes[np.argsort(-counts, kind="stable")[: min(shared, MAX_TOKENS)]])
     tfidf = TfidfTransformer()
-    directions = leading_directions(tfidf.fit_transform(_within(hashed, vocabulary)))
+    directions = _with_remainder(leading_directions(tfidf.fit_transform(_within(hashed, vocabulary))))
     return vocabulary, np.ascontiguousarray(directions * tfidf.idf_[:, None], dtype=np.float16)
 
 

@@ -1,0 +1,53 @@
+"""The files that the demo leaves behind. None of them replaces a file of the user's."""
+
+import io
+from pathlib import Path
+
+from ensue.core.events import Side
+from ensue.core.log import Log
+from ensue.demo.synthetic import Rows, log_columns
+from ensue.errors import EnsueError
+from ensue.io.atomic import replacing
+from ensue.io.frames import Columns
+from ensue.io.writing import write_csv
+
+LOG, MODEL = "log.csv", "model.ensue"
+
+
+def _csv(columns: Columns) -> bytes:
+    text = io.StringIO(newline="")
+    write_csv([columns], text)
+    return text.getvalue().encode()
+
+
+def csv_files(log: Log, catalogues: dict[Side, Rows]) -> dict[str, bytes]:
+    """The content of log.csv, items.csv and any users.csv."""
+    files = {LOG: _csv(log_columns(log))}
+    for side, rows in catalogues.items():
+        files[f"{side}s.csv"] = _csv({name: [row[name] for row in rows] for name in rows[0]})
+    return files
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+def prepare_folder(folder: Path, files: dict[str, bytes]) -> None:
+    """Makes the folder. A file may be there already only if an earlier run of the same demo left it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        others = [name for name, content in files.items() if not _holds(folder / name, content)]
+        if LOG in others:  # a model is taken for the demo's only beside the demo's log
+            others.append(MODEL)
+        taken = [folder / name for name in others if (folder / name).exists() and (folder / name).stat().st_size]
+    except OSError as error:
+        raise EnsueError(f"Cannot use the folder {folder}: {error.strerror}. Give --keep another.") from None
+    if taken:
+        raise EnsueError(f"{taken[0]} is not this demo's own file, and would be lost. Give --keep another folder.")
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    prepare_folder(folder, files)  # a file may have appeared during the fit
+    for name, content in files.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)

@@ -1,0 +1,37 @@
+import numpy as np
+
+from ensue.io.catalogues import read_catalogue
+from ensue.watcher import Watcher
+
+
+class Notes(Watcher):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, message):
+        self.text += message + "\n"
+
+
+def from_text(folder, text, name="items.csv", side="item", watcher=None, **options):
+    path = folder / name
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_catalogue(path, side, watcher, **options)
+
+
+def kinds(catalogue):
+    return {name: column.kind for name, column in catalogue.columns.items()}
+
+
+def cells(catalogue, name):
+    """A column as a list, with None for each blank."""
+    column = catalogue.columns[name]
+    return [value if filled else None for value, filled in zip(column.values.tolist(), column.filled(), strict=True)]
+
+
+def content(catalogue):
+    return catalogue.ids.texts, kinds(catalogue), {name: cells(catalogue, name) for name in catalogue.columns}
+
+
+def cosine(catalogue, one, other):
+    first, second = catalogue.vectors[catalogue.ids.encode([one, other])].astype(np.float32)
+    return float(first @ second)
