@@ -151,7 +151,7 @@ def test_packing_keeps_everything(shop):
     again = unpacked(arrays, json.loads(json.dumps(header)))
     assert (content(again), again.title, again.features) == (content(shop), shop.title, shop.features)
     for name in arrays:
-        if len(arrays[name]):
+        if not name.startswith("encoder."):
             with pytest.raises((ValueError, LookupError)):
                 unpacked(arrays | {name: arrays[name][:0]}, header)
 

@@ -48,12 +48,12 @@ def demo(
     kept = {}
     if keep:
         kept = files.csv_files(log, catalogues)
-        files.prepare_folder(keep, kept)
+        _check_folder(keep, kept)
     what = "job market" if two_sided else "shop"
     print(f"This is a synthetic {what}: {len(log):,} generated events, with these habits planted in them.")
     print(*(f"  - {habit}" for habit in habits), "", sep="\n", flush=True)
 
-    protocol = Protocol(two_sided=two_sided, target=("buy",)) if types else Protocol(two_sided=two_sided)
+    protocol = Protocol(two_sided=two_sided, target=("buy",) if types else None)
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, running.time_limit, watcher)
         log = with_catalogues(log, None, ReadOptions(), watcher, catalogues["item"], catalogues.get("user"))
@@ -63,6 +63,7 @@ def demo(
     _show_examples(saved, log, watcher)
 
     if keep:
+        _check_folder(keep, kept)  # a file may have appeared during the fit
         files.write_files(keep, kept)
         save(saved, keep / files.MODEL)
         say(f"Kept {', '.join(kept)} and {files.MODEL} in {keep}.")
@@ -79,6 +80,20 @@ def _generated(two_sided: bool, types: bool) -> tuple["Log", dict["Side", "Rows"
     if types:
         return browsing.with_browsing(log), synthetic.shop_catalogues(), (*habits, *browsing.BROWSING_HABITS)
     return log, synthetic.shop_catalogues(), habits
+
+
+def _check_folder(folder: Path, kept: dict[str, bytes]) -> None:
+    """Makes the folder, and refuses one in which a file of the user's would be lost."""
+    from ensue.demo.files import changed_paths
+    from ensue.storage.outputs import check_output
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = changed_paths(folder, kept)
+    except OSError as error:
+        raise EnsueError(f"Cannot use the folder {folder}: {error.strerror}. Give --keep another.") from None
+    for path in paths:
+        check_output(path, kind="log")
 
 
 def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:

@@ -1,4 +1,4 @@
-"""The files that the demo leaves behind. None of them replaces a file of the user's."""
+"""The files that the demo leaves behind."""
 
 import io
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 from ensue.core.events import Side
 from ensue.core.log import Log
 from ensue.demo.synthetic import Rows, log_columns
-from ensue.errors import EnsueError
 from ensue.io.atomic import replacing
 from ensue.io.frames import Columns
 from ensue.io.writing import write_csv
@@ -32,22 +31,15 @@ def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
-def prepare_folder(folder: Path, files: dict[str, bytes]) -> None:
-    """Makes the folder. A file may be there already only if an earlier run of the same demo left it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        others = [name for name, content in files.items() if not _holds(folder / name, content)]
-        if LOG in others:  # a model is taken for the demo's only beside the demo's log
-            others.append(MODEL)
-        taken = [folder / name for name in others if (folder / name).exists() and (folder / name).stat().st_size]
-    except OSError as error:
-        raise EnsueError(f"Cannot use the folder {folder}: {error.strerror}. Give --keep another.") from None
-    if taken:
-        raise EnsueError(f"{taken[0]} is not this demo's own file, and would be lost. Give --keep another folder.")
+def changed_paths(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    """The paths that the demo would write, less those that an earlier run of the same demo left."""
+    names = [name for name, content in files.items() if not _holds(folder / name, content)]
+    if LOG in names:  # a model is taken for the demo's only beside the demo's log
+        names.append(MODEL)
+    return [folder / name for name in names]
 
 
 def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    prepare_folder(folder, files)  # a file may have appeared during the fit
     for name, content in files.items():
         with replacing(folder / name) as temporary:
             temporary.write_bytes(content)

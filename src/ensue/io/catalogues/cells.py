@@ -14,10 +14,12 @@ from ensue.io.reading.names import plain
 
 Cell = Any  # None for a blank, a str, or a list or array from a column of real lists
 
-NO_VALUE = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-"})
+# How exports write a missing number, time or vector.
+NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-"}
+NO_VALUE |= {"0000-00-00", "0000-00-00 00:00:00"}
 TAG_NAMES = frozenset({"tags", "genres", "keywords", "skills", "interests", "labels", "topics"})
-_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_NUMBER = re.compile(_DECIMAL, re.ASCII)
+_CURRENCY = "$€£¥₹ "
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+", re.ASCII)
 _SEPARATORS = re.compile(r"[\s,;|]+")
@@ -90,14 +92,25 @@ def tags_of(cell: Cell, name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_flattened(entries)))
 
 
-def number_of(cell: Cell) -> float:
-    """Reads 1299.5, $1,299.50 and 1.299,50 €. Raises ValueError for what is no finite number."""
+def has_decimal_comma(cell: Cell) -> bool:
+    """Whether the cell is a number such as 5,04, whose comma cannot mark thousands."""
+    if not isinstance(cell, str) or "," not in cell:
+        return False
+    text = cell.strip(_CURRENCY)
+    return bool(_DECIMAL_COMMA.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
+
+
+def number_of(cell: Cell, decimal_comma: bool = False) -> float:
+    """Reads 1299.5, $1,299.50 and 1.299,50 €. Raises ValueError for what is no finite number.
+
+    With `decimal_comma`, 1,250 is one and a quarter.
+    """
     if not isinstance(cell, str):
         raise ValueError(cell)
     if cell in NO_VALUE:
         return math.nan
-    text = cell.strip("$€£¥₹ ")
-    if "," in text and _THOUSANDS.fullmatch(text):
+    text = cell.strip(_CURRENCY)
+    if "," in text and not decimal_comma and _THOUSANDS.fullmatch(text):
         text = text.replace(",", "")
     elif "," in text and _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")

@@ -22,7 +22,7 @@ from ensue.core.catalogue import (
 )
 from ensue.core.clock import to_iso
 from ensue.errors import EnsueError
-from ensue.io.catalogues.cells import NO_VALUE, Cell, number_of, tags_of, text_of, vector_of
+from ensue.io.catalogues.cells import NO_VALUE, Cell, has_decimal_comma, number_of, tags_of, text_of, vector_of
 from ensue.io.catalogues.kinds import guess_kind, label_kind
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
@@ -82,10 +82,15 @@ def _vectors(cells: Cells, width: int | None) -> np.ndarray:
     return matrix
 
 
+def _numbers(cells: Cells) -> np.ndarray:
+    read = partial(number_of, decimal_comma=any(map(has_decimal_comma, cells.values.tolist())))
+    return np.array(cells.converted(read, np.nan, "is not a number. Correct it, or leave it blank"), dtype=np.float64)
+
+
 def _time_of(cell: Cell, reading: ReadOptions, is_bound: bool) -> int:
     if not isinstance(cell, str):
         raise ValueError(cell)
-    if cell in NO_VALUE or cell.startswith("0000-00-00"):
+    if cell in NO_VALUE:
         return NO_TIME
     if plain_iso := _PLAIN_ISO.fullmatch(cell):  # many times quicker than the general parser
         return np.datetime64(plain_iso[1], "ns").item()
@@ -122,8 +127,7 @@ def _column(cells: Cells, kind: Kind, reading: ReadOptions, width: int | None = 
     if kind == "time":
         return Column(kind, _times(cells, reading))
     if kind == "number":
-        numbers = cells.converted(number_of, np.nan, "is not a number. Correct it, or leave it blank")
-        return Column(kind, np.array(numbers, dtype=np.float64))
+        return Column(kind, _numbers(cells))
     read = partial(tags_of, name=cells.name) if kind == "tags" else text_of
     return Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
 

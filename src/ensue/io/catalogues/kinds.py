@@ -13,6 +13,7 @@ from ensue.io.reading.spellings import readings
 
 SAMPLE_SIZE = 5000
 LABEL_LENGTH = 60  # characters; longer values are prose
+TAG_WORDS = 3.5  # on average
 MOST = 0.9  # a column is taken for numbers or vectors although a few cells are not, so that those get a message
 
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code|no|key)$|[a-z](Id|ID|Code)$")
@@ -62,7 +63,7 @@ def _are_tags(name: str, texts: list[str]) -> bool:
         return True
     if _TEXT_NAME.search(plain(name)) or fmean("|" in text for text in texts) < 0.02:
         return False
-    return fmean(len(part) for text in texts for part in text.split("|")) <= LABEL_LENGTH
+    return fmean(len(part.split()) for text in texts for part in text.split("|")) <= TAG_WORDS
 
 
 def _are_categories(name: str, texts: list[str]) -> bool:
