@@ -64,6 +64,7 @@ def test_every_kind_from_every_format(tmp_path, form):
         ("cost", ["$1,299.50", "NA", "3"], "number", 1299.5),
         ("cost", ["1.299,50 €", "5,04", "3"], "number", 1299.5),
         ("cost", ["1,250", "5,04", "3,5"], "number", 1.25),
+        ("cost", ["1\u00a0234,5", "\uff11\uff12", "3"], "number", 1234.5),
         ("zip", ["94043", "10001", "94043"], "category", "94043"),
         ("shelf", ["07", "12", "07"], "category", "07"),
         ("seller_id", ["5", "6", "5"], "category", "5"),

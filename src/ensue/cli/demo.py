@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.recommend import show_lists
+from ensue.cli.lists import show_lists
 from ensue.cli.reports import show_report
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
@@ -39,8 +39,8 @@ def demo(
     from ensue.demo import files
     from ensue.evaluation.protocol import Protocol
     from ensue.io.reading import ReadOptions
-    from ensue.jobs import workflows
     from ensue.jobs.catalogues import with_catalogues
+    from ensue.jobs.fit import fit
     from ensue.jobs.options import start_run
     from ensue.storage.model_file import save
 
@@ -57,7 +57,7 @@ def demo(
     with progress_bars() as watcher:
         run = start_run(running.seed, running.device, running.time_limit, watcher)
         log = with_catalogues(log, None, ReadOptions(), watcher, catalogues["item"], catalogues.get("user"))
-        saved = workflows.fit(log, "auto", {}, protocol, run, market=two_sided)
+        saved = fit(log, "auto", {}, protocol, run, market=two_sided)
     print()
     show_report(saved.report, as_json=False)
     _show_examples(saved, log, watcher)
@@ -97,17 +97,23 @@ def _check_folder(folder: Path, kept: dict[str, bytes]) -> None:
 
 
 def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
+    from ensue.core.query import Query
+    from ensue.demo.shop import LAUNCH
     from ensue.engine.engine import Engine, Request
     from ensue.engine.listing import Listing
 
     engine = Engine(saved)
+    listing = Listing(engine, watcher, Query(k=_LIST_LENGTH, explain=True))
     for side in saved.models:
         events, offered = saved.corpus.events.seen_from(side), "item" if side == "user" else "user"
         asker = engine.ids[side].texts[events.user[-1]]
         history = engine.ids[offered].decode(events.item[events.user == events.user[-1]])
         latest = [log.titles[text] for text in history[-_EVENTS_SHOWN:]]
         print(f"\nThe latest events of {asker}: {', '.join(latest)}. What comes next:\n")
-        show_lists(Listing(engine, watcher, k=_LIST_LENGTH, explain=True).lists(side, [Request(asker)]))
+        show_lists(listing.lists(side, [Request(asker)]))
+    if LAUNCH["item"] in log.titles:
+        print(f"\n{LAUNCH['title']} has just been launched, and has no events. By its catalogue row, it is like:\n")
+        show_lists([Listing(engine, watcher, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
 
 
 def _own_flags(two_sided: bool, types: bool) -> str:

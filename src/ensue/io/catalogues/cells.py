@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -92,11 +93,18 @@ def tags_of(cell: Cell, name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_flattened(entries)))
 
 
+def _bare_number(text: str) -> str:
+    """Without a currency sign, full-width digits, or no-break spaces between the thousands."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", re.sub("[\u00a0\u202f]", "", text))
+    return text.strip(_CURRENCY)
+
+
 def has_decimal_comma(cell: Cell) -> bool:
     """Whether the cell is a number such as 5,04, whose comma cannot mark thousands."""
     if not isinstance(cell, str) or "," not in cell:
         return False
-    text = cell.strip(_CURRENCY)
+    text = _bare_number(cell)
     return bool(_DECIMAL_COMMA.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
 
 
@@ -109,7 +117,7 @@ def number_of(cell: Cell, decimal_comma: bool = False) -> float:
         raise ValueError(cell)
     if cell in NO_VALUE:
         return math.nan
-    text = cell.strip(_CURRENCY)
+    text = _bare_number(cell)
     if "," in text and not decimal_comma and _THOUSANDS.fullmatch(text):
         text = text.replace(",", "")
     elif "," in text and _DECIMAL_COMMA.fullmatch(text):

@@ -20,6 +20,7 @@ from ensue.io.database import Database
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.id_column import id_expression
 from ensue.io.reading.names import listing, named_column, plain
+from ensue.io.reading.nested import with_paths
 from ensue.io.reading.sources import describe, opened
 from ensue.io.reading.table import Table, is_float, shown, trimmed_text
 from ensue.watcher import Watcher
@@ -189,8 +190,11 @@ def read_catalogue(
     if (rows := _rows_of_python(source, side)) is not None:
         return catalogue_of_rows(rows, side, replace(like, key=like.key or key), reading, watcher)
     parts = []
-    with opened(source, ["id", *AVAILABILITY, *(name for name in given if name)]) as (database, tables):
+    header_names = ["id", *AVAILABILITY, *(name for name in given if name)]
+    with opened(source, header_names, reading) as (database, tables):
         for table in tables:
+            for note in table.notes:
+                watcher.note(note)
             table = with_known_header(database, table)
             parts.append(_part(database, table, _key_index(database, table, side, given, known), side, like))
     if not any(part.ids for part in parts) and not len(like):
@@ -207,8 +211,9 @@ def catalogue_of_log(
     wanted = {plain(name) for name in names}
     values: dict[str, dict[str, Any]] = {}
     log_names: list[str] = []
-    with opened(source, [key, *names]) as (database, tables):
+    with opened(source, [key, *names], reading) as (database, tables):
         for table in tables:
+            table = with_paths(database, table, [key, *names])
             log_names += table.names
             id_text = id_expression(database, table, named_column(table, key, "--item-col"))[0]
             for index, name in enumerate(table.names):
