@@ -1,6 +1,5 @@
 """At most so many entries with one value of a column. An item counts against each of its tags, and a blank is free."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
@@ -26,11 +25,11 @@ class Caps:
             for row in open_rows:
                 items = ranking.items[row][ranking.items[row] >= 0]
                 places, used_up = self._walk(items, k)
-                lists.items[row], lists.scores[row] = -1, -np.inf
-                lists.items[row, : len(places)] = items[places]
-                lists.scores[row, : len(places)] = ranking.scores[row, places]
                 if len(places) < k and len(items) == depth:
                     unfilled[row] = items[places], used_up
+                else:
+                    lists.items[row, : len(places)] = items[places]
+                    lists.scores[row, : len(places)] = ranking.scores[row, places]
             if unfilled:
                 allowed = allowed.copy()
             for row, (chosen, used_up) in unfilled.items():
@@ -43,18 +42,18 @@ class Caps:
     def _walk(self, items: np.ndarray, k: int) -> tuple[list[int], dict[str, set[Hashable]]]:
         """The places of the first k items that break no cap, and for each column the values that reached theirs."""
         values = {name: self._columns.values_at(name, items) for name in self._most}
+        counts: dict[tuple[str, Hashable], int] = {}
         used_up: dict[str, set[Hashable]] = {name: set() for name in self._most}
-        counts: Counter[tuple[str, Hashable]] = Counter()
         places: list[int] = []
         for place in range(len(items)):
+            if len(places) == k:
+                break
             if not all(used_up[name].isdisjoint(values[name][place]) for name in values):
                 continue
             places.append(place)
-            if len(places) == k:
-                break
             for name, most in self._most.items():
-                for value in set(values[name][place]):
-                    counts[name, value] += 1
-                    if counts[name, value] == most:
+                for value in values[name][place]:
+                    counts[name, value] = count = counts.get((name, value), 0) + 1
+                    if count == most:
                         used_up[name].add(value)
         return places, used_up

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -22,6 +23,7 @@ _TRUTHS = {"TRUE": ("true", "True", "TRUE", "1"), "FALSE": ("false", "False", "F
 @dataclass(frozen=True)
 class Selection:
     mask: np.ndarray  # [codes] bool
+    count: int  # of the codes in it
     absent: tuple[str, ...]  # a sentence for each text that the condition names and no row holds
 
 
@@ -37,6 +39,16 @@ class _ValueIndex:
             values = list(chain.from_iterable(values))
         self.number_of = {value: number for number, value in enumerate(dict.fromkeys(values))}
         self.numbers = np.fromiter(map(self.number_of.__getitem__, values), np.int32, len(values))
+
+    @cached_property
+    def by_row(self) -> list[tuple[Hashable, ...]]:
+        """Each row's distinct values, and then none for the row UNKNOWN. Equal cells share one tuple."""
+        cells = self.column.values.tolist()
+        if self.column.kind == "tags":
+            tuples = {cell: tuple(set(cell)) for cell in set(cells)}
+        else:
+            tuples = {value: (value,) for value in self.number_of}
+        return [*(tuples.get(cell, ()) for cell in cells), ()]
 
     def holding(self, values: Collection[Hashable]) -> np.ndarray:
         """For each row, whether it holds one of the values."""
@@ -90,11 +102,8 @@ class CodedCatalogue:
 
     def values_at(self, name: str, codes: np.ndarray) -> list[tuple[Hashable, ...]]:
         """Each code's values in a column: none for a blank, and several for tags."""
-        column = self._columns[name].take(self.rows[codes])
-        if column.kind == "tags":
-            return column.values.tolist()
-        cells = zip(column.values.tolist(), column.filled().tolist(), strict=True)
-        return [(value,) if filled else () for value, filled in cells]
+        by_row = self._index(name).by_row
+        return [by_row[row] for row in self.rows[codes].tolist()]
 
     def holding(self, name: str, values: Collection[Hashable]) -> np.ndarray:
         """For each code, whether it holds one of the values."""
@@ -130,7 +139,8 @@ class CodedCatalogue:
         self._require_columns(flag)
         absent: list[str] = []
         try:
-            return Selection(self._truth(parse_condition(text), absent)[0], tuple(absent))
+            mask, _ = self._truth(parse_condition(text), absent)
+            return Selection(mask, np.count_nonzero(mask), tuple(absent))
         except ConditionError as error:
             rest = text[error.position :][:30]
             place = f"at character {error.position + 1}, {rest!r}" if rest else "at its end"

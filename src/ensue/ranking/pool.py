@@ -54,5 +54,12 @@ def members(lists: Lists, n_items: int) -> np.ndarray:
     return listed
 
 
+def joined(blocks: list[Lists], k: int) -> Lists:
+    if len(blocks) == 1:
+        return blocks[0]
+    blocks = [empty_lists(0, k), *blocks]
+    return Lists(np.concatenate([each.items for each in blocks]), np.concatenate([each.scores for each in blocks]))
+
+
 def empty_lists(count: int, k: int) -> Lists:
     return Lists(np.full((count, k), -1, dtype=np.int64), np.full((count, k), -np.inf, dtype=np.float32))

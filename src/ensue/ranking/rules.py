@@ -17,7 +17,7 @@ from ensue.core.query import Rules
 from ensue.errors import EnsueError
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.pool import Pool, empty_lists, members
+from ensue.ranking.pool import Pool, joined, members
 from ensue.ranking.ranker import Lists, Ranker
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
@@ -54,14 +54,13 @@ class RuleSet:
 
         `names` are the ids of those who ask.
         """
-        lists = empty_lists(len(past), k)
-        limits: list[list[str]] = []
+        blocks, limits = [], []
         for rows in ranker.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            found, left = self._apply(ranker, block, k, ranker.eligible(block), [names[row] for row in rows])
-            lists.items[rows], lists.scores[rows] = found.items, found.scores
-            limits += [_limits(left, row) if last < 0 else [] for row, last in enumerate(found.items[:, -1])]
-        return lists, limits
+            lists, left = self._apply(ranker, block, k, ranker.eligible(block), [names[row] for row in rows.tolist()])
+            blocks.append(lists)
+            limits += [_limits(left, row) if last < 0 else [] for row, last in enumerate(lists.items[:, -1].tolist())]
+        return joined(blocks, k), limits
 
     def retrieve(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
         """For one block, in place of `ranker.retrieve`: each list of n as a pool, and which items are on it."""
@@ -130,9 +129,9 @@ class RuleSet:
     def _selected(self, condition: str, flag: str) -> np.ndarray:
         selection, side = self.columns.select(condition, flag), self.columns.side
         self.notes += [f"{sentence} Check its spelling in {flag}." for sentence in selection.absent[:_IDS_NAMED]]
-        if selection.mask.all():
+        if selection.count == len(selection.mask):
             self.notes.append(f"Every {side} meets the condition of {flag}, so it changes no list.")
-        elif not selection.mask.any():
+        elif not selection.count:
             self.notes.append(f"No {side} meets the condition of {flag}.")
         return selection.mask
 
