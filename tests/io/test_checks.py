@@ -108,3 +108,10 @@ def test_inspect_shows_how_a_catalogue_was_read(tmp_path):
     assert (catalogue["rows"], catalogue["matched"], catalogue["key"]) == (3, 2, "sku")
     assert catalogue["columns"]["price"] == {"kind": "number", "filled": 2, "used_as": []}
     assert "2 of the log's 30 items have a row" in ensue(*words).out
+
+
+def test_a_later_log_is_read_with_the_fits_markers_and_encoding(tmp_path):
+    model = fitted_file(write_csv(tmp_path / "log.csv", ROWS), "--null", "NA", "--null", "-", "--encoding", "latin-1")
+    later = saved(tmp_path, f"user,item,time\nNA,i1,{T}\n-,i1,{T}\nJosé,i1,{T}\n".encode("latin-1"), "later.csv")
+    said = ensue("update", model, later).err
+    assert "2 blank user" in said and "(first 'José')" in said and "was read as" not in said
