@@ -26,5 +26,6 @@ def evaluate(
     with progress_bars() as watcher:
         run = start_run(0, device, None, watcher)
         saved = load(model, run.device)
-        outcome = job.evaluate(saved, read_later(logs, options, saved.reading, watcher), protocol, run)
+        later = read_later(logs, options, saved.reading, watcher, saved.corpus)
+        outcome = job.evaluate(saved, later, protocol, run)
     show_report(outcome.to_json(), as_json)

@@ -97,7 +97,7 @@ def _gather(additions: Additions, changes: Changes, saved: Saved, run: Run) -> s
     """Add all that the sources hold, and give the new mark in the store. Files win over the store's rows."""
     mark, rows = saved.store_mark, {}
     if changes.log is not None:
-        log = read_later(changes.log, changes.reading, saved.reading, run.watcher)
+        log = read_later(changes.log, changes.reading, saved.reading, run.watcher, saved.corpus)
         additions.add_log(log, changes.log)
     if changes.store is not None:
         # A store grows while it is read, and all processes must see the same.
