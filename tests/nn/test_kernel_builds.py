@@ -12,8 +12,8 @@ import torch
 from scipy import sparse
 
 from ensue.nn import kernels
+from ensue.nn.bags import sparse_bags
 from ensue.nn.kernels import build
-from ensue.nn.sparse_bags import sparse_bags
 from tests.nn import test_kernels as checks
 
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
@@ -61,6 +61,8 @@ def check_every_kernel():
     checks.test_log_partition(None, 70, 32, False, 0)
     checks.test_a_coarse_table_gives_the_exact_top(60_000, 0.9)
     checks.check_best_columns(5003, 11)
+    checks.test_compiled_last_states_are_those_of_the_layers(2, 32, 48, True)
+    checks.test_panel_bags_are_products_with_the_table()
     check_sparse_bags()
 
 

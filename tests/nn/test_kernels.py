@@ -2,17 +2,21 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch.testing import assert_close
 
 from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
-from ensue.nn.item_index import ItemIndex
+from ensue.nn.bags import as_panels, panel_bags
 from ensue.nn.dropout import Dropout
+from ensue.nn.item_index import ItemIndex
 from ensue.nn.select import best_columns, best_columns_and_log_sums
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
 from ensue.nn.tables import IdTable, by_code
+from ensue.nn.transformer import Transformer
 
 
 @pytest.fixture(params=["compiled", "torch"])
@@ -130,3 +134,29 @@ def test_a_coarse_table_gives_the_exact_top(codes, share):
     coarse = ItemIndex(weight, bias).all_scores(query, allowed.numpy())[allowed]
     assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
     assert coarse == pytest.approx(exact, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("layers", "dim", "hidden", "tempo"), [(2, 32, 48, True), (1, 16, 16, False), (3, 48, 32, True)]
+)
+def test_compiled_last_states_are_those_of_the_layers(layers, dim, hidden, tempo):
+    torch.manual_seed(0)
+    network = Transformer(dim, layers, 2, hidden, 0.0, gated=tempo, distances=40 * tempo, gaps=tempo)
+    for weight in network.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    times, x = torch.rand(63, dtype=torch.float64).cumsum(0) * 1000, torch.randn(63, dim)
+    packing = Packing(torch.tensor([0, 1, 38, 41, 60, 63]), times + 5, times)
+    expected = network.eval()(x, packing)[packing.last_rows].detach()
+    with torch.no_grad():
+        torch.testing.assert_close(network(x, packing, last_only=True), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_panel_bags_are_products_with_the_table():
+    if not kernels.available(torch.zeros(1)):
+        pytest.skip("no C compiler")
+    rng = np.random.default_rng(0)
+    table = sparse.random_array((50, 70), density=0.4, dtype=np.float32, rng=rng).tocsr()
+    offsets, rows, weights = np.array([0, 0, 40, 43]), rng.integers(50, size=43), list(rng.random((2, 43)))
+    for found, each in zip(panel_bags(as_panels(table), offsets, rows, weights), weights, strict=True):
+        expected = (sparse.csr_array((each, rows, offsets), (3, 50)) @ table).toarray()
+        assert found.numpy() == pytest.approx(np.pad(expected, ((0, 0), (0, 26))), abs=1e-4)

@@ -41,6 +41,7 @@ class Model(nn.Module):
     serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
     reads_context: ClassVar[bool] = False  # whether it reads event types, values and the catalogues' features
     search_is_quick: ClassVar[bool] = True  # a quick search of settings is finished whatever the time limit
+    least_search_gain: ClassVar[float] = 0.0  # the share by which searched settings must beat the defaults
     log_scores: ClassVar[bool] = True  # false where a score is a plain amount, such as a count
     calibrated: ClassVar[bool] = False  # whether a score is the log of the chance that the next target is this item
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
@@ -69,10 +70,11 @@ class Model(nn.Module):
             model.refresh(trainer.events)
             return model.eval()
 
-        best = counted(cls.sized(settings, trainer.events, trainer.task))
+        best = default = counted(cls.sized(settings, trainer.events, trainer.task))
         space = {key: values for key, values in settings.space.items() if key not in settings.model_fields_set}
-        if not space or (best_score := trainer.validate(best)) is None:
-            return best
+        if not space or (default_score := trainer.validate(default)) is None:
+            return default
+        best_score = default_score
         for number, (key, values) in enumerate(space.items()):
             for value in (value for value in values if value != getattr(best.settings, key)):
                 if not cls.search_is_quick and trainer.seconds_left() <= 0:
@@ -82,7 +84,7 @@ class Model(nn.Module):
                 if (score := trainer.validate(model) or 0.0) > best_score:
                     best, best_score = model, score
             trainer.watcher.progress(cls.name, (number + 1) / len(space))
-        return best
+        return best if best_score > default_score * (1 + cls.least_search_gain) else default
 
     def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
         """Catch up with a longer log, of which the share `news` is new. With 0, count again and train nothing."""

@@ -47,7 +47,7 @@ class Cooccurrence(ItemPairs):
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         given = self.given(past)
         given = given.where(self.is_counted(given))
-        return self.spread(given, np.ones(len(given.items), dtype=np.float32), past.n_items)
+        return self.spread(given, [np.ones(len(given.items), dtype=np.float32)], past.n_items)[0]
 
     def given(self, past: Past) -> Histories:
         if past.basket is not None:

@@ -12,7 +12,8 @@ from ensue.core.arrays import offsets_of, spans
 from ensue.core.histories import Histories
 from ensue.core.task import Task
 from ensue.models.base import Model
-from ensue.nn.sparse_bags import sparse_bags
+from ensue.nn import kernels
+from ensue.nn.bags import as_panels, panel_bags, sparse_bags
 
 _DENSE_ITEMS = 5000  # up to here, a well-filled table is read from a dense copy
 _DENSE_SHARE = 0.15
@@ -58,22 +59,33 @@ class ItemPairs(Model):
     def is_counted(self, history: Histories) -> np.ndarray:
         return (history.items >= 0) & (history.items < self.size)
 
-    def spread(self, history: Histories, weights: np.ndarray, n_items: int) -> Tensor:
-        """[histories, n_items]: the weighted sum of the table's rows for each history's items, all of them counted."""
+    def spread(self, history: Histories, weights: list[np.ndarray], n_items: int) -> list[Tensor]:
+        """For each set of weights, [histories, n_items]: the weighted sum of the rows of each history's items."""
         size = self.size
-        if size <= _DENSE_ITEMS and len(self.columns) > _DENSE_SHARE * size * size:
-            dense = self.memo("dense", lambda: torch.from_numpy(self.evidence.toarray()))
-            items, offsets, each = map(torch.from_numpy, (history.items, history.offsets[:-1], weights))
-            sums = nn.functional.embedding_bag(items, dense, offsets, mode="sum", per_sample_weights=each)
+        if size <= _DENSE_ITEMS and len(self.columns) > _DENSE_SHARE * size * size and kernels.available(self.counts):
+            panels = self.memo("panels", lambda: as_panels(self.evidence))
+            sums = panel_bags(panels, history.offsets, history.items, weights)
         else:
-            sums = sparse_bags(self.evidence, history.offsets, history.items, weights)
-        return sums if n_items == size else nn.functional.pad(sums, (0, n_items - size))
+            sums = [self._sparse_sums(history, each) for each in weights]
+        spare = n_items - sums[0].shape[1]
+        return [nn.functional.pad(each, (0, spare)) if spare > 0 else each[:, :n_items] for each in sums]
+
+    def _sparse_sums(self, history: Histories, weights: np.ndarray) -> Tensor:
+        history, weights = history.where(weights != 0), weights[weights != 0]
+        return sparse_bags(self.evidence, history.offsets, history.items, weights)
 
     def mean_over(self, history: Histories, items: np.ndarray, n_items: int) -> np.ndarray:
         """For `items` [histories, n]: their mean evidence from each history's counted events."""
         history = history.where(self.is_counted(history))
-        weights = 1 / history.lengths[history.rows].astype(np.float32)
-        return self.spread(history, weights, n_items).gather(1, torch.from_numpy(items)).numpy()
+        (sums,) = self.spread(history, [even_weights(history)], n_items)
+        return np.take_along_axis(sums.numpy(), items, 1)
+
+
+def even_weights(history: Histories, counted: np.ndarray | None = None) -> np.ndarray:
+    """Weights that make a sum the mean of each history's events, or of those that `counted` marks."""
+    if counted is None:
+        return 1 / history.lengths[history.rows].astype(np.float32)
+    return (counted / np.bincount(history.rows, counted).clip(min=1)[history.rows]).astype(np.float32)
 
 
 def strongest(blocks: Iterable[sparse.csr_array], count: int) -> sparse.csr_array:

@@ -23,6 +23,7 @@ _NO_GAP = GAP_BUCKETS  # the row for a gap that does not exist or is not known
 _FEWEST_GAPS = 20  # a bucket with fewer training gaps is not trusted
 # Rows of the one table of time features: the gap before, the gap to the request, history length, hour, weekday.
 _SIZES = (GAP_BUCKETS + 1, GAP_BUCKETS + 1, GAP_BUCKETS, 25, 8)
+_FIRST_ROWS = np.cumsum((0, *_SIZES))
 
 
 class TempoSettings(SequenceSettings):
@@ -74,17 +75,18 @@ class Tempo(SequenceLearner):
         wait = np.where(told, tokens.request_time - tokens.time, 0)
 
         amounts = np.stack([tokens.gap / SECOND, wait / SECOND, tokens.earlier], axis=1)
-        rows = gap_bucket(self.tensor(amounts))
+        rows = gap_bucket(torch.from_numpy(amounts)).numpy()
         if not self.training:
-            rows[:, :2] = self.trusted[rows[:, :2]]
-        known = np.stack([tokens.gap >= 0, told & (tokens.earlier > 0)], axis=1)
-        rows[:, :2].masked_fill_(self.tensor(~(known & self.settings.gap_embedding & self.task.clock)), _NO_GAP)
+            rows[:, :2] = self.memo("trusted", lambda: self.trusted.cpu().numpy())[rows[:, :2]]
+        reads_gaps = self.settings.gap_embedding and self.task.clock
+        rows[~(reads_gaps & (tokens.gap >= 0)), 0] = _NO_GAP
+        rows[~(reads_gaps & told & (tokens.earlier > 0)), 1] = _NO_GAP
         if self.settings.calendar:
             clock = np.stack([tokens.request_time // HOUR % 24, tokens.request_time // DAY % 7], axis=1)
-            rows = torch.cat([rows, self.tensor((clock + 1) * told[:, None])], dim=1)
-        rows += self.tensor(np.cumsum((0, *_SIZES))[: rows.shape[1]])
+            rows = np.concatenate([rows, (clock + 1) * told[:, None]], axis=1)
+        rows += _FIRST_ROWS[: rows.shape[1]]
 
         elapsed = tokens.time - tokens.time[tokens.offsets[tokens.window]]
         packing = Packing(*map(self.tensor, (tokens.offsets, (elapsed + wait) / SECOND, elapsed / SECOND)))
         features = self.features if torch.is_grad_enabled() else self.features.detach()  # which takes a faster path
-        return nn.functional.embedding_bag(rows, features, mode="sum"), packing
+        return nn.functional.embedding_bag(self.tensor(rows), features, mode="sum"), packing

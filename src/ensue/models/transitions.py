@@ -19,7 +19,7 @@ from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Past
 from ensue.core.task import Task
-from ensue.models.item_pairs import ItemPairs, strongest
+from ensue.models.item_pairs import ItemPairs, even_weights, strongest
 from ensue.models.settings import Settings
 
 _PAIRS_PER_BLOCK = 1 << 22
@@ -53,6 +53,7 @@ class Transitions(ItemPairs):
     name = "transitions"
     settings_type = TransitionsSettings
     search_is_quick = False
+    least_search_gain = 0.03  # so many trials find small gains that do not last once the held-out events are counted
     settings: TransitionsSettings
     prior: Tensor
 
@@ -99,15 +100,27 @@ class Transitions(ItemPairs):
         return history.where(counted), weights[counted].astype(np.float32)
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
-        sums = self.spread(*self.weighted(past.history(self.settings.max_length)), past.n_items)
+        history, weights = self.weighted(past.history(self.settings.max_length))
+        return self._with_prior(past, self.spread(history, [weights], past.n_items)[0])
+
+    def scores_and_means(self, past: Past) -> list[Tensor]:
+        """With one reading of the table: the scores, and the mean evidence of the newest step and of the history."""
+        history, weights = self.weighted(past.history(self.settings.max_length))
+        is_newest = history.times == history.last_times if self.task.ties_together else history.steps_back == 0
+        sets = [weights, even_weights(history, is_newest), even_weights(history)]
+        sums, *means = self.spread(history, sets, past.n_items)
+        return [self._with_prior(past, sums), *means]
+
+    def _with_prior(self, past: Past, sums: Tensor) -> Tensor:
         prior = self.prior
         if past.n_items > self.size:
             prior = nn.functional.pad(prior, (0, past.n_items - self.size), value=float(prior.mean()))
         # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.
         # An explanation that hides the only evidence must see what that event did, and not this switch.
-        offset = (sums.amax(1, keepdim=True) > 0) | (past.hidden is not None)
-        slope = torch.where(offset, self.settings.popularity, 1.0)
-        return sums.addcmul_(slope, prior)
+        has_evidence = sums.numpy().max(1, keepdims=True) > 0
+        if past.hidden is not None or has_evidence.all():
+            return sums.add_(prior, alpha=self.settings.popularity)
+        return sums.addcmul_(torch.where(torch.from_numpy(has_evidence), self.settings.popularity, 1.0), prior)
 
 
 def count_transitions(events: Events, window: int, decay: float, backward: float, neighbours: int) -> sparse.csr_array:

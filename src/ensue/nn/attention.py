@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +23,7 @@ class Packing:
 
     @cached_property
     def longest(self) -> int:
-        return int(self.offsets.diff().max())
+        return int(np.diff(self.offsets.cpu().numpy()).max())
 
     @cached_property
     def last_rows(self) -> Tensor:

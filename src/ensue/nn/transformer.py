@@ -1,10 +1,15 @@
 """A pre-norm causal transformer over packed sequences."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
+from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, last_attention
 from ensue.nn.dropout import Dropout
+
+_KERNEL_MULTIPLE = 16
 
 
 class Block(nn.Module):
@@ -41,6 +46,13 @@ class Block(nn.Module):
         wide = wide * nn.functional.silu(self.feed_gate(normed)) if self.feed_gate else wide.relu()
         return x + self.dropout(self.narrow(wide))
 
+    def packed(self) -> list[Tensor]:
+        """The weights in the order in which the compiled kernel reads them."""
+        norms = [each for norm in (self.attention_norm, self.feed_norm) for each in (norm.weight, norm.bias)]
+        layers = self.qkv, self.mix, self.widen, self.narrow, self.attention_gate, self.feed_gate
+        biases = [each for each in (self.distance_bias, self.gap_bias) if each is not None]
+        return [*norms, *(layer.weight.T for layer in layers if layer is not None), *biases]
+
 
 def _for_products(x: Tensor) -> Tensor:
     """Cast once, where autocast would cast for each layer that reads x."""
@@ -56,9 +68,30 @@ class Transformer(nn.Module):
         super().__init__()
         self.blocks = nn.ModuleList(Block(dim, heads, hidden, dropout, gated, distances, gaps) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
+        self._sizes = layers, dim, heads, hidden, gated, distances, gaps
+        self._suits_kernel = dim % _KERNEL_MULTIPLE == 0 and hidden % _KERNEL_MULTIPLE == 0
+        self._packed: Tensor | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        self._packed = None  # the weights change between modes
+        return super().train(mode)
 
     def forward(self, x: Tensor, packing: Packing, last_only: bool = False) -> Tensor:
         """[tokens, dim] to the same, or to the last token of each sequence alone."""
+        is_scoring = last_only and not self.training and not torch.is_grad_enabled()
+        if is_scoring and self._suits_kernel and x.dtype == torch.float32 and kernels.available(x):
+            return self._compiled_last_states(x, packing)
         for number, block in enumerate(self.blocks, start=1):
             x = block(x, packing, last_only and number == len(self.blocks))
         return self.norm(x)
+
+    def _compiled_last_states(self, x: Tensor, packing: Packing) -> Tensor:
+        if self._packed is None:
+            weights = [each for block in self.blocks for each in block.packed()]  # type: ignore[operator]
+            self._packed = torch.cat([each.flatten() for each in (*weights, self.norm.weight, self.norm.bias)])
+        if 0 < self._sizes[5] < packing.longest:
+            raise ValueError("a sequence is longer than the table of distances")
+        states = x.new_empty(len(packing.offsets) - 1, x.shape[1])
+        sequences = packing.offsets, len(states), packing.longest, packing.asked, packing.happened
+        kernels.call("last_states", x.contiguous(), *sequences, self._packed, *self._sizes, states)
+        return states

@@ -59,13 +59,6 @@ class Mixer(nn.Module):
         shift = self.hidden_bias[number] + context @ self.context_into_hidden[number]
         return _mixed(signals, weights, shift, self.into_hidden[number].T, self.from_hidden[number])
 
-    @torch.no_grad()
-    def blank(self, columns: list[int]) -> None:
-        """Take away all that these signals contribute."""
-        self.weights[:, columns] = 0
-        self.by_context[:, :, columns] = 0
-        self.into_hidden[:, columns] = 0
-
     def averaged(self) -> tuple[Tensor, ...]:
         """The members' mean as one wider network."""
         linear = self.weights.mean(0), self.by_context.mean(0)

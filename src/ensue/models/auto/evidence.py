@@ -54,19 +54,6 @@ def content_groups(task: Task) -> dict[str, int]:
     return sizes
 
 
-def fitted_columns(groups: list[str], settings: AutoSettings, task: Task) -> list[int]:
-    """The signals that have learned from the fitted events, and so know the answers to requests among those."""
-    fitted = {"value", "other side", *settings.part_names(task.two_sided)} - set(_COUNTED)
-    columns = [place for place, group in enumerate(groups) if group in fitted]
-    if task.repeats and settings.habits:
-        columns.append(groups.index("repeat") + own.PAIR_SIGNALS + own.HABIT_SIGNALS - 1)  # the comeback rate
-    return columns
-
-
-def reads_own_history(task: Task) -> bool:
-    return task.repeats or bool(_types(task))
-
-
 def _types(task: Task) -> list[str]:
     """The types with signals of their own. `tempo` reads them all."""
     feedback = task.feedback
@@ -107,13 +94,7 @@ def _part_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> Sig
     for name, each in scores.items():
         found[name] = [at_items[name] - each[rows, shortlist.best[name][:, 0]][:, None]]
     found["tempo"] += [at_items["tempo"] - shortlist.log_sum[:, None], ~model.tempo.has_own_row(items)]
-
-    # Transition evidence from the newest step alone, and from the whole history evenly.
-    counts = model.transitions
-    history = past.history(counts.settings.max_length)
-    history = history.where(counts.is_counted(history))
-    newest = history.newest_instant() if model.task.ties_together else history.latest(1)
-    found["transitions"] += [np.log(counts.mean_over(each, items, past.n_items) + 0.01) for each in (newest, history)]
+    found["transitions"] += [np.log(each.numpy()[rows[:, None], items] + 0.01) for each in shortlist.means]
     return found
 
 
@@ -121,7 +102,7 @@ def _own_signals(model: "Auto", past: Past, padded: np.ndarray, now: np.ndarray)
     task, found = model.task, {}
     if task.two_sided:
         found["reply"] = own.Matches(crowd.approaches(past), padded, now).pair_signals()
-    if not reads_own_history(task):
+    if not task.repeats and not _types(task):
         return found
     matches = own.Matches(past.history(own.OWN_EVENTS), padded, now)
     if task.repeats:

@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from ensue.models.auto.model import Auto
 
 DISCOUNTS = 1 / np.log2(np.arange(10) + 2)
-# A request is told its time, is made ahead of it, has some items' events hidden, or is one that the parts learned from.
-TOLD, AHEAD, LAUNCH, FITTED = range(4)
+TOLD, AHEAD, LAUNCH = range(3)  # a request is told its time, is made ahead of it, or has some items' events hidden
 _BLOCK_CELLS, _BLOCK_ROWS = 1 << 21, 256
 _FEWEST_REQUESTS = 1000  # that are gathered whatever the time limit
 _HIDDEN_ITEMS = 0.15
@@ -41,7 +40,7 @@ class Examples:
     # For every request:
     sizes: Tensor  # its targets
     part_gains: Tensor  # [requests, parts] the DCG@10 of each part alone
-    variant: Tensor  # one of the four above
+    variant: Tensor  # TOLD, AHEAD or LAUNCH
     useful: Tensor
     # For the useful ones:
     signals: Tensor  # [requests, width, candidates] float16
@@ -80,7 +79,7 @@ def gather(model: "Auto", targets: Targets, trainer: Trainer, variant: int = TOL
 
 def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
     past = targets.past
-    shortlist = Shortlist.of(model, past, eligible_items(past, model.task), fitted_parts=variant != FITTED)
+    shortlist = Shortlist.of(model, past, eligible_items(past, model.task))
     evidence = evidence_of(model, shortlist, shortlist.items)
 
     def hits_in(items: np.ndarray) -> np.ndarray:
@@ -100,13 +99,6 @@ def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
         evidence.context[useful],
         *(torch.from_numpy(each[useful]) for each in of_useful),
     )
-
-
-def fitted_targets(targets: Targets, task: Task, seen: Events, most: int) -> Targets:
-    """The latest requests among the events that the parts have learned from."""
-    positions = np.flatnonzero(task.feedback.is_target(seen.fields, len(seen)))
-    positions = positions[len(positions) // 5 :][-25 * most :]  # the first have hardly any past
-    return Targets.of(targets.past.timeline, seen, positions, task.ties_together).sample(most)
 
 
 @contextmanager

@@ -9,15 +9,13 @@ from torch import Tensor
 
 from ensue.core.targets import Targets
 from ensue.models.auto.blend import Blend
-from ensue.models.auto.evidence import content_groups, fitted_columns, reads_own_history
+from ensue.models.auto.evidence import content_groups
 from ensue.models.auto.examples import (
     AHEAD,
-    FITTED,
     LAUNCH,
     TOLD,
     Examples,
     cart_targets,
-    fitted_targets,
     gather,
     with_new_items,
 )
@@ -32,7 +30,6 @@ _MOST_REQUESTS, _MOST_CARTS = 16_000, 1500
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
 _FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
-_FEW_REQUESTS, _MOST_FITTED = 4000, 8000
 
 
 def fit_blends(model: "Auto", trainer: Trainer) -> None:
@@ -58,12 +55,7 @@ def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
     examples = _examples(model, targets.sample(most), most, trainer.share(0.6))
     if not trainer.agreed(bool(examples.useful.any())):
         return False
-    is_trained = _scale(model.blend, examples)
-    if not is_trained and len(targets.past) < _FEW_REQUESTS and reads_own_history(model.task):
-        is_trained = _pretrain(
-            model, fitted_targets(targets, model.task, trainer.seen, min(most, _MOST_FITTED)), trainer
-        )
-    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer, is_trained)
+    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer)
     if model.task.item_features and model.blend.signal_scaler.bounds[3].all():
         gains = _try_without_content(model, examples, gains, trainer)
     _choose(model, examples, gains, trainer)
@@ -106,11 +98,10 @@ def _fit_carts(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> 
         return
     examples = Examples.join([block for each in carts for block in gather(model, each, trainer.share(0.3))])
     if trainer.agreed(bool(examples.useful.any())):
-        _learn(model.cart_blend, examples, len(carts[0].past), trainer, _scale(model.cart_blend, examples))
+        _learn(model.cart_blend, examples, len(carts[0].past), trainer)
 
 
-def _scale(blend: Blend, examples: Examples) -> bool:
-    """Fit the scalers, or widen them if the blend is trained already. Returns whether it is."""
+def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer) -> Tensor:
     stride = 1 + len(examples.real) // 1000
     signals = examples.signals[::stride].mT[examples.real[::stride]].float()
     is_trained = blend.signal_scaler.is_fitted
@@ -119,27 +110,6 @@ def _scale(blend: Blend, examples: Examples) -> bool:
             scaler.widen(rows)
         else:
             scaler.fit(rows)
-    return is_trained
-
-
-def _pretrain(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
-    """Few held-out requests cannot teach how users come back, but the fitted events can. Returns whether they did.
-
-    The parts know the answers to these requests, so their signals are blanked.
-    """
-    if len(targets) < _FEWEST_TARGETS or trainer.seconds_left() <= 0:
-        return False
-    examples = Examples.join(gather(model, targets, trainer.share(0.4), FITTED))
-    if not trainer.agreed(bool(examples.useful.any())):
-        return False
-    blend, columns = model.blend, fitted_columns(model.groups, model.settings, model.task)
-    examples.signals[:, columns] = blend.signal_scaler.bounds[2, columns, None].half()
-    learn(blend, examples, trainer, is_trained=False)
-    blend.mixer.blank(columns)
-    return True
-
-
-def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer, is_trained: bool) -> Tensor:
     gains = learn(blend, examples, trainer, is_trained)
     blend.log_recall.fill_(math.log(float(examples.hits.sum() / examples.sizes.sum())))
     blend.requests.fill_(requests)

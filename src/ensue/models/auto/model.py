@@ -135,8 +135,8 @@ class Auto(Model):
         return past.basket is not None and self.cooccurrence is not None
 
     def nominators(self, past: Past) -> dict[str, Model]:
-        """The models besides `tempo` that nominate for these requests."""
-        models = {name: part for name, part in self.parts.items() if name != "tempo"}
+        """The models besides `tempo` and `transitions` that nominate for these requests."""
+        models = {name: part for name, part in self.parts.items() if name not in ("tempo", "transitions")}
         if self.cooccurrence is not None and self.reads_basket(past):
             models["cooccurrence"] = self.cooccurrence
         return models

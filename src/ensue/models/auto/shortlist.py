@@ -27,15 +27,16 @@ class Shortlist:
     eligible: np.ndarray
     queries: Tensor  # `tempo`'s
     scores: dict[str, Tensor]  # each part's, for every item
+    means: list[Tensor]  # of the transitions from the newest step, and from the whole history
     best: dict[str, np.ndarray]  # each part's best eligible items, best first
     log_sum: np.ndarray  # of `tempo`'s eligible scores
     items: np.ndarray  # [requests, n], sorted; `past.n_items` fills each row's end
 
     @classmethod
-    def of(cls, model: "Auto", past: Past, eligible: np.ndarray, fitted_parts: bool = True) -> "Shortlist":
-        """Without `fitted_parts`, nothing nominates that could know the answer to a request among the fitted events."""
+    def of(cls, model: "Auto", past: Past, eligible: np.ndarray) -> "Shortlist":
         size, queries = model.settings.shortlist, model.tempo.queries(past)
         scores = {"tempo": model.tempo.index(past.item_attributes).all_scores(queries, eligible, size).cpu()}
+        scores["transitions"], *means = model.transitions.scores_and_means(past)
         mask = torch.from_numpy(eligible)
         scores |= {name: part.score_all(past, mask).cpu() for name, part in model.nominators(past).items()}
 
@@ -47,9 +48,8 @@ class Shortlist:
 
         others = [*_from_history(model, past), *_from_catalogue(model, past, eligible)]
         others = [np.where(np.take_along_axis(eligible, each, 1), each, -1) for each in others]
-        nominating = scores if fitted_parts else ["trending"]
-        items = union([*(best[name][:, : counts[name]] for name in nominating), *others], past.n_items)
-        return cls(past, eligible, queries, scores, best, log_sum, items)
+        items = union([*(best[name][:, : counts[name]] for name in scores), *others], past.n_items)
+        return cls(past, eligible, queries, scores, means, best, log_sum, items)
 
     def further(self, n: int, allowed: np.ndarray) -> np.ndarray | None:
         """More items for the requests that have a filter or want a longer list, filled up with -1."""

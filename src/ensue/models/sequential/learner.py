@@ -28,7 +28,7 @@ from ensue.nn.tables import IdTable
 from ensue.nn.transformer import Transformer
 
 _SPARSE_ITEMS = 50_000
-_CACHED_TOKENS = 12_000
+_CACHED_TOKENS = 8000
 _ENCODED_ITEMS = 1 << 16  # at a time, when the whole catalogue is
 
 
