@@ -81,7 +81,10 @@ def convergence(dataset: Dataset, arrays: Mapping[str, np.ndarray]) -> dict[str,
             seconds += time.perf_counter() - started
             hits = model.recommend(np.unique(arrays["asker"]), dataset, k=10, filter_viewed=True).merge(targets)
             ndcg = float((1 / np.log2(hits["rank"] + 1)).sum() / len(targets))
-            print(f"RecTools {learning_rate}, {batch_users}: {epochs} epochs, {seconds:.0f} s, {ndcg:.4f}", file=sys.stderr)
+            print(
+                f"RecTools {learning_rate}, {batch_users}: {epochs} epochs, {seconds:.0f} s, {ndcg:.4f}",
+                file=sys.stderr,
+            )
             yield seconds, ndcg
 
     return race.fastest(fits)

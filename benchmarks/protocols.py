@@ -13,6 +13,7 @@ import gzip
 import os
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -79,8 +80,8 @@ def tafeng() -> Case:
     return Case(joined([train, validation]), protocol, requests, list(answers.values()), 10, ("recall@10", "ndcg@10"))
 
 
-def beauty() -> Case:
-    """Each user's last event is cut from the file. What is left is split as `--split last` does."""
+def beauty(split: str) -> Case:
+    """Each user's last event is cut from the file. Only a `split` of what is left lets a model search its settings."""
     log = read("beauty")
     order = np.lexsort((log.time, log.user))
     tested = np.zeros(len(log), dtype=bool)
@@ -88,7 +89,7 @@ def beauty() -> Case:
     answers = _items_by_user(rows_of_log(log, tested))
     requests = [Request(user, None) for user in answers]
     known = rows_of_log(log, ~tested)
-    return Case(known, Protocol(split="last"), requests, list(answers.values()), 10, ("ndcg@10", "hr@10"))
+    return Case(known, Protocol(split=split, ties="order"), requests, list(answers.values()), 10, ("ndcg@10", "hr@10"))
 
 
 def _items_by_user(log: Log) -> dict[str, set[str]]:
@@ -110,7 +111,12 @@ def figures(engine: Engine, case: Case) -> list[str]:
 
 
 def main() -> None:
-    cases = {"diginetica": diginetica, "tafeng": tafeng, "beauty": beauty}
+    cases = {
+        "diginetica": diginetica,
+        "tafeng": tafeng,
+        "beauty": partial(beauty, "none"),
+        "beauty-searched": partial(beauty, "last"),
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("log", choices=cases)
     parser.add_argument("models", nargs="+", help="NAME or NAME:KEY=VALUE,KEY=VALUE")

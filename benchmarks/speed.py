@@ -78,7 +78,10 @@ def show(what: str, ours: float, peer: float, unit: str, higher_is_better: bool 
 
 def throughput(python: Path, folder: Path) -> None:
     split = load("ml-1m")
-    peer, files = run_peer(python, "throughput", split, folder), {name: folder / f"{name}.ensue" for name in ("sasrec", "auto")}
+    peer, files = (
+        run_peer(python, "throughput", split, folder),
+        {name: folder / f"{name}.ensue" for name in ("sasrec", "auto")},
+    )
     fit = ["fit", path_of("ml-1m"), "--split", "last", "--json"]
     done = ensue(*fit, "--model", "sasrec", "--set", "epochs=2", "--out", files["sasrec"])
     rate = json.loads(done.output)["results"][0]["targets_per_second"]

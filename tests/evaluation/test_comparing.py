@@ -157,3 +157,34 @@ def test_own_parts_that_overlap_in_time_hide_all_test_events():
     own = package.compare(log[from_end > 1], ["popular"], validation=log[from_end == 1], test=log[from_end == 0])
     last = package.compare(log, ["popular"], split="last")
     assert own[["split_hash", "mrr"]].equals(last[["split_hash", "mrr"]])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the rules leave short lists
+def test_rules_are_measured_as_they_are_served(tmp_path):
+    shelves = [(f"i{number}", f"shelf {number % 4}", number) for number in range(30)]
+    items = write_csv(tmp_path / "items.csv", shelves, ("item", "shelf", "price"))
+    rules = "--filter", "price < 20", "--max-per", "shelf=1"
+    model = fitted_file(write_csv(tmp_path / "early.csv", ROWS[:400]), "--items", items, "--features", "none")
+    later = list({user: (user, item, ROWS[400][2]) for user, item, _ in reversed(ROWS[400:])}.values())
+    report = ensue("evaluate", model, write_csv(tmp_path / "later.csv", later), *rules, "--json").json
+    served = package.Recommender.load(model).recommend(
+        [row[0] for row in later], filter="price < 20", max_per="shelf=1"
+    )
+    hits = served.merge(frame(later))
+    assert 0 < report["results"][0]["metrics"]["mrr@10"] == pytest.approx((1 / hits["rank"]).sum() / len(later))
+    assert report["protocol"]["rules"] == {"filter": "price < 20", "max_per": {"shelf": 1}} and "rules" in kinds(report)
+
+    dear = write_csv(tmp_path / "dear.csv", [(row[0], 99) for row in shelves], ("item", "price"))
+    assert (
+        ensue("evaluate", model, "later.csv", *rules, "--items", dear, "--json").json["results"][0]["metrics"]["mrr"]
+        == 0
+    )
+    assert "colour" in refused("compare", "early.csv", "--items", items, "--filter", "colour = 'red'")
+
+
+@pytest.mark.parametrize("job", [package.compare, package.backtest])
+def test_rules_from_python(job):
+    table = job(frame(ROWS), ["popular"], repeats="allow", max_repeats=0)
+    assert table["repeats_ndcg@10"].max() == 0 < table["discoveries_ndcg@10"].max()
+    with pytest.raises(EnsueError, match=r"^target= names event types.*type="):
+        job(frame(ROWS), target="buy")

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import read_log
-from ensue.jobs import workflows
+from ensue.jobs.fit import fit
 from ensue.models.auto import Auto
 from ensue.models.auto.fitting import BLEND
 from ensue.storage.model_file import save
@@ -38,7 +38,7 @@ def record_model(path, name, two_sided):
     settings = {key: 8 if key == "dim" else value for key, value in quick_settings(name).items()}
     settings |= _SMALLER.get(name, {})
     protocol = Protocol(two_sided=two_sided, repeats="allow" if two_sided else "exclude")
-    saved = workflows.fit(read_log(LOG), name, settings, protocol, Run())
+    saved = fit(read_log(LOG), name, settings, protocol, Run())
     for model in saved.models.values():
         if isinstance(model, Auto):
             model.choice[:] = BLEND  # so small a log may choose one part, which would leave the mixer untested

@@ -10,9 +10,11 @@ from ensue.api.tables import id_texts
 from ensue.core.ids import as_text
 from ensue.core.query import Rules, flag_form
 from ensue.errors import unknown_name
+from ensue.evaluation.protocol import Protocol
 from ensue.io.frames import table_kind
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import items_by_user
+from ensue.jobs.options import parse_options, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Rules)
@@ -51,6 +53,15 @@ def parse_arguments(kind: type[R], given: Mapping[str, Any], reading: ReadOption
         else:
             values[name] = value.item() if isinstance(value, np.generic) else value
     return kind.parse(values)
+
+
+def parse_with_rules(
+    options: Mapping[str, Any], accepted: type, fitted: ReadOptions | None = None
+) -> tuple[ReadOptions, Protocol]:
+    """The options of a test, among which may be rules. `fitted` is how a saved model's log was read."""
+    rules = {name: value for name, value in options.items() if name in Rules.model_fields}
+    reading, protocol = parse_options({name: options[name] for name in options if name not in rules}, accepted)
+    return reading, with_rules(protocol, parse_arguments(Rules, rules, fitted or reading))
 
 
 def _pairs_or_ids(value: Any, reading: ReadOptions | None) -> list[str] | dict[str, list[str]]:

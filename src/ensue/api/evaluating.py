@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Unpack
+from typing import Any
 
-from ensue.api.notes import watching
+from ensue.api.arguments import parse_with_rules, with_arguments_of
+from ensue.api.notes import public_call, watching
+from ensue.core.query import Rules
 from ensue.errors import EnsueError
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result
@@ -12,11 +14,13 @@ from ensue.io.frames import TableKind, make_table, table_kind
 from ensue.jobs import backtest as backtesting
 from ensue.jobs import compare as comparing
 from ensue.jobs.lineup import variants
-from ensue.jobs.options import Learning, Splitting, parse_options, parse_periods, parse_seeds, start_run
+from ensue.jobs.options import Learning, Splitting, parse_periods, parse_seeds, start_run
 from ensue.jobs.parts import with_held_out
-from ensue.jobs.pending import read_noted
+from ensue.jobs.reading import read_noted
 
 
+@public_call
+@with_arguments_of(Rules, keep_rest=True)
 def compare(
     log: Any,
     models: Sequence[str] | None = None,
@@ -33,15 +37,16 @@ def compare(
     test: Any = None,
     lists: Mapping[str, Any] | None = None,
     seeds: Iterable[int] | None = None,
-    **options: Unpack[Splitting],
+    **options: Any,
 ) -> Any:
     """A table with a row for each model and side, all on one split.
 
     `settings` is by model; a list of values gives a row for each. `low` and `high` bound the first metric (95%).
     With your own `validation` or `test` events, `log` holds the training events.
     `lists` are tables or files that other programs made, by the name of their row.
+    `options` are those of `Recommender.fit`, and the rules of a list.
     """
-    reading, protocol = parse_options(options, Splitting)
+    reading, protocol = parse_with_rules(options, Splitting)
     lineup = variants(models, settings or {}, protocol)
     chosen_seeds = parse_seeds(seeds, seed)
     if not isinstance(lists, Mapping | None):
@@ -54,6 +59,8 @@ def compare(
     return _table(outcome, [({}, result) for result in outcome.results], table_kind(log))
 
 
+@public_call
+@with_arguments_of(Rules, keep_rest=True)
 def backtest(
     log: Any,
     models: Sequence[str] | None = None,
@@ -68,13 +75,13 @@ def backtest(
     items: Any = None,
     users: Any = None,
     features: str | Sequence[str] | None = None,
-    **options: Unpack[Learning],
+    **options: Any,
 ) -> Any:
     """Lists made as each of the log's last `periods` begins, and judged on what their users did in it.
 
     The table is that of `compare` with the column `period`: "mean" for all the lists, and then each period's start.
     """
-    reading, protocol = parse_options(options, Learning)
+    reading, protocol = parse_with_rules(options, Learning)
     lineup = variants(models, settings or {}, protocol, backtesting.USUAL_MODELS)
     length = parse_periods(every, periods)
     with watching(verbose) as watcher:

@@ -7,13 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from ensue.api.arguments import parse_with_rules, with_arguments_of
 from ensue.api.asking import Asking, OneOrMore
 from ensue.api.notes import public_call, watching
 from ensue.api.tables import id_texts
+from ensue.core.query import Rules
 from ensue.engine.engine import Engine
 from ensue.io.frames import table_kind
+from ensue.jobs import evaluate as evaluate_job
+from ensue.jobs import fit as fit_job
 from ensue.jobs import update as updating
-from ensue.jobs import workflows
 from ensue.jobs.options import Scoring, Splitting, parse_options, start_run
 from ensue.jobs.parts import with_held_out
 from ensue.jobs.reading import Reading, read_later, read_noted
@@ -79,18 +82,20 @@ class Recommender(Asking):
             # The list lets go of the log as it hands it over, so that its memory is free during training.
             logs = [read_noted(log, reading, watcher, titles, items, users, features)]
             logs[0], protocol = with_held_out(logs[0], validation, test, protocol, watcher)
-            saved = workflows.fit(logs.pop(), self._model, self._settings, protocol, run)
+            saved = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run)
         self._fitted = Engine(replace(saved, table_kind=table_kind(log)))
         return self
 
     @public_call
-    def evaluate(self, log: Any, **options: Unpack[Scoring]) -> dict[str, Any]:
+    @with_arguments_of(Rules, keep_rest=True)
+    def evaluate(self, log: Any, *, items: Any = None, users: Any = None, **options: Any) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
-        (reading, protocol), saved = parse_options(options, Scoring), self._engine.saved
+        saved = self._engine.saved
+        reading, protocol = parse_with_rules(options, Scoring, saved.reading)
         with watching(self._verbose) as watcher:
             run = start_run(self._seed, self._device, None, watcher)
             later = read_later(log, reading, saved.reading, watcher, saved.corpus)
-            return workflows.evaluate(saved, later, protocol, run).to_json()
+            return evaluate_job.evaluate(saved, later, protocol, run, items, users).to_json()
 
     @public_call
     def update(

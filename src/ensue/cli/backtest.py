@@ -6,11 +6,13 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.comparing import ComparingFlags
+from ensue.cli.query_flags import RuleFlags, with_query_flags
 from ensue.cli.reading_flags import ReadingFlags
 from ensue.progress import progress_bars
 
 
 @flags.with_flag_groups
+@with_query_flags
 def backtest(
     logs: flags.Logs,
     every: Annotated[str, Option(metavar="LENGTH", help="How often lists are made: 30m, 6h, 1d or 2w, say.")] = "7d",
@@ -21,6 +23,7 @@ def backtest(
     reading: ReadingFlags,
     task: flags.TaskFlags,
     scoring: flags.ScoringFlags,
+    rules: RuleFlags,
     running: flags.RunFlags,
 ) -> None:
     """Test lists that are made once a day or week.
@@ -28,14 +31,15 @@ def backtest(
     Lists are made as each period begins, from what was known then, and judged on what their users did in it.
     Models are updated between periods. The usual ones are the baselines and auto.
     """
-    comparing.check_report([*logs, *catalogues.files])
+    comparing.check_report([*logs, *catalogues.files, *rules.files])
 
     from ensue.jobs import backtest as job
     from ensue.jobs.lineup import variants
-    from ensue.jobs.options import Learning, parse_options, parse_periods, start_run
-    from ensue.jobs.pending import read_noted
+    from ensue.jobs.options import Learning, parse_options, parse_periods, start_run, with_rules
+    from ensue.jobs.reading import read_noted
 
     options, protocol = parse_options(reading.options() | task.options() | scoring.options(), Learning)
+    protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol, job.USUAL_MODELS)
     length = parse_periods(every, periods)
     with progress_bars() as watcher:

@@ -8,12 +8,14 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.comparing import ComparingFlags
+from ensue.cli.query_flags import RuleFlags, with_query_flags
 from ensue.cli.reading_flags import ReadingFlags
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars
 
 
 @flags.with_flag_groups
+@with_query_flags
 def compare(
     logs: flags.Logs,
     lists: Annotated[
@@ -27,6 +29,7 @@ def compare(
     reading: ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
+    rules: RuleFlags,
     running: flags.RunFlags,
 ) -> None:
     """Test several models on one split.
@@ -34,14 +37,15 @@ def compare(
     The usual models are the baselines, transitions, sasrec and auto.
     """
     files = _named_files(lists or ())
-    comparing.check_report([*logs, *catalogues.files, *files.values()])
+    comparing.check_report([*logs, *catalogues.files, *rules.files, *files.values()])
 
     from ensue.jobs import compare as job
     from ensue.jobs.lineup import variants
-    from ensue.jobs.options import Splitting, parse_options, parse_seeds, start_run
-    from ensue.jobs.pending import read_noted
+    from ensue.jobs.options import Splitting, parse_options, parse_seeds, start_run, with_rules
+    from ensue.jobs.reading import read_noted
 
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
+    protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol)
     chosen_seeds = parse_seeds(None if seeds is None else flags.whole_numbers(seeds, "--seeds", "0,1,2"), running.seed)
     with progress_bars() as watcher:

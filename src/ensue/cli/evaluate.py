@@ -1,31 +1,42 @@
 """ensue evaluate"""
 
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
 from ensue.cli import flags
+from ensue.cli.query_flags import RuleFlags, with_query_flags
 from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import progress_bars
 
 
 @flags.with_flag_groups
+@with_query_flags
 def evaluate(
     model: flags.ModelFile,
     logs: flags.Logs,
+    items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the catalogue.")] = None,
+    users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles.")] = None,
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     *,
     reading: ReadingFlags,
     scoring: flags.ScoringFlags,
+    rules: RuleFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
     from ensue.jobs import evaluate as job
-    from ensue.jobs.options import Scoring, parse_options, start_run
+    from ensue.jobs.options import Scoring, parse_options, start_run, with_rules
     from ensue.jobs.reading import read_later
     from ensue.storage.model_file import load
 
     options, protocol = parse_options(reading.options() | scoring.options(), Scoring)
     with progress_bars() as watcher:
         run = start_run(0, device, None, watcher)
-        saved = load(model, run.device)
-        later = read_later(logs, options, saved.reading, watcher, saved.corpus)
-        outcome = job.evaluate(saved, later, protocol, run)
+        saved = load(model, run.device, mapped=True)
+        protocol = with_rules(protocol, rules.parsed(saved.reading))
+        log = read_later(logs, options, saved.reading, watcher, saved.corpus)
+        outcome = job.evaluate(saved, log, protocol, run, items, users)
     show_report(outcome.to_json(), as_json)

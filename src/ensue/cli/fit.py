@@ -38,7 +38,7 @@ def fit(
 
     from ensue.jobs import fit as job
     from ensue.jobs.options import Splitting, parse_options, start_run
-    from ensue.jobs.pending import read_noted
+    from ensue.jobs.reading import read_noted
     from ensue.models import find_model
     from ensue.storage.copies import checkpoint_folder, clear_checkpoints
     from ensue.storage.model_file import save

@@ -46,7 +46,7 @@ def tune(
         from ensue.jobs import tune as tuning
 
     from ensue.jobs.options import Splitting, parse_options, start_run
-    from ensue.jobs.pending import read_noted
+    from ensue.jobs.reading import read_noted
     from ensue.jobs.trials import prepared
     from ensue.models import find_model
 

@@ -8,6 +8,7 @@ import numpy as np
 from ensue.core.targets import Targets
 from ensue.evaluation.metrics import metric_values
 from ensue.ranking.ranker import Lists, Ranker, best_of
+from ensue.ranking.rules import RuleSet
 from ensue.training import processes
 
 _LEAST_DEPTH = 10  # ranks are exact at least this far down
@@ -40,23 +41,36 @@ class Judgement:
         return int((np.unique(self.lists[:, :k]) >= 0).sum()) / catalogue
 
 
-def judge(ranker: Ranker, targets: Targets, k: int = 0, progress: Callable[[float], None] | None = None) -> Judgement:
-    """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact."""
+def judge(
+    ranker: Ranker,
+    targets: Targets,
+    k: int = 0,
+    progress: Callable[[float], None] | None = None,
+    rules: RuleSet | None = None,
+) -> Judgement:
+    """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact.
+
+    Rules make a list and no whole ranking, so under them a target beyond the list is a miss.
+    """
     blocks, k = list(ranker.blocks(targets.past)), min(k, targets.past.n_items)
     mine = {}
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
         allowed = allowed_for(ranker, block)
-        candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+        reachable = allowed[block.rows, block.items]
+        if rules is None:
+            candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+        else:
+            candidates, allowed = rules.retrieve(ranker, block.past, k, allowed)
         best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
         ranks = candidates.ranks(block.rows, block.items, allowed)
-        mine[number] = ranks, best.items.astype(np.int32), best.scores
+        mine[number] = ranks, best.items.astype(np.int32), best.scores, reachable
         if progress:
             progress((number + 1) / len(blocks))
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
     in_order = [results[number] for number in range(len(blocks))]
-    ranks, lists, scores = map(np.concatenate, zip(*in_order, strict=True))
-    return Judgement(targets, ranks, lists, scores, int(np.isinf(ranks).sum()))
+    ranks, lists, scores, reachable = map(np.concatenate, zip(*in_order, strict=True))
+    return Judgement(targets, ranks, lists, scores, int((~reachable).sum()))
 
 
 def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:

@@ -51,10 +51,17 @@ class Outcome:
         if self.where is not None:
             message = f"Only the rows where {self.where} were read. The others are neither history nor targets."
             caveats.append(Caveat("where", message))
+        if self.split.rule_set is not None:
+            caveats += [Caveat("rules", message) for message in (self._rules_in_words(), *self.split.rule_set.notes)]
         if len(self.seeds) == 1 and any(result.targets_per_second for result in self.results):
             message = f"Weights were trained with one seed ({self.seeds[0]}), whose luck the intervals do not cover."
             caveats.append(Caveat("seed", message))
         return caveats
+
+    def _rules_in_words(self) -> str:
+        rules = "; ".join(f"{name} {value}" for name, value in self.split.describe()["rules"].items())
+        given = " The given lists are judged as they came." if any(result.external for result in self.results) else ""
+        return f"The models' lists for users obey rules ({rules}). A target that they keep off is a miss.{given}"
 
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {

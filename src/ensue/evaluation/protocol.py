@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ensue.core.query import Rules
 from ensue.errors import EnsueError, unknown_name
 from ensue.limits import MAX_K
 
@@ -29,6 +30,7 @@ class Protocol:
     target: tuple[str, ...] | None = None  # the event types that lists are for; by default all
     min_value: float | None = None
     given_rows: tuple[int, int] | None = None  # in a log joined from the user's own parts: where the later two start
+    rules: Rules | None = None  # for the users' lists in the test; models are fitted without them
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():

@@ -18,6 +18,7 @@ from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
+from ensue.ranking.rules import RuleSet
 from ensue.watcher import Watcher
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
@@ -87,15 +88,20 @@ def result_of(judgement: Judgement, label: str, feedback: Feedback, cutoffs: Seq
     )
 
 
-def measure(model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...], watcher: Watcher) -> Result:
+def measure(
+    model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...], watcher: Watcher, rules: RuleSet | None = None
+) -> Result:
+    """`rules` are for the users' lists, and do not act on the other side's."""
+    if targets.past.side != "user":
+        rules = None
     ranker = Ranker(model)
-    judgement = judge(ranker, targets, max(cutoffs), lambda done: watcher.progress(f"testing {label}", done))
+    judgement = judge(ranker, targets, max(cutoffs), lambda done: watcher.progress(f"testing {label}", done), rules)
     result = result_of(judgement, label, model.task.feedback, cutoffs)
     if model.uses_request_time and not targets.past.ahead:
-        ahead = means(judge(ranker, targets.made_ahead()).values(cutoffs))
+        ahead = means(judge(ranker, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
         result = replace(result, uses_request_time=True, ahead=ahead)
     # A chance is that of being the next target, among all candidates.
-    if model.calibrated and not targets.as_sets and not targets.negatives:
+    if model.calibrated and not targets.as_sets and not targets.negatives and rules is None:
         result = replace(result, calibration=calibration_table(judgement))
     return replace(result, settings=model.settings.model_dump(mode="json"))
 

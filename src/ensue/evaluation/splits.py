@@ -14,6 +14,7 @@ from ensue.core.ids import Ids
 from ensue.core.log import Log
 from ensue.core.ordering import ordered_events, renumbered, row_order
 from ensue.core.past import Timeline, Twins
+from ensue.core.query import Rules
 from ensue.core.task import Feedback, Task
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
@@ -29,6 +30,8 @@ from ensue.evaluation.phases import (
     phases_by_user,
 )
 from ensue.evaluation.protocol import Protocol
+from ensue.ranking.columns import CodedCatalogue
+from ensue.ranking.rules import RuleSet
 
 __all__ = ["TEST", "TRAIN", "VALIDATION", "Split", "split_log"]
 _REPEAT_SHARE = 0.05
@@ -74,6 +77,13 @@ class Split:
         if self.protocol.split != "given":
             return self.protocol.split not in ("last", "ratio")
         return bool((np.diff(self.phase) >= 0).all())
+
+    @cached_property
+    def rule_set(self) -> RuleSet | None:
+        """The rules for the users' lists."""
+        if self.protocol.rules is None:
+            return None
+        return RuleSet(self.protocol.rules, CodedCatalogue(self.catalogues.get("item"), self.items, "item"), self.users)
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items
@@ -129,6 +139,7 @@ class Split:
             "users": len(self.users),
             "items": len(self.items),
             "features": {side: list(catalogue.features) for side, catalogue in self.catalogues.items()},
+            "rules": _described(self.protocol.rules),
             "hash": digest.hexdigest()[:16],
         }
 
@@ -232,6 +243,15 @@ def _why_unsplit(log: Log, protocol: Protocol, feedback: Feedback) -> str:
     if feedback.selective:
         return f"has too few targets to split ({targets:,} in all)"
     return "is too small to split"
+
+
+def _described(rules: Rules | None) -> dict[str, Any]:
+    """The rules that are set. Lists of ids, which may be long, are only counted."""
+    given = {} if rules is None else rules.model_dump(include=set(Rules.model_fields), exclude_none=True)
+    for name in given.keys() & {"only", "exclude"}:
+        ids = given[name]
+        given[name] = f"{sum(map(len, ids.values())):,} pairs" if isinstance(ids, dict) else f"{len(ids):,} ids"
+    return given
 
 
 def _spelt(time: int, clock: bool) -> str | int:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ensue.core.arrays import changes
 from ensue.core.events import Side
 from ensue.core.targets import Targets
 from ensue.evaluation.splits import Split
@@ -19,14 +18,4 @@ def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
     if as_sets:
         _, first = np.unique(events.user[positions] * np.int64(events.n_items) + events.item[positions], True)
         positions = positions[np.sort(first)]
-
-    # Targets that see the same past share one request.
-    positions = positions[np.argsort(events.user[positions], kind="stable")]
-    keys = [events.user[positions]]
-    if not as_sets:
-        keys.append(events.time[positions] if together and not protocol.negatives else positions)
-    starts = np.flatnonzero(changes(*keys))
-    past = timeline.before(events, positions[starts], together)
-    items = events.item[positions].astype(np.int64)
-    targets = Targets(past, np.diff(starts, append=len(positions)), items, as_sets, protocol.negatives)
-    return targets.take(np.argsort(positions[starts]))
+    return Targets.of(timeline, events, positions, together, as_sets, protocol.negatives)

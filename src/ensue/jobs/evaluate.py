@@ -1,8 +1,11 @@
 """A saved model against the events that came after it. Each is ranked at its own time."""
 
+from typing import Any
+
 import numpy as np
 
 from ensue.core.clock import to_iso
+from ensue.core.events import Side
 from ensue.core.log import Log
 from ensue.errors import EnsueError
 from ensue.evaluation.outcome import Outcome
@@ -11,13 +14,19 @@ from ensue.evaluation.results import held_out, measure
 from ensue.evaluation.splits import TEST, TRAIN, Split
 from ensue.jobs.later import split_of
 from ensue.jobs.trials import require_history
+from ensue.jobs.update.additions import Additions
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run
 
 
-def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
-    """Targets, ties, repeats and catalogues are the model's own. `protocol` gives only the metrics."""
-    corpus, _ = saved.corpus.extended(log)
+def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run, items: Any = None, users: Any = None) -> Outcome:
+    """Targets, ties, repeats and catalogues are the model's own. `items` and `users` hold new and changed rows."""
+    additions = Additions(saved.corpus.extended(log)[0], saved.reading, run.watcher)
+    tables: dict[Side, Any] = {"item": items, "user": users}
+    for side, table in tables.items():
+        if table is not None:
+            additions.add_table(side, table)
+    corpus = additions.corpus
     # The weights have learned from the model's last instant, which a target at that instant may not see.
     last = saved.corpus.events.time[-1]
     later = corpus.events.time > last
@@ -34,7 +43,8 @@ def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run) -> Outcome:
     require_history(split)
     outcome = Outcome(split, where=log.settled.get("where"))
     for side, model in saved.models.items():
-        outcome.results.append(measure(model, model.name, held_out(split, side), protocol.k, run.watcher))
+        targets = held_out(split, side)
+        outcome.results.append(measure(model, model.name, targets, protocol.k, run.watcher, split.rule_set))
     return outcome
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ensue.core.clock import parse_duration
+from ensue.core.query import Rules
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
@@ -63,6 +65,10 @@ def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptio
     if "k" in given:
         given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
     return reading, Protocol(**given)
+
+
+def with_rules(protocol: Protocol, rules: Rules) -> Protocol:
+    return replace(protocol, rules=rules) if rules.active else protocol
 
 
 def _checked(name: str, value: Any, types: Mapping[str, Any]) -> Any:

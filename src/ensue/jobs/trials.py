@@ -35,7 +35,7 @@ class Trial:
         side = targets.past.side
         model, effort = self.models[side], self.efforts[side]
         return replace(
-            measure(model, label, targets, split.protocol.k, watcher),
+            measure(model, label, targets, split.protocol.k, watcher, split.rule_set),
             fit_seconds=self.seconds[side],
             targets_per_second=effort.targets / effort.seconds if effort.targets else None,
             baseline=model.name in BASELINES,
@@ -47,12 +47,14 @@ def prepared(log: Log, protocol: Protocol, watcher: Watcher, market: bool = Fals
     """The split, with its notes told. Options that it cannot serve are refused before any training."""
     if market and not protocol.two_sided:
         raise EnsueError("--market ranks for both sides. Add --two-sided.")
+    if market and protocol.rules is not None:
+        raise EnsueError("--market measures lists without rules. Leave out the one or the others.")
     split = split_log(log, protocol)
     if market and not split.target_counts[TEST]:
         raise EnsueError("There are no test events for --market to measure on. Use a longer log, or another --split.")
     if protocol.min_history and split.target_counts[TEST]:
         require_history(split)
-    for note in split.notes:
+    for note in (*split.notes, *(split.rule_set.notes if split.rule_set else ())):
         watcher.note(note)
     return split
 
