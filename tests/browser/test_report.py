@@ -122,7 +122,7 @@ def test_each_sample_list_shows_its_hit(page, market):
 
 def test_bands_have_counts_and_start_with_0_to_5(page, market):
     page.goto(market[1].as_uri())
-    for bands in page.locator("#details-user .bands").all():
+    for bands in page.locator("#details-user .breakdown").all():
         assert bands.locator("thead th").nth(1).inner_text() == "0–5"
         assert sum(map(int, bands.locator(".counts td").all_inner_texts())) == market[0].results[0].targets
 

@@ -14,7 +14,7 @@ from ensue.evaluation.splits import split_log
 from tests.logs import START, chain_rows, make_log
 from tests.report.support import compared, written
 
-bands = pytest.importorskip("ensue.report.bands")
+breakdowns = pytest.importorskip("ensue.report.breakdowns")
 charts = pytest.importorskip("ensue.report.charts")
 market = pytest.importorskip("ensue.report.market")
 names = pytest.importorskip("ensue.report.names")
@@ -30,7 +30,7 @@ def outcome():
 
 def test_the_reference_is_the_best_baseline_and_the_bands_add_up(outcome):
     for side in outcome.split.sides:
-        found = standings.standings_of(outcome.results, outcome.split, side)
+        found = standings.standings_of(outcome, side)
         assert found.reference.result.model == "popular"
         overall = np.array([row.result.metrics["ndcg@10"] for row in found.rows])
         gains = [row.over_reference.mean for row in found.rows]
@@ -55,30 +55,31 @@ def test_the_reference_is_the_best_baseline_and_the_bands_add_up(outcome):
 def test_a_model_is_chosen_only_if_it_clearly_beats_its_rival(outcome, scores, p, finding, choice):
     gap = Difference(0, 0, 0, p)
     rows = {
-        model: standings.Row(place, outcome.results[0], score, model == "baseline", gap, gap)
+        model: standings.Row(place, replace(outcome.results[0], baseline=model == "baseline"), score, gap, gap)
         for place, (model, score) in enumerate(scores.items(), start=1)
     }
-    found = standings.standings_of(outcome.results, outcome.split, "user")
+    found = standings.standings_of(outcome, "user")
     found = replace(found, rows=list(rows.values()), reference=rows.get("baseline", rows["auto"]))
     assert (found.finding, found.choice) == (finding, rows.get(choice))
 
 
 def test_a_model_that_is_level_with_a_baseline_stands_behind_it(outcome):
     popular = outcome.results[0]
-    found = standings.standings_of([replace(popular, model="auto"), popular], outcome.split, "user")
+    results = [replace(popular, model="auto", baseline=False), popular]
+    found = standings.standings_of(replace(outcome, results=results), "user")
     assert found.leader is found.choice and found.choice.result.model == "popular"
 
 
 def test_among_many_rows_the_leader_and_the_reference_keep_a_colour(outcome):
     popular, best = (result for result in outcome.results if result.side == "user")
     results = [popular, *(replace(best, model=f"transitions window={number}") for number in range(11))]
-    colours = charts.colours_of([standings.standings_of(results, outcome.split, "user")])
+    colours = charts.colours_of([standings.standings_of(replace(outcome, results=results), "user")])
     assert len(colours) == 12 and len(set(colours.values()) - {charts.GREY}) == 8
     assert charts.GREY not in (colours["popular"], colours["transitions window=0"])
 
 
 def test_samples_show_what_came_before_and_the_hit_at_its_rank(outcome):
-    found = standings.standings_of(outcome.results, outcome.split, "user")
+    found = standings.standings_of(outcome, "user")
     drawn = samples.sample_lists(found, outcome.split, names.Names(LOG, outcome.split.protocol))
     assert len({sample.asker for sample in drawn}) == 3
     for sample in drawn:
@@ -94,8 +95,8 @@ def test_samples_show_what_came_before_and_the_hit_at_its_rank(outcome):
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=40))
 def test_bands_hold_every_value_once_and_start_with_0_to_5(amounts):
     amounts = np.array(amounts)
-    found = bands.break_down("m", "targets", amounts[None].astype(float), amounts)
-    assert (found.bands[0], found.counts[0]) == ("0–5", (amounts <= 5).sum())
+    found = breakdowns.in_bands("m", "targets", amounts[None].astype(float), amounts)
+    assert (found.labels[0], found.counts[0]) == ("0–5", (amounts <= 5).sum())
     assert sum(found.counts) == len(amounts) and all(found.counts[1:])
     assert (np.diff(found.means[0, 1:]) > 0).all()
 

@@ -1,9 +1,10 @@
-"""A comparison as one self-contained page. Needs the extra `report`."""
+"""A comparison or a backtest as one self-contained page. Needs the extra `report`."""
 
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ensue.core.clock import in_words
 from ensue.core.log import Log
 from ensue.diagnostics.summary import summarise
 from ensue.evaluation.outcome import Outcome
@@ -23,11 +24,12 @@ _FILTERS = {
     "signed": "{:+.4f}".format,
     "percent": "{:.1%}".format,
     "metric": metric_name,
+    "duration": in_words,
 }
 
 
 def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
-    """Write the page for a comparison on `log`, which is called `name`. Every side must have a result."""
+    """Write the page for a comparison or a backtest on `log`, which is called `name`. Every side must have a result."""
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -40,11 +42,12 @@ def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
     templates.tests["clear"] = is_clear
     split = outcome.split
     names = Names(log, split.protocol)
-    sides = [standings_of(outcome.results, split, side) for side in split.sides]
+    sides = [standings_of(outcome, side) for side in split.sides]
     page = templates.get_template("page.html").render(
         name=name,
         version=__version__,
         names=names,
+        outcome=outcome,
         split=split,
         protocol=split.describe(),
         summary=summarise(log),
@@ -52,7 +55,6 @@ def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
         mean_scores=mean_scores(sides),
         colours=charts.colours_of(sides),
         samples={each.side: sample_lists(each, split, names) for each in sides},
-        market=outcome.market,
         newcomers=newcomers_of(split) if outcome.market else None,
         charts=charts,
     )

@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, ParamSpec
 
@@ -11,11 +12,11 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from ensue.core.clock import SECOND
 from ensue.evaluation.splits import Split
-from ensue.report.bands import Breakdown
+from ensue.report.breakdowns import Breakdown
 from ensue.report.names import metric_name
 from ensue.report.standings import Standings, mean_scores
 
@@ -24,6 +25,7 @@ P = ParamSpec("P")
 _COLOURS = ("#2457c5", "#d9730d", "#15876b", "#a23fa8", "#c23b4b", "#6b5b2e", "#0b8fb3", "#222b3a")
 GREY, _INK = "#8791a1", "#4a5568"
 SIDE_COLOURS = {"user": _COLOURS[0], "item": _COLOURS[1]}
+_MOST_TICKS = 5
 _INCHES = (4.4, 2.4)  # legible on a phone, and two to a line on a screen or on paper
 _PHASES = {"train": "#b9c8e8", "validation": "#e9a85c", "test": _COLOURS[0]}
 _STYLE = {
@@ -116,18 +118,30 @@ def cost(axes: Axes, standings: Standings, colours: Mapping[str, str]) -> None:
 
 
 @_chart
-def by_band(axes: Axes, standings: Standings, breakdown: Breakdown, label: str, colours: Mapping[str, str]) -> None:
-    _lines(axes, standings, breakdown.means, colours)
-    axes.set_xticks(range(len(breakdown.bands)), breakdown.bands, size=7.5)
-    axes.set(xlabel=label, xlim=(-0.4, len(breakdown.bands) - 0.6))
+def lines(axes: Axes, standings: Standings, breakdown: Breakdown, label: str, colours: Mapping[str, str]) -> None:
+    """A line through the parts for each model that has a colour, with the best on top."""
+    for row in reversed(standings.rows):
+        colour = colours[row.result.model]
+        if colour != GREY:
+            axes.plot(breakdown.means[row.place - 1], "o-", color=colour, markersize=4, clip_on=False)
+    count = len(breakdown.labels)
+    ticks = range(0, count, math.ceil(count / _MOST_TICKS))
+    axes.set_xticks(ticks, [breakdown.labels[tick].replace(" ", "\n") for tick in ticks], size=7)
+    axes.set(xlabel=label, xlim=(-0.4, count - 0.6))
     _accuracy_axis(axes, breakdown.metric)
 
 
-def _lines(axes: Axes, standings: Standings, values: np.ndarray, colours: Mapping[str, str]) -> None:
-    """A line for each model that has a colour, with the best on top."""
-    for row in reversed(standings.rows):
-        if colours[row.result.model] != GREY:
-            axes.plot(values[row.place - 1], "o-", color=colours[row.result.model], markersize=4, clip_on=False)
+@_chart
+def calibration(axes: Axes, bands: Sequence[Mapping[str, float]], colour: str) -> None:
+    """The share of entries that came true, against the chance that they were given."""
+    predicted = [band["predicted"] for band in bands]
+    observed = [band["observed"] for band in bands]
+    top = 1.08 * max(*predicted, *observed, 1e-3)
+    axes.plot([0, top], [0, top], color=GREY, linestyle=":", linewidth=1)
+    axes.plot(predicted, observed, "o-", color=colour, markersize=4, clip_on=False)
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="chance given", ylabel="came true")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def _accuracy_axis(axes: Axes, metric: str) -> None:

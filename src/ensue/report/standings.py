@@ -9,10 +9,9 @@ import numpy as np
 
 from ensue.core.events import Side
 from ensue.evaluation.metrics import Difference, paired_test
+from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result
-from ensue.evaluation.splits import Split
-from ensue.jobs.lineup import baselines_for
-from ensue.report import bands
+from ensue.report import breakdowns
 
 SIGNIFICANCE = 0.05
 Finding = Literal["nothing found", "alone", "baseline leads", "unclear", "clear"]
@@ -23,7 +22,6 @@ class Row:
     place: int  # from 1
     result: Result
     score: float  # the metric that orders the rows
-    is_baseline: bool
     over_reference: Difference
     over_leader: Difference
 
@@ -35,8 +33,10 @@ class Standings:
     rows: list[Row]  # best first
     reference: Row  # the best baseline, or else the first model that was run
     askers: int
-    by_history: bands.Breakdown
-    by_popularity: bands.Breakdown
+    by_group: breakdowns.Breakdown
+    by_history: breakdowns.Breakdown
+    by_popularity: breakdowns.Breakdown
+    by_period: breakdowns.Breakdown  # without parts, except in a backtest
 
     @property
     def leader(self) -> Row:
@@ -48,7 +48,7 @@ class Standings:
         others = self.rows[1:]
         if not others:
             return None
-        return self.reference if self.reference.is_baseline and self.reference in others else others[0]
+        return self.reference if self.reference.result.baseline and self.reference in others else others[0]
 
     @property
     def finding(self) -> Finding:
@@ -56,7 +56,7 @@ class Standings:
             return "nothing found"
         if self.rival is None:
             return "alone"
-        if self.leader.is_baseline:
+        if self.leader.result.baseline:
             return "baseline leads"
         return "clear" if is_clear(self.rival.over_leader) else "unclear"
 
@@ -65,37 +65,53 @@ class Standings:
         """The model to ship. One that does not clearly beat a baseline has not earned its upkeep."""
         if self.finding in ("clear", "baseline leads"):
             return self.leader
-        if self.finding == "unclear" and self.reference.is_baseline:
+        if self.finding == "unclear" and self.reference.result.baseline:
             return self.reference
         return None
+
+    def seed_scores(self, row: Row) -> list[float]:
+        """The row's score with each of its seeds."""
+        if row.result.seeds is None:
+            return [row.score]
+        return [metrics[self.metric] for metrics in row.result.seeds["metrics"]]
+
+    def periods_won(self, row: Row) -> int:
+        """In how many periods of a backtest the leader is above this row."""
+        means = self.by_period.means
+        return int((means[0] > means[row.place - 1]).sum())
 
 
 def is_clear(gap: Difference) -> bool:
     return gap.p < SIGNIFICANCE
 
 
-def standings_of(results: Sequence[Result], split: Split, side: Side) -> Standings:
-    k = split.protocol.k[0]
+def standings_of(outcome: Outcome, side: Side) -> Standings:
+    k = outcome.split.protocol.k[0]
     metric = f"ndcg@{k}"
-
-    def is_baseline(result: Result) -> bool:
-        return result.model.partition(" ")[0] in baselines_for(split.protocol)
-
-    as_run = [result for result in results if result.side == side]
-    ranked = sorted(as_run, key=lambda result: (-result.metrics[metric], not is_baseline(result)))
-    first = next(filter(is_baseline, ranked), as_run[0])
+    as_run = [result for result in outcome.results if result.side == side]
+    ranked = sorted(as_run, key=lambda result: (-result.metrics[metric], not result.baseline))
+    first = next((result for result in ranked if result.baseline), as_run[0])
     reference = [result.model for result in ranked].index(first.model)
 
     users = ranked[0].judgement.users
-    values = np.stack([result.judgement.values([k])[metric] for result in ranked])
+    values = np.stack([result.values[metric] for result in ranked])
     over_reference = paired_test(values, values[reference], users)
     over_leader = paired_test(values, values[0], users)
     rows = [
-        Row(n + 1, result, result.metrics[metric], is_baseline(result), over_reference[n], over_leader[n])
-        for n, result in enumerate(ranked)
+        Row(number + 1, result, result.metrics[metric], over_reference[number], over_leader[number])
+        for number, result in enumerate(ranked)
     ]
-    by_history, by_popularity = bands.by_history(ranked, k), bands.by_popularity(ranked, k, split)
-    return Standings(side, metric, rows, rows[reference], len(np.unique(users)), by_history, by_popularity)
+    return Standings(
+        side=side,
+        metric=metric,
+        rows=rows,
+        reference=rows[reference],
+        askers=len(np.unique(users)),
+        by_group=breakdowns.by_group(ranked, k),
+        by_history=breakdowns.by_history(ranked, k),
+        by_popularity=breakdowns.by_popularity(ranked, k, outcome.split),
+        by_period=breakdowns.by_period(ranked, k, outcome.periods),
+    )
 
 
 def mean_scores(sides: Sequence[Standings]) -> dict[str, float]:
