@@ -9,7 +9,8 @@ function typeOf(schema) {
   return choices(schema).map((each) => {
     if (each.enum) return each.enum.join(" | ");
     if (each.items) return `list${each.maxItems ? ` of up to ${each.maxItems}` : ""}`;
-    return each.maximum ? `${each.minimum} to ${each.maximum}` : each.type;
+    if (each.maximum) return `${each.minimum} to ${each.maximum}`;
+    return each.maxLength ? `${each.type} of up to ${each.maxLength} characters` : each.type;
   }).join(" or ");
 }
 
@@ -27,15 +28,16 @@ function rows({ properties = {}, required = [] }, prefix = "") {
 
 const table = (caption) => (schema) => element("table", {}, element("caption", {}, caption), ...rows(schema));
 
-function section(path, method, { description, parameters, requestBody, responses }) {
+function section(path, method, { description, parameters, requestBody, responses, "x-example": example }) {
   const query = parameters && {
     properties: Object.fromEntries(parameters.map((each) => [each.name, each.schema])),
     required: parameters.filter((each) => each.required).map((each) => each.name),
   };
-  const parts = [["Query", query], ["JSON body", bodyOf(requestBody)], ["Reply", bodyOf(responses[200])]];
+  const parts = [["Query", query], ["Body, with Content-Type: application/json", bodyOf(requestBody)], ["Reply", bodyOf(responses[200])]];
   return element("section", { className: "card" },
     element("h2", {}, element("code", {}, `${method.toUpperCase()} ${path}`)),
     element("p", {}, description),
+    example && element("pre", {}, element("code", {}, example)),
     ...parts.flatMap(([caption, schema]) => (schema ? choices(schema).map(table(caption)) : [])));
 }
 
