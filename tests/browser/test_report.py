@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ensue.core.clock import SECOND
+from tests.commands import chain, ensue, write_csv
 from tests.logs import QUICK, chain_rows, make_log
 from tests.report.support import compared, written
 
@@ -149,6 +150,66 @@ def test_the_market_is_told_in_a_sentence_with_the_best_model_first(page, market
     assert f"{figures['gini_user']:.2f} among seeker ids" in sentence
     assert best in page.inner_text("#market tbody th")
     assert "had an event before the test" in page.inner_text("#newcomers")
+
+
+def test_caveats_kinds_of_target_seeds_and_given_lists(page, tmp_path):
+    log, path = write_csv(tmp_path / "log.csv", chain()), tmp_path / "report.html"
+    entries = [(f"u{user}", item, rank) for user in range(40) for rank, item in enumerate(("i1", "nothing"), start=1)]
+    lists = write_csv(tmp_path / "als.csv", entries, ("user", "item", "rank"))
+    network = ["--set", "sasrec.epochs=2", "--set", "sasrec.dim=16", "--seeds", "0,1"]
+    others = ["--lists", f"als={lists}", "--where", "user <> '<b>'", "--json", "--report", path]
+    printed = ensue("compare", log, "--models", "popular,sasrec", *network, *others).json
+    results = {result["model"]: result for result in printed["results"]}
+    page.goto(path.as_uri())
+    caveats = [caveat["message"] for each in (printed, *results.values()) for caveat in each["caveats"]]
+    assert len(caveats) > 2 and all(message in page.inner_text("#caveats") for message in caveats)
+    assert "als given lists†" in page.inner_text(".results")
+    assert f"{results['sasrec']['seeds']['std']['ndcg@10']:.4f}" in page.inner_text(".seeds tbody")
+    groups = results["popular"]["groups"]
+    assert page.locator(".groups .counts td").all_inner_texts() == [str(each["targets"]) for each in groups.values()]
+    row = page.locator(".groups tr", has_text="popular").inner_text()
+    assert f"{groups['discoveries']['ndcg@10']:.4f}" in row
+
+
+def test_a_backtest_shows_each_period_and_the_mean_with_its_interval(page, tmp_path):
+    log, path = write_csv(tmp_path / "log.csv", chain()), tmp_path / "report.html"
+    periods = ["--every", "3d", "--periods", 8]
+    printed = ensue("backtest", log, "--models", "popular,transitions", *periods, "--json", "--report", path).json
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(path.as_uri())
+    assert "8 periods of 3 days" in page.inner_text("header") and page.evaluate(SPILLING) == []
+    assert page.locator(".periods thead th:not(.name)").all_inner_texts() == [
+        period["start"][:10] for period in printed["periods"]
+    ]
+    scores = [
+        {each["model"]: each["metrics"]["ndcg@10"] for each in period["results"]} for period in printed["periods"]
+    ]
+    cells = page.locator(".periods tr", has_text="transitions").locator("td").all_inner_texts()
+    assert cells == [f"{each['transitions']:.4f}" if each else "–" for each in scores]
+    won = sum(each["transitions"] > each["popular"] for each in scores if each)
+    assert f"It leads in {won} of" in page.inner_text("#verdict")
+    mean = next(result for result in printed["results"] if result["model"] == "transitions")
+    row = page.locator(".results tr", has_text="transitions").inner_text()
+    assert f"{mean['metrics']['ndcg@10']:.4f}" in row and "{:.3f}–{:.3f}".format(*mean["intervals"]["ndcg@10"]) in row
+
+
+def test_calibration_sets_the_chances_given_against_those_that_came_true(page, show):
+    outcome = compared(LOG, ["popular"])
+    outcome.results[0] = replace(
+        outcome.results[0],
+        calibration=[
+            {"low": 0.003, "high": 0.01, "predicted": 0.005, "observed": 0.0, "count": 1000},
+            {"low": 0.3, "high": 0.6, "predicted": 0.5, "observed": 0.25, "count": 40},
+        ],
+    )
+    show(outcome)
+    assert "should have held 25 right answers, and they held 10" in page.inner_text(".calibration .lead")
+    assert page.locator(".calibration tbody tr").last.inner_text().split("\t") == [
+        "30% to 60%",
+        "40",
+        "50.00%",
+        "25.00%",
+    ]
 
 
 def test_nothing_is_off_screen_on_a_phone(page, market):

@@ -11,7 +11,7 @@ report = pytest.importorskip("ensue.report")
 
 
 def compared(log, models=("popular", "transitions"), settings=None, market=False, **options):
-    protocol = Protocol(**options)
+    protocol = Protocol(repeats="exclude", **options)
     return compare(log, variants(models, settings or {}, protocol), protocol, Run(), market)
 
 

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ensue.core.catalogue import Catalogue, Column, object_array
+from ensue.core.ids import Ids
 from ensue.errors import EnsueError
 from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.protocol import Protocol
@@ -121,6 +123,8 @@ def test_a_user_never_gets_the_title_of_an_item_with_the_same_id():
     log = replace(make_log([("7", "7", START), ("ann", "7", START)]), titles={"7": "Tea", "ann": "Ann"})
     title = names.Names(log, Protocol()).title
     assert [title("item", "7"), title("user", "7"), title("user", "ann")] == ["Tea", "", "Ann"]
+    profiles = Catalogue(Ids(["7"]), {"name": Column("text", object_array(["Bo"]))}, title="name")
+    assert names.Names(replace(log, catalogues={"user": profiles}), Protocol()).title("user", "7") == "Bo"
 
 
 def test_newcomers_are_counted_once_however_often_they_match():

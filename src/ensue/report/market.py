@@ -19,7 +19,8 @@ class Newcomers:
 
 
 def newcomers_of(split: Split) -> Newcomers:
-    known, tested = split.before(TEST), split.events.take(split.phase == TEST)
+    known = split.before(TEST)
+    tested = split.events.take((split.phase == TEST) & split.is_target)
     users, items = np.unique([tested.user, tested.item], axis=1)
     new_user, new_item = ~np.isin(users, known.user), ~np.isin(items, known.item)
     return Newcomers(

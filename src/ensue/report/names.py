@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from ensue.core.events import Side
 from ensue.core.log import Log
@@ -28,10 +29,16 @@ class Names:
         return f"{name}s" if name == side else f"{name} ids"
 
     def title(self, side: Side, text: str) -> str:
-        """The log's titles are the items'. A user has one only if it cannot belong to an item with the same id."""
+        """A user without a title has the one among the items', unless that belongs to an item with the same id."""
+        if side == "user" and text in self._user_titles:
+            return self._user_titles[text]
         if side == "user" and not self.protocol.same_population and self.log.items.encode([text])[0] >= 0:
             return ""
         return self.log.titles.get(text, "")
+
+    @cached_property
+    def _user_titles(self) -> dict[str, str]:
+        return self.log.catalogues["user"].titles() if "user" in self.log.catalogues else {}
 
 
 def metric_name(key: str) -> str:
