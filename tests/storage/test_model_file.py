@@ -3,17 +3,24 @@ import json
 import os
 import random
 import resource
+import shutil
 import stat
+from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ensue import EnsueError, Recommender
+from ensue.core.task import Feedback
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import files, load, save
-from tests.commands import chain, frame, refused
+from tests.commands import HEADER, chain, ensue, frame, lists, refused
+from tests.release.stored import FOLDER, LOG
 
 ODD_VALUES = [None, True, False, -1, 0, 1, 3, 999, 0.5, "", "x", "popular", [], [1], {}, {"a": 1}]
 
@@ -134,7 +141,50 @@ def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(path):
     assert [stat.S_IMODE(each.stat().st_mode) for each in (new, path)] == [0o640, 0o604]
 
 
-def test_a_loaded_model_outlives_the_replacement_of_its_file(path):
+def test_a_loaded_model_does_not_map_its_file(path):
     shop, wanted = Recommender.load(path), answer(path)
-    Recommender("popular").fit(frame(chain(seed=1))).save(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
     assert list(shop.recommend("u1")["item"]) == wanted
+
+
+def test_a_mapped_model_shares_its_events_with_the_file(path):
+    saved = load(path, mapped=True)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert not saved.corpus.events.time.any()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("unable to mmap 9 bytes: Cannot allocate memory (12)")])
+def test_running_out_of_memory_is_not_called_damage(path, monkeypatch, error):
+    monkeypatch.setattr(files, "safe_open", Mock(side_effect=error))
+    assert "Out of memory while loading" in refused("recommend", path, "--all")
+
+
+def test_the_version_follows_the_content(path, tmp_path):
+    saved = load(path)
+    assert save(saved, tmp_path / "copy").version == load(tmp_path / "copy", mapped=True).version == saved.version
+    assert save(replace(saved, store_mark="a:1"), path).version == load(path).version != saved.version
+
+
+def test_types_values_and_catalogues_come_back(tmp_path):
+    rows = [(*row, ("view", "buy")[number % 2], number % 5 or None) for number, row in enumerate(chain(users=8))]
+    items = pd.DataFrame({"item": [f"i{n}" for n in range(33)], "brand": ["Acme", "Bolt", "Core"] * 11})
+    users = pd.DataFrame({"user": [f"u{n}" for n in range(9)], "city": ["Oslo", "Lima", "Rome"] * 3})
+    options = {"type": "kind", "value": "stars", "target": ["buy"], "min_value": 2, "items": items, "users": users}
+    shop = Recommender("popular").fit(frame(rows, (*HEADER, "kind", "stars")), **options)
+    before = shop._engine.saved.corpus
+    shop.save(tmp_path / "shop")
+    after = load(tmp_path / "shop").corpus
+    assert after.feedback == before.feedback == Feedback(("buy", "view"), ("buy",), True, 2)
+    np.testing.assert_equal(after.events.fields, before.events.fields)
+    for side in ("user", "item"):
+        assert after.events.attributes[side].width > 0
+        np.testing.assert_equal(vars(after.events.attributes[side]), vars(before.events.attributes[side]))
+
+
+def test_a_version_1_file_knows_its_old_log_and_is_saved_as_version_2(tmp_path):
+    path = shutil.copy(FOLDER / "transitions.ensue", tmp_path)
+    before = lists(path, "--all").out
+    assert "Added 0 events" in ensue("update", path, LOG).err
+    assert (opened(path)[0]["version"], lists(path, "--all").out) == ("2", before)

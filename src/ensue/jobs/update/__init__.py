@@ -61,7 +61,7 @@ def update(
     is_new = saved.corpus.events.sequence > before.events.sequence.max()
     new_users, new_items = (_new_ids(before, saved.corpus, side) for side in ("user", "item"))
     if additions.summary:
-        summary.append(f"{new_users:,} users and {new_items:,} items were new.")
+        summary.append(f"New ids: {new_users:,} users and {new_items:,} items.")
     if is_new.any():
         fresh = split_of(saved, saved.corpus, np.where(is_new, VALIDATION, TRAIN))
         score = guard.check(saved, fresh, before, max_drop, run.watcher)

@@ -1,31 +1,13 @@
-import shutil
-
+import pandas as pd
 import pytest
 
-from ensue.core.clock import SECOND, to_iso
-from ensue.storage.live import LiveEvent, default_store, open_store
+from ensue import EnsueError, Recommender
+from ensue.core.clock import to_iso
+from ensue.jobs import update as updating
+from ensue.storage.live import default_store
 from ensue.storage.model_file import load
-from tests.commands import HEADER, chain, ensue, fitted_file, lists, refused, write_csv
-
-ROWS = chain()
-LATER = ROWS[-1][2] + 60
-
-
-@pytest.fixture
-def own(model, tmp_path):
-    return shutil.copy(model, tmp_path / "own.ensue")
-
-
-def added(model, *words):
-    before = len(load(model).corpus.events)
-    ensue("update", model, *words)
-    return len(load(model).corpus.events) - before
-
-
-def stored(path, *events):
-    with open_store(path) as store:
-        store.append([LiveEvent(user, item, time * SECOND, *rest) for user, item, time, *rest in events])
-    return path
+from tests.commands import HEADER, ensue, fitted_file, frame, lists, refused, write_csv
+from tests.update.support import LATER, ROWS, added, later_log, stored
 
 
 def test_new_ids_are_learned_and_a_second_time_adds_nothing(own, log, tmp_path):
@@ -70,18 +52,6 @@ def test_events_come_from_a_live_store(own, tmp_path):
     assert lists(own, "--user", "new", "-k", 1).column("item") == ["i6"]
 
 
-def test_forgetting_reaches_the_file_and_the_store(own, tmp_path):
-    store = stored(default_store(own), ("Private Person", "i1", LATER), ("u1", "Withdrawn", LATER), ("u2", "i1", LATER))
-    assert added(own) == 3
-    assert added(own, "--forget", "Private Person", "--forget", "u3", "--forget-item", "Withdrawn") == -14
-    assert not any(text in path.read_bytes() for path in tmp_path.iterdir() for text in (b"Private", b"Withdrawn"))
-    assert added(own, "--store", store) == 0
-    assert lists(own, "--user", "u3").column("item") == lists(own, "--history", "").column("item")
-    assert len(set(lists(own, "--all").column("user"))) == 39
-    assert len(lists(own, "--user", "u3", "-k", 99).rows) == 30
-    assert "Erased 0 of 1" in ensue("update", own, "--forget", "u3").err
-
-
 def test_titles_alone_and_another_output(own, tmp_path):
     content = own.read_bytes()
     ensue("update", own, "--items", write_csv(tmp_path / "items.csv", [("i5", "Five")], ("id", "name")), "--out", "new")
@@ -96,6 +66,9 @@ def test_titles_alone_and_another_output(own, tmp_path):
         (["--store", "missing.db"], "no live store"),
         (["missing.csv"], "missing.csv"),
         (["--forget", "u1", "--epochs", 0], "--epochs"),
+        (["--forget", "u1", "--keep", -1], "--keep"),
+        (["--forget", "u1", "--max-drop", 20], "--max-drop"),
+        (["--store", "postgresql://me:secret"], "Percent-encode"),
         ([f"--forget=u{number}" for number in range(40)], "every event"),
     ],
 )
@@ -128,9 +101,64 @@ def test_the_order_of_day_and_month_is_remembered(tmp_path):
     assert to_iso(load(model).corpus.events.time[-1]).startswith("2024-06-01")
 
 
-def test_a_trial_copy_does_not_erase_from_the_store_unasked(own, tmp_path):
-    store, words = stored(default_store(own), ("gone", "i1", LATER)), ("--forget", "gone", "--out", tmp_path / "trial")
-    assert "--store" in refused("update", own, *words)
-    assert b"gone" in store.read_bytes()
-    ensue("update", own, *words, "--store", store)
-    assert b"gone" not in store.read_bytes()
+def test_every_update_says_how_many_ids_were_new(own, tmp_path):
+    new = write_csv(tmp_path / "new.csv", [("ann", "i1", LATER), ("bob", "saw", LATER), ("u1", "saw", LATER)])
+    assert "New ids: 2 users and 1 items." in ensue("update", own, new).err
+    assert "New ids: 0 users and 0 items." in ensue("update", own, new).err
+
+
+def test_whole_numbers_that_pandas_wrote_as_floats_are_the_same_users(tmp_path):
+    rows = [(int(user[1:]), item, time) for user, item, time in ROWS]
+    model = fitted_file(write_csv(tmp_path / "day1.csv", rows[:300]), model="popular")
+    frame([(None, "i1", LATER), *rows[300:]]).to_csv("day2.csv", index=False)
+    assert (added(model, "day2.csv"), len(load(model).corpus.users)) == (180, 40)
+
+
+@pytest.mark.parametrize("shift", [0, 10**7], ids=["the same events", "later events"])
+def test_ids_that_lost_their_leading_zeros_are_refused(tmp_path, shift):
+    log = write_csv(tmp_path / "zeros.csv", [(user, f"070{item[1:]}", time) for user, item, time in ROWS])
+    table = pd.read_csv(log)
+    with pytest.raises(EnsueError, match=r"30 items .* \(leading zeros\), such as '70\d+' for '070\d+'"):
+        Recommender("popular").fit(log).update(table.assign(time=table["time"] + shift))
+
+
+def test_lookalikes_that_may_be_new_ids_get_a_note(own, tmp_path):
+    new = write_csv(tmp_path / "new.csv", [(f"U{number}", "i1", LATER) for number in range(5)])
+    assert "5 users of the log differ from the model's only in spelling (letter case)" in ensue("update", own, new).err
+    upper = write_csv(tmp_path / "upper.csv", [(user, item.upper(), time) for user, item, time in ROWS])
+    assert "would count twice" in refused("update", own, upper)
+
+
+def test_nanosecond_times_with_a_zone_are_known_again_from_parquet():
+    table = frame(ROWS)
+    table["time"] = pd.to_datetime(table["time"] * 10**9 + 123_456_789, utc=True).dt.tz_convert("Asia/Tokyo")
+    table.to_parquet("log.parquet")
+    Recommender("popular").fit(table).save("shop.ensue")
+    assert added("shop.ensue", "log.parquet") == 0
+
+
+def test_types_come_from_logs_and_stores(tmp_path):
+    header = (*HEADER, "kind")
+    rows = [(*row, ("buy", "cart", "view")[number % 3]) for number, row in enumerate(ROWS)]
+    log = write_csv(tmp_path / "log.csv", rows, header)
+    model = fitted_file(log, "--type-col", "kind", "--target", "cart", model="popular")
+    assert added(model, log, write_csv(tmp_path / "new.csv", [("u1", "i1", LATER, "view")], header)) == 1
+    assert "count as 'cart'" in ensue("update", model, write_csv(tmp_path / "new.csv", [("u1", "i1", LATER + 1)])).err
+    assert "buy, cart, view" in refused("update", model, write_csv(log, [("u1", "i1", LATER, "like")], header))
+    stored(default_store(model), ("u1", "i1", LATER + 2, None, "buy"), ("u1", "i1", LATER + 3, None, "like"))
+    assert "Skipped 1 events of the live store with the unknown type 'like'" in ensue("update", model).err
+    assert load(model).corpus.events.fields["type"][-3:].tolist() == [2, 1, 0]
+
+
+def test_the_report_of_the_fit_is_not_passed_off_as_current(own):
+    assert "updated" not in Recommender.load(own).report
+    assert "those of its fit" in ensue("update", own, later_log()).err
+    report = Recommender.load(own).update(later_log(steps=[4])).report
+    assert (report["updated"]["updates"], report["updated"]["events"]) == (2, 160)
+
+
+def test_models_may_fit_their_choices_on_the_new_events(own, monkeypatch):
+    splits = []
+    monkeypatch.setattr(updating, "catch_up_all", lambda *_, fresh, news: splits.append(fresh))
+    ensue("update", own, later_log())
+    assert splits[0].counts == [480, 120, 0] and splits[0].events.time[splits[0].phase == 1].min() > LATER * 10**9

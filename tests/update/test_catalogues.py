@@ -1,0 +1,80 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ensue import Recommender
+from ensue.storage.live import default_store, open_store
+from ensue.storage.model_file import load
+from tests.commands import HEADER, TINY_NETWORK, ensue, fitted_file, frame, lists, write_csv
+from tests.update.support import LATER, ROWS, files_with
+
+COLUMNS, BRANDS = ("item", "title", "brand", "price"), ("Acme", "Bolt", "Core")
+
+
+@pytest.fixture(scope="module")
+def featured(log):
+    items = [(f"i{n}", f"Tool number {n}", BRANDS[n % 3], n) for n in range(30)]
+    users = [(f"u{n}", ("Oslo", "Lima")[n % 2], f"mail{n}@example") for n in range(40)]
+    flags = ["--items", write_csv(log.with_name("items.csv"), items, COLUMNS), "--features", "title,brand,city"]
+    flags += ["--users", write_csv(log.with_name("users.csv"), users, ("user", "city", "mail"))]
+    return fitted_file(log, *flags, *TINY_NETWORK, model="tempo", name="featured.ensue")
+
+
+@pytest.fixture
+def shop(featured, tmp_path):
+    return shutil.copy(featured, tmp_path / "shop.ensue")
+
+
+def cell(model, side, text, column):
+    catalogue = load(model).corpus.catalogues[side]
+    return catalogue.columns[column].values[catalogue.ids.encode([text])[0]]
+
+
+def test_a_new_row_is_a_candidate_and_a_changed_one_keeps_its_other_columns(shop):
+    rows = write_csv(Path("new.csv"), [("saw", "A saw", "Acme"), ("i1", "Renamed", "Core")], COLUMNS[:3])
+    assert "New ids: 0 users and 1 items." in ensue("update", shop, "--items", rows).err
+    titles = lists(shop, "--history", "i2", "-k", 99).column("title")
+    assert {"A saw", "Renamed"} <= set(titles)
+    assert (cell(shop, "item", "i1", "brand"), cell(shop, "item", "i1", "price")) == ("Core", 1)
+
+
+def test_attributes_follow_ids_that_events_bring(shop):
+    ensue("update", shop, write_csv(Path("new.csv"), [("ann", "saw", LATER)]))
+    ensue("update", shop, "--users", write_csv(Path("users.csv"), [("ann", "Oslo")], ("user", "city")))
+    corpus = load(shop).corpus
+    vectors = corpus.events.user_attributes.vectors[corpus.users.encode(["ann", "u0", "u1"])]
+    assert np.array_equal(vectors[0], vectors[1]) and not np.array_equal(vectors[0], vectors[2])
+    assert not corpus.events.item_attributes.listed[corpus.items.encode(["saw"])[0]]
+
+
+def test_live_rows_are_taken_once_and_a_file_wins_over_them(shop):
+    with open_store(default_store(shop)) as store:
+        store.change("item", [{"id": "i1", "price": 50}, {"id": "i2", "price": 60}, {"id": "i3", "price": "free"}])
+    notes = ensue("update", shop, "--items", write_csv(Path("prices.csv"), [("i1", 70)], ("item", "price"))).err
+    assert "Skipped the live store's row of the item 'i3'" in notes
+    ensue("update", shop)
+    assert [cell(shop, "item", text, "price") for text in ("i1", "i2", "i3")] == [70, 60, 3]
+
+
+def test_forgetting_erases_a_profile_and_an_old_table_does_not_bring_it_back(shop, featured):
+    ensue("update", shop, "--forget", "u37", "--forget-item", "i29", "--keep", 1)
+    tables = ["--users", featured.with_name("users.csv"), "--items", featured.with_name("items.csv")]
+    assert ensue("update", shop, *tables).err.count("Skipped 1 rows") == 2
+    assert [files_with(text) for text in ('"u37"', "mail37", "number 29")] == [[], [], []]
+
+
+def test_a_model_without_features_takes_rows_for_titles_and_rules(own):
+    rows = write_csv(Path("items.csv"), [("i1", "One", "Acme", 5), ("saw", "A saw", "Bolt", 9)], COLUMNS)
+    assert "only titles and rules" in ensue("update", own, "--items", rows).err
+    assert "saw" not in lists(own, "--history", "i2", "-k", 99).column("item")
+    assert cell(own, "item", "saw", "price") == 9
+
+
+def test_features_that_stand_in_the_log_come_with_its_new_items():
+    header = (*HEADER, "brand")
+    rows = [(*row, BRANDS[int(row[1][1:]) % 3]) for row in ROWS]
+    shop = Recommender("popular").fit(frame(rows, header), features=["brand"])
+    shop.update(frame([("u1", "saw", LATER, "Bolt")], header)).save("shop.ensue")
+    assert cell("shop.ensue", "item", "saw", "brand") == "Bolt"
