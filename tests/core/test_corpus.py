@@ -13,7 +13,7 @@ from ensue.core.task import Feedback
 from ensue.errors import EnsueError
 from tests.logs import make_log
 
-ROWS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("xyz"), st.integers(0, 2)), min_size=1, max_size=20)
+ROWS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("xyz"), st.sampled_from((0, 1000, 2000))), min_size=1, max_size=20)
 
 
 def corpus_of(log, together=False):
@@ -49,7 +49,7 @@ def test_an_erased_id_leaves_no_events_and_no_keys(pairs):
 def test_the_limit_on_events_holds_for_updates(monkeypatch):
     monkeypatch.setattr(limits, "MAX_EVENTS", 1)
     with pytest.raises(EnsueError, match="at most 1 events"):
-        corpus_of(make_log([("a", "x", 1)])).extended(make_log([("a", "x", 2)]))
+        corpus_of(make_log([("a", "x", 1)])).extended(make_log([("a", "x", 2000)]))
 
 
 def typed_log(rows):
@@ -75,7 +75,7 @@ def typed_rows_of(corpus):
 
 EVERY_TYPE = [("a", "x", 0, name, None) for name in ("buy", "cart", "view")]
 TYPED_ROWS = st.lists(
-    st.tuples(*map(st.sampled_from, ("ab", "xy", (0, 1), ("buy", "cart", "view"), (None, 0.0, -0.0, 4.5)))),
+    st.tuples(*map(st.sampled_from, ("ab", "xy", (0, 1000), ("buy", "cart", "view"), (None, 0.0, -0.0, 4.5)))),
     min_size=1,
     max_size=20,
 )

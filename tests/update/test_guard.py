@@ -59,8 +59,8 @@ def test_rollback_goes_back_one_kept_model_at_a_time(own):
     for step in (1, 2, 3):
         contents.append(own.read_bytes())
         ensue("update", own, later_log([step]), "--keep", 2)
-    latest = own.read_bytes()
     ensue("update", own, "later.csv", "--keep", 2)  # it adds nothing, so it pushes no model out
+    latest = own.read_bytes()
     assert {stat.S_IMODE(path.stat().st_mode) for path in copies.kept_models(own)} == {0o640}
     assert "still kept: 1" in ensue("rollback", own).err
     assert (own.read_bytes(), copies.undone_model(own).read_bytes()) == (contents[2], latest)

@@ -7,6 +7,8 @@ from ensue.core.events import Events, Fields, take_fields
 from ensue.core.log import Log
 from ensue.core.ordering import pair_hashes
 
+_RESOLUTION = 1000  # nanoseconds: many formats keep only microseconds, and the event is still the same
+
 
 def keys_of(log: Log) -> np.ndarray:
     """Each row's id as a number; 0 without one. Without a clock, its content and number stand in for it."""
@@ -33,8 +35,8 @@ def unrecorded(events: Events, user: np.ndarray, item: np.ndarray, time: np.ndar
     occurrence = np.empty(len(rows), dtype=np.int64)
     occurrence[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
 
-    instants = np.unique(time)
-    first, end = (np.searchsorted(events.time, instants, side) for side in ("left", "right"))
+    instants = np.unique(time - time % _RESOLUTION)
+    first, end = np.searchsorted(events.time, instants), np.searchsorted(events.time, instants + _RESOLUTION)
     near = spans(first, end - first)
     compared = take_fields({name: events.fields[name] for name in fields}, near)
     recorded = np.sort(_fingerprints(events.user[near], events.item[near], events.time[near], compared))
@@ -43,7 +45,7 @@ def unrecorded(events: Events, user: np.ndarray, item: np.ndarray, time: np.ndar
 
 def _fingerprints(user: np.ndarray, item: np.ndarray, time: np.ndarray, fields: Fields) -> np.ndarray:
     pairs = scramble(scramble(user) ^ item.astype(np.uint64))
-    return _with_fields(scramble(pairs ^ time.astype(np.uint64)), fields)
+    return _with_fields(scramble(pairs ^ (time // _RESOLUTION).astype(np.uint64)), fields)
 
 
 def _with_fields(hashes: np.ndarray, fields: Fields) -> np.ndarray:

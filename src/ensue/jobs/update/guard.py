@@ -21,7 +21,7 @@ from ensue.watcher import Watcher
 _METRIC = "ndcg@10"
 _NOTED_DROP = 0.3  # without --max-drop
 _UPDATES_COMPARED = 7
-_FEWEST_TARGETS = 30  # for a score to count toward the usual one
+_FEWEST_TARGETS = 30  # for a score to be doubted, or to count toward the usual one
 _FEWEST_NEW_IDS = 10
 _MOST_REQUESTS, _FEWEST_REQUESTS = 3000, 300
 _MOST_CELLS = 60_000_000  # requests times items
@@ -90,7 +90,8 @@ def _doubt_of_score(saved: Saved, score: Score, max_drop: float | None, watcher:
         watcher.note(finding)
         return None
     # A few misses in a row have an interval of no width, so the usual score's own spread is a floor.
-    if level - score.ndcg <= max(score.margin, 2 * (level * (1 - level) / score.targets) ** 0.5):
+    margin = max(score.margin, 2 * (level * (1 - level) / score.targets) ** 0.5)
+    if score.targets < _FEWEST_TARGETS or level - score.ndcg <= margin:
         watcher.note(f"{finding} On so few events, that can be chance.")
         return None
     return f"{finding} That is a drop of {1 - score.ndcg / level:.0%}."
