@@ -51,7 +51,7 @@ def update(
     """The models are changed in place, and the forgotten are erased from the store."""
     _check(changes, epochs, max_drop)
     before = saved.corpus
-    additions = Additions(before, saved.reading, run.watcher)
+    additions = Additions(before, saved.reading, saved.log_columns, run.watcher)
     store_mark = _gather(additions, changes, saved, run)
     forget = erasing.named(additions.corpus, changes.forget_users, changes.forget_items)
     erased = erasing.erase(additions.corpus, forget)

@@ -27,6 +27,7 @@ from ensue.watcher import Watcher
 class Additions:
     corpus: Corpus
     reading: ReadOptions  # the fit's
+    log_columns: Mapping[str, str]  # the fit's
     watcher: Watcher
     summary: list[str] = field(default_factory=list)
     changed_rows: int = 0
@@ -55,8 +56,7 @@ class Additions:
 
     def add_table(self, side: Side, source: Any) -> None:
         like, known = self.corpus.catalogues.get(side), self.corpus.ids(side)
-        column = self.reading.user if side == "user" else self.reading.item
-        key = column if isinstance(column, str) else None
+        key = self.log_columns.get(side)
         changes = read_catalogue(source, side, self.watcher, like=like, key=key, known=known, reading=self.reading)
         changes = replace(changes, ids=self.corpus.as_stored(side, changes.ids))
         # A table of changes is rightly short, but one that names nothing known may have the wrong ids.
@@ -118,7 +118,7 @@ class Additions:
         try:
             catalogue_of_rows([row], side, self.corpus.catalogues.get(side), self.reading)
         except EnsueError as error:
-            self.watcher.note(f"Skipped the live store's row of the {side} {shown(row['id'])}. {error}")
+            self.watcher.note(f"Skipped the live store's row of the {side} {shown(row[side])}. {error}")
             return False
         return True
 

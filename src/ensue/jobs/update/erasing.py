@@ -60,8 +60,7 @@ def erase_weights(models: Mapping[Side, Model], erased: Erased) -> None:
     for asker, model in unique_models(models).items():
         for side, codes in erased.codes.items():
             model.forget(side if asker == "user" else other(side), codes)
-        for part in (*model.submodels(), model):
-            make_ready(part, erased.corpus.events.seen_from(asker))
+        make_ready(model, erased.corpus.events.seen_from(asker))
 
 
 def erase_from_store(location: Location, names: Names) -> None:

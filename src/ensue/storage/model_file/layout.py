@@ -51,7 +51,7 @@ class Header(BaseModel, ser_json_inf_nan="constants"):
     table_kind: TableKind | None
     store_mark: str | None
     updates: tuple[Update, ...]
-    log_columns: dict[str, str] = {}
+    log_columns: dict[str, str]
 
 
 def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:

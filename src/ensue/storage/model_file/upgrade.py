@@ -9,4 +9,8 @@ def upgraded(header: dict[str, Any], version: int) -> dict[str, Any]:
         for entry in header["models"].values():
             entry["task"] = entry.pop("problem")
         header |= {"feedback": {}, "catalogues": {}, "erasures": {}, "store_mark": None, "updates": []}
+        named = {role: header["reading"][role] for role in ("user", "item")}  # a name, a position or None
+        header["log_columns"] = {
+            role: name for role, name in named.items() if isinstance(name, str) and not name.isdecimal()
+        }
     return header
