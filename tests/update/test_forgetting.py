@@ -84,8 +84,8 @@ def test_an_old_log_does_not_bring_the_person_back_but_a_new_visit_does(own, vis
     assert "Skipped 2 events of the log from before their user or item was forgotten" in ensue("update", own, visit).err
     assert files_with(PERSON) == []
     again = write_csv(Path("again.csv"), [(PERSON, "i5", int(time.time()) + 3600)])
-    assert added(own, visit, again) == 1
-    assert [added(own, "--forget", PERSON), added(own, again)] == [-1, 0]
+    assert added(own, visit, again, "--keep-stray-times") == 1
+    assert [added(own, "--forget", PERSON), added(own, again, "--keep-stray-times")] == [-1, 0]
 
 
 def test_nor_does_a_log_without_a_clock(tmp_path):
