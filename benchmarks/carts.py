@@ -24,19 +24,20 @@ from ensue.training.run import Run
 GIVEN, K = 3, 6
 
 
-def precisions(saved: Saved, later: Log) -> tuple[float, float, int]:
-    """For a visitor, and for the customer. The model sees none of the later events."""
-    corpus, rng, baskets = saved.corpus, np.random.default_rng(0), {}
+def precisions(saved: Saved, later: Log, live: bool) -> tuple[float, float, int]:
+    """For a visitor, and for the customer. With `live`, a request sees the later events that came before it."""
+    corpus = saved.corpus.extended(later)[0] if live else saved.corpus
+    rng, baskets = np.random.default_rng(0), {}
     for user, item, time in zip(later.user.tolist(), later.item.tolist(), later.time.tolist(), strict=True):
         baskets.setdefault((time, user), set()).add(item)
     chosen = {key: rng.permutation(sorted(items)) for key, items in sorted(baskets.items()) if len(items) >= K}
     time, user = np.array(list(chosen)).T
     codes = corpus.items.encode(later.items.texts)
     given = np.concatenate([codes[items[:GIVEN]] for items in chosen.values()])
-    basket = Histories(np.full(len(time), GIVEN), given, np.repeat(time, GIVEN)).where(given >= 0)
+    basket = Histories(np.full(len(time), GIVEN), given, np.repeat(time - 1, GIVEN)).where(given >= 0)
     figures = []
     for askers in (np.full(len(time), -1), corpus.users.encode(later.users.decode(user))):
-        lists = Ranker(saved.models["user"]).top(corpus.timeline().live(askers, time, basket=basket), K).items
+        lists = Ranker(saved.models["user"]).top(corpus.timeline().live(askers, time - 1, basket=basket), K).items
         hits = [np.isin(row, codes[items[GIVEN:]]).mean() for row, items in zip(lists, chosen.values(), strict=True)]
         figures.append(float(np.mean(hits)))
     return *figures, len(time)
@@ -52,8 +53,11 @@ def main() -> None:
     cut, end = np.quantile(log.time, (0.9, 0.95) if given.validation else (0.95, 1), method="lower")
     for label in given.models:
         saved = fit(rows_of_log(log, log.time < cut), *parse_label(label), Protocol(), Run(watcher=Curve()))
-        visitor, customer, count = precisions(saved, rows_of_log(log, (log.time >= cut) & (log.time <= end)))
-        print(f"{label}: precision@{K} {visitor:.4f} for a visitor, {customer:.4f} for the customer; {count} baskets")
+        later = rows_of_log(log, (log.time >= cut) & (log.time <= end))
+        for live, histories in ((True, "live"), (False, "as fitted")):
+            visitor, customer, count = precisions(saved, later, live)
+            figures = f"precision@{K} {visitor:.4f} for a visitor, {customer:.4f} for the customer"
+            print(f"{label}, histories {histories}: {figures}; {count} baskets", flush=True)
 
 
 if __name__ == "__main__":
