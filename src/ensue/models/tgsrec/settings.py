@@ -79,7 +79,8 @@ class TGSRecSettings(LearnerSettings):
     presets = {
         "paper": _PUBLISHED | _PAPER | {"neighbours": 20, "weight_decay": 1e-6},
         "authors": _PUBLISHED | _AUTHORS | {"neighbours": 30, "weight_decay": 0.3, "shuffle": False},
-        "small": _NO_EXTENSIONS | {"sampler": "uniform"},
+        # The default penalty outweighs the gradient of a single BPR pair, and would shrink the embeddings to nothing.
+        "small": _NO_EXTENSIONS | {"sampler": "uniform", "penalty": "squared", "weight_decay": 1e-6},
     }
     space = {
         "dim": (32, 64, 128),
