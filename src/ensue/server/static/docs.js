@@ -17,16 +17,19 @@ function typeOf(schema) {
 function rows({ properties = {}, required = [] }, prefix = "") {
   return Object.entries(properties).flatMap(([name, field]) => {
     const usual = required.includes(name) ? "required" : field.default != null && `default ${JSON.stringify(field.default)}`;
-    const inner = choices(field)[0].items;
+    const inner = choices(field).flatMap((each) => (each.items ? choices(each.items) : []));
     const row = element("tr", {},
       element("td", {}, element("code", {}, prefix + name)),
       element("td", { className: "quiet" }, [typeOf(field), usual].filter(Boolean).join(", ")),
       element("td", {}, field.description));
-    return [row, ...(inner ? rows(resolved(inner), `${prefix}${name}[].`) : [])];
+    return [row, ...inner.flatMap((entry) => rows(entry, `${prefix}${name}[].`))];
   });
 }
 
-const table = (caption) => (schema) => element("table", {}, element("caption", {}, caption), ...rows(schema));
+function tables(caption, schema) {
+  return choices(schema).map((each, number) =>
+    element("table", {}, element("caption", {}, number ? `${caption} (another form)` : caption), ...rows(each)));
+}
 
 function section(path, method, { description, parameters, requestBody, responses, "x-example": example }) {
   const query = parameters && {
@@ -38,7 +41,7 @@ function section(path, method, { description, parameters, requestBody, responses
     element("h2", {}, element("code", {}, `${method.toUpperCase()} ${path}`)),
     element("p", {}, description),
     example && element("pre", {}, element("code", {}, example)),
-    ...parts.flatMap(([caption, schema]) => (schema ? choices(schema).map(table(caption)) : [])));
+    ...parts.flatMap(([caption, schema]) => (schema ? tables(caption, schema) : [])));
 }
 
 document.getElementById("routes").append(...Object.entries(api.paths).flatMap(([path, methods]) =>
