@@ -67,7 +67,7 @@ def pairs_of(pairs: Any) -> list[tuple[str | None, str]]:
         else:  # two columns
             pairs = zip(id_texts(pairs["user"]) or (), id_texts(pairs["item"]) or (), strict=True)
     try:
-        rows = [several(pair) or () for pair in pairs]
+        rows = [several(pair) or [] for pair in pairs]
         return [(None if user is None else _id_text(user), _id_text(item)) for user, item in rows]
     except (TypeError, ValueError):
         raise EnsueError("Give pairs as a table or file of user and item, or as a list of (user, item).") from None

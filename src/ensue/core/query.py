@@ -109,9 +109,9 @@ class Strict(BaseModel):
 
 class HistoryEntry(Strict):
     item: Id
-    type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
-    value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, say.")
-    time: Time | None = Field(None, description="By default that of the next entry, or else of the request.")
+    type: str | None = Field(default=None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
+    value: float | None = Field(default=None, ge=-1e30, le=1e30, description="A rating, say.")
+    time: Time | None = Field(default=None, description="By default that of the next entry, or else of the request.")
 
 
 History = Annotated[
@@ -124,28 +124,32 @@ Basket = Annotated[list[Id] | None, Field(description="What is in the cart. The 
 class Rules(Strict):
     """What may be on a list. Rules act after scoring, in this order."""
 
-    only: Annotated[list[Id] | None, Flag("IDS", ids=True)] = Field(None, description="Offer nothing but these.")
+    only: Annotated[list[Id] | None, Flag("IDS", ids=True)] = Field(
+        default=None, description="Offer nothing but these."
+    )
     filter: Annotated[str | None, Flag("CONDITION")] = Field(
-        None,
+        default=None,
         max_length=MAX_CONDITION_LENGTH,
         description="Offer only what meets a condition on the catalogue: price < 20 AND category IN ('tea', 'coffee').",
     )
     exclude: Annotated[list[Id] | dict[Id, list[Id]] | None, Flag("IDS", ids=True)] = Field(
-        None, description="Never offer these: the same ids for everyone, or ids for each user."
+        default=None, description="Never offer these: the same ids for everyone, or ids for each user."
     )
     max_repeats: Annotated[Count | None, Flag("N")] = Field(
-        None, description="At most so many items that the user has; 0 gives discoveries only."
+        default=None, description="At most so many items that the user has; 0 gives discoveries only."
     )
     boost: Annotated[
         dict[str, Factor] | None,
         _pairs(" ", "\"brand = 'Acme'\" 1.5"),
         Flag("CONDITION FACTOR", repeatable=True),
-    ] = Field(None, max_length=MAX_BOOSTS, description="Multiply the chance of what meets a condition by a factor.")
+    ] = Field(
+        default=None, max_length=MAX_BOOSTS, description="Multiply the chance of what meets a condition by a factor."
+    )
     max_per: Annotated[
         dict[str, Annotated[Count, Field(ge=1)]] | None,
         _pairs("=", "category=2"),
         Flag("COLUMN=N", repeatable=True),
-    ] = Field(None, max_length=MAX_CAPS, description="At most so many entries with one value of a column.")
+    ] = Field(default=None, max_length=MAX_CAPS, description="At most so many entries with one value of a column.")
 
     @property
     def active(self) -> bool:
@@ -158,10 +162,12 @@ _RULE_NAMES = tuple(Rules.model_fields)
 class Query(Rules):
     """What all the lists of one call share."""
 
-    k: Annotated[int, Field(ge=1, le=MAX_K), WrapValidator(_list_length)] = Field(10, description="How many to list.")
-    explain: bool = Field(False, description="Say what raised each entry most.")
-    facts: bool = Field(False, description="Explain, and give each reason as data too: kind, item and figure.")
-    ahead: bool = Field(False, description="The list is for later use, at an unknown time.")
+    k: Annotated[int, Field(ge=1, le=MAX_K), WrapValidator(_list_length)] = Field(
+        default=10, description="How many to list."
+    )
+    explain: bool = Field(default=False, description="Say what raised each entry most.")
+    facts: bool = Field(default=False, description="Explain, and give each reason as data too: kind, item and figure.")
+    ahead: bool = Field(default=False, description="The list is for later use, at an unknown time.")
 
 
 def flag_form(name: str) -> Flag | None:

@@ -56,7 +56,8 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], query: Query = _DEFAULTS, rules: RuleSet | None = None
     ) -> list[Answer]:
         """A list for each request. A caller with many batches for one query can make its `rules` once."""
-        ranker, rules, answers = self.ranker(side), rules or self.rules(side, requests, query), {}
+        ranker, answers = self.ranker(side), dict[int, Answer]()
+        rules = rules or self.rules(side, requests, query)
         for rows in batches_of(self, side, requests):
             batch = [requests[row] for row in rows]
             past = self.past(side, batch, query.ahead)
@@ -78,7 +79,7 @@ class Engine(LiveData):
                 scores = self._scores(ranker, past.take(places), [items[row] for row in block])
                 for row, asker, own in zip(block, past.user[places], scores, strict=True):
                     notes = notes_on(self, side, requests[row], asker)
-                    if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own))]:
+                    if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own)).tolist()]:
                         notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
                     answers[row] = Answer(list(items[row]), own, notes=notes)
         return [answers[row] for row in range(len(requests))]

@@ -99,8 +99,8 @@ class LiveData:
         codes = self.ids[side].add(texts)
         if new := self.ids[side].texts[known:]:
             twins = None if self.timeline.twins is None else self._linked(self.timeline.twins, new)
-            sizes = {"n_users": len(self.ids["user"]), "n_items": len(self.ids["item"])}
-            self.timeline = replace(self.timeline, twins=twins, **sizes)
+            n_users, n_items = len(self.ids["user"]), len(self.ids["item"])
+            self.timeline = replace(self.timeline, twins=twins, n_users=n_users, n_items=n_items)
             self._describe(side, new)
         return codes
 
@@ -109,7 +109,7 @@ class LiveData:
         user, item = self.ids["user"].encode(texts), self.ids["item"].encode(texts)
         item_of_user, user_of_item = (
             np.pad(links, (0, len(self.ids[side]) + 1 - len(links)), constant_values=UNKNOWN)
-            for side, links in (("user", twins.item_of_user), ("item", twins.user_of_item))
+            for side, links in zip(SIDES, (twins.item_of_user, twins.user_of_item), strict=True)
         )
         both = (user >= 0) & (item >= 0)
         item_of_user[user[both]], user_of_item[item[both]] = item[both], user[both]

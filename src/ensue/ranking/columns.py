@@ -140,7 +140,7 @@ class CodedCatalogue:
         absent: list[str] = []
         try:
             mask, _ = self._truth(parse_condition(text), absent)
-            return Selection(mask, np.count_nonzero(mask), tuple(absent))
+            return Selection(mask, int(mask.sum()), tuple(absent))
         except ConditionError as error:
             rest = text[error.position :][:30]
             place = f"at character {error.position + 1}, {rest!r}" if rest else "at its end"

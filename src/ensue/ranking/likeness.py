@@ -19,10 +19,11 @@ class Likeness(Model):
     It is never fitted or saved. Being a model, it goes through the same ranker and rules as any list.
     """
 
+    log_scores = False
+
     def __init__(self, model: Model) -> None:
         super().__init__(model.settings, replace(model.task, repeats=False))
         self.name, self._model = model.name, model  # type: ignore[misc]
-        self.log_scores = False
         self.is_blind = False  # whether the item made no difference to the scores
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
@@ -32,7 +33,7 @@ class Likeness(Model):
             scores = self._model.score_all(past, eligible).cpu()
             self.is_blind = torch.equal(scores, self._model.score_all(replace(past, given=None), eligible).cpu())
             if features is None:
-                self.log_scores = self._model.log_scores
+                self.log_scores = self._model.log_scores  # type: ignore[misc]
                 return scores
             learned = torch.zeros_like(features) if self.is_blind else _above_the_usual(scores, eligible)
             self.is_blind = False

@@ -45,9 +45,9 @@ class RuleSet:
         self._caps = Caps(rules.max_per, columns) if rules.max_per else None
 
     @property
-    def common_mask(self) -> np.ndarray | None:
+    def common_mask(self) -> np.ndarray:
         """By code, what the rules that are the same for everyone leave."""
-        return np.all(list(self._masks.values()), axis=0) if self._masks else None
+        return np.all([np.ones(len(self.columns.ids), dtype=bool), *self._masks.values()], axis=0)
 
     def top(self, ranker: Ranker, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[list[str]]]:
         """The best k for each request, and for each short list the flags of the rules that took candidates from it.
