@@ -21,7 +21,7 @@ from ensue.training.run import Run
 
 def evaluate(saved: Saved, log: Log, protocol: Protocol, run: Run, items: Any = None, users: Any = None) -> Outcome:
     """Targets, ties, repeats and catalogues are the model's own. `items` and `users` hold new and changed rows."""
-    additions = Additions(saved.corpus.extended(log)[0], saved.reading, run.watcher)
+    additions = Additions(saved.corpus.extended(log)[0], saved.reading, saved.log_columns, run.watcher)
     tables: dict[Side, Any] = {"item": items, "user": users}
     for side, table in tables.items():
         if table is not None:
