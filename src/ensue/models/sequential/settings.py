@@ -21,7 +21,7 @@ class SequenceSettings(LearnerSettings):
     max_length: int = Field(200, ge=1, le=4096)
     dropout: float = Field(0.2, ge=0, lt=1)
     item_dropout: float = Field(0.02, ge=0, lt=1)  # the share of inputs that are read without their own row
-    id_dropout: float = Field(0.2, ge=0, lt=1)  # with features: the share of items that a step knows by them alone
+    id_dropout: float = Field(0.1, ge=0, lt=1)  # with features: the share of items that a step knows by them alone
     weight_decay: float = Field(0.1, ge=0)
     batch_size: int = Field(4096, ge=1)  # in targets
     negatives: int = Field(0, ge=0)  # shared by a batch; 0 is the full softmax
@@ -46,5 +46,5 @@ class SequenceSettings(LearnerSettings):
             epochs=int(np.clip(_MOST_TARGETS / count, 1, _MOST_EPOCHS)),
             batch_size=int(np.clip(2 ** round(math.log2(count / 40)), 128, 4096)),
             dropout=round(float(np.interp(math.log(count / events.n_items), np.log([10, 250]), [0.5, 0.1])), 2),
-            negatives=0 if events.n_items <= _FULL_SOFTMAX_ITEMS else 2048,
+            negatives=0 if events.n_items <= _FULL_SOFTMAX_ITEMS else 1024,
         )
