@@ -29,4 +29,6 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_native_bfloat16(device))
+    # Torch keeps cast weights until the outermost autocast ends, so inside another, no step would see the last one's.
+    enabled = wanted and has_native_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
