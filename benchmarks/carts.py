@@ -8,7 +8,6 @@ With --validation, the 5% before those are judged, by a model that has seen neit
 import argparse
 
 import numpy as np
-from ensue.jobs.fit import fit
 
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import path_of, rows_of_log
@@ -17,6 +16,7 @@ from ensue.core.histories import Histories
 from ensue.core.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
+from ensue.jobs.fit import fit
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run

@@ -11,7 +11,6 @@ import argparse
 from dataclasses import replace
 
 import numpy as np
-from ensue.jobs.fit import fit
 
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import path_of, rows_of_log
@@ -23,6 +22,7 @@ from ensue.core.task import VALUE
 from ensue.evaluation.judging import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
+from ensue.jobs.fit import fit
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run

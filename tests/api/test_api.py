@@ -11,8 +11,8 @@ import pytest
 import ensue
 from ensue import EnsueError, Recommender, compare
 from ensue.api import recommender as api
-from ensue.jobs import update as updating
 from ensue.jobs import fit as fit_job
+from ensue.jobs import update as updating
 from tests.commands import chain, frame
 
 ROWS = [(int(user[1:]), int(item[1:]), time) for user, item, time in chain()]

@@ -13,7 +13,9 @@ from ensue.core.task import Feedback
 from ensue.errors import EnsueError
 from tests.logs import make_log
 
-ROWS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("xyz"), st.sampled_from((0, 1000, 2000))), min_size=1, max_size=20)
+ROWS = st.lists(
+    st.tuples(st.sampled_from("abc"), st.sampled_from("xyz"), st.sampled_from((0, 1000, 2000))), min_size=1, max_size=20
+)
 
 
 def corpus_of(log, together=False):

@@ -106,9 +106,7 @@ def test_bad_lists_are_refused(log, text, flags, words):
     assert words in refused("compare", log, "--models", "popular", "--lists", "own=lists.csv", *flags)
 
 
-@pytest.mark.skipif(
-    "ENSUE_IMPLICIT" not in os.environ, reason="ENSUE_IMPLICIT names no Python that has implicit"
-)
+@pytest.mark.skipif("ENSUE_IMPLICIT" not in os.environ, reason="ENSUE_IMPLICIT names no Python that has implicit")
 def test_the_recipe_puts_als_beside_ensue(log):
     write_csv(log, chain(users=300, items=200, length=20))
     ensue("split", log, "--split", "last", "--out", "parts")

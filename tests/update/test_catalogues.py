@@ -51,7 +51,9 @@ def test_attributes_follow_ids_that_events_bring(shop):
 
 def test_live_rows_are_taken_once_and_a_file_wins_over_them(shop):
     with open_store(default_store(shop)) as store:
-        store.change("item", [{"item": "i1", "price": 50}, {"item": "i2", "price": 60}, {"item": "i3", "price": "free"}])
+        store.change(
+            "item", [{"item": "i1", "price": 50}, {"item": "i2", "price": 60}, {"item": "i3", "price": "free"}]
+        )
     notes = ensue("update", shop, "--items", write_csv(Path("prices.csv"), [("i1", 70)], ("item", "price"))).err
     assert "Skipped the live store's row of the item 'i3'" in notes
     ensue("update", shop)

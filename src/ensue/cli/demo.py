@@ -8,6 +8,7 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.lists import show_lists
 from ensue.cli.reports import show_report
+from ensue.core.events import other
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
 from ensue.watcher import Watcher
@@ -105,7 +106,7 @@ def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
     engine = Engine(saved)
     listing = Listing(engine, watcher, Query(k=_LIST_LENGTH, explain=True))
     for side in saved.models:
-        events, offered = saved.corpus.events.seen_from(side), "item" if side == "user" else "user"
+        events, offered = saved.corpus.events.seen_from(side), other(side)
         asker = engine.ids[side].texts[events.user[-1]]
         history = engine.ids[offered].decode(events.item[events.user == events.user[-1]])
         latest = [log.titles[text] for text in history[-_EVENTS_SHOWN:]]

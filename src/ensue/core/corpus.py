@@ -106,7 +106,7 @@ class Corpus:
             added = replace(added, time=self.events.time[-1] + SECOND * np.arange(1, len(added) + 1))
         user, users = _recoded(added.user, log.users, self.users)
         item, items = _recoded(added.item, log.items, self.items)
-        defaults = {
+        defaults: dict[str, np.ndarray] = {
             TYPE: np.full(len(added), self.feedback.type_code(None), dtype=np.int16),
             VALUE: np.full(len(added), np.nan, dtype=np.float32),
         }

@@ -41,7 +41,7 @@ def external_result(label: str, rows: RankedRows, split: Split) -> Result:
     # Queries are numbered before any sampling, so the same sample is drawn of their numbers.
     numbers = np.unique(sampled(replace(everything, items=everything.rows), split.protocol.max_targets).items)
     judgement = _judge(entries, sampled(everything, split.protocol.max_targets), request_owners[numbers], split)
-    caveats += _flaws(entries, request_owners, np.count_nonzero(~is_asked_for), max(split.protocol.k))
+    caveats += _flaws(entries, request_owners, int((~is_asked_for).sum()), max(split.protocol.k))
     return replace(result_of(judgement, label, split.feedback, split.protocol.k), external=True, caveats=caveats)
 
 

@@ -64,13 +64,7 @@ class Model(nn.Module):
     @classmethod
     def fit(cls, settings: Any, trainer: Trainer) -> Self:
         """Count the events, and search the settings that the user left open, one at a time."""
-
-        def counted(choice: Settings) -> Self:
-            model = build(cls, choice, trainer.task, trainer.seed)
-            model.refresh(trainer.events)
-            return model.eval()
-
-        best = default = counted(cls.sized(settings, trainer.events, trainer.task))
+        best = default = _counted(cls, cls.sized(settings, trainer.events, trainer.task), trainer)
         space = {key: values for key, values in settings.space.items() if key not in settings.model_fields_set}
         if not space or (default_score := trainer.validate(default)) is None:
             return default
@@ -80,7 +74,7 @@ class Model(nn.Module):
                 if not cls.search_is_quick and trainer.seconds_left() <= 0:
                     trainer.caveat("cut short", f"The time limit ended the search for the settings of {cls.name}.")
                     return best
-                model = counted(best.settings.model_copy(update={key: value}))
+                model = _counted(cls, best.settings.model_copy(update={key: value}), trainer)
                 if (score := trainer.validate(model) or 0.0) > best_score:
                     best, best_score = model, score
             trainer.watcher.progress(cls.name, (number + 1) / len(space))
@@ -230,6 +224,12 @@ def build(kind: type[M], settings: Settings, task: Task, seed: int) -> M:
     """An unfitted model whose first weights follow from the seed."""
     with seeded(seed):
         return kind(settings, task).eval()
+
+
+def _counted(kind: type[M], settings: Settings, trainer: Trainer) -> M:
+    model = build(kind, settings, trainer.task, trainer.seed)
+    model.refresh(trainer.events)
+    return model.eval()
 
 
 def unique_models(models: Mapping[Side, Model]) -> dict[Side, Model]:

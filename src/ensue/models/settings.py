@@ -59,4 +59,4 @@ class LearnerSettings(Settings):
     epochs: int = Field(20, ge=1)
     learning_rate: float = Field(0.01, gt=0)  # the peak, under `one_cycle`
     schedule: Literal["one_cycle", "constant"] = "one_cycle"
-    patience: int = Field(10, ge=1)  # validations without a gain before training stops
+    patience: int = Field(default=10, ge=1)  # validations without a gain before training stops

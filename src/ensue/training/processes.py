@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from typing import TypeVar
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -62,6 +63,11 @@ def from_first(value: T) -> T:
     if count() > 1:
         dist.broadcast_object_list(values, src=0)
     return values[0]
+
+
+def read_by_first(read: Callable[[], T]) -> T:
+    """Only the first process calls `read`, and every process gets its result."""
+    return cast(T, from_first(None if rank() else read()))
 
 
 def agreed(value: float) -> float:

@@ -13,7 +13,7 @@ from ensue.watcher import Watcher
 def key_candidates(names: list[str], side: Side, given: Iterable[str | None]) -> list[str]:
     """The names that suit the column of ids best. `given` are its names in the log or in an earlier catalogue."""
     usual = USUAL[side]
-    tiers = [*({plain(name)} for name in given if name), {side}, usual[0], {"id"}, *usual[1:]]
+    tiers: list[set[str]] = [*({plain(name)} for name in given if name), {side}, usual[0], {"id"}, *usual[1:]]
     for tier in tiers:
         if found := [name for name in names if plain(name) in tier]:
             return found

@@ -22,7 +22,7 @@ MAX_COLUMNS = 1000
 
 def row_id(row: Mapping[str, Any], side: Side, like: Catalogue, place: str) -> tuple[str, str]:
     """The name of the field that holds a row's id, and the id."""
-    names = [name for name in row if name not in like.columns] if side not in row else [side]
+    names = [str(side)] if side in row else [name for name in row if name not in like.columns]
     keys = key_candidates(names, side, [like.key, "id"])
     if not keys:
         raise EnsueError(f"{place} has no id. Give it in a field named '{side}'.")

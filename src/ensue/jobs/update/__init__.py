@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,17 +96,17 @@ def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None
 
 def _gather(additions: Additions, changes: Changes, saved: Saved, run: Run) -> str | None:
     """Add all that the sources hold, and give the new mark in the store. Files win over the store's rows."""
-    mark, rows = saved.store_mark, {}
+    mark = saved.store_mark
     if changes.log is not None:
         log = read_later(changes.log, changes.reading, saved.reading, run.watcher, saved.corpus)
         additions.add_log(log, changes.log)
     if changes.store is not None:
         # A store grows while it is read, and all processes must see the same.
-        log, stored = processes.from_first(None if processes.rank() else _read_store(changes.store, saved))
+        log, stored = processes.read_by_first(partial(_read_store, changes.store, saved))
         additions.add_live_events(log, live.store_name(changes.store))
-        mark, rows = stored.mark, stored.rows
-    for side, changed in rows.items():
-        additions.add_live_rows(side, changed)
+        for side, changed in stored.rows.items():
+            additions.add_live_rows(side, changed)
+        mark = stored.mark
     if changes.items is not None:
         additions.add_table("item", changes.items)
     if changes.users is not None:

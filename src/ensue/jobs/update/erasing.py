@@ -8,7 +8,7 @@ import numpy as np
 
 from ensue.core.corpus import Corpus
 from ensue.core.erasures import Erasures
-from ensue.core.events import Side, other
+from ensue.core.events import SIDES, Side, other
 from ensue.core.ids import UNKNOWN, Ids
 from ensue.models.base import Model, unique_models
 from ensue.storage.live import Location, open_store
@@ -72,7 +72,7 @@ def caught_up(saved: Saved, erasures: Erasures) -> Saved:
     """An earlier model, without those who were erased after it. Only their hashes are known."""
     corpus, missed = saved.corpus, erasures.beyond(saved.corpus.erasures)
     codes = {}
-    for side in ("user", "item"):
+    for side in SIDES:
         rows = corpus.catalogues[side].ids.texts if side in corpus.catalogues else []
         if texts := missed.among(side, {*corpus.ids(side).texts, *rows, *corpus.titles}):
             corpus, codes[side] = corpus.without(side, texts)

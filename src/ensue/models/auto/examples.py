@@ -89,15 +89,18 @@ def _examples(model: "Auto", targets: Targets, variant: int) -> Examples:
 
     gains = np.stack([hits_in(shortlist.best[name][:, :10]) @ DISCOUNTS for name in model.parts], axis=1)
     hits = hits_in(shortlist.items)
-    useful = hits.any(1)
+    useful = torch.from_numpy(hits).any(1)
     owners = np.where(past.user >= 0, past.user, past.time)
-    of_all = targets.counts, gains, np.full(len(past), variant), useful
-    of_useful = shortlist.items < past.n_items, hits, (scramble(owners) % MEMBERS).astype(np.int64)
     return Examples(
-        *map(torch.from_numpy, of_all),
-        evidence.signals[useful].half(),
-        evidence.context[useful],
-        *(torch.from_numpy(each[useful]) for each in of_useful),
+        sizes=torch.from_numpy(targets.counts),
+        part_gains=torch.from_numpy(gains),
+        variant=torch.full((len(past),), variant),
+        useful=useful,
+        signals=evidence.signals[useful].half(),
+        context=evidence.context[useful],
+        real=torch.from_numpy(shortlist.items < past.n_items)[useful],
+        hits=torch.from_numpy(hits)[useful],
+        fold=torch.from_numpy(scramble(owners) % MEMBERS).long()[useful],
     )
 
 

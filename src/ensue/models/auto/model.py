@@ -193,7 +193,7 @@ class Auto(Model):
 
     def _shortlist(self, past: Past, eligible: np.ndarray) -> Shortlist:
         """The latest is kept, since rules may ask for more of the same requests."""
-        latest = self.memo("shortlist", list, source=past)
+        latest: list[Shortlist] = self.memo("shortlist", list, source=past)
         if not latest or latest[0].eligible is not eligible:
             latest[:] = [Shortlist.of(self, past, eligible)]
         return latest[0]

@@ -116,9 +116,7 @@ def _explained(path: str | Path) -> Iterator[None]:
         elif isinstance(error, OSError):
             message = f"Cannot read {path}: {error.strerror or error}."
         else:
-            message = (
-                f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
-            )
+            message = f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
         raise EnsueError(message) from error
 
 

@@ -68,7 +68,7 @@ def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:
         parts, descriptions[side] = catalogues.packed(catalogue)
         arrays |= {f"catalogue.{side}.{name}": part for name, part in parts.items()}
 
-    tensors = {name: torch.from_numpy(np.require(array, requirements="CW")) for name, array in arrays.items()}
+    tensors = {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
     entries = {}
     for side, model in unique_models(saved.models).items():
         tensors |= model.state_dict(prefix=f"{side}.")

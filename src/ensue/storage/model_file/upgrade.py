@@ -4,7 +4,7 @@ from typing import Any
 
 
 def upgraded(header: dict[str, Any], version: int) -> dict[str, Any]:
-    """The header in today's form. Every array of version 1 has kept its name and meaning."""
+    """The header in today's form. A model whose arrays have moved since renames them as it loads them."""
     if version == 1:
         for entry in header["models"].values():
             entry["task"] = entry.pop("problem")
