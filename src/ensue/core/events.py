@@ -11,6 +11,7 @@ from ensue.core.arrays import bisect_rows, offsets_of
 from ensue.core.attributes import Attributes
 
 Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 T = TypeVar("T")
 Fields = Mapping[str, np.ndarray]  # further columns of events by name, such as their types
 _NO_ATTRIBUTES = Attributes()

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.events import Side, other
+from ensue.core.events import SIDES, Side, other
 from ensue.core.query import Query
 from ensue.engine.engine import Answer, Engine, Request
-from ensue.engine.live import SIDES
 from ensue.errors import unknown_name
 from ensue.io.frames import Columns
 from ensue.watcher import Watcher

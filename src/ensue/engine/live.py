@@ -8,15 +8,13 @@ import numpy as np
 
 from ensue.core.attributes import Attributes
 from ensue.core.catalogue import Catalogue
-from ensue.core.events import Events, Side
+from ensue.core.events import SIDES, Events, Side
 from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.past import Twins
 from ensue.features import merged
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.ranking.columns import CodedCatalogue
 from ensue.storage.model_file import Saved
-
-SIDES: tuple[Side, Side] = ("user", "item")
 
 
 class LiveData:

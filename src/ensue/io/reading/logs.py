@@ -9,6 +9,7 @@ import numpy as np
 
 from ensue import limits
 from ensue.core.clock import SECOND
+from ensue.core.events import SIDES
 from ensue.core.ids import Ids
 from ensue.core.log import Log
 from ensue.errors import EnsueError
@@ -30,7 +31,6 @@ from ensue.io.reading.table import Table, unless_missing
 from ensue.io.reading.time_column import read_times, time_expression
 from ensue.io.reading.where import with_condition
 
-SIDES = ("user", "item")
 FIELDS = ("type", "value")
 MAX_NOTES = 5  # a folder may have the same fault in every file
 
