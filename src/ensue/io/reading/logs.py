@@ -113,7 +113,7 @@ def _log(
 def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
     table = with_paths(database, table, options.column_names)
     split = date_and_clock(database, table) if options.time is None else None
-    required = [*SIDES, "time"] if options.clock and not split else list(SIDES)
+    required: list[str] = [*SIDES, "time"] if options.clock and not split else list(SIDES)
     chosen = choose_columns(database, table, options, required)
     columns = {role: table.names[index] for role, index in chosen.items()}
     values = dict.fromkeys(("time", "title", "event_id", *FIELDS), "CAST(NULL AS VARCHAR)")
