@@ -40,6 +40,18 @@ def test_a_new_row_is_a_candidate_and_a_changed_one_keeps_its_other_columns(shop
     assert (cell(shop, "item", "i1", "brand"), cell(shop, "item", "i1", "price")) == ("Core", 1)
 
 
+@pytest.mark.parametrize("name", ["auto", "popular"])
+def test_new_rows_without_events_give_the_same_lists_after_saving(featured, name):
+    tables = {"items": featured.with_name("items.csv"), "users": featured.with_name("users.csv")}
+    settings = {"epochs": 1, "dim": 8} if name == "auto" else {}
+    shop = Recommender(name, settings).fit(frame(ROWS), split="none", repeats="allow", **tables)
+    shop.update(items=[{"item": "saw", "title": "A saw", "brand": "Zed"}], users=[{"user": "ann", "city": "Oslo"}])
+    before = shop.recommend(["ann", "u1"], k=31)
+    shop.save("shop.ensue")
+    assert Recommender.load("shop.ensue").recommend(["ann", "u1"], k=31).equals(before)
+    assert list(before["item"]).count("saw") == 2
+
+
 def test_attributes_follow_ids_that_events_bring(shop):
     ensue("update", shop, write_csv(Path("new.csv"), [("ann", "saw", LATER)]))
     ensue("update", shop, "--users", write_csv(Path("users.csv"), [("ann", "Oslo")], ("user", "city")))

@@ -108,7 +108,7 @@ class Auto(Model):
         fitting.refit_blends(self, trainer.share(0.3))
         for part in self.parts.values():
             part.update(trainer, news, epochs)
-        self.grow(trainer.events)
+        self.task = self.tempo.task  # loading sizes every part by it, and a network grows only when it trains
         self.count(trainer.events)
 
     def refresh(self, events: Events) -> None:
