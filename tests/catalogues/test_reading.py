@@ -243,3 +243,37 @@ def test_a_feature_from_the_log_is_the_last_value_given(tmp_path, items):
     catalogue = with_tables(tmp_path, items, features="brand")[0].catalogues["item"]
     brands = dict(zip(catalogue.ids.texts, cells(catalogue, "brand"), strict=True))
     assert (brands, catalogue.features) == ({"01": "Acme", "02": None, "03": "Acme"}, ("brand",))
+
+
+@pytest.mark.parametrize(
+    "price", ["1 234,5", "1\u202f234,50 €", "1'234.50", "CHF 1\u2019234.5", "1234.50 USD", "$1,234.5"]
+)
+def test_prices_as_shops_write_them(tmp_path, price):
+    catalogue = from_text(tmp_path, f"item;price;weight\na;{price};1\nb;-$2;2\n")
+    assert cells(catalogue, "price") == [1234.5, -2]
+
+
+def test_a_row_of_totals_is_no_item_unless_it_has_a_title_or_events(tmp_path):
+    notes, text = Notes(), "item,title,price\na,Pan,1\nb,Pot,2\nTotal,,3\n"
+    assert from_text(tmp_path, text, watcher=notes).ids.texts == ["a", "b"]
+    assert "'Total', was taken for a row of totals" in notes.text
+    assert len(from_text(tmp_path, text, known=Ids(["Total"]))) == 3
+    assert len(from_text(tmp_path, text.replace("Total,", "Total,Total Recall"))) == 3
+
+
+def test_categories_and_tags_have_one_spelling_and_codes_keep_theirs(tmp_path):
+    notes, text = Notes(), "item,category,tags,shop_id\na,PANS,Red|red,aB\nb,pans,red,Ab\nc,pans,blue,aB\n"
+    catalogue = from_text(tmp_path, text, watcher=notes)
+    assert cells(catalogue, "category") == ["pans"] * 3
+    assert cells(catalogue, "tags") == [("red",), ("red",), ("blue",)]
+    assert cells(catalogue, "shop_id") == ["aB", "Ab", "aB"]
+    assert "such as 'PANS' as 'pans'" in notes.text
+    assert cells(catalogue_of_rows([{"item": "d", "category": "Pans"}], like=catalogue), "category") == ["pans"]
+
+
+def test_marks_in_numbers_follow_their_column_or_get_a_note(tmp_path):
+    notes, text = Notes(), "item;price;sold;weight;stock\na;1.250;1.250;1.250;1.250\nb;2,5;1.000.000;0.5;7\n"
+    catalogue = from_text(tmp_path, text, watcher=notes)
+    assert [cells(catalogue, name)[0] for name in catalogue.columns] == [1250, 1250, 1.25, 1.25]
+    assert notes.text.count("is read as") == 1
+    assert "'1.250' in the column 'stock' is read as 1.25" in notes.text

@@ -19,10 +19,13 @@ Cell = Any  # None for a blank, a str, or a list or array from a column of real 
 NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-"}
 NO_VALUE |= {"0000-00-00", "0000-00-00 00:00:00"}
 TAG_NAMES = frozenset({"tags", "genres", "keywords", "skills", "interests", "labels", "topics"})
-_CURRENCY = "$€£¥₹ "
+_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|SEK|NOK|DKK|PLN"
+_AROUND_NUMBER = re.compile(rf"^([-+]?)(?:{_CURRENCY}) ?| ?(?:{_CURRENCY})$")
+_SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ '\u2019]\d{3})+([.,]\d+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+", re.ASCII)
+_POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", re.ASCII)
 _SEPARATORS = re.compile(r"[\s,;|]+")
 _MAX_LITERAL = 100_000  # characters; Python's parser is slow, and longer cells are prose
 
@@ -94,24 +97,37 @@ def tags_of(cell: Cell, name: str) -> tuple[str, ...]:
 
 
 def _bare_number(text: str) -> str:
-    """Without a currency sign, full-width digits, or no-break spaces between the thousands."""
+    """Without a currency, full-width digits, or spaces and apostrophes between the thousands."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", re.sub("[\u00a0\u202f]", "", text))
-    return text.strip(_CURRENCY)
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = _AROUND_NUMBER.sub(r"\1", text)
+    if _SPACED_THOUSANDS.fullmatch(text):
+        return re.sub("[ '\u2019]", "", text)
+    return text
 
 
 def has_decimal_comma(cell: Cell) -> bool:
-    """Whether the cell is a number such as 5,04, whose comma cannot mark thousands."""
-    if not isinstance(cell, str) or "," not in cell:
+    """Whether the cell is a number such as 5,04 or 1.000.000, which only a decimal comma explains."""
+    if not isinstance(cell, str) or ("," not in cell and cell.count(".") < 2):
         return False
     text = _bare_number(cell)
+    if "," not in text:
+        return bool(_POINT_THOUSANDS.fullmatch(text))
     return bool(_DECIMAL_COMMA.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
 
 
-def number_of(cell: Cell, decimal_comma: bool = False) -> float:
-    """Reads 1299.5, $1,299.50 and 1.299,50 €. Raises ValueError for what is no finite number.
+def ambiguous_number(cells: list[Cell]) -> int | None:
+    """The place of a number such as 1.250 or 1,250, if no other cell shows what its mark means."""
+    marked = [row for row, cell in enumerate(cells) if isinstance(cell, str) and ("." in cell or "," in cell)]
+    if marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", _bare_number(cells[row])) for row in marked):
+        return marked[0]
+    return None
 
-    With `decimal_comma`, 1,250 is one and a quarter.
+
+def number_of(cell: Cell, decimal_comma: bool = False) -> float:
+    """Reads 1299.5, $1,299.50, 1.299,50 € and 1 299,5. Raises ValueError for what is no finite number.
+
+    With `decimal_comma`, 1,250 is one and a quarter, and 1.250 is over a thousand.
     """
     if not isinstance(cell, str):
         raise ValueError(cell)
@@ -122,6 +138,8 @@ def number_of(cell: Cell, decimal_comma: bool = False) -> float:
         text = text.replace(",", "")
     elif "," in text and _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")
+    elif (decimal_comma or text.count(".") > 1) and _POINT_THOUSANDS.fullmatch(text):
+        text = text.replace(".", "")
     if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
         raise ValueError(cell)
     return float(text)

@@ -22,8 +22,18 @@ from ensue.core.catalogue import (
 )
 from ensue.core.clock import to_iso
 from ensue.errors import EnsueError
-from ensue.io.catalogues.cells import NO_VALUE, Cell, has_decimal_comma, number_of, tags_of, text_of, vector_of
-from ensue.io.catalogues.kinds import guess_kind, label_kind
+from ensue.io.catalogues.cells import (
+    NO_VALUE,
+    Cell,
+    ambiguous_number,
+    has_decimal_comma,
+    number_of,
+    tags_of,
+    text_of,
+    vector_of,
+)
+from ensue.io.catalogues.kinds import guess_kind, is_code_name, label_kind
+from ensue.io.catalogues.labels import with_one_spelling
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
 from ensue.watcher import Watcher
@@ -134,6 +144,13 @@ def _column(cells: Cells, kind: Kind, reading: ReadOptions, width: int | None = 
 
 def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, watcher: Watcher) -> Column:
     """The cells with the kind that their column has in `like`, or else with a guessed one."""
+    column = _of_its_kind(cells, like, title, reading, watcher)
+    if column.kind in ("category", "tags") and not is_code_name(cells.name):
+        return with_one_spelling(cells.name, column, like.columns.get(cells.name), watcher)
+    return column
+
+
+def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, watcher: Watcher) -> Column:
     if cells.name in AVAILABILITY:
         return _column(cells, "time", reading)
     if cells.name == title:
@@ -151,6 +168,12 @@ def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: Read
         instead = label_kind(cells.name, cells.values)
         watcher.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
         return _column(cells, instead, reading)
+
+
+def note_ambiguous_numbers(cells: Cells, column: Column, watcher: Watcher) -> None:
+    if column.kind == "number" and (row := ambiguous_number(cells.values.tolist())) is not None:
+        problem = f"is read as {column.values[row]:g}. If that is wrong, save the column without marks for thousands"
+        watcher.note(f"{cells.refusal(row, problem + ', and with a decimal point')}")
 
 
 def check_availability(catalogue: Catalogue, like: Catalogue, place: Place) -> None:

@@ -51,11 +51,15 @@ def _are_vectors(name: str, cells: list[Cell]) -> bool:
     return plain(name) not in TAG_NAMES and any((vector % 1).any() for vector in vectors)
 
 
+def is_code_name(name: str) -> bool:
+    return bool(_CODE_NAME.search(name))
+
+
 def _are_codes(name: str, texts: list[str]) -> bool:
     """Whether numbers stand for categories, as 007 and a `brand_id` do."""
     if any(re.fullmatch(r"0\d+", text) for text in texts):
         return True
-    return bool(_CODE_NAME.search(name) or _CATEGORY_NAME.fullmatch(plain(name)))
+    return is_code_name(name) or bool(_CATEGORY_NAME.fullmatch(plain(name)))
 
 
 def _are_tags(name: str, texts: list[str]) -> bool:

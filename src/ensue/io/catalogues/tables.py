@@ -1,5 +1,6 @@
 """A catalogue from files, a frame or a mapping, or from columns of the log itself."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from ensue.core.catalogue import Catalogue, object_array
 from ensue.core.events import Side
 from ensue.core.ids import UNKNOWN, Ids
 from ensue.errors import EnsueError
-from ensue.io.catalogues.columns import AVAILABILITY, Cells, check_availability, typed_column
+from ensue.io.catalogues.columns import AVAILABILITY, Cells, check_availability, note_ambiguous_numbers, typed_column
 from ensue.io.catalogues.kinds import looks_like_titles
 from ensue.io.catalogues.movielens import with_known_header
 from ensue.io.catalogues.naming import key_candidates, note_new_columns, settled_names, title_column
@@ -25,6 +26,8 @@ from ensue.io.reading.sources import describe, opened
 from ensue.io.reading.table import Table, is_float, shown, trimmed_text
 from ensue.watcher import Watcher
 
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?|total général)\s*:?", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class _Part:
@@ -37,6 +40,7 @@ class _Part:
     lines: np.ndarray
     cells: dict[str, np.ndarray]
     without_id: int
+    is_text: bool  # its numbers are written in some country's way
 
 
 def _is_list(kind: str) -> bool:
@@ -106,7 +110,19 @@ def _part(database: Database, table: Table, key: int, side: Side, like: Catalogu
         cells = {settled if name == title else name: values for name, values in cells.items()}
         title = settled
     texts = np.ma.getdata(ids)[has_id].tolist()
-    return _Part(table.label, table.names[key], title, texts, lines[has_id], cells, int((~has_id).sum()))
+    return _Part(table.label, table.names[key], title, texts, lines[has_id], cells, int((~has_id).sum()), table.trimmed)
+
+
+def _without_total(part: _Part, known: Ids | None, watcher: Watcher) -> _Part:
+    """A spreadsheet's last row may add up the others, under a word that stands where an id would."""
+    last = part.ids[-1:]
+    if len(part.ids) < 2 or not _TOTAL.fullmatch(last[0]) or (known is not None and known.encode(last)[0] != UNKNOWN):
+        return part
+    if part.title is not None and part.cells[part.title][-1] is not None:
+        return part
+    watcher.note(f"The last row of {part.label}, {shown(last[0])}, was taken for a row of totals and left out.")
+    cells = {name: values[:-1] for name, values in part.cells.items()}
+    return replace(part, ids=part.ids[:-1], lines=part.lines[:-1], cells=cells)
 
 
 def _holds_titles(table: Table, names: list[str], first: np.ndarray, like: Catalogue) -> bool:
@@ -151,6 +167,8 @@ def _assembled(parts: list[_Part], like: Catalogue, reading: ReadOptions, watche
     for name in dict.fromkeys(name for part in parts for name in part.cells):
         cells = Cells(name, _joined_cells(parts, name)[rows], place)
         columns[name] = typed_column(cells, like, title, reading, watcher)
+        if any(part.is_text for part in parts):
+            note_ambiguous_numbers(cells, columns[name], watcher)
     catalogue = Catalogue(ids, columns, title, key=parts[0].key)
     check_availability(catalogue, like, place)
     note_new_columns(columns, like, watcher)
@@ -196,7 +214,8 @@ def read_catalogue(
             for note in table.notes:
                 watcher.note(note)
             table = with_known_header(database, table)
-            parts.append(_part(database, table, _key_index(database, table, side, given, known), side, like))
+            part = _part(database, table, _key_index(database, table, side, given, known), side, like)
+            parts.append(_without_total(part, known, watcher))
     if not any(part.ids for part in parts) and not len(like):
         raise EnsueError(f"There are no {side}s in {describe(source)}. It needs a row for each, with its id.")
     if without_id := sum(part.without_id for part in parts):
