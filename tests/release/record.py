@@ -1,26 +1,27 @@
 """Write the snapshot of the public surface, and any stored file that is missing, such as a new model's.
 
-Released files must stay as they are, since they prove that users' own still open. Use --all only before a release.
+A file that is there is never written again: released files prove that users' own still open.
 """
 
-import argparse
 import json
-import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ensue import Recommender
+from ensue.core.clock import DAY
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import read_log
 from ensue.jobs.fit import fit
 from ensue.models.auto import Auto
 from ensue.models.auto.fitting import BLEND
-from ensue.storage.model_file import save
+from ensue.storage.model_file import load, save
 from ensue.training.run import Run
-from tests.commands import chain, write_csv
+from tests.commands import write_csv
 from tests.logs import quick_settings
-from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds, lists_of, served_from
+from tests.release import shop
+from tests.release.stored import FOLDER, LOG, kinds, lists_of
 from tests.release.surface import SNAPSHOT, surface
-from tests.server.support import post, serving
+from tests.server.support import serving
 
 _SMALLER = {
     "auto": {"dim": 4, "heads": 1, "layers": 1, "feed_forward": 4, "max_length": 8, "transitions.neighbours": 6},
@@ -34,38 +35,56 @@ def write_json(path, value):
     print(f"Wrote {path.name}")
 
 
-def record_model(path, name, two_sided):
-    settings = {key: 8 if key == "dim" else value for key, value in quick_settings(name).items()}
-    settings |= _SMALLER.get(name, {})
-    protocol = Protocol(two_sided=two_sided, repeats="allow" if two_sided else "exclude")
-    saved = fit(read_log(LOG), name, settings, protocol, Run())
+def small_settings(name):
+    return {key: 8 if key == "dim" else value for key, value in quick_settings(name).items()} | _SMALLER.get(name, {})
+
+
+def with_blend(saved):
+    """So small a log may choose one part of `auto`, which would leave the blend untested."""
     for model in saved.models.values():
         if isinstance(model, Auto):
-            model.choice[:] = BLEND  # so small a log may choose one part, which would leave the mixer untested
-    save(saved, path)
+            model.choice[:] = BLEND
+    return saved
+
+
+def record_model(path, name, two_sided):
+    protocol = Protocol(two_sided=two_sided, repeats="allow" if two_sided or name == "repeat" else "exclude")
+    save(with_blend(fit(read_log(LOG), name, small_settings(name), protocol, Run())), path)
     write_json(path.with_suffix(".json"), lists_of(path))
 
 
-def record_store(folder):
-    with serving(FOLDER / f"{SERVED}.ensue", store=STORE) as client:
-        post(client, *LIVE_EVENTS)
-    write_json(STORE.with_suffix(".json"), served_from(STORE, folder))
+def record_shop(folder):
+    """Types, values, both catalogues with every kind of column, an update and an erasure."""
+    log = write_csv(folder / "log.csv", shop.events(), shop.HEADER)
+    model = Recommender("auto", small_settings("auto"))
+    model.fit(log, type="event", target="buy", value="stars", min_value=3, repeats="allow", **shop.catalogues())
+    model.update(items=[shop.LAUNCH], forget=shop.FORGOTTEN).save(shop.MODEL)
+    save(with_blend(load(shop.MODEL)), shop.MODEL)
+    write_json(shop.MODEL.with_suffix(".json"), shop.lists_of(shop.MODEL))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--all", action="store_true", help="replace the stored files too")
-    if parser.parse_args().all:
-        shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(exist_ok=True)
-    if not LOG.exists():
-        write_csv(LOG, chain(users=32, items=20, length=10, noise=0.3))
+def record_shop_store(folder):
+    with serving(shop.MODEL, store=shop.STORE, keep_lists=DAY) as client:
+        served = client.get("/recommend", params={"user": "u1", "k": 3}).raise_for_status().json()
+        events = [event | {"list_id": served["list_id"]} for event in shop.LIVE_EVENTS[:1]] + shop.LIVE_EVENTS[1:]
+        for route, rows in {"events": events, **shop.LIVE_ROWS}.items():
+            client.post(f"/{route}", json={route: rows}).raise_for_status()
+    write_json(shop.STORE.with_suffix(".json"), shop.served_from(shop.STORE, folder))
+
+
+def record_files(folder):
     for stem, (name, two_sided) in kinds().items():
         if not (path := FOLDER / f"{stem}.ensue").exists():
             record_model(path, name, two_sided)
+    if not shop.MODEL.exists():
+        record_shop(folder)
+    if not shop.STORE.exists():
+        record_shop_store(folder)
+
+
+def main():
     with TemporaryDirectory() as folder:
-        if not STORE.exists():
-            record_store(Path(folder))
+        record_files(Path(folder))
         write_json(SNAPSHOT, surface(Path(folder)))
 
 

@@ -40,7 +40,7 @@ def lists_of(path):
         requests["item"] = {"items": "i1"}
     tables = {label: model.recommend(k=99, **request) for label, request in requests.items()}
     return {
-        label: _scores(zip(table["user" if label == "item" else "item"], table["score"], strict=True))
+        label: scores_by_id(zip(table["user" if label == "item" else "item"], table["score"], strict=True))
         for label, table in tables.items()
     }
 
@@ -54,9 +54,9 @@ def served_from(store, folder):
         entries = {user: fetched(client, "/recommend", user=user, k=99)["items"] for user in users}
     return {
         "histories": {user: [f"{each['time']} {each['id']}" for each in events] for user, events in histories.items()},
-        "lists": {user: _scores((each["id"], each["score"]) for each in items) for user, items in entries.items()},
+        "lists": {user: scores_by_id((each["id"], each["score"]) for each in items) for user, items in entries.items()},
     }
 
 
-def _scores(pairs):
+def scores_by_id(pairs):
     return {text: float(f"{score:.6g}") for text, score in pairs}

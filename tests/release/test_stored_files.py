@@ -6,12 +6,15 @@ from itertools import pairwise
 
 import pytest
 
-from tests.commands import ensue
+from tests.commands import ensue, write_csv
+from tests.release import shop
 from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds, lists_of, served_from
 from tests.server.support import post, serving
 
 ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
 MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fewer than 99 entries")
 
 
 def recorded(path):
@@ -53,3 +56,22 @@ def test_an_update_knows_the_old_events_and_takes_the_stored_ones(tmp_path):
     notes = ensue("update", FOLDER / f"{SERVED}.ensue", LOG, "--store", store, "--out", tmp_path / "new.ensue").err
     assert "Added 0 events from the log" in notes
     assert f"Added {len(LIVE_EVENTS)} events from the live store" in notes
+
+
+def test_a_shop_with_types_values_and_catalogues_gives_the_same_lists():
+    assert_same_lists(shop.lists_of(shop.MODEL), recorded(shop.MODEL))
+
+
+def test_a_shops_store_gives_the_same_events_rows_and_served_lists(tmp_path):
+    found, expected = shop.served_from(shop.STORE, tmp_path), recorded(shop.STORE)
+    assert_same_lists(found.pop("lists"), expected.pop("lists"))
+    assert found == expected
+
+
+def test_a_shops_update_takes_its_store_and_keeps_its_erasure(tmp_path):
+    log, store = write_csv(tmp_path / "log.csv", shop.events(), shop.HEADER), shutil.copy(shop.STORE, tmp_path)
+    notes = ensue("update", shop.MODEL, log, "--store", store, "--out", tmp_path / "new.ensue").err
+    assert "Added 0 events from the log" in notes
+    assert "Skipped 12 events of the log from before their user or item was forgotten" in notes
+    assert f"Added {len(shop.LIVE_EVENTS)} events from the live store" in notes
+    assert "Added 1 item rows from the live store; 2 replaced" in notes

@@ -66,7 +66,7 @@ def clear_unfinished(model: Path) -> None:
 
 
 def clear_unnamed(model: Path) -> None:
-    """Remove what a killed Ensue 0.2 left under safetensors' own name, which does not tell whose copy it is."""
+    """Remove what a killed Ensue 0.1 left under safetensors' own name, which does not tell whose copy it is."""
     _remove([path for path in real_path(model).parent.glob(".tmp??????") if is_model(path)])
 
 
