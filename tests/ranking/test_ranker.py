@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ensue.core.candidates import Candidates
 from ensue.evaluation.splits import TEST
-from ensue.ranking.explanations import causes
+from ensue.ranking.explanations import reasons_for
 from ensue.ranking.ranker import Ranker, top_k
 from tests.logs import fit
 
@@ -45,5 +45,5 @@ def test_a_cause_need_not_be_the_latest_event():
     rows += [("asker", item, time) for time, item in enumerate(("other1", "printer", "other2"))]
     trial, split = fit("transitions", rows, split="none")
     request = split.timeline(TEST).live(split.users.encode(["asker"]), np.array([9]))
-    (found,) = causes(Ranker(trial.models["user"]), request, split.items.encode(["ink"]))
-    assert [(split.items.texts[each.item], each.time) for each in found if not each.signal] == [("printer", 1)]
+    (found,) = reasons_for(Ranker(trial.models["user"]), request, split.items.encode(["ink"]))
+    assert [split.items.texts[fact.item] for fact in found if fact.kind == "follows"] == ["printer"]
