@@ -80,7 +80,7 @@ def _doubt_of_score(saved: Saved, score: Score, max_drop: float | None, watcher:
     if score.ndcg is None:
         watcher.note("None of the new events is a target, so the model was not scored on them.")
         return None
-    finding = f"Before learning from them, the model scored NDCG@10 {score.ndcg:.4f} on {score.targets:,} new events"
+    finding = f"The model, as it stood, scored NDCG@10 {score.ndcg:.4f} on {score.targets:,} new events"
     if (usual := _usual_score(saved)) is None:
         watcher.note(f"{finding}. There is no earlier score to compare that with.")
         return None
