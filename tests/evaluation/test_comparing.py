@@ -116,6 +116,32 @@ def test_repeat_stands_in_every_comparison_that_allows_repeats(tmp_path):
         assert [each["model"] for each in compared(log, "--repeats", repeats)["results"]] == names
 
 
+def test_repeat_stands_where_a_viewed_item_can_be_offered(tmp_path):
+    log = write_csv(tmp_path / "log.csv", SHOP, TYPED)
+    popular, repeat = compared(log, *BUYS, "--repeats", "exclude")["results"]
+    assert repeat["model"] == "repeat" and repeat["metrics"]["mrr"] > 2 * popular["metrics"]["mrr"]
+    fitted = ensue("fit", log, "--model", "popular", *BUYS, "--repeats", "exclude", "--json").json
+    assert [each["model"] for each in fitted["baselines"]] == ["trending", "repeat"]
+
+
+def test_what_has_no_effect_is_said_once(tmp_path):
+    words = "compare", write_csv(tmp_path / "log.csv", SHOP, TYPED), *BUYS, "--seeds", "0,1"
+    notes = ensue(*words, "--models", "cooccurrence", "--set", "cooccurrence.neighbours=5,9").err
+    assert notes.count("cooccurrence does not read event types") == 1 and "--seeds" not in notes
+    assert "--seeds has no effect" in ensue(*words, "--models", "popular").err
+
+
+def test_a_catalogue_that_knows_the_tests_new_items_is_a_caveat(tmp_path):
+    launch = ROWS[-1][2] + 1
+    log = write_csv(tmp_path / "log.csv", [*ROWS, ("u1", "i30", launch)])
+    rows = [(f"i{number}", f"brand {number % 3}", launch if number == 30 else "") for number in range(32)]
+    dated = write_csv(tmp_path / "dated.csv", rows, ("item", "brand", "available_from"))
+    undated = write_csv(tmp_path / "undated.csv", [row[:2] for row in rows], ("item", "brand"))
+    assert "from its start: 1." in compared(log, "--items", undated)["caveats"][0]["message"]
+    assert "leak" not in kinds(compared(log, "--items", dated))
+    assert "leak" not in kinds(compared(log, "--items", undated, "--features", "none"))
+
+
 def test_seeds_give_the_mean_and_spread_of_single_runs(tmp_path):
     log, tiny = write_csv(tmp_path / "log.csv", ROWS), ("--set", "sasrec.epochs=1", "--set", "sasrec.dim=8")
     alone = [compared(log, *tiny, "--seed", seed, models="sasrec") for seed in (0, 1)]
@@ -149,6 +175,28 @@ def test_own_parts_in_time_order_are_a_split_by_time():
     assert own.drop(columns=["split", "fit_seconds"]).equals(cut.drop(columns=["split", "fit_seconds"]))
     with pytest.raises(EnsueError, match="leave out"):
         package.compare(frame(ROWS), split="last", **parts)
+
+
+def test_own_parts_that_leak_carry_a_caveat():
+    def caveats(train, test):
+        return package.compare(frame(train), ["popular"], test=frame(test), repeats="exclude")["caveats"][0]
+
+    assert "earlier part" not in caveats(ROWS[:400], ROWS[400:])
+    assert "in an earlier part too: 1." in caveats(ROWS[:401], ROWS[400:])
+    assert "after one in a later part: 1." in caveats(ROWS[1:400], [ROWS[0], *ROWS[400:]])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"time_limit": "3"}, "time_limit= must be a number"),
+        ({"settings": {"dim": 32}}, "settings go by model"),
+        ({"validation": frame(ROWS[400:])}, "Give test= events"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, words):
+    with pytest.raises(EnsueError, match=words):
+        package.compare(frame(ROWS[:400]), ["popular"], **arguments)
 
 
 def test_own_parts_that_overlap_in_time_hide_all_test_events():

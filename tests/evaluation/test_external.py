@@ -1,6 +1,7 @@
 """`ensue split` and `compare --lists`."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -37,6 +38,13 @@ def test_the_files_hold_the_log(log):
     assert ensue("split", *names, "--out", "again", *typed, "--json").json["protocol"] == protocol
 
 
+def test_queries_that_cannot_see_their_own_instant_are_counted(log):
+    user, _, time = ROWS[-1]
+    write_csv(log, [*ROWS, (user, "i1", time), (user, "i2", time)])
+    assert "at the same instant: 2." in ensue("split", log, "--out", "parts").err
+    assert "same instant" not in ensue("split", log, "--out", "parts", "--ties", "together").err
+
+
 def test_only_an_earlier_split_is_replaced(log):
     for _ in range(2):
         ensue("split", log, "--out", "parts")
@@ -71,8 +79,8 @@ def test_flaws_are_counted_and_what_is_missing_is_a_miss():
     table = package.compare(frame(rows), ["popular"], split="last", lists={"mine": frame(lists, HEADER[:2])})
     mine = table.set_index("model").loc["mine"]
     assert (mine["hr@10"], mine["mrr@10"], mine["unreachable"]) == (2 / 4, (1 + 1 / 4) / 4, 0)
-    for flaw in ("1 requests have no list", "1 entries name an unknown", "1 entries are duplicates", "1 rows are for"):
-        assert flaw in mine["caveats"]
+    for flaw in ("list is missing", "an unknown item", "Duplicates", "for no request"):
+        assert re.search(f"{flaw}[^.]*: 1\\.", mine["caveats"])
 
 
 def test_a_list_gains_nothing_by_what_no_model_may_offer():

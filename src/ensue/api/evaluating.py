@@ -1,5 +1,6 @@
 """Comparing and backtesting models from Python."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
@@ -105,7 +106,7 @@ def _table(outcome: Outcome, results: Sequence[tuple[dict[str, Any], Result]], k
         if len(outcome.seeds) > 1:
             row["std"] = result.seeds["std"][metric] if result.seeds else None
         for name, group in result.groups.items():
-            row |= {f"{name}_targets": group["targets"], f"{name}_{metric}": group.get(metric)}
+            row |= {f"{name}_targets": group["targets"], f"{name}_{metric}": group.get(metric, math.nan)}
         row["caveats"] = " ".join(caveat.message for caveat in (*result.caveats, *outcome.caveats))
         rows.append(row)
     return make_table({name: [row[name] for row in rows] for name in rows[0]}, kind)

@@ -6,6 +6,7 @@ from ensue.cli.terminal import print_json, print_table
 from ensue.progress import harmless, leading
 
 Json = dict[str, Any]
+_MIDNIGHT = "T00:00:00Z"
 _GROUP_NAMES = {"repeats": "repeats", "discoveries": "discoveries", "unseen": "unseen", "new_items": "new items"}
 
 
@@ -52,7 +53,8 @@ def _show_results(report: Json, results: list[Json], metric: str) -> None:
         if len(report["protocol"]["seeds"]) > 1:
             row["std"] = f"{result['seeds']['std'][metric]:.4f}" if result["seeds"] else ""
         row |= {name: f"{result['metrics'][name]:.4f}" for name in _metrics(report)}
-        row["fit"] = "" if result["fit_seconds"] is None else f"{result['fit_seconds']:.1f} s"
+        if any(each["fit_seconds"] is not None for each in results):
+            row["fit"] = "" if result["fit_seconds"] is None else f"{result['fit_seconds']:.1f} s"
         rows.append(row)
     header = list(rows[0])
     print_table(header, [list(row.values()) for row in rows], header[header.index(metric) :])
@@ -60,11 +62,13 @@ def _show_results(report: Json, results: list[Json], metric: str) -> None:
 
 def _show_periods(periods: list[Json], results: list[Json], metric: str) -> None:
     header = [f"{metric} from", "targets", *map(_name, results)]
+    starts = [period["start"] for period in periods]
+    if all(start.endswith(_MIDNIGHT) for start in starts):
+        starts = [start.removesuffix(_MIDNIGHT) for start in starts]
     rows = []
-    for period in periods:
+    for start, period in zip(starts, periods, strict=True):
         figures = {_name(result): f"{result['metrics'][metric]:.4f}" for result in period["results"]}
         count = max((result["targets"] for result in period["results"]), default=0)
-        start = period["start"].removesuffix("T00:00:00Z")
         rows.append([start, f"{count:,}", *(figures.get(name, "") for name in header[2:])])
     print()
     print_table(header, rows, header[1:])
@@ -113,9 +117,8 @@ def _remarks(report: Json, results: list[Json], metric: str) -> list[str]:
         lines.append("Histories are up to date in both. For lists made each night, see `ensue backtest`.")
     for result in results:
         if bands := result["calibration"]:
-            predicted, observed = (
-                sum(band[key] * band["count"] for band in bands) for key in ("predicted", "observed")
-            )
+            predicted = sum(band["predicted"] * band["count"] for band in bands)
+            observed = sum(band["observed"] * band["count"] for band in bands)
             lines.append(f"The chances of {_name(result)} predict {predicted:,.0f} hits; there were {observed:,.0f}.")
         lines += [f"Caveat, {_name(result)}: {caveat['message']}" for caveat in result["caveats"]]
     return lines + [f"Caveat: {caveat['message']}" for caveat in report["caveats"]]

@@ -28,7 +28,7 @@ def split(
     """
     from ensue.jobs.options import Splitting, parse_options
     from ensue.jobs.reading import read_noted
-    from ensue.jobs.split import FILES, check_folder, write_split
+    from ensue.jobs.split import FILES, check_folder, note_tied_queries, write_split
     from ensue.jobs.trials import prepared
 
     if splitting.refit:
@@ -37,6 +37,7 @@ def split(
     options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, Splitting)
     with progress_bars() as watcher:
         parts = prepared(read_noted(logs, options, watcher), protocol, watcher)
+        note_tied_queries(parts, watcher)
     rows = dict(zip((str(out / name) for name in FILES), write_split(parts, out), strict=True))
     if as_json:
         print_json({"protocol": parts.describe(), "files": rows})

@@ -45,6 +45,7 @@ def tune(
     with needing_extra("tune"):
         from ensue.jobs import tune as tuning
 
+    from ensue.evaluation.outcome import Outcome
     from ensue.jobs.options import Splitting, parse_options, start_run
     from ensue.jobs.reading import read_noted
     from ensue.jobs.trials import prepared
@@ -65,7 +66,7 @@ def tune(
     for group in (catalogues, reading, splitting, replace(running, time_limit=None)):
         words += _as_flags(group)
     report = {
-        "protocol": split.describe(),
+        "protocol": Outcome(split, where=options.where, seeds=[run.seed]).describe(),
         "model": name,
         "searched": search.model,
         "metric": tuning.METRIC,

@@ -31,7 +31,8 @@ def columns_note(log: Log) -> str:
     if "type" in log.fields:
         samples["type"] = shown(log.types[log.fields["type"][0]])
     if "value" in log.fields:
-        samples["value"] = f"{log.fields['value'][0]:g}"
+        value = log.fields["value"][0]
+        samples["value"] = "blank" if np.isnan(value) else f"{value:g}"
     return (
         "Columns: " + ", ".join(f"{role} = {name} (first {samples[role]})" for role, name in log.columns.items()) + "."
     )

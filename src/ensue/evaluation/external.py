@@ -10,7 +10,7 @@ from ensue.core.ids import UNKNOWN
 from ensue.core.targets import Targets
 from ensue.errors import EnsueError
 from ensue.evaluation.judging import Judgement
-from ensue.evaluation.results import Caveat, Result, result_of, sampled
+from ensue.evaluation.results import Caveat, Result, result_of, sampled, sampled_rows
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.io.reading.ranked import RankedRows
@@ -38,9 +38,8 @@ def external_result(label: str, rows: RankedRows, split: Split) -> Result:
         raise EnsueError(f"No list of {label} is for a user of the test. Make them for the queries of `ensue split`.")
     entries = _entries(rows, split.items.encode(rows.items), row_owners, is_asked_for)
 
-    # Queries are numbered before any sampling, so the same sample is drawn of their numbers.
-    numbers = np.unique(sampled(replace(everything, items=everything.rows), split.protocol.max_targets).items)
-    judgement = _judge(entries, sampled(everything, split.protocol.max_targets), request_owners[numbers], split)
+    targets = sampled(everything, split.protocol.max_targets)
+    judgement = _judge(entries, targets, request_owners[sampled_rows(everything, split.protocol.max_targets)], split)
     caveats += _flaws(entries, request_owners, int((~is_asked_for).sum()), max(split.protocol.k))
     return replace(result_of(judgement, label, split.feedback, split.protocol.k), external=True, caveats=caveats)
 
@@ -74,14 +73,14 @@ def _owners(
 
 def _entries(rows: RankedRows, items: np.ndarray, owners: np.ndarray, kept: np.ndarray) -> _Entries:
     """Lists go by rank, else by falling score, else by the order of the rows."""
-    distinct = np.arange(len(items))
-    badness = distinct if rows.score is None else -rows.score
-    order = np.lexsort((badness if rows.rank is None else rows.rank, owners))
+    by_score = np.arange(len(items)) if rows.score is None else -rows.score
+    order = np.lexsort((by_score if rows.rank is None else rows.rank, owners))
     order = order[kept[order]]
     owner = owners[order]
     place = np.arange(len(owner)) - np.searchsorted(owner, owner)
-    tie = np.cumsum(changes(owner, badness[order]))
-    return _Entries(owner, items[order], place, place[np.searchsorted(tie, tie, side="right") - 1] + 1)
+    tie = np.cumsum(changes(owner, by_score[order]))  # numbers the runs of equal scores
+    last_of_tie = np.searchsorted(tie, tie, side="right") - 1
+    return _Entries(owner, items[order], place, place[last_of_tie] + 1)
 
 
 def _judge(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split) -> Judgement:
@@ -112,14 +111,15 @@ def _reachable(targets: Targets, split: Split) -> np.ndarray:
 def _flaws(entries: _Entries, request_owners: np.ndarray, unused_rows: int, k: int) -> list[Caveat]:
     known = entries.item != UNKNOWN
     distinct = len(np.unique((entries.owner[known] << 32) | entries.item[known]))
+    has_list = np.isin(request_owners, entries.owner)
+    lengths = np.unique(entries.owner, return_counts=True)[1]
+    is_tied = (entries.rank > entries.place + 1) & (entries.place < k)
     counts = {
-        "requests have no list, so their targets are misses": (~np.isin(request_owners, entries.owner)).sum(),
-        f"lists have fewer than {k} entries": (np.unique(entries.owner, return_counts=True)[1] < k).sum(),
-        "entries name an unknown item, and only take up a place": (~known).sum(),
-        "entries are duplicates within a list, and only take up a place": known.sum() - distinct,
-        "entries have the score of the next one, and rank with it, as a model's do": (
-            (entries.rank > entries.place + 1) & (entries.place < k)
-        ).sum(),
-        "rows are for no request of the test, and were left out": unused_rows,
+        "Requests whose list is missing, so that their targets are misses": (~has_list).sum(),
+        f"Lists with fewer than {k} entries": (lengths < k).sum(),
+        "Entries of an unknown item, which only take up a place": (~known).sum(),
+        "Duplicates within a list, which only take up a place": known.sum() - distinct,
+        "Entries that tie with the next one, and so get its rank, as a model's do": is_tied.sum(),
+        "Rows for no request of the test, which were left out": unused_rows,
     }
-    return [Caveat("lists", f"{count:,} {flaw}.") for flaw, count in counts.items() if count]
+    return [Caveat("lists", f"{flaw}: {count:,}.") for flaw, count in counts.items() if count]

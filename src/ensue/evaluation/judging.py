@@ -52,7 +52,8 @@ def judge(
 
     Rules make a list and no whole ranking, so under them a target beyond the list is a miss.
     """
-    blocks, k = list(ranker.blocks(targets.past)), min(k, targets.past.n_items)
+    blocks = list(ranker.blocks(targets.past))
+    k = min(k, targets.past.n_items)
     mine = {}
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
@@ -79,11 +80,16 @@ def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
     allowed = ranker.eligible(past)
     if not targets.negatives:
         return allowed
-    pool, sampled = np.ones_like(allowed), np.zeros_like(allowed)
-    pool[ranker.excluded(past)] = pool[cells] = pool[:, list(past.timeline.erased_items)] = False
-    first_items = targets.items[np.cumsum(targets.counts) - 1]
-    for row, seed in enumerate(np.stack([past.user, past.lengths, first_items], axis=1)):
+    pool = np.ones_like(allowed)
+    pool[ranker.excluded(past)] = False
+    pool[cells] = False
+    pool[:, list(past.timeline.erased_items)] = False
+    # Seeded by the request alone, so that every model meets the same negatives, whatever its blocks.
+    last_items = targets.items[np.cumsum(targets.counts) - 1]
+    sampled = np.zeros_like(allowed)
+    for row, seed in enumerate(np.stack([past.user, past.lengths, last_items], axis=1)):
         others = np.flatnonzero(pool[row])
-        sampled[row, np.random.default_rng(seed).choice(others, min(targets.negatives, len(others)), False)] = True
+        drawn = np.random.default_rng(seed).choice(others, min(targets.negatives, len(others)), replace=False)
+        sampled[row, drawn] = True
     sampled[cells] = allowed[cells]
     return sampled

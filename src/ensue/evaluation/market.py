@@ -60,16 +60,13 @@ def reciprocal_metrics(
 
     The evaluated people are those with a match. One without a list finds nothing.
     """
-    k, (users, items) = lists["user"].items.shape[1], np.unique([matches.user, matches.item], axis=1)
+    k = lists["user"].items.shape[1]
+    users, items = np.unique([matches.user, matches.item], axis=1)
     by_user = _ranks(lists["user"], people["user"], users, items)
     by_item = _ranks(lists["item"], people["item"], items, users)
-    ndcg = np.concatenate(
-        [
-            metric_values(ranks[np.argsort(owners)], np.unique(owners, return_counts=True)[1], [k])[f"ndcg@{k}"]
-            for ranks, owners in ((by_user, users), (by_item, items))
-        ]
-    )
-    covered, stable = int((np.minimum(by_user, by_item) <= k).sum()), int((np.maximum(by_user, by_item) <= k).sum())
+    ndcg = np.append(_ndcg_of_each(users, by_user, k), _ndcg_of_each(items, by_item, k))
+    covered = int((np.minimum(by_user, by_item) <= k).sum())
+    stable = int((np.maximum(by_user, by_item) <= k).sum())
     return {
         f"crecall@{k}": covered / len(users),
         f"cprecision@{k}": covered / (len(ndcg) * k),
@@ -86,8 +83,16 @@ def exposure_gini(lists: Lists, n: int) -> float:
 
 def gini(amounts: np.ndarray, n: int) -> float:
     """The Gini coefficient of `n` people, of whom those beyond `amounts` have nothing."""
+    if not amounts.any():
+        return 0.0
     places = np.arange(n - len(amounts), n)
-    return float((2.0 * places - n + 1) @ np.sort(amounts) / (n * float(amounts.sum()))) if amounts.any() else 0.0
+    return float((2.0 * places - n + 1) @ np.sort(amounts) / (n * float(amounts.sum())))
+
+
+def _ndcg_of_each(askers: np.ndarray, ranks: np.ndarray, k: int) -> np.ndarray:
+    """For each distinct asker, over the ranks of all their partners."""
+    sizes = np.unique(askers, return_counts=True)[1]
+    return metric_values(ranks[np.argsort(askers)], sizes, [k])[f"ndcg@{k}"]
 
 
 def _ranks(lists: Lists, people: np.ndarray, askers: np.ndarray, partners: np.ndarray) -> np.ndarray:

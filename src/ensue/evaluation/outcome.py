@@ -1,8 +1,10 @@
 """All results of one job, with what they must be read with."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from ensue.evaluation.leaks import possible_leaks
 from ensue.evaluation.results import Caveat, Result
 from ensue.evaluation.splits import VALIDATION, Split
 
@@ -41,12 +43,13 @@ class Outcome:
         caveats = list(self.remarks)
         if not self.results:
             return caveats
+        caveats += self._leaks
         fewest = min(result.targets for result in self.results)
         if fewest < _FEW_TARGETS:
-            caveats.append(Caveat("few targets", f"The test has only {fewest} targets, so its figures are rough."))
+            caveats.append(Caveat("few targets", f"The test has few targets ({fewest}), so its figures are rough."))
         validating = self.split.target_counts[VALIDATION]
         if self.seeds and validating < _FEW_VALIDATION_TARGETS:
-            message = f"Only {validating} validation targets were there to choose settings and epochs by."
+            message = f"There were few validation targets ({validating}) to choose settings and epochs by."
             caveats.append(Caveat("few targets", message))
         if self.where is not None:
             message = f"Only the rows where {self.where} were read. The others are neither history nor targets."
@@ -58,14 +61,22 @@ class Outcome:
             caveats.append(Caveat("seed", message))
         return caveats
 
+    @cached_property
+    def _leaks(self) -> list[Caveat]:
+        return [Caveat("leak", message) for message in possible_leaks(self.split)]
+
     def _rules_in_words(self) -> str:
-        rules = "; ".join(f"{name} {value}" for name, value in self.split.describe()["rules"].items())
+        rules = "; ".join(_rule_in_words(*rule) for rule in self.split.describe()["rules"].items())
         given = " The given lists are judged as they came." if any(result.external for result in self.results) else ""
         return f"The models' lists for users obey rules ({rules}). A target that they keep off is a miss.{given}"
 
+    def describe(self) -> dict[str, Any]:
+        """The protocol, with the job's own choices."""
+        return self.split.describe() | {"where": self.where, "seeds": self.seeds}
+
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {
-            "protocol": self.split.describe() | {"where": self.where, "seeds": self.seeds},
+            "protocol": self.describe(),
             "results": [result.to_json() for result in self.results],
             "caveats": [vars(caveat) for caveat in self.caveats],
         }
@@ -80,3 +91,9 @@ class Outcome:
     def _period_json(self, period: Period) -> dict[str, Any]:
         results = [result.to_json() for result in period.results]
         return {"start": self.split.spell(period.start), "end": self.split.spell(period.end), "results": results}
+
+
+def _rule_in_words(name: str, value: object) -> str:
+    if isinstance(value, dict):
+        value = ", ".join(f"{key}: {number:g}" for key, number in value.items())
+    return f"{name.replace('_', ' ')} {value}"

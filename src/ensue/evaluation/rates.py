@@ -15,7 +15,7 @@ class Estimate:
 
 
 def rate(followed: np.ndarray, served: np.ndarray, alpha: float = 0.05) -> Estimate:
-    """From each user's counts of lists: Wilson's interval, at the number of independent lists that they are worth.
+    """From each user's counts of lists: Wilson's interval, at the effective number of independent lists.
 
     Unlike the usual normal interval, it stays honest when few lists or none were followed.
     """
@@ -26,8 +26,8 @@ def rate(followed: np.ndarray, served: np.ndarray, alpha: float = 0.05) -> Estim
     # Each user's residual is measured against the others' rate, or one busy user would hide their own influence.
     residuals = (followed - share * served) / (1 - served / lists)
     variance = float(np.square(residuals).sum()) * (users - 1) / users / lists**2
-    worth = min(lists, share * (1 - share) / variance) if variance else users
-    spread = float(stdtrit(users - 1, 1 - alpha / 2)) ** 2 / worth
+    effective = min(lists, share * (1 - share) / variance) if variance else users
+    spread = float(stdtrit(users - 1, 1 - alpha / 2)) ** 2 / effective
     centre = (share + spread / 2) / (1 + spread)
     half = sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
     return Estimate(share, max(0.0, centre - half), min(1.0, centre + half))

@@ -71,6 +71,12 @@ def sampled(targets: Targets, max_targets: int | None) -> Targets:
     return targets.sample(max(2000, _TEST_CELLS // targets.past.n_items))
 
 
+def sampled_rows(targets: Targets, max_targets: int | None) -> np.ndarray:
+    """Which of the requests `sampled` keeps."""
+    numbered = replace(targets, items=targets.rows)  # the sample is fixed, so it keeps the same requests of these
+    return np.unique(sampled(numbered, max_targets).items)
+
+
 def result_of(judgement: Judgement, label: str, feedback: Feedback, cutoffs: Sequence[int]) -> Result:
     """The figures that follow from the lists alone, whoever made them."""
     values = judgement.values(cutoffs)

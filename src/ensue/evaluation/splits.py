@@ -158,8 +158,6 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     if protocol.split in ("time", "last", "ratio") and not (phase == TEST).any():
         reason = _why_unsplit(log, protocol, feedback)
         notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
-    if protocol.given_rows and (count := _users_out_of_order(events, phase)):
-        notes.append(f"{count:,} users have events in an earlier part that come after one in a later part.")
 
     user, users = renumbered(events.user, log.users, phase)
     item, items = renumbered(events.item, log.items, phase)
@@ -228,14 +226,6 @@ def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes
     return choice
 
 
-def _users_out_of_order(events: Events, phase: np.ndarray) -> int:
-    """How many users' futures a model would learn from."""
-    positions = events.by_user.positions
-    user = events.user[positions]
-    falls = (np.diff(phase[positions]) < 0) & (np.diff(user) == 0)
-    return len(np.unique(user[1:][falls]))
-
-
 def _why_unsplit(log: Log, protocol: Protocol, feedback: Feedback) -> str:
     targets = np.count_nonzero(feedback.is_target(log.fields, len(log)))
     if protocol.split == "time" and targets >= 10 * FEWEST_TIME_TARGETS:
@@ -250,7 +240,8 @@ def _described(rules: Rules | None) -> dict[str, Any]:
     given = {} if rules is None else rules.model_dump(include=set(Rules.model_fields), exclude_none=True)
     for name in given.keys() & {"only", "exclude"}:
         ids = given[name]
-        given[name] = f"{sum(map(len, ids.values())):,} pairs" if isinstance(ids, dict) else f"{len(ids):,} ids"
+        count, noun = (sum(map(len, ids.values())), "pair") if isinstance(ids, dict) else (len(ids), "id")
+        given[name] = f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
     return given
 
 

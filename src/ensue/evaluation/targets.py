@@ -8,7 +8,8 @@ from ensue.evaluation.splits import Split
 
 
 def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
-    protocol, events, timeline = split.protocol, split.events.seen_from(side), split.timeline(phase).seen_from(side)
+    protocol, events = split.protocol, split.events.seen_from(side)
+    timeline = split.timeline(phase).seen_from(side)
     together, as_sets = protocol.ties == "together", protocol.split == "ratio"
     positions = np.flatnonzero((split.phase == phase) & split.is_target)
     if protocol.min_history:
@@ -16,6 +17,7 @@ def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
         partners = past.mirror(np.arange(len(past)), events.item[positions].astype(np.int64))
         positions = positions[np.minimum(past.lengths, partners.lengths) >= protocol.min_history]
     if as_sets:
-        _, first = np.unique(events.user[positions] * np.int64(events.n_items) + events.item[positions], True)
+        pairs = events.user[positions] * np.int64(events.n_items) + events.item[positions]
+        _, first = np.unique(pairs, return_index=True)
         positions = positions[np.sort(first)]
     return Targets.of(timeline, events, positions, together, as_sets, protocol.negatives)

@@ -18,7 +18,7 @@ from ensue.evaluation.results import Caveat, Result, over_periods, sampled
 from ensue.evaluation.splits import TRAIN, VALIDATION, Split
 from ensue.jobs.fitting import catch_up_all
 from ensue.jobs.lineup import Variant, in_turn, with_repeat
-from ensue.jobs.trials import Trial, fit_sides, note_overrun, prepared
+from ensue.jobs.trials import Trial, fit_sides, note_overrun, note_unread, prepared
 from ensue.training.run import Run
 
 USUAL_MODELS = ("auto",)
@@ -36,9 +36,11 @@ def backtest(log: Log, lineup: Sequence[Variant], protocol: Protocol, run: Run, 
     targets = {side: sampled(each, protocol.max_targets) for side, each in whole.items()}
     by_period = [[_within(targets[side], whole[side], start) for side in split.sides] for start in bounds[:-1]]
 
-    lineup = with_repeat(lineup, split.protocol)
+    lineup = with_repeat(lineup, split)
     outcome = Outcome(split, where=log.settled.get("where"), seeds=[run.seed])
     outcome.periods = [Period(start, end, []) for start, end in pairwise(bounds)]
+    for name in dict.fromkeys(variant.name for variant in lineup):
+        note_unread(name, split, run.watcher)
     for variant, share in in_turn(lineup, run):
         _run_periods(variant, outcome, by_period, share)
     for variant in lineup:

@@ -14,7 +14,7 @@ from ensue.evaluation.results import Result, over_seeds
 from ensue.evaluation.splits import TEST
 from ensue.io.reading.ranked import read_ranked
 from ensue.jobs.lineup import BASELINES, Variant, in_turn, with_repeat
-from ensue.jobs.trials import note_overrun, prepared, run_trial
+from ensue.jobs.trials import note_overrun, note_unread, prepared, run_trial
 from ensue.training.run import Run
 
 
@@ -30,10 +30,15 @@ def compare(
     """`lists` are files or tables that other programs made, by name."""
     split = prepared(log, protocol, run.watcher, market)
     if not split.target_counts[TEST]:
-        raise EnsueError("There are no test events to compare models on. Use a longer log, or another --split.")
+        remedy = "Give --test events with a target." if protocol.given_rows else "Use a longer log, or another --split."
+        raise EnsueError(f"There are no test events to compare models on. {remedy}")
     outcome = Outcome(split, where=log.settled.get("where"), seeds=list(seeds) or [run.seed])
-    lineup = with_repeat(lineup, split.protocol)
+    lineup = with_repeat(lineup, split)
+    if len(outcome.seeds) > 1 and all(variant.name in BASELINES for variant in lineup):
+        run.watcher.note("--seeds has no effect, since baselines draw nothing at random.")
     external = _external_results(lists or {}, lineup, outcome, run)  # first, so that a bad file costs no training
+    for name in dict.fromkeys(variant.name for variant in lineup):
+        note_unread(name, split, run.watcher)
     results = {variant.label: _results(variant, outcome, share, market) for variant, share in in_turn(lineup, run)}
     outcome.results = [result for variant in lineup for result in results[variant.label]] + external
     note_overrun(run)
@@ -41,8 +46,8 @@ def compare(
 
 
 def _external_results(lists: Mapping[str, Any], lineup: Sequence[Variant], outcome: Outcome, run: Run) -> list[Result]:
-    for name in lists.keys() & {variant.label for variant in lineup}:
-        raise EnsueError(f"'{name}' is a model of this comparison. Give its --lists another name.")
+    if taken := [variant.label for variant in lineup if variant.label in lists]:
+        raise EnsueError(f"'{taken[0]}' is a model of this comparison. Give its --lists another name.")
     results = [external_result(str(name), read_ranked(source), outcome.split) for name, source in lists.items()]
     for result in results:
         for caveat in result.caveats:

@@ -14,8 +14,8 @@ from ensue.evaluation.results import Caveat
 from ensue.evaluation.splits import TEST, TRAIN, Split
 from ensue.io.reading import ReadOptions
 from ensue.jobs.fitting import catch_up_all
-from ensue.jobs.lineup import baselines_for
-from ensue.jobs.trials import note_overrun, prepared, run_trial
+from ensue.jobs.lineup import Variant, baselines_for, with_repeat
+from ensue.jobs.trials import note_overrun, note_unread, prepared, run_trial
 from ensue.models import find_model
 from ensue.storage.model_file import Saved
 from ensue.training.run import Run
@@ -32,6 +32,7 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     reading, log_columns = ReadOptions(**log.settled), log.columns
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them
 
+    note_unread(name, split, run.watcher)
     outcome = Outcome(split, where=reading.where, seeds=[run.seed])
     if split.target_counts[TEST]:
         _add_baselines(outcome, name, run)
@@ -67,7 +68,8 @@ def _corpus_of(split: Split, log: Log) -> Corpus:
 def _add_baselines(outcome: Outcome, fitted: str, run: Run) -> None:
     """They come first and have no time limit, since a hurried baseline would flatter the model."""
     split = outcome.split
-    names = [name for name in baselines_for(split.protocol) if name != fitted]
+    lineup = with_repeat([Variant(name, name) for name in baselines_for(split.protocol)], split)
+    names = [variant.name for variant in lineup if variant.name != fitted]
     if len(split.items) > _BASELINE_ITEMS:
         message = f"So large a catalogue leaves out the baselines {', '.join(names)}. `ensue compare` measures them."
         outcome.remarks.append(Caveat("no baselines", message))

@@ -120,20 +120,7 @@ def fit_model(kind: type[Model], settings: Settings, split: Split, side: Side, r
     """A model of the training events, for requests from `side`."""
     events = split.before(VALIDATION).seen_from(side)
     trainer = SplitTrainer(events, split.task(events), run, split, split.sides if kind.serves_both_sides else (side,))
-    if not kind.reads_context and side == "user":
-        _note_unread(kind, trainer)
     return trainer.fit(kind, settings).eval(), trainer.effort
-
-
-def _note_unread(kind: type[Model], trainer: SplitTrainer) -> None:
-    task = trainer.task
-    present = {
-        "event types": bool(task.feedback.types),
-        "event values": task.feedback.has_values,
-        "features": task.user_features + task.item_features > 0,
-    }
-    if unread := [name for name, is_there in present.items() if is_there]:
-        trainer.watcher.note(f"{kind.name} does not read {' or '.join(unread)}. It learns from all events alike.")
 
 
 @default_modes()

@@ -8,6 +8,7 @@ from typing import Any
 
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import Split
 from ensue.models import find_model
 from ensue.training.run import Run
 
@@ -25,11 +26,10 @@ class Variant:
 
 
 def baselines_for(protocol: Protocol) -> list[str]:
+    """Those that do not depend on what the log holds. `with_repeat` adds the one that does."""
     names = ["popular", "trending"]
     if protocol.two_sided:
         names.append("recency")
-    if protocol.repeats == "allow":
-        names.append("repeat")
     return names
 
 
@@ -42,6 +42,8 @@ def variants(
     """The named models, or else the baselines and the `usual` ones. A list of values gives a variant for each."""
     if isinstance(names, str):
         names = [name for name in names.split(",") if name.strip()]
+    if not all(isinstance(given, Mapping) for given in settings.values()):
+        raise EnsueError("In a comparison, settings go by model: settings={'sasrec': {'dim': 32}}.")
     by_model = {find_model(name).name: given for name, given in settings.items()}
     chosen = [find_model(name).name for name in names or [*baselines_for(protocol), *usual]]
     if protocol.two_sided and not names and usual is _USUAL_MODELS:
@@ -50,8 +52,8 @@ def variants(
         chosen += baselines_for(protocol)
     if "repeat" in by_model:
         chosen.append("repeat")
-    for name in by_model.keys() - set(chosen):
-        raise unknown_name("compared model", name, dict.fromkeys(chosen))
+    if absent := [name for name in by_model if name not in chosen]:
+        raise unknown_name("compared model", absent[0], dict.fromkeys(chosen))
     return [variant for name in dict.fromkeys(chosen) for variant in _combinations(name, by_model.get(name, {}))]
 
 
@@ -66,9 +68,13 @@ def _combinations(name: str, given: Mapping[str, Any]) -> Iterator[Variant]:
         yield Variant(label, name, {**given, **choice})
 
 
-def with_repeat(lineup: Sequence[Variant], protocol: Protocol) -> list[Variant]:
-    """Where repeats are allowed, a user's own past is the rival to beat, so it is always there."""
-    if protocol.repeats != "allow" or any(variant.name == "repeat" for variant in lineup):
+def with_repeat(lineup: Sequence[Variant], split: Split) -> list[Variant]:
+    """Wherever a list may hold items of the user's own history, that history is the rival to beat.
+
+    It may where repeats are allowed, and where some types are no targets: what was viewed can be bought.
+    """
+    offers_history = split.protocol.repeats == "allow" or len(split.feedback.target) < len(split.feedback.types)
+    if not offers_history or any(variant.name == "repeat" for variant in lineup):
         return list(lineup)
     return [*lineup, Variant("repeat", "repeat")]
 

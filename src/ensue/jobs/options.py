@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ def _is_numbers(value: Any) -> bool:
 def start_run(
     seed: int, device: str, time_limit: float | None, watcher: Watcher, checkpoints: Path | None = None
 ) -> Run:
-    if time_limit is not None and not time_limit > 0:
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise EnsueError("--time-limit must be a number of seconds above 0.")
     if not _is_seed(seed):
         raise EnsueError("--seed must be a whole number from 0 up.")

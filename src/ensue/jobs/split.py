@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from ensue.io.atomic import replacing
 from ensue.io.frames import Columns
 from ensue.io.writing import write_csv
 from ensue.storage.outputs import check_output
+from ensue.watcher import Watcher
 
 FILES = tuple(f"{name}.csv" for name in (*PHASES, "queries"))
 _QUERY_HEADER = b"query,user,time\n"
@@ -49,6 +51,19 @@ def write_split(split: Split, folder: Path) -> list[int]:
             with stack.enter_context(replacing(folder / name)).open("w", encoding="utf-8", newline="") as file:
                 write_csv(chunks, file)
     return [*split.counts, len(queries["query"])]
+
+
+def note_tied_queries(split: Split, watcher: Watcher) -> None:
+    """A query is only a time, so it cannot hold the earlier rows of its own instant, which the models see."""
+    if not split.is_by_time:
+        return
+    past = targets_of(split, TEST).past
+    before_the_instant = replace(past, sequence=np.zeros_like(past.sequence))
+    if count := int((past.lengths > before_the_instant.lengths).sum()):
+        watcher.note(
+            f"Queries that follow an event of their user at the same instant: {count:,}. Ensue's models see that "
+            "event, and a list for the query's time cannot. For an even match, give --ties together."
+        )
 
 
 def _events(split: Split, phase: int) -> Iterator[Columns]:

@@ -64,10 +64,22 @@ def require_history(split: Split) -> None:
         raise EnsueError(f"--min-history {split.protocol.min_history} leaves no targets. Lower it.")
 
 
+def note_unread(name: str, split: Split, watcher: Watcher) -> None:
+    """Say what the log has that the model cannot read. A job does so once, however often it fits the model."""
+    present = {
+        "event types": bool(split.feedback.types),
+        "event values": split.feedback.has_values,
+        "features": any(attributes.width for attributes in split.events.attributes.values()),
+    }
+    unread = [what for what, is_there in present.items() if is_there]
+    if unread and not find_model(name).reads_context:
+        watcher.note(f"{name} does not read {' or '.join(unread)}. It learns from all events alike.")
+
+
 def note_overrun(run: Run) -> None:
     over = -run.seconds_left()
     if over >= 1:
-        run.watcher.note(f"This went {over:.0f} s past --time-limit, since baselines and tests are always finished.")
+        run.watcher.note(f"This went {over:.0f} s past --time-limit: baselines, blends and tests are always finished.")
 
 
 def fit_sides(name: str, given: Mapping[str, Any], split: Split, run: Run, phase: int = TEST) -> Trial:

@@ -22,7 +22,7 @@ from optuna.trial import TrialState
 from ensue.errors import EnsueError
 from ensue.evaluation.results import held_out
 from ensue.evaluation.splits import VALIDATION, Split
-from ensue.jobs.trials import run_trial
+from ensue.jobs.trials import note_unread, run_trial
 from ensue.models import find_model
 from ensue.models.settings import Span
 from ensue.training import processes
@@ -72,7 +72,7 @@ class _OutOfTime(Exception):
     pass
 
 
-class _Referee(Watcher):
+class _PruningWatcher(Watcher):
     """Ends a trial that lags behind earlier ones, or that meets the deadline."""
 
     def __init__(self, trial: optuna.Trial, label: str, run: Run) -> None:
@@ -80,14 +80,16 @@ class _Referee(Watcher):
         self._stage, self._trained = 0, False
 
     def progress(self, label: str, done: float) -> None:
-        self._trained |= done >= 1  # a second side's scores cannot be set against the first's
+        if done >= 1:
+            self._trained = True  # only the first side's training is pruned: its scores alone compare between trials
         self._run.watcher.progress(self._label, done)
         if done < 1 and self._run.seconds_left() <= 0:
             raise _OutOfTime
 
     def validated(self, label: str, done: float, score: float) -> None:
         self._run.watcher.validated(self._label, done, score)
-        if not self._trained and self._stage < (stage := round(done * _STAGES)) < _STAGES:
+        stage = round(done * _STAGES)
+        if not self._trained and self._stage < stage < _STAGES:
             self._stage = stage
             self._trial.report(score, stage)
             if self._trial.should_prune():
@@ -100,6 +102,7 @@ def tune(search: Search, split: Split, run: Run, trials: int, path: Path) -> lis
         raise EnsueError("tune runs in one process. Start it without torchrun.")
     if not all(len(held_out(split, side, VALIDATION)) for side in split.sides):
         raise EnsueError("There are no validation events to tune on. Use a longer log, or another --split or --cuts.")
+    note_unread(search.model, split, run.watcher)
     with _opened(path, _study_name(search, split, run.seed)) as study:
         # A resumed search must not draw the proposals that it began with.
         study.sampler = optuna.samplers.TPESampler(n_startup_trials=6, seed=(run.seed + len(study.trials)) % 2**32)
@@ -193,7 +196,7 @@ def _attempt(
 ) -> Attempt:
     label, started, score, error = f"trial {number}", time.perf_counter(), None, None
     # Given a deadline, training would hurry its schedule, and the score would not be that of these settings.
-    unhurried = replace(run, deadline=math.inf, watcher=_Referee(trial, label, run))
+    unhurried = replace(run, deadline=math.inf, watcher=_PruningWatcher(trial, label, run))
     try:
         results = run_trial(search.model, search.fixed | chosen, split, unhurried, phase=VALIDATION).results
         state, score = "complete", fmean(result.metrics[METRIC] for result in results)

@@ -1,4 +1,4 @@
-"""Where the history of each training event ends, for models that cut windows from the log sorted by user."""
+"""The log sorted by user, as models read it: where each event's history ends, and the gaps within histories."""
 
 import numpy as np
 
@@ -17,3 +17,10 @@ def history_ends(events: Events, ties_together: bool) -> np.ndarray:
     positions = events.by_user.positions
     opens_basket = changes(events.user[positions], events.time[positions])
     return np.maximum.accumulate(np.where(opens_basket, indices, 0))
+
+
+def history_gaps(events: Events) -> np.ndarray:
+    """The nanoseconds between each two consecutive events of one user."""
+    positions = events.by_user.positions
+    is_same_user = np.diff(events.user[positions]) == 0
+    return np.diff(events.time[positions])[is_same_user]

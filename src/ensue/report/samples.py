@@ -1,11 +1,13 @@
 """A few test requests with their lists, in the users' own ids and titles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ensue.core.clock import to_iso
 from ensue.core.events import Side, other
+from ensue.core.histories import Histories
+from ensue.core.task import TYPE, VALUE, Feedback
 from ensue.evaluation.splits import Split
 from ensue.report.names import Names
 from ensue.report.standings import Row, Standings
@@ -18,6 +20,7 @@ _SHOWN = 5  # entries in each column, besides a right answer further down a list
 class Entry:
     id: str
     title: str
+    event: str = ""  # in a history: the event's type and value
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,13 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
     for request in order[np.sort(firsts)[:_REQUESTS]]:
         past, own = targets.past.take(np.array([request])), targets.rows == request
         answers = targets.items[own][np.argsort(judgement.ranks[own], kind="stable")]
+        history = past.history(_SHOWN)
+        events = zip(entries(other(side), history.items), _in_words(history, split.feedback), strict=True)
         samples.append(
             Sample(
                 asker=entries(side, past.user)[0],
                 time=to_iso(past.time[0]) if split.clock else None,
-                history=entries(other(side), past.history(_SHOWN).items[::-1]),
+                history=[replace(entry, event=event) for entry, event in events][::-1],
                 history_length=int(past.lengths[0]),
                 answers=entries(other(side), answers[:_SHOWN]),
                 answer_count=len(answers),
@@ -77,6 +82,17 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
             )
         )
     return samples
+
+
+def _in_words(history: Histories, feedback: Feedback) -> list[str]:
+    """Each event's type and value, as far as it has them."""
+    words: list[list[str]] = [[] for _ in history.items]
+    for own, code in zip(words, history.fields.get(TYPE, ()), strict=False):
+        own.append(feedback.types[code])
+    for own, value in zip(words, history.fields.get(VALUE, ()), strict=False):
+        if not np.isnan(value):
+            own.append(f"{value:g}")
+    return [", ".join(own) for own in words]
 
 
 def _places(listed: np.ndarray, answers: np.ndarray, ranks: np.ndarray) -> dict[int, int]:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 def _uniform(fan_in: Tensor, *shape: int) -> nn.Parameter:
     """Weights within 1 / sqrt(fan_in) of zero, with a fan-in for each index of the first axis."""
-    return nn.Parameter((2 * torch.rand(len(fan_in), *shape) - 1) * fan_in.rsqrt().view(-1, *[1] * len(shape)))
+    bounds = fan_in.rsqrt().view(-1, *(1 for _ in shape))
+    return nn.Parameter((2 * torch.rand(len(fan_in), *shape) - 1) * bounds)
 
 
 class VerticalFilters(nn.Module):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.core.events import Events, Side, other
+from ensue.core.events import SIDES, Events, Side, other
 from ensue.core.histories import Histories
 from ensue.core.ids import UNKNOWN
 from ensue.core.past import Past, Timeline
@@ -67,7 +67,7 @@ class Examples:
         self.events, self.settings, self.task = events, settings, task
         self.timeline = Timeline.of(events)
         self.softmax = settings.objective == "softmax"
-        self.sides: tuple[Side, ...] = ("user", "item") if task.two_sided or not self.softmax else ("user",)
+        self.sides: tuple[Side, ...] = SIDES if task.two_sided or not self.softmax else ("user",)
 
     def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
         """The positions of each step's matches."""
@@ -96,7 +96,7 @@ class Examples:
         requests = [self._requests(side, positions, needed, rng) for side in self.sides]
 
         seed = int(rng.integers(1 << 62))
-        # In half of the steps, pretend that training ended this many events before each request.
+        # In half of the steps, whoever joined within the last `lag` events counts as unknown, as after a fit.
         lag = int(max(0, rng.uniform(-1, 1)) * self.settings.newcomer_span * len(self.events))
         people, rows = {}, {}
         for side in needed:

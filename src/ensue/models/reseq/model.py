@@ -9,14 +9,14 @@ empty history is CLS alone. The defaults are also smaller than the paper's, and 
 """
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ensue.core.events import Events, Side, other
+from ensue.core.events import SIDES, Events, Side, other
 from ensue.core.histories import Histories
 from ensue.core.past import Past
 from ensue.core.task import Task
@@ -32,7 +32,6 @@ from ensue.models.vectors import encode_every_user
 from ensue.nn.precision import mixed_precision
 from ensue.nn.tables import IdTable
 
-_SIDES: tuple[Literal["user"], Literal["item"]] = ("user", "item")
 _MATCHES_SEEN = 200_000  # in a whole fit with the defaults
 _MOST_EPOCHS = 30
 _MICRO_STEPS = 200_000  # history steps of the pairs that are rescored at once
@@ -47,13 +46,13 @@ class ReSeq(Learner):
     def __init__(self, settings: ReSeqSettings, task: Task) -> None:
         super().__init__(settings, task)
         sizes: dict[Side, int] = {task.side: task.n_users, other(task.side): task.n_items}
-        self.user_chooses, self.item_chooses = (Choice(settings, side, sizes) for side in _SIDES)
+        self.user_chooses, self.item_chooses = (Choice(settings, side, sizes) for side in SIDES)
         # This model names the sides as the log does, but callers expect a table's side to be relative to the task.
         for table in self.modules():
             if isinstance(table, IdTable) and task.side == "item":
                 table.side = other(table.side)
         self.micro = MicroMatch(settings)
-        self.contexts = nn.ModuleDict({side: Context(settings.dim) for side in _SIDES})
+        self.contexts = nn.ModuleDict({side: Context(settings.dim) for side in SIDES})
         self.uses_request_time = settings.clock and task.clock
 
     @classmethod
@@ -96,7 +95,7 @@ class ReSeq(Learner):
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         matches = len(batch.requests[0].askers)
         with mixed_precision(self.device, False):  # the encoders choose their own precision
-            people = {side: self.encode(side, *batch.people[side], batch.micro) for side in _SIDES}
+            people = {side: self.encode(side, *batch.people[side], batch.micro) for side in SIDES}
             total, contexts = torch.zeros((), device=self.device), []
             for requests in batch.requests:
                 asking = pick(people[requests.side].asking, requests.askers)
@@ -105,7 +104,7 @@ class ReSeq(Learner):
                 if self.settings.objective == "softmax":
                     total = total + self._softmax_loss(requests, asking, people[other(requests.side)].offered, context)
             if batch.micro or self.settings.objective == "pairwise":
-                total = total + sum(self._margin_loss(side, people, batch, contexts) for side in _SIDES)
+                total = total + sum(self._margin_loss(side, people, batch, contexts) for side in SIDES)
         return total / matches, matches
 
     def _softmax_loss(self, requests: Requests, asking: Tensor, offered: Tensor, context: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class Stam(Learner):
         return Batches(groups, build)
 
     def _targets(self, pairs: Histories, rng: np.random.Generator) -> np.ndarray:
-        """An epoch's targets, as indices into `pairs`: each pair once, unless it gives way to a recent one."""
+        """An epoch's targets, as indices into `pairs`: each pair once, but some old ones replaced by recent ones."""
         targets = np.arange(len(pairs.items))
         if self.settings.recent_targets:
             recent = np.flatnonzero(pairs.steps_back < self.settings.max_length)

@@ -24,6 +24,7 @@ from ensue.models.tgcl4sr.sequence import INITIAL_STD, ReadOut, SequenceEncoder,
 from ensue.models.tgcl4sr.settings import TGCL4SRSettings
 from ensue.models.tgcl4sr.windows import Examples, Prefixes, Windows, pad_rows
 from ensue.models.vectors import encode_every_user
+from ensue.models.windows import history_gaps
 from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import log_partition
 from ensue.nn.tables import IdTable, by_code
@@ -33,7 +34,7 @@ _BYTES_PER_EDGE = 25  # while the graph is built
 _BYTES_PER_DRAWN_EDGE = 40  # for each unit of dim: the vectors of all views of a step, and their gradients
 _EDGES_AT_ONCE = 3_000_000  # drawn for the table that scoring reads
 _TARGETS_IN_A_FIT = 700_000
-_FEWEST_STEPS = 16  # in an epoch: a step that hides its targets must leave most of the graph
+_FEWEST_STEPS = 16  # in an epoch. A step hides its targets' edges, so one large step would hide most of the graph
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ class TGCL4SR(Learner):
         vectors = self.items(self.tensor(pad_rows(examples.histories.items, UNKNOWN)))
         fused = self.fuse_sequence(self.encoder(vectors, examples.histories))
         auxiliary = vectors.new_zeros(())
-        if views := batch.views + batch.disturbed:
+        views = batch.views + batch.disturbed
+        if views:
             encoded = self.graph_encoder(View.join(views), self.items).split([len(view.rows) for view in views])
             fused = fused + self.fuse_views(torch.cat(encoded[:2], dim=1))
             auxiliary = self._auxiliary_loss(batch.contrasted, vectors, encoded)
@@ -169,9 +171,8 @@ class TGCL4SR(Learner):
 
     def refresh(self, events: Events) -> None:
         """The graph's share of an event's vector depends on the item alone, so it is tabulated, from fixed draws."""
-        order = events.by_user.positions
-        gaps = np.diff(events.time[order])[np.diff(events.user[order]) == 0]
-        self.encoder.largest_bucket.fill_(int(gap_buckets(np.array(gaps.max(initial=0)), self.settings)))
+        longest_gap = np.array(history_gaps(events).max(initial=0))
+        self.encoder.largest_bucket.fill_(int(gap_buckets(longest_gap, self.settings)))
         if not self.settings.graph:
             return
         draws, blocks = self.settings.serving_draws, []
@@ -187,7 +188,8 @@ class TGCL4SR(Learner):
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         histories = past.history(self.settings.max_length)
         scores = by_code(self._user_vectors(histories) @ self.items.weight.T, past.n_items)
-        if len(empty := np.flatnonzero(histories.lengths == 0)):  # the read-out of nothing would tie every item
+        empty = np.flatnonzero(histories.lengths == 0)
+        if len(empty):  # the read-out of nothing would tie every item
             scores[self.tensor(empty)] = self.tensor(np.log1p(past.take(empty).activity().count()))
         return scores
 

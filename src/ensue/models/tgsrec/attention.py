@@ -62,7 +62,8 @@ class Links:
         )
 
     def softmax(self, logits: Tensor) -> Tensor:
-        weights = (logits - self.spread(self._reduce(logits, "max"))).clamp_(min=-60).exp_()  # no denormal floats
+        # Below the clamp, weights would be denormal floats, which a CPU computes with very slowly.
+        weights = (logits - self.spread(self._reduce(logits, "max"))).clamp_(min=-60).exp_()
         if self.copies is not None:
             weights *= self.copies
         return weights.div_(self.spread(self._reduce(weights, "sum")))
@@ -95,7 +96,8 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        (queries, keys, weights, used, output), links, gradient = ctx.saved_tensors, ctx.links, gradient.contiguous()
+        queries, keys, weights, used, output = ctx.saved_tensors
+        links, gradient = ctx.links, gradient.contiguous()
         order = links.columns.int().argsort(stable=True)
         readers = Links(torch.bincount(links.columns, minlength=len(keys)), links.rows.index_select(0, order))
         of_queries, of_keys = [], torch.zeros_like(keys)

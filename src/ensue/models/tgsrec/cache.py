@@ -28,13 +28,13 @@ class EmbeddingCache:
         self._latest: tuple[object, Tensor] | None = None
 
     def encoder_for(self, layers: tuple[Events, ...]) -> Encoder:
-        # Swapped views of a layer are made anew for each request, so the token and not the view identifies it.
-        tokens = [layer.derived(("token", layer.side), object) for layer in layers]
-        if tokens[:1] != self._layers[:1]:
+        # A swapped view of a layer is a new object for each request, so a marker in its shared store identifies it.
+        markers = [layer.derived(("marker", layer.side), object) for layer in layers]
+        if markers[:1] != self._layers[:1]:
             self._keys: list[Tensor] = []
             self._known = np.zeros(len(layers[0]), dtype=bool)
-        if tokens != self._layers:
-            self._layers = tokens
+        if markers != self._layers:
+            self._layers = markers
             self._encoder = Encoder(self.network, Graph(layers))
         return self._encoder
 

@@ -102,7 +102,8 @@ class Encoder:
         network, states = self.network, [self._embedded(side, nodes)]
         moments = network.time.moments(self._seconds(times))
         counts = self._tensor(degrees).float()
-        if (by_rank := network.time.by_rank) is not None:
+        by_rank = network.time.by_rank
+        if by_rank is not None:
             # A rank belongs to the reader and not to the edge, so every link needs a key of its own.
             ranks = nn.functional.pad(by_rank.index_select(0, links.steps_back + 1), (network.settings.dim, 0))
             keys = [table.index_select(0, links.columns) + ranks for table in keys]

@@ -3,8 +3,8 @@ CIKM 2021).
 
 A user's or an item's vector is a function of time: the node attends to its earlier edges, by who the neighbour was
 and when they met. The presets are the published forms. The defaults depart from them: one layer over the latest
-edges, a softmax over shared negatives, id dropout, and item vectors that are
-reused within a period. docs/models/tgsrec.md gives the reasons.
+edges, a softmax over shared negatives, id dropout, and item vectors that are reused within a period.
+docs/models/tgsrec.md gives the reasons.
 """
 
 from typing import Self
@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ensue.core.arrays import changes
 from ensue.core.events import Events, Side
 from ensue.core.past import Past, Timeline
 from ensue.core.task import Task
@@ -27,6 +26,7 @@ from ensue.models.tgsrec.layers import DotScore, NetworkScore
 from ensue.models.tgsrec.settings import TGSRecSettings
 from ensue.models.trainer import Trainer
 from ensue.models.vectors import encode_every_user
+from ensue.models.windows import history_gaps
 
 # A fit gets a caveat if so many of the best items tie, for this share of the users of the latest events.
 _TIED_ITEMS = 3
@@ -66,7 +66,7 @@ class TGSRec(Learner):
 
     @torch.no_grad()
     def _best_items_tie(self, events: Events) -> bool:
-        """Without a pattern to learn, the last layer's units die, and every item that wakes none gets one vector."""
+        """Without a pattern to learn, the last layer's ReLUs give 0 for most items, which then share one vector."""
         if events.n_items < _TIED_ITEMS:
             return False
         users = np.unique(events.user[-_CHECKED_EVENTS:]).astype(np.int64)
@@ -162,6 +162,5 @@ class TGSRec(Learner):
 
 
 def _median_gap(events: Events) -> int:
-    order = events.by_user.positions
-    gaps = np.diff(events.time[order])[~changes(events.user[order])[1:]]
+    gaps = history_gaps(events)
     return int(np.median(gaps)) if len(gaps) else 0

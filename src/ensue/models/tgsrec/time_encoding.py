@@ -1,7 +1,7 @@
 """The learned time encoding, in a form where an edge's features do not depend on who reads it, or when.
 
 The features of an elapsed time t - s are the waves exp(iw(t - s)) = exp(iwt) exp(-iws). An edge is stamped once with
-the second factor, and the first turns the query on its way in and the weighted sum on its way out.
+the second factor. The first is a rotation, applied to the query before attention and to the weighted sum after it.
 """
 
 import math
@@ -19,21 +19,21 @@ class Moments:
     """The times at which some nodes are read."""
 
     features: Tensor  # [nodes, time_dim], the time half of each query
-    turn: Tensor | None = None  # [nodes, frequencies] complex; None where stamps are the features themselves
+    rotation: Tensor | None = None  # [nodes, frequencies] complex; None where stamps are the features themselves
     paired: bool = True  # features are cosines and sines, and not cosines alone
 
     def to_stamps(self, weights: Tensor) -> Tensor:
         """Weights [..., nodes, time_dim] on features, as the weights on stamps that give the same products."""
-        if self.turn is None:
+        if self.rotation is None:
             return weights
         waves = _as_complex(weights) if self.paired else weights
-        return _as_real(waves * self.turn.conj())
+        return _as_real(waves * self.rotation.conj())
 
     def from_stamps(self, stamps: Tensor) -> Tensor:
         """Stamps [..., nodes, width], or weighted sums of them, as features."""
-        if self.turn is None:
+        if self.rotation is None:
             return stamps
-        waves = _as_complex(stamps) * self.turn
+        waves = _as_complex(stamps) * self.rotation
         return _as_real(waves) if self.paired else waves.real
 
 
@@ -77,8 +77,8 @@ class TimeEncoding(nn.Module):
         if not (self.has_waves and self.elapsed):
             return Moments(self(seconds))
         phases = self._phases(seconds)
-        turn = _wave(phases) * self.amplitude if self.offset is None else _wave(phases + self.offset)
-        return Moments(self(seconds.new_zeros(1)).expand(len(seconds), -1), turn, self.paired)
+        rotation = _wave(phases) * self.amplitude if self.offset is None else _wave(phases + self.offset)
+        return Moments(self(seconds.new_zeros(1)).expand(len(seconds), -1), rotation, self.paired)
 
     def _phases(self, seconds: Tensor) -> Tensor:
         return _Phases.apply(seconds, self.frequencies)

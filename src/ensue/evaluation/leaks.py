@@ -1,0 +1,48 @@
+"""Ways in which the user's own inputs can show a model what the test holds."""
+
+import numpy as np
+
+from ensue.core.catalogue import AVAILABLE_FROM
+from ensue.core.events import Events
+from ensue.core.identity import unrecorded
+from ensue.evaluation.splits import TEST, Split
+
+
+def possible_leaks(split: Split) -> list[str]:
+    """A message for each way that applies."""
+    if not split.target_counts[TEST]:
+        return []
+    messages = []
+    if split.protocol.split == "given":
+        if count := _copied_events(split):
+            messages.append(f"Test events that stand in an earlier part too: {count:,}. Give each event once.")
+        if count := _users_out_of_order(split.events, split.phase):
+            messages.append(f"Users with an event in an earlier part that comes after one in a later part: {count:,}.")
+    if count := _early_candidates(split):
+        messages.append(
+            f"Items that had no event before the test, but are candidates from its start: {count:,}. "
+            f"If they were launched later, give their dates in the catalogue's column {AVAILABLE_FROM}."
+        )
+    return messages
+
+
+def _copied_events(split: Split) -> int:
+    test = split.events.take(split.phase == TEST)
+    return int((~unrecorded(split.before(TEST), test.user, test.item, test.time, test.fields)).sum())
+
+
+def _users_out_of_order(events: Events, phase: np.ndarray) -> int:
+    """How many users' futures a model would learn from."""
+    positions = events.by_user.positions
+    user = events.user[positions]
+    falls = (np.diff(phase[positions]) < 0) & (np.diff(user) == 0)
+    return len(np.unique(user[1:][falls]))
+
+
+def _early_candidates(split: Split) -> int:
+    """How many items of the test only the catalogue makes known. Today's catalogue holds yesterday's future."""
+    attributes = split.events.item_attributes
+    if not split.is_by_time or attributes.listed is None or attributes.available_from is not None:
+        return 0
+    new = np.setdiff1d(split.events.item[split.phase == TEST], split.before(TEST).item)
+    return int(attributes.listed[new].sum())
