@@ -11,7 +11,7 @@ import pytest
 
 from ensue.core.clock import SECOND
 from tests.commands import chain, ensue, write_csv
-from tests.logs import QUICK, chain_rows, make_log
+from tests.logs import QUICK, chain_rows, make_log, signalled_rows
 from tests.report.support import compared, written
 
 ODD = '<b>x</b> & "$\\frac$" {{ 7 }}'
@@ -64,6 +64,7 @@ def test_every_result_has_its_row(page, market):
         row = section.locator(".results tr", has_text=result.model).inner_text()
         low, high = result.intervals["ndcg@5"]
         assert f"{result.metrics['ndcg@5']:.4f}" in row and f"{low:.3f}–{high:.3f}" in row
+        assert f"{result.metrics['mrr@5']:.4f}" in row  # without a cut-off, it would be unfair to short lists
         assert ("*" in row) == (result.model == "tempo")
         assert f"{result.metrics['hr@20']:.4f}" in section.inner_text()
     timed = page.inner_text("#results-user .timed")
@@ -119,6 +120,13 @@ def test_each_sample_list_shows_its_hit(page, market):
     offers = page.locator(".offer", has_not_text="no right answer")
     assert offers.count() == offers.locator("mark").count() > 6
     assert int(page.locator(".further:has(mark)").first.get_attribute("value")) > 6
+
+
+def test_a_sample_history_tells_views_from_purchases(page, show):
+    log = make_log(signalled_rows("value", users=10))
+    show(compared(log, ["popular"], target=("buy",)), log)
+    newest, before = page.locator("#samples-user ul").first.locator("li").all_inner_texts()[:2]
+    assert re.fullmatch(r"i\d \(view, [15]\)", newest) and before.endswith("(buy, 1)")
 
 
 def test_bands_have_counts_and_start_with_0_to_5(page, market):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ensue.core.catalogue import AVAILABLE_FROM
-from ensue.core.events import Events
+from ensue.core.events import Events, Side, other
 from ensue.core.identity import unrecorded
 from ensue.evaluation.splits import TEST, Split
 
@@ -18,11 +18,12 @@ def possible_leaks(split: Split) -> list[str]:
             messages.append(f"Test events that stand in an earlier part too: {count:,}. Give each event once.")
         if count := _users_out_of_order(split.events, split.phase):
             messages.append(f"Users with an event in an earlier part that comes after one in a later part: {count:,}.")
-    if count := _early_candidates(split):
-        messages.append(
-            f"Items that had no event before the test, but are candidates from its start: {count:,}. "
-            f"If they were launched later, give their dates in the catalogue's column {AVAILABLE_FROM}."
-        )
+    for side in split.sides:
+        if count := _early_candidates(split, side):
+            messages.append(
+                f"{other(side).capitalize()}s that had no event before the test, but are candidates from its start: "
+                f"{count:,}. If they came later, give their dates in the catalogue's column {AVAILABLE_FROM}."
+            )
     return messages
 
 
@@ -39,10 +40,12 @@ def _users_out_of_order(events: Events, phase: np.ndarray) -> int:
     return len(np.unique(user[1:][falls]))
 
 
-def _early_candidates(split: Split) -> int:
-    """How many items of the test only the catalogue makes known. Today's catalogue holds yesterday's future."""
-    attributes = split.events.item_attributes
+def _early_candidates(split: Split, side: Side) -> int:
+    """How many of the test's answers for `side` are candidates only because today's catalogue has them, undated."""
+    events = split.events.seen_from(side)
+    attributes = events.item_attributes
     if not split.is_by_time or attributes.listed is None or attributes.available_from is not None:
         return 0
-    new = np.setdiff1d(split.events.item[split.phase == TEST], split.before(TEST).item)
-    return int(attributes.listed[new].sum())
+    earlier = np.bincount(split.before(TEST).seen_from(side).item, minlength=events.n_items)
+    tested = np.unique(events.item[split.phase == TEST])
+    return int((attributes.listed[tested] & (earlier[tested] == 0)).sum())
