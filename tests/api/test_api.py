@@ -31,7 +31,7 @@ def shop():
 
 
 def test_the_public_names():
-    assert dir(ensue) == ["EnsueError", "Recommender", "__version__", "compare"]
+    assert dir(ensue) == ["EnsueError", "Recommender", "__version__", "backtest", "compare"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -65,12 +65,12 @@ def test_an_id_that_is_no_integer_makes_its_column_text(shop):
 def test_hashes_serve_as_ids(kind):
     ids = np.array([2**64 - 1, 2**64 - 2, 1], dtype=np.uint64)
     shop = Recommender("popular").fit(KINDS[kind]({"user": ids, "item": ids, "time": [LATER] * 3}))
-    assert set(as_arrow(shop.recommend(2**64 - 1))["item"].to_pylist()) == {2**64 - 2, 1}
+    assert set(as_arrow(shop.recommend(2**64 - 1, k=2))["item"].to_pylist()) == {2**64 - 2, 1}
 
 
 def test_histories_filters_reasons_and_titles(shop):
     shop.update(titles={4.0: "Four", 5: "Five"})
-    table = shop.recommend(history=[3, 4], only=np.array([4, 5, 6, 7]), exclude=7, explain=True)
+    table = shop.recommend(history=[3, 4], k=2, only=np.array([4, 5, 6, 7]), exclude=7, explain=True)
     assert (list(table["item"]), list(table)[-2:], table["title"][0]) == ([5, 6], ["reasons", "title"], "Five")
     assert table["reasons"][0].startswith("follows Four")
     assert list(shop.similar(4, k=1)["item"]) == [5]
@@ -89,7 +89,7 @@ def test_evaluate_and_compare_agree_on_one_protocol():
     (result,) = shop.evaluate(frame(ROWS[400:]), k=[5, 10])["results"]
     settings = {"trending": {"half_life_days": [3, 1000]}}
     table = compare(frame(ROWS), "trending,popular", settings, cuts=[ROWS[400][2]] * 2, repeats="allow", k=5)
-    assert list(table["model"]) == ["trending half_life_days=3", "trending half_life_days=1000", "popular"]
+    assert list(table["model"]) == ["trending half_life_days=3", "trending half_life_days=1000", "popular", "repeat"]
     assert table.loc[0, ["ndcg@5", "low", "high"]].tolist() == [
         result["metrics"]["ndcg@5"],
         *result["intervals"]["ndcg@5"],

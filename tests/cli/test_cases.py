@@ -32,7 +32,7 @@ def test_ids_come_back_as_written(tmp_path):
     assert [(row["user"], row["item"]) for row in ensue("recommend", model, "--all", "--format", "json").json] == pairs
     assert lists(model, "--user", "a,b", "--only", '07,"a,b"').column("item") == ["07", "a,b"]
     for shop in (Recommender.load(model), Recommender("popular").fit(frame(rows), repeats="allow")):
-        table = shop.recommend(IDS)
+        table = shop.recommend(IDS, k=len(IDS))
         assert list(zip(table["user"], table["item"], strict=True)) == pairs
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 from ensue import __version__
 from ensue.cli import app
@@ -31,8 +32,8 @@ assert "torch" not in sys.modules
 
 def test_help_and_version():
     assert ensue("--version").out == f"ensue {__version__}\n"
-    for command in app.registered_commands:
-        assert "Usage: ensue" in ensue(command.callback.__name__, "-h").out
+    for name in get_command(app).commands:
+        assert "Usage: ensue" in ensue(name, "-h").out
     built_in = [name for name, kind in all_models().items() if kind.__module__.startswith("ensue.")]
     assert all(name in ensue("fit", "--help").out for name in built_in)
 
@@ -56,7 +57,7 @@ def test_fit_reports_its_protocol_and_results(log, tmp_path):
     assert result["metrics"].keys() >= {"ndcg@5", "ndcg@10", "hr@10", "mrr", "map", "coverage@10"}
     assert all(low <= result["metrics"][name] <= high for name, (low, high) in result["intervals"].items())
     assert (result["side"], result["settings"]["dim"], result["targets_per_second"] > 0) == ("user", 16, True)
-    assert [each["model"] for each in report["baselines"]] == ["popular", "trending"]
+    assert [each["model"] for each in report["baselines"]] == ["popular", "trending", "repeat"]
     assert [path.name for path in tmp_path.iterdir()] == ["model.ensue"]
 
 
@@ -124,7 +125,7 @@ def test_running_out_of_memory_is_one_message(log, monkeypatch):
 def test_compare_runs_each_setting_on_one_split(log):
     flags = "--models", "popular,Transitions", "--set", "transitions.window=1,5", "--split", "ratio"
     results = ensue("compare", log, *flags, "--json").json["results"]
-    assert [each["model"] for each in results] == ["popular", "transitions window=1", "transitions window=5"]
+    assert [each["model"] for each in results] == ["popular", "transitions window=1", "transitions window=5", "repeat"]
     assert all(each.keys() >= RESULT_KEYS for each in results)
     assert results[1]["metrics"]["map"] > 2 * results[0]["metrics"]["map"]
     assert "map" in ensue("compare", log, *flags).out.splitlines()[0]
@@ -133,7 +134,7 @@ def test_compare_runs_each_setting_on_one_split(log):
 
 
 def test_two_sided_results_have_a_row_for_each_side(log):
-    command = "compare", log, "--models", "popular", "--two-sided", "--market"
+    command = "compare", log, "--models", "popular", "--two-sided", "--market", "--repeats", "exclude"
     report = ensue(*command, "--json").json
     assert [each["side"] for each in report["results"]] == ["user", "item"]
     assert list(report["market"]["popular"]) == ["plain", "market"]

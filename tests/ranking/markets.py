@@ -15,8 +15,8 @@ from ensue.ranking.ranker import Ranker, top_k
 class Given(Model):
     """Scores are `table[askers]`, for an array or anything else with a shape that can be indexed so."""
 
-    def __init__(self, table):
-        super().__init__(Settings(), Task(*table.shape))
+    def __init__(self, table, side="user"):
+        super().__init__(Settings(), Task(*table.shape, side=side))
         self.table = table
 
     def score_all(self, past, allowed):
@@ -32,7 +32,7 @@ def market_of(p, q, met=(), twins=None):
         side: timeline.seen_from(side).live(np.arange(table.shape[0]), np.ones(table.shape[0], dtype=np.int64))
         for side, table in tables.items()
     }
-    return {side: Ranker(Given(table)) for side, table in tables.items()}, pasts
+    return {side: Ranker(Given(table, side)) for side, table in tables.items()}, pasts
 
 
 def synthetic(users, items, seed=0, crowding=0.5):

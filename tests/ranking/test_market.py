@@ -141,7 +141,7 @@ def test_models_are_asked_once_beyond_a_sample_and_no_grid_of_all_pairs_is_held(
             return super().score_all(past, allowed)
 
     p, q = synthetic(2000, 2000)
-    rankers, pasts = {"user": Ranker(Counted(p), 16), "item": Ranker(Counted(q), 16)}, market_of(p, q)[1]
+    rankers, pasts = {"user": Ranker(Counted(p), 16), "item": Ranker(Counted(q, "item"), 16)}, market_of(p, q)[1]
     tracemalloc.start()
     market_lists(rankers, pasts, k=5)
     peak = tracemalloc.get_traced_memory()[1]
