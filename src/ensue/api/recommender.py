@@ -69,12 +69,14 @@ class Recommender(Asking):
         features: str | Sequence[str] | None = None,
         validation: Any = None,
         test: Any = None,
+        market: bool = False,
         **options: Unpack[Splitting],
     ) -> Self:
         """Fit, measure on held-out events, and then learn from those too.
 
         `items` and `users` are catalogues, of which models read the columns in `features`. They and `titles` are
         tables, files or mappings. With your own `validation` or `test` events, `log` holds the training events.
+        `market` also measures both sides' lists with and without market ranking.
         """
         reading, protocol = parse_options(options, Splitting)
         with watching(self._verbose) as watcher:
@@ -82,7 +84,7 @@ class Recommender(Asking):
             # The list lets go of the log as it hands it over, so that its memory is free during training.
             logs = [read_noted(log, reading, watcher, titles, items, users, features)]
             logs[0], protocol = with_held_out(logs[0], validation, test, protocol, watcher)
-            saved = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run)
+            saved = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
         self._fitted = Engine(replace(saved, table_kind=table_kind(log)))
         return self
 

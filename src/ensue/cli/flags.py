@@ -14,7 +14,10 @@ from ensue.errors import EnsueError
 if TYPE_CHECKING:
     from ensue.storage.outputs import OutputKind
 
-Logs = Annotated[list[str], Argument(metavar="LOG...", help="Delimited text, JSON Lines or Parquet; files or a glob.")]
+Logs = Annotated[
+    list[str],
+    Argument(metavar="LOG...", help="Delimited text, JSON, Parquet or Excel: files, archives, folders or a glob."),
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `ensue fit`.")]
 ModelName = Annotated[
     str,
