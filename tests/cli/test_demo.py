@@ -49,7 +49,7 @@ def test_the_catalogues_cover_the_logs(whole):
 
 def test_the_kept_files_read_back_and_may_be_kept_again(short):
     shown = ensue("demo", "--types", "--keep", "shop", "--time-limit", 0.01).out
-    assert "--type-col event --target buy" in shown
+    assert "--type-col event --target buy" in shown and "(view)" in shown
     log, corpus = read_log("shop/log.csv", ReadOptions(type="event")), load("shop/model.ensue").corpus
     assert (len(log), log.types, corpus.feedback.target) == (len(corpus.events), ("buy", "cart", "view"), ("buy",))
     assert read_catalogue("shop/items.csv").titles() == corpus.catalogues["item"].titles()

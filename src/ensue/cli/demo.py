@@ -98,7 +98,9 @@ def _check_folder(folder: Path, kept: dict[str, bytes]) -> None:
 
 
 def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
+    from ensue.core.clock import SECOND
     from ensue.core.query import Query
+    from ensue.core.task import TYPE
     from ensue.demo.shop import LAUNCH
     from ensue.engine.engine import Engine, Request
     from ensue.engine.listing import Listing
@@ -108,10 +110,15 @@ def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
     for side in saved.models:
         events, offered = saved.corpus.events.seen_from(side), other(side)
         asker = engine.ids[side].texts[events.user[-1]]
-        history = engine.ids[offered].decode(events.item[events.user == events.user[-1]])
-        latest = [log.titles[text] for text in history[-_EVENTS_SHOWN:]]
-        print(f"\nThe latest events of {asker}: {', '.join(latest)}. What comes next:\n")
-        show_lists(listing.lists(side, [Request(asker)]))
+        # With views and carts, the moment just before a purchase shows what they tell.
+        request = Request(asker, int(events.time[-1]) - SECOND if log.types else None)
+        history = engine.past(side, [request]).history(_EVENTS_SHOWN)
+        latest = [log.titles[text] for text in engine.ids[offered].decode(history.items)]
+        if log.types:
+            types = (saved.corpus.feedback.types[code] for code in history.fields[TYPE])
+            latest = [f"{title} ({name})" for title, name in zip(latest, types, strict=True)]
+        print(f"\nThe latest events of {asker}: {'; '.join(latest)}. What comes next:\n")
+        show_lists(listing.lists(side, [request]))
     if LAUNCH["item"] in log.titles:
         print(f"\n{LAUNCH['title']} has just been launched, and has no events. By its catalogue row, it is like:\n")
         show_lists([Listing(engine, watcher, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
