@@ -72,12 +72,42 @@ def test_a_file_of_ids_has_no_header():
         ({"boost": ("price > 99", 2)}, "No item meets the condition of boost="),
         ({"max_per": "category=1"}, "fewer than 10 entries.*after max_per="),
         ({"basket": ["i1", "ghost"]}, "Unknown ids in the basket"),
+        ({"basket": ["i1"], "only": ["i1", "i2"]}, "Some items in only= are unavailable"),
+        ({"at": "2001-01-01"}, "before the log's first event"),
     ],
 )
 def test_what_has_no_effect_gets_a_note(blend, options, words):
     with pytest.warns(UserWarning, match=words) as caught:
         blend.recommend("u1", **options)
     assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_rule_for_a_user_gets_a_note_where_there_is_none(blend):
+    with pytest.warns(UserWarning, match="no effect on a list without a user"):
+        blend.recommend(history=["i1"], exclude={"u1": ["i5"]})
+    with pytest.warns(UserWarning, match="max_repeats= has no effect"):
+        blend.similar("i1", max_repeats=1)
+
+
+def test_an_unknown_basket_is_not_said_to_be_the_basis(blend_file):
+    assert "an empty history" in lists(blend_file, "--user", "ghost", "--basket", "phantom").err
+
+
+def test_a_repeated_flag_and_an_empty_file_get_a_note(counts_file):
+    assert "only the last is used" in ensue("similar", counts_file, "--item", "i1", "--item", "i2").err
+    empty = write_csv(Path("sent.csv"), [], ("user", "item"))
+    assert "sent.csv holds no ids" in lists(counts_file, "--user", "u1", "--exclude", f"@{empty}").err
+
+
+def test_an_item_without_events_follows_nothing(blend):
+    reasons = [fact for facts in blend.audience("i60", k=20, facts=True)["facts"] for fact in facts]
+    assert reasons and {fact["kind"] for fact in reasons} <= {"like", "same", "trending_group"}
+
+
+def test_a_boost_raises_a_negative_cosine(blend):
+    plain = blend.similar("i1", k=63).set_index("item")["score"]
+    boosted = blend.similar("i1", k=63, boost={"tags NOT HAS 'new'": 2}).set_index("item")["score"]
+    assert (boosted[plain.index] >= plain).all() and (boosted[plain.index] > plain)[plain < 0].any()
 
 
 def test_a_typed_history_reads_the_same_from_everywhere(blend, blend_file):
@@ -117,6 +147,15 @@ def test_score_returns_every_pair_in_the_order_given(blend, blend_file):
     assert len(blend.score([])) == 0
 
 
+def test_pairs_come_as_rows_columns_or_a_visitors_items(blend):
+    rows = [{"user": "u1", "item": item, "time": shop.START + 20 * 86_400} for item in ("i1", "i2")]
+    expected = blend.score(pd.DataFrame(rows))
+    assert blend.score(rows).equals(expected) and blend.score(pd.DataFrame(rows).to_dict("list")).equals(expected)
+    assert list(blend.score(["i1", "i2"], basket="i5")["item"]) == ["i1", "i2"]
+    with pytest.raises(EnsueError, match=r"list of \(user, item\)"):
+        blend.score(["i1", "i2"])
+
+
 def test_pairs_are_scored_at_their_own_times(blend):
     times = [shop.START + 20 * 86_400, shop.START + 50 * 86_400]
     table = blend.score(pd.DataFrame({"user": "u1", "item": "i1", "time": times}))
@@ -136,8 +175,21 @@ def test_a_model_that_cannot_answer_says_so():
     model = Recommender("popular").fit(shop.events()[["user", "item", "time"]], split="none")
     with pytest.warns(UserWarning, match="knows nothing of what 'i1' is like"):
         model.similar("i1")
+    with pytest.warns(UserWarning, match="does not know what goes with a basket"):
+        model.recommend(basket=["i1"])
+    with pytest.warns(UserWarning, match="only the most active users"):
+        model.audience("i1", k=1)
     with pytest.raises(EnsueError, match="no vectors"):
         model.vectors()
+
+
+def test_best_sellers_are_told_apart_by_their_baskets_after_little_training():
+    rng = np.random.default_rng(0)
+    baskets = [(f"u{rng.integers(30)}", rng.integers(6), shop.START + day * 86_400) for day in range(150)]
+    rows = [(user, f"{kind} {part}", time) for user, kind, time in baskets for part in ("cup", "saucer")]
+    model = Recommender("auto", {"epochs": 1, "dim": 16, "learning_rate": 1e-6})
+    model.fit(pd.DataFrame(rows, columns=["user", "item", "time"]), split="none", ties="together")
+    assert [model.similar(f"{kind} cup", k=1)["item"][0] for kind in range(6)] == [f"{n} saucer" for n in range(6)]
 
 
 def test_vectors(blend, blend_file):
@@ -174,6 +226,10 @@ def test_the_callers_torch_modes_do_not_matter(mode):
         (["--filter", "price < 5", "--filter=price > 1"], "more than once"),
         (["--max-repeats", "-1"], "--max-repeats"),
         (["--boost", "price < 5"], "two parts"),
+        (["--boost", "price < 5", "-k", 2], "two parts"),
+        (["--basket", "i1", "--basket", "i2"], "more than once"),
+        (["--at", "yesterday"], "or as 'now'."),
+        (["--history", '[["i1"], "i2"]'], "an id or an event"),
         (["--boost", "price < 5", "nan"], "--boost"),
         (["--history", '[{"item": "i1", "type": "steal"}]'], "buy, view"),
         (["--history", '[{"item": "i1", "typ": "view"}]'], "'typ' in --history"),

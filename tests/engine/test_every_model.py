@@ -95,6 +95,9 @@ def is_true(fact, item, request, log):
     match fact["kind"]:
         case "earlier_event" | "follows":
             found = own[(own.item == named) & ((now - own.time) // SECOND == fact["figure"])]
+            pairs = log[log.item == named].merge(chosen, on="user")
+            if not (pairs.time_x <= pairs.time_y).any():
+                return False
             return (named == item) == (fact["kind"] == "earlier_event") and fact.get("type") in set(found.type)
         case "repeat":
             return 0 < fact["figure"] == (own.had & (own.item == item)).sum()
@@ -109,7 +112,7 @@ def is_true(fact, item, request, log):
         case "recent":
             return fact["figure"] == (now - chosen.time.max()) // SECOND <= WEEK // SECOND
         case "often_follows":
-            pairs = log[log.item.isin(history)].merge(chosen, on="user")
+            pairs = log[log.item.isin(own.item)].merge(chosen, on="user")
             return 3 <= fact["figure"] <= pairs.user[pairs.time_x < pairs.time_y].nunique()
         case "often_together":
             return named in history and 3 <= fact["figure"] <= len(log[log.item == named].merge(chosen, on="user"))

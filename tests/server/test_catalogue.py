@@ -76,6 +76,7 @@ def test_a_bad_event_is_refused_by_its_field(reader, event, words):
         ({"history": [{"item": "i1", "kind": "view"}]}, "history.0.kind: there is no such field"),
         ({"history": [{"item": "i1", "time": "soon"}]}, "history.0.time: "),
         ({"history": [{"item": "i1", "type": "wish"}]}, "buy, view"),
+        ({"requests": [{"history": ["i2", {"item": "i1", "type": "wish"}]}]}, "requests.0.history.1.type: "),
         ({"user": "u1", "filter": "prize < 3"}, "price"),
         ({"user": "u1", "max_per": {"brand": 0}}, "max_per.brand: "),
         ({"requests": [{"user": "u1"}, {"user": "u1", "at": "soon"}]}, "requests.1.at: "),

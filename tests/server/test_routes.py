@@ -1,7 +1,7 @@
 import pytest
 
 from ensue.core.clock import to_iso
-from ensue.core.query import Query
+from ensue.core.query import Query, Rules
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 from tests.logs import START, chain_rows
@@ -94,8 +94,8 @@ def test_a_lists_own_time_sees_the_event_just_posted(client):
 
 def test_every_option_of_a_query_is_a_field(reader):
     description = fetched(reader, "/openapi.json")
-    for path in ("/recommend", "/similar", "/audience"):
-        assert {each["name"] for each in description["paths"][path]["get"]["parameters"]} >= set(Query.model_fields)
+    for path, kind in (("/recommend", Query), ("/similar", Rules), ("/audience", Query)):
+        assert {each["name"] for each in description["paths"][path]["get"]["parameters"]} >= set(kind.model_fields)
     assert description["components"]["schemas"]["ListsBody"]["properties"].keys() >= Query.model_fields.keys()
 
 
@@ -131,6 +131,7 @@ def test_an_audience_is_the_librarys(reader, fitted):
         ("/recommend?user=u1&at=03/04/2024", 422, "at: '03/04/2024' cannot be read"),
         ("/recommend?user=u1&max_per=brand", 422, "max_per: each needs two parts"),
         ("/similar?item=i1&k=1&k=2", 422, "k is given 2 times"),
+        ("/similar?item=i1&explain=true", 422, "explain: there is no such field"),
         ("/similar?item=i1&knd=1", 422, "knd: there is no such field"),
         ("/similar", 422, "item: Field required"),
         ("/recommend?user=", 422, "1 to 512"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ensue.api.arguments import parse_arguments, with_arguments_of
 from ensue.api.notes import public_call, warning, watching
-from ensue.api.tables import history_of, id_texts, lists_table, pairs_of, several
+from ensue.api.tables import history_of, id_text, id_texts, lists_table, pairs_of, several
 from ensue.core.ids import as_text
 from ensue.core.query import Query, Rules
 from ensue.engine.engine import Engine
@@ -90,12 +90,14 @@ class Asking:
         """A row for each pair, in the order given, with its score and its rank among that user's pairs.
 
         `pairs` is a table or file of user, item and optionally time; a list of (user, item); or items by user.
+        With a `history` or a `basket`, it may be a visitor's items alone.
         """
         shared = self._request(at, history, basket)
         if table_kind(pairs) or isinstance(pairs, str | os.PathLike):
             asked = read_pairs(self._engine, pairs, shared)
         else:
-            asked = [(replace(shared, asker=user), item) for user, item in pairs_of(pairs)]
+            rows = pairs_of(pairs, is_visitor=history is not None or basket is not None)
+            asked = [(self._request_of_pair(shared, user, time), item) for user, item, time in rows]
         with warning() as watcher:
             listing = Listing(self._engine, watcher, Query.parse({"ahead": ahead}))
             return lists_table([listing.scores(asked)], self._engine.saved)
@@ -104,6 +106,8 @@ class Asking:
     @public_call
     def audience(self, item: OneOrMore, k: int = 10, at: Any = None, **options: Any) -> Any:
         """The users who should hear about an item, or about each of several. Rules name users, and their columns."""
+        if item is None:
+            raise EnsueError("Give the item to find users for.")
         with warning() as watcher:
             listing = Listing(self._engine, watcher, self._query(k, options))
             return lists_table([listing.audiences(id_texts(item) or (), self._time(at))], self._engine.saved)
@@ -115,7 +119,7 @@ class Asking:
         rules = parse_arguments(Rules, options, self._engine.saved.reading)
         with warning() as watcher:
             listing = Listing(self._engine, watcher, self._query(k, dict(rules)))
-            return lists_table([listing.similar(as_text(item))], self._engine.saved)
+            return lists_table([listing.similar(id_text(item))], self._engine.saved)
 
     @public_call
     def vectors(self, side: str = "item") -> Any:
@@ -133,6 +137,13 @@ class Asking:
 
     def _query(self, k: int, options: Mapping[str, Any]) -> Query:
         return parse_arguments(Query, {"k": k, **options}, self._engine.saved.reading)
+
+    def _request_of_pair(self, shared: Request, user: str | None, time: Any) -> Request:
+        if time is None:
+            return replace(shared, asker=user)
+        if shared.time is not None:
+            raise EnsueError("The pairs have times of their own. Leave out --at, or their times.")
+        return replace(shared, asker=user, time=self._time(time))
 
     def _request(self, at: Any, history: Any, basket: OneOrMore | None) -> Request:
         events = history_entries(history_of(history, self._engine.saved.reading))

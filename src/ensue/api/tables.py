@@ -14,6 +14,8 @@ from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import read_events
 from ensue.storage.model_file import Saved
 
+_COLUMNS = {"query", "user", "item", "time", "rank", "score", "reasons", "title", "facts"}  # of pairs, or of a list
+
 
 def several(values: Any) -> list[Any] | None:
     """The members of a list, array, tensor or column; None for a single value."""
@@ -37,14 +39,14 @@ def id_texts(ids: Any) -> list[str] | None:
     if ids is None:
         return None
     members = several(ids)
-    return [_id_text(each) for each in ([ids] if members is None else members)]
+    return [id_text(each) for each in ([ids] if members is None else members)]
 
 
-def _id_text(value: Any) -> str:
+def id_text(value: Any) -> str:
     if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
         value = value.item()
     if isinstance(value, list | tuple | set | dict | Tensor | np.ndarray):
-        raise EnsueError(f"An id is text or a number, not a {type(value).__name__}. Give a flat list of ids.")
+        raise EnsueError(f"An id is text or a number, not a {type(value).__name__}. Give one id in its place.")
     return as_text(value)
 
 
@@ -56,21 +58,28 @@ def history_of(history: Any, reading: ReadOptions) -> list[Any]:
         return read_events(history, reading)
     members = None if isinstance(history, Mapping) else several(history)
     entries = [history] if members is None else members
-    return [entry if isinstance(entry, Mapping) else _id_text(entry) for entry in entries]
+    return [entry if isinstance(entry, Mapping) else id_text(entry) for entry in entries]
 
 
-def pairs_of(pairs: Any) -> list[tuple[str | None, str]]:
-    """(user, item) from a list of such pairs, or from items by user. The user None is a visitor."""
-    if isinstance(pairs, Mapping):
-        if pairs.keys() != {"user", "item"}:
-            pairs = [(user, item) for user, items in pairs.items() for item in id_texts(items) or ()]
-        else:  # two columns
-            pairs = zip(id_texts(pairs["user"]) or (), id_texts(pairs["item"]) or (), strict=True)
+def pairs_of(pairs: Any, is_visitor: bool) -> list[tuple[str | None, str, Any]]:
+    """(user, item, time) from pairs, rows, columns, or items by user. A visitor's items need no user."""
     try:
-        rows = [several(pair) or [] for pair in pairs]
-        return [(None if user is None else _id_text(user), _id_text(item)) for user, item in rows]
-    except (TypeError, ValueError):
+        if not isinstance(pairs, Mapping):
+            return [_pair(each, is_visitor) for each in pairs]
+        if "item" not in pairs or not pairs.keys() <= _COLUMNS:
+            return [(id_text(user), item, None) for user, items in pairs.items() for item in id_texts(items) or ()]
+        rows = zip(*(several(column) or () for column in pairs.values()), strict=True)
+        return [_pair(dict(zip(pairs, row, strict=True)), is_visitor) for row in rows]
+    except (KeyError, TypeError, ValueError):
         raise EnsueError("Give pairs as a table or file of user and item, or as a list of (user, item).") from None
+
+
+def _pair(given: Any, is_visitor: bool) -> tuple[str | None, str, Any]:
+    if not isinstance(given, Mapping):
+        parts = several(given)
+        given = {"item": given} if parts is None else dict(zip(("user", "item"), parts, strict=True))
+    user = given.get("user") if is_visitor else given["user"]
+    return None if user is None else id_text(user), id_text(given["item"]), given.get("time")
 
 
 def lists_table(chunks: Iterable[Columns], saved: Saved) -> Any:

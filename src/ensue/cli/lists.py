@@ -121,6 +121,9 @@ def show_lists(chunks: Iterable["Columns"]) -> None:
             for name, values in chunk.items()
             if name != "query" and any(each is not None for each in values)
         }
+        for name in ("reasons", "facts"):  # long cells go last, so that a title stays beside its id
+            if name in shown:
+                shown[name] = shown.pop(name)
         if "score" in shown:
             shown["score"] = ["" if math.isnan(score) else f"{score:.4g}" for score in shown["score"]]
         if "facts" in shown:

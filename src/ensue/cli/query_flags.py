@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import re
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -10,11 +12,13 @@ from typer.core import TyperCommand
 
 from ensue.core.query import Query, Rules, flag_form
 from ensue.errors import EnsueError, flag_of
+from ensue.progress import say
 
 if TYPE_CHECKING:
     from ensue.io.reading import ReadOptions
 
-_GIVEN_ONCE = ("--only", "--exclude", "--filter")  # Typer would silently keep the last
+_GIVEN_ONCE = ("--only", "--exclude", "--filter", "--basket")  # to keep only the last would offer what must not be
+_FLAG = re.compile(r"--?[a-z]")
 
 
 class RuleFlags:
@@ -35,6 +39,9 @@ class RuleFlags:
         from ensue.io.reading.pairs import read_ids_or_pairs
 
         ids = {name: read_ids_or_pairs(text, name == "exclude", reading) for name, text in self._id_lists.items()}
+        for name, text in self._id_lists.items():
+            if text.startswith("@") and not ids[name]:
+                say(f"{text[1:]} holds no ids for {flag_of(name)}.")
         return Query.parse(self._given | ids)
 
     @property
@@ -83,17 +90,30 @@ def _parameter(name: str) -> inspect.Parameter:
 
 
 class Command(TyperCommand):
-    """Typer cannot repeat a flag that takes two words, such as --boost. So the two are joined before it looks."""
+    """Typer silently keeps the last of a repeated flag, and cannot repeat one that takes two words, such as --boost."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        repeatable = [each for each in self.params if getattr(each, "multiple", False)]
-        pairs = [each.opts[0] for each in repeatable if " " in (each.metavar or "")]
-        for flag in _GIVEN_ONCE:
-            if sum(word.partition("=")[0] == flag for word in args) > 1:
+        given, two_word_flags = Counter(word.partition("=")[0] for word in args), []
+        for each in self.params:
+            flag = each.opts[0]
+            if getattr(each, "multiple", False):
+                if " " in (each.metavar or ""):
+                    two_word_flags.append(flag)
+            elif given[flag] > 1 and flag in _GIVEN_ONCE:
                 raise EnsueError(f"{flag} is given more than once. Give it once, with all of its ids or conditions.")
-        words, joined = iter(args), []
-        for word in words:
+            elif given[flag] > 1 and flag.startswith("-") and not getattr(each, "is_flag", False):
+                say(f"{flag} is given more than once, and only the last is used.")
+        return super().parse_args(ctx, _joined(args, two_word_flags))
+
+
+def _joined(args: list[str], two_word_flags: list[str]) -> list[str]:
+    """The two words after each of these flags become one. A forgotten second word does not swallow the next flag."""
+    joined: list[str] = []
+    for place, word in enumerate(args):
+        if place >= 1 and args[place - 1] in two_word_flags:
+            joined.append(f"{word} ")
+        elif place >= 2 and args[place - 2] in two_word_flags and not _FLAG.match(word):
+            joined[-1] += word
+        else:
             joined.append(word)
-            if word in pairs:
-                joined.append(f"{next(words, '')} {next(words, '')}")
-        return super().parse_args(ctx, joined)
+    return joined

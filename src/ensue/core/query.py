@@ -65,7 +65,7 @@ def _pairs(separator: str, example: str) -> BeforeValidator:
             whole = str(number).strip().isdecimal()
             return str(name).strip(), int(number) if whole else float(number)
         except (TypeError, ValueError):
-            raise ValueError(f"each needs two parts, as in {example}") from None
+            raise ValueError(f"each needs two parts, the second a number, as in {example}") from None
 
     def as_mapping(given: Any) -> Any:
         if not isinstance(given, str | list | tuple):
@@ -168,6 +168,10 @@ class Query(Rules):
     explain: bool = Field(default=False, description="Say what raised each entry most.")
     facts: bool = Field(default=False, description="Explain, and give each reason as data too: kind, item and figure.")
     ahead: bool = Field(default=False, description="The list is for later use, at an unknown time.")
+
+    @property
+    def explained(self) -> bool:
+        return self.explain or self.facts
 
 
 def flag_form(name: str) -> Flag | None:

@@ -18,14 +18,14 @@ from ensue.ranking.explanations import reasons_for
 from ensue.ranking.facts import Fact
 from ensue.ranking.likeness import Likeness
 from ensue.ranking.ranker import Lists, Ranker
-from ensue.ranking.rules import RuleSet, some_of
+from ensue.ranking.rules import NO_SHORTFALL, RuleSet, some_of
 
 __all__ = ["Answer", "Engine", "Request"]
 _DEFAULTS = Query()
 
 
-def _go_on() -> None:
-    """No pause."""
+def _no_pause() -> None:
+    pass
 
 
 class Engine(LiveData):
@@ -50,6 +50,8 @@ class Engine(LiveData):
         rules = RuleSet(query, self.columns[other(side)], self.ids[side], guests)
         if query.max_repeats and not self.saved.models["user"].task.repeats:
             rules.notes.append("--max-repeats has no effect, since this model never offers what a user has.")
+        if isinstance(query.exclude, dict) and guests == {None}:
+            rules.notes.append("--exclude names items for each user, so it has no effect on a list without a user.")
         return rules
 
     def answer(
@@ -62,7 +64,7 @@ class Engine(LiveData):
             batch = [requests[row] for row in rows]
             past = self.past(side, batch, query.ahead)
             found = self._ranked(ranker, past, batch, query, rules)
-            if query.explain or query.facts:
+            if query.explained:
                 found = self.explained(past, found)
             answers.update(zip(rows, found, strict=True))
         return [answers[row] for row in range(len(requests))]
@@ -85,12 +87,12 @@ class Engine(LiveData):
         return [answers[row] for row in range(len(requests))]
 
     def audience(
-        self, item: str, query: Query = _DEFAULTS, time: int | None = None, pause: Callable[[], None] = _go_on
+        self, item: str, query: Query = _DEFAULTS, time: int | None = None, pause: Callable[[], None] = _no_pause
     ) -> Answer:
         return self.audiences([item], query, time, pause)[0]
 
     def audiences(
-        self, items: Sequence[str], query: Query, time: int | None = None, pause: Callable[[], None] = _go_on
+        self, items: Sequence[str], query: Query, time: int | None = None, pause: Callable[[], None] = _no_pause
     ) -> list[Answer]:
         """For each item, the users who are most likely to take it. Without a time, the lists are for later use.
 
@@ -99,7 +101,13 @@ class Engine(LiveData):
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.ranker("user")
         answers = self._ranked(Ranker(Audience(users, pause)), self.past("item", requests, ahead), requests, query)
-        if not query.explain and not query.facts:
+        if not users.model.personalises:
+            note = (
+                f"The model {users.model.name} scores everyone alike, so an audience is only the most active users. "
+                "Fit another model."
+            )
+            answers = [replace(answer, notes=[*answer.notes, note]) for answer in answers]
+        if not query.explained:
             return answers
         for place, code in enumerate(codes):
             facts = []
@@ -114,7 +122,10 @@ class Engine(LiveData):
         self._known_item(item)
         requests, model = [Request(history=[item])], self.saved.models["user"]
         likeness = Likeness(model)
-        (answer,) = self._ranked(Ranker(likeness), self.past("user", requests), requests, query)
+        applicable = query.model_copy(update={"max_repeats": None})
+        (answer,) = self._ranked(Ranker(likeness), self.past("user", requests), requests, applicable)
+        if query.max_repeats is not None:
+            answer.notes.append("--max-repeats has no effect, since similar items are not for a user.")
         if likeness.is_blind:
             answer.notes.append(
                 f"The model {model.name} knows nothing of what '{item}' is like, so this is its list for anyone. "
@@ -130,9 +141,8 @@ class Engine(LiveData):
                 vectors = model.vectors(self.timeline.base.seen_from(asker), side if asker == "user" else other(side))
         if vectors is None:
             name = self.saved.models["user"].name
-            raise EnsueError(
-                f"The model {name} has no vectors for {side}s. auto, tempo and sasrec have them for items."
-            )
+            others = "auto, tempo and sasrec" if side == "item" else "caser, stam, tgsrec, tgcl4sr and reseq"
+            raise EnsueError(f"The model {name} has no vectors for {side}s. {others} have them.")
         texts = self.ids[side].texts[: len(vectors)]
         kept = [code for code, text in enumerate(texts) if text]  # a forgotten id has no text
         return [texts[code] for code in kept], vectors.detach().float().cpu().numpy()[kept]
@@ -159,16 +169,15 @@ class Engine(LiveData):
         self, ranker: Ranker, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None = None
     ) -> list[Answer]:
         rules, width = rules or self.rules(past.side, requests, query), min(query.k, past.n_items)
-        limits: list[list[str]] = [[]] * len(requests)
         if rules is None:
-            lists, common_notes = ranker.top(past, width), []
+            lists, shortfalls, common_notes = ranker.top(past, width), [NO_SHORTFALL] * len(requests), []
         else:
-            lists, limits = rules.top(ranker, past, width, [request.asker for request in requests])
+            lists, shortfalls = rules.top(ranker, past, width, [request.asker for request in requests])
             common_notes = rules.notes
         notes = [common_notes] * len(requests)
         lengths = (lists.items >= 0).sum(axis=1)
         for row in np.flatnonzero(lengths < query.k):
-            notes[row] = [*common_notes, why_short(lengths[row], query.k, limits[row], other(past.side))]
+            notes[row] = [*common_notes, why_short(lengths[row], query.k, shortfalls[row], other(past.side))]
         return self.answers(past, requests, lists, notes)
 
     def _scores(self, ranker: Ranker, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:

@@ -58,7 +58,7 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
             chunk, past = [requests[side][row] for row in rows], pasts[side].take(rows)
             lists = Lists(found[side].items[rows], found[side].scores[rows])
             answers = engine.answers(past, chunk, lists, [()] * len(chunk))
-            if listing.query.explain or listing.query.facts:
+            if listing.query.explained:
                 answers = engine.explained(past, answers)
             yield _labelled(engine, side, listing.rows(side, chunk, answers, done))
             done += len(chunk)

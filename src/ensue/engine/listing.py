@@ -85,7 +85,7 @@ class Listing:
             "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + 1,
             "score": np.concatenate([np.zeros(0, dtype=np.float32), *(answer.scores for answer in answers)]),
         }
-        if self.query.explain or self.query.facts:
+        if self.query.explained:
             rows["reasons"] = ["; ".join(reasons) for answer in answers for reasons in answer.reasons or ()]
         if self.engine.has_titles:
             rows["title"] = [self.engine.title(other(side), text) for text in offered]

@@ -11,6 +11,7 @@ from ensue.core.catalogue import Catalogue
 from ensue.core.events import SIDES, Events, Side
 from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.past import Twins
+from ensue.errors import EnsueError
 from ensue.features import merged
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.ranking.columns import CodedCatalogue
@@ -31,7 +32,13 @@ class LiveData:
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""
-        return self.saved.reading.parse_time(value)
+        try:
+            return self.saved.reading.parse_time(value)
+        except EnsueError:  # its remedies are flags for reading a log, which a request does not have
+            raise EnsueError(
+                f"'{value}' cannot be read as a time from 1900 to 2189. Write it as ISO 8601, such as "
+                "2024-03-05T10:00:00Z, as a Unix time or as 'now'."
+            ) from None
 
     def code(self, side: Side, text: str) -> int:
         return int(self.ids[side].encode([text])[0])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ensue.core.clock import to_iso
-from ensue.core.events import Side, other
+from ensue.core.events import SIDES, Side, other
 from ensue.core.histories import Histories
-from ensue.core.ids import UNKNOWN, as_text
+from ensue.core.ids import UNKNOWN, Ids, as_text
 from ensue.core.past import Past
 from ensue.core.query import HistoryEntry
 from ensue.engine.live import LiveData
@@ -50,6 +50,8 @@ def history_entries(given: Iterable[Any]) -> list[str | HistoryEntry]:
     """A history from ids and from mappings of item, type, value and time. A blank counts as left out."""
     entries: list[str | HistoryEntry] = []
     for entry in given:
+        if entry is None or isinstance(entry, list):
+            raise EnsueError("An entry of --history is an id or an event. Give a flat list of those.")
         if not isinstance(entry, Mapping):
             entries.append(as_text(entry))
             continue
@@ -65,6 +67,8 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     is_visitor = bool(shared.history or shared.basket)
     required, optional = (("item",), ("user", "time")) if is_visitor else (("user", "item"), ("time",))
     rows = read_roles(source, required, optional, data.saved.reading)
+    # A model of the first release may spell the id 7 as 7.0.
+    rows |= {side: _as_stored(data, side, rows[side]) for side in SIDES if side in rows}
     items = rows["item"]
     if "time" in rows and shared.time is not None:
         raise EnsueError("The pairs have times of their own. Leave out --at, or their time column.")
@@ -72,6 +76,12 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     askers = list(zip(rows.get("user", [None] * len(items)), times, strict=True))
     requests = {asker: replace(shared, asker=asker[0], time=asker[1]) for asker in set(askers)}
     return [(requests[asker], item) for asker, item in zip(askers, items, strict=True)]
+
+
+def _as_stored(data: LiveData, side: Side, texts: list[str]) -> list[str]:
+    ids = Ids()
+    codes = ids.add(texts)
+    return data.saved.corpus.as_stored(side, ids).decode(codes)
 
 
 def batches_of(data: LiveData, side: Side, requests: Sequence[Request]) -> list[list[int]]:
@@ -106,8 +116,13 @@ def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> l
     """What of the request could not be used."""
     notes = []
     if request.asker is not None and asker_code == UNKNOWN and not request.history:
-        basis = "the basket alone" if request.basket else "an empty history"
+        basis = "the basket alone" if _has_basket(data, side, request) else "an empty history"
         notes.append(f"The {side} '{request.asker}' is unknown, so this is the list for {basis}.")
+    if request.time is not None and request.time < data.timeline.base.time[0]:
+        first = to_iso(data.timeline.base.time[0])
+        notes.append(f"The request's time is before the log's first event, {first}, so it sees nothing of the log.")
+    if _has_basket(data, side, request) and not (model := data.saved.models[side]).relates_items:
+        notes.append(f"The model {model.name} does not know what goes with a basket. Fit auto or cooccurrence.")
     for name, entries in (("history", request.history), ("basket", request.basket)):
         if not entries:
             continue
@@ -128,7 +143,7 @@ def _timed(data: LiveData, request: Request, now: int) -> list[_Event]:
     if request.time is not None and time > now:
         raise EnsueError(
             f"An entry of --history has the time {to_iso(time)}, after the request's {to_iso(now)}. "
-            "Leave out that entry, or --at."
+            "Leave out that entry, or give --at a later time."
         )
     events = []
     for entry, own_time in zip(reversed(request.history), reversed(stated), strict=True):

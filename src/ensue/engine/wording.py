@@ -6,6 +6,7 @@ from ensue.core.clock import SECOND, in_words
 from ensue.core.events import Side
 from ensue.engine.live import LiveData
 from ensue.ranking.facts import Fact
+from ensue.ranking.rules import Shortfall
 
 _SENTENCES = {
     "follows": "follows {item}{details}",
@@ -44,12 +45,15 @@ def as_data(fact: Fact, data: LiveData, side: Side) -> dict[str, Any]:
     return {"kind": fact.kind, "item": item, "figure": fact.figure, **further}
 
 
-def why_short(length: int, k: int, flags: list[str], side: Side) -> str:
+def why_short(length: int, k: int, shortfall: Shortfall, side: Side) -> str:
     """The same words for all lists that are short for the same cause, so that a batch says it once."""
     start = f"A list has fewer than {k:,} entries: no other {side} is" if length else "Nothing is"
-    if flags:
-        return f"{start} left to offer after {' and '.join(flags)}."
-    return f"{start} left to offer, since the model knows no more that are available and not had already."
+    if not shortfall.flags:
+        return f"{start} left to offer, since the model knows no more that are available and not had already."
+    note = f"{start} left to offer after {' and '.join(shortfall.flags)}."
+    if shortfall.wants_ineligible:
+        note += f" Some {side}s in --only are unavailable, had already, or part of the request."
+    return note
 
 
 def _sentence(fact: Fact, data: LiveData, side: Side) -> str:

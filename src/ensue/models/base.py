@@ -43,6 +43,8 @@ class Model(nn.Module):
     search_is_quick: ClassVar[bool] = True  # a quick search of settings is finished whatever the time limit
     least_search_gain: ClassVar[float] = 0.0  # the share by which searched settings must beat the defaults
     log_scores: ClassVar[bool] = True  # false where a score is a plain amount, such as a count
+    personalises: ClassVar[bool] = True  # false where everyone gets the same scores
+    relates_items: ClassVar[bool] = True  # whether one item in a history or basket bears on another's score
     calibrated: ClassVar[bool] = False  # whether a score is the log of the chance that the next target is this item
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
 
@@ -108,6 +110,10 @@ class Model(nn.Module):
         tables = [each for each in self.modules() if isinstance(each, IdTable) and each.side == side]
         widest = max(tables, key=lambda table: table.embedding_dim, default=None)
         return None if widest is None or widest.embedding_dim == 1 else widest.weight.detach()[1:]
+
+    def basket_cosines(self, past: Past, eligible: Tensor) -> Tensor | None:
+        """[requests, items]: each item's cosine over baskets with the request's newest; None if it counts none."""
+        return None
 
     def shares(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> dict[str, np.ndarray]:
         """For reasons: how much each named signal raises the scores of `items` [requests, n].

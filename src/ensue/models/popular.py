@@ -12,6 +12,7 @@ class Popular(Model):
 
     name = "popular"
     log_scores = False
+    personalises = relates_items = False
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(past.activity().count())

@@ -13,6 +13,7 @@ class Recency(Model):
 
     name = "recency"
     log_scores = False
+    personalises = relates_items = False
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         return torch.from_numpy(1 / (1 + past.activity().since_latest() / SECOND))

@@ -27,6 +27,7 @@ class Repeat(Model):
 
     name = "repeat"
     settings_type = RepeatSettings
+    relates_items = False
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         trend = past.activity().decayed(self.settings.trend_half_life_days * DAY)

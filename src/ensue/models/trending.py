@@ -21,6 +21,7 @@ class Trending(Model):
 
     name = "trending"
     log_scores = False
+    personalises = relates_items = False
     settings_type = TrendingSettings
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:

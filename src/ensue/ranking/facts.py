@@ -45,7 +45,9 @@ class Facts:
             return self._event("earlier_event", place)
         if self._past.basket is not None and earlier in self._past.basket.items:
             return self._often_together(item, [earlier])
-        return self._event("follows", place)
+        if self._followers(earlier, item, at_once=True):
+            return self._event("follows", place)
+        return self._like(item, [earlier])
 
     def of_signal(self, name: str, item: int) -> Fact | None:
         """What bears out one of the signals that `Model.shares` names."""
@@ -84,8 +86,8 @@ class Facts:
         return self._event("earlier_event", int(places[-1])) if len(places) else None
 
     def _own_event(self, type_name: str, item: int) -> Fact | None:
-        of_type = self._history.fields[TYPE] == self._task.feedback.type_code(type_name)
-        return self._latest_event(of_type & (self._history.items == item))
+        has_type = self._history.fields[TYPE] == self._task.feedback.type_code(type_name)
+        return self._latest_event(has_type & (self._history.items == item))
 
     def _well_rated(self, item: int) -> Fact | None:
         """Of the item's events that have a value, the share that reaches the minimum."""
@@ -127,16 +129,21 @@ class Facts:
         return Fact("other_side", figure=count) if count else None
 
     def _often_follows(self, item: int) -> Fact | None:
-        """Counts the people who took the item after one of the asker's latest items."""
-        later = self._events_of(item)
-        latest = dict(zip(later.items.tolist(), later.times.tolist(), strict=True))
-        people = set()
-        for own in self._own_items:
-            earlier = self._events_of(own)
-            shared = np.isin(earlier.items, later.items)
-            events = zip(earlier.items[shared].tolist(), earlier.times[shared].tolist(), strict=True)
-            people |= {person for person, time in events if time < latest[person]}
+        """Counts the people who took the item after one of the asker's latest items. A basket is no history."""
+        in_basket = [] if self._past.basket is None else self._past.basket.items.tolist()
+        people = set().union(*(self._followers(own, item) for own in self._own_items if own not in in_basket))
         return Fact("often_follows", figure=len(people)) if len(people) >= _OFTEN else None
+
+    def _followers(self, first: int, then: int, at_once: bool = False) -> set[int]:
+        """The people who took one item and then the other; with `at_once`, also those who took both at one instant."""
+        earlier, later = self._events_of(first), self._events_of(then)
+        people, from_end = np.unique(later.items[::-1], return_index=True)
+        if not len(people):
+            return set()
+        places = np.searchsorted(people, earlier.items).clip(max=len(people) - 1)
+        gaps = later.times[::-1][from_end][places] - earlier.times
+        in_order = gaps >= 0 if at_once else gaps > 0
+        return set(earlier.items[(people[places] == earlier.items) & in_order].tolist())
 
     def _often_together(self, item: int, own_items: list[int] | None = None) -> Fact | None:
         """Counts the times that one person took both the item and one of the basket's on one day."""
@@ -147,8 +154,9 @@ class Facts:
         best = max(counts, key=counts.__getitem__, default=None)
         return Fact("often_together", best, counts[best]) if best is not None and counts[best] >= _OFTEN else None
 
-    def _like(self, item: int) -> Fact | None:
-        vectors, others = self._past.item_attributes.vectors, [own for own in self._own_items if own != item]
+    def _like(self, item: int, own_items: list[int] | None = None) -> Fact | None:
+        vectors = self._past.item_attributes.vectors
+        others = [own for own in own_items or self._own_items if own != item]
         if vectors is None or not others:
             return None
         rows = rows_of(vectors, np.array([item, *others])).astype(np.float32)

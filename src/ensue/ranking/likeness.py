@@ -28,7 +28,7 @@ class Likeness(Model):
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         item = int(past.history().items[0])
-        learned, features = self._learned_cosines(past, item), self._feature_cosines(past, item)
+        learned, features = self._learned_cosines(past, item, eligible), self._feature_cosines(past, item)
         if learned is None:
             scores = self._model.score_all(past, eligible).cpu()
             self.is_blind = torch.equal(scores, self._model.score_all(replace(past, given=None), eligible).cpu())
@@ -41,14 +41,18 @@ class Likeness(Model):
             return learned
         return (learned + _FEATURE_WEIGHT * features) / (1 + _FEATURE_WEIGHT)
 
-    def _learned_cosines(self, past: Past, item: int) -> Tensor | None:
+    def _learned_cosines(self, past: Past, item: int, eligible: Tensor) -> Tensor | None:
         """A vector that was learned from a few events points anywhere, so its cosines are shrunk toward 0."""
         events = past.timeline.base
         unit = self._model.memo("unit items", lambda: _centred(self._model.vectors(events, "item")))
         counts = _fitted_to(torch.from_numpy(events.by_item.degrees), past.n_items)
         if unit is None or item >= len(unit) or not counts[0, item]:
             return None
-        return _fitted_to(unit @ unit[item], past.n_items) * counts / (counts + _TRUSTED_EVENTS)
+        cosines = _fitted_to(unit @ unit[item], past.n_items)
+        # After short training, the vectors of all best-sellers point the same way. Their baskets tell them apart.
+        if (in_baskets := self._model.basket_cosines(past, eligible)) is not None:
+            cosines = (cosines + in_baskets.cpu()) / 2
+        return cosines * counts / (counts + _TRUSTED_EVENTS)
 
     def _feature_cosines(self, past: Past, item: int) -> Tensor | None:
         vectors = past.item_attributes.vectors

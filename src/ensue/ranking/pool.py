@@ -39,8 +39,8 @@ class Pool:
             items.append(best.items)
             if self.ranker.model.log_scores:
                 scores.append(best.scores + np.float32(np.log(factor)))
-            else:
-                scores.append(best.scores * np.float32(factor))
+            else:  # a cosine may be negative, and a boost must raise that too
+                scores.append(np.where(best.scores < 0, best.scores / factor, best.scores * factor))
         merged = Lists(np.concatenate(items, axis=1), np.concatenate(scores, axis=1))
         order = np.lexsort((merged.items, -merged.scores))[:, :n]
         return Lists(np.take_along_axis(merged.items, order, 1), np.take_along_axis(merged.scores, order, 1))

@@ -5,7 +5,9 @@ down by itself, and no score depends on a rule, except that a boost multiplies i
 """
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +24,17 @@ from ensue.ranking.ranker import Lists, Ranker
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
 _IDS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Why a list may be short."""
+
+    flags: tuple[str, ...] = ()  # of the rules that took candidates from it
+    wants_ineligible: bool = False  # --only names something that could not be offered anyway
+
+
+NO_SHORTFALL = Shortfall()
 
 
 class RuleSet:
@@ -49,18 +62,19 @@ class RuleSet:
         """By code, what the rules that are the same for everyone leave."""
         return np.all([np.ones(len(self.columns.ids), dtype=bool), *self._masks.values()], axis=0)
 
-    def top(self, ranker: Ranker, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[list[str]]]:
-        """The best k for each request, and for each short list the flags of the rules that took candidates from it.
+    def top(self, ranker: Ranker, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[Shortfall]]:
+        """The best k for each request, and why each list is short, if it is.
 
         `names` are the ids of those who ask.
         """
-        blocks, limits = [], []
+        blocks, shortfalls = [], []
         for rows in ranker.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
             lists, left = self._apply(ranker, block, k, ranker.eligible(block), [names[row] for row in rows.tolist()])
             blocks.append(lists)
-            limits += [_limits(left, row) if last < 0 else [] for row, last in enumerate(lists.items[:, -1].tolist())]
-        return joined(blocks, k), limits
+            for row, last in enumerate(lists.items[:, -1].tolist()):
+                shortfalls.append(self._shortfall(left, row) if last < 0 else NO_SHORTFALL)
+        return joined(blocks, k), shortfalls
 
     def retrieve(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
         """For one block, in place of `ranker.retrieve`: each list of n as a pool, and which items are on it."""
@@ -94,6 +108,12 @@ class RuleSet:
         if lists.items[:, -1].min() < 0:
             left.append(("--max-per", members(lists, past.n_items)))
         return lists, left
+
+    def _shortfall(self, left: list[tuple[str, np.ndarray]], row: int) -> Shortfall:
+        steps = [(flag, np.count_nonzero(allowed[row])) for flag, allowed in left]
+        flags = tuple(flag for (_, before), (flag, after) in pairwise(steps) if after < before)
+        eligible, only = left[0][1][row], self._masks.get("--only")
+        return Shortfall(flags, only is not None and bool((only[: len(eligible)] & ~eligible).any()))
 
     def _without_own_exclusions(self, names: Sequence[str | None], allowed: np.ndarray) -> np.ndarray:
         allowed = allowed.copy()
@@ -173,8 +193,3 @@ def _few_repeats(pool: Pool, allowed: np.ndarray, most: int) -> np.ndarray:
     if not most or not repeats.any():
         return discoveries
     return discoveries | members(pool.best(most, repeats), allowed.shape[1])
-
-
-def _limits(left: list[tuple[str, np.ndarray]], row: int) -> list[str]:
-    counts = [np.count_nonzero(allowed[row]) for _, allowed in left]
-    return [flag for (flag, _), before, after in zip(left[1:], counts, counts[1:], strict=False) if after < before]

@@ -10,9 +10,9 @@ from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 
 from ensue.core.events import Side, other
-from ensue.core.query import HistoryEntry
+from ensue.core.query import HistoryEntry, Query
 from ensue.engine.engine import Answer, Engine, Request
-from ensue.errors import as_fields
+from ensue.errors import EnsueError, as_fields
 from ensue.jobs.outcomes import MAIN
 from ensue.server.model_version import ModelVersion
 from ensue.server.requests import FIELD_NAMES, Audience, OneList, Options, Question, Similar
@@ -31,13 +31,25 @@ def noted(notes: Sequence[str]) -> dict[str, list[str]]:
     return {"notes": [as_fields(note, FIELD_NAMES) for note in notes]} if notes else {}
 
 
+def check_feedback(engine: Engine, type_name: str | None, value: float | None, place: str) -> None:
+    """Refuses an event's type or value that the model cannot read. `place` is where the event stands in the body."""
+    feedback = engine.saved.corpus.feedback
+    try:
+        feedback.type_code(type_name)
+    except EnsueError as error:
+        raise EnsueError(f"{place}.type: {error}") from None
+    if value is not None and not feedback.has_values:
+        raise EnsueError(f"{place}.value: The model was fitted without event values. Leave it out.")
+
+
 def engine_request(engine: Engine, question: Question, place: str = "", at: str | float | None = None) -> Request:
     """`place` is where the question stands in the body, and `at` is the time of its batch."""
-    stated = [
-        read_time(engine, entry.time, f"{place}history.{row}.time")
-        for row, entry in enumerate(question.history or ())
-        if isinstance(entry, HistoryEntry) and entry.time is not None
-    ]
+    stated = []
+    for row, entry in enumerate(question.history or ()):
+        if isinstance(entry, HistoryEntry):
+            check_feedback(engine, entry.type, entry.value, f"{place}history.{row}")
+            if entry.time is not None:
+                stated.append(read_time(engine, entry.time, f"{place}history.{row}.time"))
     when = None
     if question.at is not None:
         when = read_time(engine, question.at, f"{place}at")
@@ -72,7 +84,8 @@ async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> b
 
 def similar(service: Service, query: Similar) -> dict[str, Any]:
     version = service.versions[MAIN]
-    return _served(service, version, MAIN, "user", Request(), version.engine.similar(query.item, query))
+    options = Query.model_validate({name: value for name, value in query if name != "item"})
+    return _served(service, version, MAIN, "user", Request(), version.engine.similar(query.item, options))
 
 
 async def audience(service: Service, query: Audience, caller: HttpRequest) -> dict[str, Any]:

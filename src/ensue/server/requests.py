@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_o
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
 
 from ensue.core.events import Side
-from ensue.core.query import Basket, History, Id, Query, Strict, Time
+from ensue.core.query import Basket, History, Id, Query, Rules, Strict, Time
 from ensue.limits import MAX_ID_LENGTH
 from ensue.server import limits
 
@@ -53,10 +53,6 @@ class Options(Query):
     k: K = 10
     explain: bool = Field(False, description=f"{Query.model_fields['explain'].description} {_EXPLAIN_LIMITS}")
 
-    @property
-    def explained(self) -> bool:
-        return self.explain or self.facts
-
     @model_validator(mode="after")
     def _short_if_explained(self) -> Self:
         if self.explained and self.k > limits.MAX_EXPLAINED_K:
@@ -93,8 +89,9 @@ class ListsBody(OneList):
         return self
 
 
-class Similar(Options):
+class Similar(Rules):
     item: Id = Field(description="The item to compare with.")
+    k: K = 10
 
 
 class Audience(Options):

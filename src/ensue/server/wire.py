@@ -93,7 +93,8 @@ def query_fields(request: Request, kind: type[BaseModel]) -> dict[str, Any]:
     repeatable = _repeatable(kind)
     for name, values in given.items():
         if len(values) > 1 and name not in repeatable:
-            raise EnsueError(f"{name[:40]} is given {len(values)} times. Give it once, or POST a batch.")
+            batch = ", or POST a batch" if request.scope["path"] == "/recommend" else ""
+            raise EnsueError(f"{name[:40]} is given {len(values)} times. Give it once{batch}.")
     return {name: values if name in repeatable else values[0] for name, values in given.items()}
 
 

@@ -13,19 +13,12 @@ from ensue.engine.engine import Engine
 from ensue.errors import EnsueError
 from ensue.io.catalogues.rows import catalogue_of_rows, row_id
 from ensue.server.limits import MAX_TIME_AHEAD
+from ensue.server.lists import check_feedback
 from ensue.server.requests import Event
 from ensue.server.service import Service
 from ensue.server.times import read_time
 from ensue.storage.live import LiveEvent, Row
-from ensue.watcher import Watcher
-
-
-class _Notes(Watcher):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def note(self, message: str) -> None:
-        self.notes.append(message)
+from ensue.watcher import Kept
 
 
 async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int]:
@@ -50,13 +43,9 @@ def _not_erased(engine: Engine, events: list[LiveEvent]) -> list[LiveEvent]:
 
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
     corpus = engine.saved.corpus
-    try:
-        code = corpus.feedback.type_code(event.type)
-    except EnsueError as error:
-        raise EnsueError(f"{place}.type: {error}") from None
-    if event.value is not None and not corpus.feedback.has_values:
-        raise EnsueError(f"{place}.value: The model was fitted without event values. Leave it out.")
-    kind = corpus.feedback.types[code] if corpus.feedback.types else None
+    check_feedback(engine, event.type, event.value, place)
+    types = corpus.feedback.types
+    kind = types[corpus.feedback.type_code(event.type)] if types else None
     when, key = now, event.id
     if not corpus.clock:  # arrival gives the order, and only an id can tell two events apart
         key = key or uuid.uuid4().hex
@@ -84,7 +73,7 @@ def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int
 
 
 async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict[str, Any]:
-    engine, watcher = service.engine, _Notes()
+    engine, watcher = service.engine, Kept()
     like = engine.catalogue(side)
     if like is None:
         like = Catalogue()

@@ -73,6 +73,9 @@ class Auto(Model):
     def vectors(self, events: Events, side: Side) -> Tensor | None:
         return self.tempo.vectors(events, side)
 
+    def basket_cosines(self, past: Past, eligible: Tensor) -> Tensor | None:
+        return None if self.cooccurrence is None else self.cooccurrence.score_all(past, eligible)
+
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         if "blend.requests" not in weights:
             weights = {
