@@ -38,9 +38,9 @@ def habits_and_fads():
     return rows
 
 
-@pytest.fixture(scope="module")
-def blended():
-    return fit("auto", habits_and_fads(), SMALL, k=(2, 10))
+@pytest.fixture(scope="module", params=[True, False], ids=["whole rows", "as for a large catalogue"])
+def blended(request):
+    return fit("auto", habits_and_fads(), SMALL | {"whole_rows": request.param}, k=(2, 10))
 
 
 def test_the_blend_beats_its_parts(blended):
@@ -110,6 +110,17 @@ def test_short_lists_do_not_depend_on_the_batch(blended):
     trial, split = blended
     past, model = targets_of(split, TEST).past, trial.models["user"]
     assert scores(model, past.take(np.array([7])))[0] == pytest.approx(scores(model, past)[7], abs=1e-3)
+
+
+def test_transitions_score_alike_with_and_without_whole_rows(blended):
+    trial, split = blended
+    past, part = targets_of(split, TEST).past, trial.models["user"].transitions
+    past = replace(past, user=np.where(np.arange(len(past)) % 5, past.user, -1))  # strangers have no evidence
+    every = np.tile(np.arange(past.n_items), (len(past), 1))
+    (whole, *whole_means), (few, *few_means) = (part.scores_and_means(past, rows) for rows in (True, False))
+    assert part.scores_at(past, few, every) == pytest.approx(whole.scores, abs=1e-4)
+    for expected, found in zip(whole_means, few_means, strict=True):
+        assert found.at(every) == pytest.approx(expected.scores, abs=1e-4)
 
 
 def test_a_blend_that_loses_falls_back_on_the_best_part(monkeypatch):

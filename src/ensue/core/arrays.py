@@ -47,3 +47,10 @@ def scramble(values: np.ndarray) -> np.ndarray:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
+
+
+def places_in(sorted_rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Where each of `codes` [rows, n] stands, or would stand, in its row of `sorted_rows`; at most the last place."""
+    rows, width = np.arange(len(codes))[:, None], sorted_rows.shape[1]
+    places = np.searchsorted(((rows << 32) + sorted_rows).ravel(), (rows << 32) + codes)
+    return np.minimum(places - rows * width, width - 1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensue.core.arrays import places_in
 from ensue.core.past import Past
 from ensue.core.task import Task
 
@@ -40,6 +41,17 @@ def eligible_items(past: Past, task: Task) -> np.ndarray:
     return eligible
 
 
+def union(lists: list[np.ndarray], n_items: int) -> np.ndarray:
+    """Each row's distinct codes from 0 to below `n_items`, sorted, with `n_items` to fill its end."""
+    items = np.concatenate(lists, axis=1, dtype=np.int32, casting="unsafe")
+    items.sort()
+    dropped = items < 0
+    dropped[:, 1:] |= items[:, 1:] == items[:, :-1]
+    items[dropped] = n_items
+    items.sort()
+    return items[:, : max(1, np.count_nonzero((items < n_items).any(0)))].astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Candidates:
     """Scored items for each request, in the order of their codes. A place that holds none scores minus infinity."""
@@ -52,6 +64,14 @@ class Candidates:
         if self.items is None:
             return places
         return np.where(places >= 0, np.take_along_axis(self.items, places, 1), -1)
+
+    def at(self, items: np.ndarray, fill: float | np.ndarray = 0.0) -> np.ndarray:
+        """The scores of `items` [requests, n], with `fill` for those that have none."""
+        if self.items is None:
+            return self.scores[np.arange(len(items))[:, None], items]
+        places = places_in(self.items, items)
+        scores = np.take_along_axis(self.scores, places, 1)
+        return np.where((np.take_along_axis(self.items, places, 1) == items) & (scores > -np.inf), scores, fill)
 
     def ranks(self, rows: np.ndarray, items: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """The rank from 1 of each (row, item); equal scores count against it.

@@ -183,6 +183,14 @@ class Past:
         """
         return Activity(self.timeline.layers, self.cutoff, self.n_items, items, view)
 
+    def latest_items(self, count: int) -> np.ndarray:
+        """[requests, n]: the items of everyone's newest `count` visible events in each layer, or -1."""
+        columns = [np.empty((len(self), 0), dtype=np.int64)]
+        for layer in filter(len, self.timeline.layers):
+            positions = layer.horizon(self.cutoff)[:, None] - np.arange(1, count + 1)
+            columns.append(np.where(positions >= 0, layer.item.take(positions, mode="clip"), UNKNOWN))
+        return np.concatenate(columns, axis=1)
+
     def has_events(self, first_item: int) -> np.ndarray:
         """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""
         seen = np.zeros((len(self), self.n_items - first_item), dtype=bool)

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+import torch
 from pydantic import Field
 from scipy import sparse
 from torch import Tensor
 
 from ensue.core.baskets import basket_gap, basket_starts
+from ensue.core.candidates import Candidates
 from ensue.core.clock import DAY
 from ensue.core.events import Events
 from ensue.core.histories import Histories
@@ -45,9 +47,12 @@ class Cooccurrence(ItemPairs):
         self.keep(strongest(_cosines(self._baskets(events)), self.settings.neighbours))
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+        return torch.from_numpy(self.scores(past, whole_rows=True).scores)
+
+    def scores(self, past: Past, whole_rows: bool) -> Candidates:
         given = self.given(past)
         given = given.where(self.is_counted(given))
-        return self.spread(given, [np.ones(len(given.items), dtype=np.float32)], past.n_items)[0]
+        return self.sums(given, [np.ones(len(given.items), dtype=np.float32)], past.n_items, whole_rows)[0]
 
     def given(self, past: Past) -> Histories:
         if past.basket is not None:

@@ -9,12 +9,14 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from ensue.core.arrays import offsets_of, spans
+from ensue.core.candidates import Candidates
 from ensue.core.histories import Histories
 from ensue.core.task import Task
 from ensue.models.base import Model
 from ensue.nn import kernels
 from ensue.nn.bags import as_panels, panel_bags, sparse_bags
 
+WHOLE_ROW_ITEMS = 50_000  # up to here, a row for the whole catalogue is quicker than sorting out the items with a score
 _DENSE_ITEMS = 5000  # up to here, a well-filled table is read from a dense copy
 _DENSE_SHARE = 0.15
 
@@ -74,11 +76,33 @@ class ItemPairs(Model):
         history, weights = history.where(weights != 0), weights[weights != 0]
         return sparse_bags(self.evidence, history.offsets, history.items, weights)
 
+    def gather(self, history: Histories, weights: list[np.ndarray], n_items: int) -> list[Candidates]:
+        """As `spread`, but only for the items that the rows name, so the cost does not grow with the catalogue."""
+        table = self.evidence
+        lengths = table.indptr[history.items + 1] - table.indptr[history.items]
+        entries = spans(table.indptr[history.items], lengths)
+        keys = (np.repeat(history.rows, lengths) << 32) + table.indices[entries]
+        keys, key_of_entry = np.unique(keys, return_inverse=True)
+        rows = keys >> 32
+        counts = np.bincount(rows, minlength=len(history.lengths))
+        cells = rows, np.arange(len(keys)) - offsets_of(counts)[rows]
+        items = np.full((len(counts), counts.max(initial=1)), n_items - 1)
+        items[cells] = keys & 0xFFFFFFFF
+        pools = [Candidates(np.full(items.shape, -np.inf, dtype=np.float32), items) for _ in weights]
+        for pool, each in zip(pools, weights, strict=True):
+            pool.scores[cells] = np.bincount(key_of_entry, np.repeat(each, lengths) * table.data[entries], len(keys))
+        return pools
+
+    def sums(self, history: Histories, weights: list[np.ndarray], n_items: int, whole_rows: bool) -> list[Candidates]:
+        if whole_rows:
+            return [Candidates(each.numpy()) for each in self.spread(history, weights, n_items)]
+        return self.gather(history, weights, n_items)
+
     def mean_over(self, history: Histories, items: np.ndarray, n_items: int) -> np.ndarray:
         """For `items` [histories, n]: their mean evidence from each history's counted events."""
         history = history.where(self.is_counted(history))
-        (sums,) = self.spread(history, [even_weights(history)], n_items)
-        return np.take_along_axis(sums.numpy(), items, 1)
+        (sums,) = self.sums(history, [even_weights(history)], n_items, whole_rows=n_items <= WHOLE_ROW_ITEMS)
+        return sums.at(items)
 
 
 def even_weights(history: Histories, counted: np.ndarray | None = None) -> np.ndarray:

@@ -15,6 +15,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from ensue.core.arrays import changes
+from ensue.core.candidates import Candidates
 from ensue.core.events import Events
 from ensue.core.histories import Histories
 from ensue.core.past import Past
@@ -101,26 +102,43 @@ class Transitions(ItemPairs):
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         history, weights = self.weighted(past.history(self.settings.max_length))
-        return self._with_prior(past, self.spread(history, [weights], past.n_items)[0])
+        (sums,) = self.sums(history, [weights], past.n_items, whole_rows=True)
+        return torch.from_numpy(self._with_prior(past, sums).scores)
 
-    def scores_and_means(self, past: Past) -> list[Tensor]:
+    def scores_and_means(self, past: Past, whole_rows: bool) -> list[Candidates]:
         """With one reading of the table: the scores, and the mean evidence of the newest step and of the history."""
         history, weights = self.weighted(past.history(self.settings.max_length))
         is_newest = history.times == history.last_times if self.task.ties_together else history.steps_back == 0
         sets = [weights, even_weights(history, is_newest), even_weights(history)]
-        sums, *means = self.spread(history, sets, past.n_items)
+        sums, *means = self.sums(history, sets, past.n_items, whole_rows)
         return [self._with_prior(past, sums), *means]
 
-    def _with_prior(self, past: Past, sums: Tensor) -> Tensor:
-        prior = self.prior
-        if past.n_items > self.size:
-            prior = nn.functional.pad(prior, (0, past.n_items - self.size), value=float(prior.mean()))
+    def scores_at(self, past: Past, scores: Candidates, items: np.ndarray) -> np.ndarray:
+        """The first of `scores_and_means` at `items`. Those that it lacks have only their prior."""
+        if scores.items is None:
+            return scores.at(items)
+        weights = self._prior_weights(past, has_evidence=scores.scores[:, :1] > -np.inf)
+        return scores.at(items, fill=weights * self._priors(past)[items])
+
+    def _with_prior(self, past: Past, sums: Candidates) -> Candidates:
+        """The sums are overwritten."""
+        weights = self._prior_weights(past, has_evidence=sums.scores.max(1, keepdims=True) > 0)
+        priors = self._priors(past) if sums.items is None else self._priors(past)[sums.items]
+        torch.from_numpy(sums.scores).addcmul_(torch.from_numpy(weights), torch.from_numpy(priors))
+        return sums
+
+    def _prior_weights(self, past: Past, has_evidence: np.ndarray) -> np.ndarray:
         # The penalty offsets the counts' own lean to popular items. Without evidence there is none to offset.
         # An explanation that hides the only evidence must see what that event did, and not this switch.
-        has_evidence = sums.numpy().max(1, keepdims=True) > 0
-        if past.hidden is not None or has_evidence.all():
-            return sums.add_(prior, alpha=self.settings.popularity)
-        return sums.addcmul_(torch.where(torch.from_numpy(has_evidence), self.settings.popularity, 1.0), prior)
+        return np.where(has_evidence | (past.hidden is not None), np.float32(self.settings.popularity), np.float32(1))
+
+    def _priors(self, past: Past) -> np.ndarray:
+        """For every item that the requests can name."""
+        priors = self.memo("priors", lambda: [self.prior.numpy()])
+        if len(priors[0]) != past.n_items:
+            spare = past.n_items - self.size
+            priors[0] = nn.functional.pad(self.prior, (0, spare), value=float(self.prior.mean())).numpy()
+        return priors[0]
 
 
 def count_transitions(events: Events, window: int, decay: float, backward: float, neighbours: int) -> sparse.csr_array:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ensue.core.activity import of_type
+from ensue.core.candidates import Candidates, union
 from ensue.core.clock import DAY, HOUR
 from ensue.core.events import Events
 from ensue.core.histories import Histories
@@ -15,6 +16,7 @@ from ensue.models.transitions import Transitions
 
 HALF_LIVES = (HOUR // 2, 6 * HOUR, 2 * DAY, 14 * DAY, 120 * DAY)
 _PARTNER_EVENTS = 3
+_TREND_LEADERS, _NEWEST_EVENTS = 200, 300
 
 
 def item_signals(past: Past, items: np.ndarray) -> dict[str, list[np.ndarray]]:
@@ -24,6 +26,20 @@ def item_signals(past: Past, items: np.ndarray) -> dict[str, list[np.ndarray]]:
         "popularity": [np.log1p(activity.count()), log_seconds(activity.since_first())],
         "recency": [log_seconds(activity.since_latest())],
     }
+
+
+def trend_leaders(events: Events, half_life: float) -> np.ndarray:
+    """The items that trend most at the end of the events."""
+    weights = 0.5 ** np.minimum((events.time[-1] - events.time) / half_life, 60)
+    return np.argsort(-np.bincount(events.item, weights), kind="stable")[:_TREND_LEADERS]
+
+
+def trending_among_few(past: Past, leaders: np.ndarray, half_life: float) -> Candidates:
+    """The scores of `trending` for the fit's leaders and the items of the newest events, where any new leader is."""
+    items = union([np.tile(leaders, (len(past), 1)), past.latest_items(_NEWEST_EVENTS)], past.n_items)
+    scores = past.activity(items).decayed(half_life)
+    scores[items == past.n_items] = -np.inf
+    return Candidates(scores, np.minimum(items, past.n_items - 1))
 
 
 def type_signals(past: Past, items: np.ndarray, code: int) -> list[np.ndarray]:

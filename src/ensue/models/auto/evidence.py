@@ -85,17 +85,25 @@ def evidence_of(model: "Auto", shortlist: Shortlist, padded: np.ndarray) -> Evid
 
 
 def _part_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> Signals:
-    past, rows, found = shortlist.past, np.arange(len(items)), {}
-    scores = {name: each.numpy() for name, each in shortlist.scores.items() if name not in _COUNTED}
-    at_items = {name: each[rows[:, None], items] for name, each in scores.items()}
-    index = model.tempo.index(past.item_attributes)
-    if index.scans_bytes(shortlist.queries):
-        at_items["tempo"] = index.scores(shortlist.queries, torch.from_numpy(items)).numpy()
-    for name, each in scores.items():
-        found[name] = [at_items[name] - each[rows, shortlist.best[name][:, 0]][:, None]]
-    found["tempo"] += [at_items["tempo"] - shortlist.log_sum[:, None], ~model.tempo.has_own_row(items)]
-    found["transitions"] += [np.log(each.numpy()[rows[:, None], items] + 0.01) for each in shortlist.means]
+    found = {}
+    for name in [name for name in shortlist.scores if name not in _COUNTED]:
+        # The part's best item goes first, since its scores count from there.
+        scores = _scores_at(model, shortlist, name, np.concatenate([shortlist.best[name][:, :1], items], axis=1))
+        found[name] = [scores[:, 1:] - scores[:, :1]]
+        if name == "tempo":
+            found[name] += [scores[:, 1:] - shortlist.log_sum[:, None], ~model.tempo.has_own_row(items)]
+    found["transitions"] += [np.log(each.at(items) + 0.01) for each in shortlist.means]
     return found
+
+
+def _scores_at(model: "Auto", shortlist: Shortlist, name: str, items: np.ndarray) -> np.ndarray:
+    past, scores = shortlist.past, shortlist.scores[name]
+    if name == "transitions":
+        return model.transitions.scores_at(past, scores, items)
+    index = model.tempo.index(past.item_attributes)
+    if name == "tempo" and index.scans_bytes(shortlist.queries):
+        return index.scores(shortlist.queries, torch.from_numpy(items)).numpy()
+    return scores.at(items)
 
 
 def _own_signals(model: "Auto", past: Past, padded: np.ndarray, now: np.ndarray) -> Signals:
@@ -140,9 +148,9 @@ def _content_signals(model: "Auto", past: Past, items: np.ndarray) -> Signals:
 
 def _cart_signals(model: "Auto", shortlist: Shortlist, items: np.ndarray) -> list[np.ndarray]:
     assert model.cooccurrence is not None
-    sums = shortlist.scores["cooccurrence"].numpy()
-    best = np.take_along_axis(sums, shortlist.best["cooccurrence"][:, :1], 1)
-    return carts.cosine_signals(model.cooccurrence, shortlist.past, items, np.take_along_axis(sums, items, 1), best)
+    sums = shortlist.scores["cooccurrence"]
+    best = sums.at(shortlist.best["cooccurrence"][:, :1])
+    return carts.cosine_signals(model.cooccurrence, shortlist.past, items, sums.at(items), best)
 
 
 def _last_times(past: Past) -> np.ndarray:

@@ -7,20 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.candidates import Candidates
+from ensue.core.arrays import places_in
+from ensue.core.candidates import Candidates, union
 from ensue.core.clock import DAY
 from ensue.core.events import Events, Side
 from ensue.core.past import Past
 from ensue.core.task import Task
 from ensue.models import find_model
-from ensue.models.auto import content, fitting, own
+from ensue.models.auto import content, crowd, fitting, own
 from ensue.models.auto.blend import Blend
 from ensue.models.auto.carts import CART_SIGNALS
 from ensue.models.auto.evidence import Evidence, evidence_of, groups_of
 from ensue.models.auto.settings import AutoSettings
-from ensue.models.auto.shortlist import Shortlist, union
+from ensue.models.auto.shortlist import Shortlist
 from ensue.models.base import Learner, Model, seeded
 from ensue.models.cooccurrence import Cooccurrence
+from ensue.models.item_pairs import WHOLE_ROW_ITEMS
 from ensue.models.tempo import Tempo
 from ensue.models.trainer import Trainer
 from ensue.models.transitions import Transitions
@@ -39,6 +41,7 @@ class Auto(Model):
     settings: AutoSettings
     choice: Tensor  # BLEND or the number of the part to use alone: with the request time, and ahead of it
     comeback_rates: Tensor
+    trend_leaders: Tensor
 
     def __init__(self, settings: AutoSettings, task: Task, parts: Mapping[str, Model] | None = None) -> None:
         super().__init__(settings, task)
@@ -56,6 +59,8 @@ class Auto(Model):
             self.cart_blend = Blend(self.groups + ["cooccurrence"] * CART_SIGNALS, _FIRST_CART_WEIGHTS)
         if settings.habits and task.repeats:
             self.register_buffer("comeback_rates", torch.zeros(1))
+        if not settings.whole_rows:
+            self.register_buffer("trend_leaders", torch.zeros(0, dtype=torch.int64))
         for column in range(task.item_groups):
             self.register_buffer(f"leaders_{column}", torch.zeros(1, content.LEADERS, dtype=torch.int32))
 
@@ -66,6 +71,10 @@ class Auto(Model):
     @property
     def transitions(self) -> Transitions:
         return cast(Transitions, self.parts["transitions"])
+
+    @property
+    def trend_half_life(self) -> float:
+        return self.parts["trending"].settings.half_life_days * DAY
 
     def submodels(self) -> list[Model]:
         return list(self.parts.values())
@@ -99,7 +108,7 @@ class Auto(Model):
         half_life = round(max(1, int(events.time[-1] - events.time[0]) / DAY / _CART_HALF_LIVES), 1)
         pairs = Cooccurrence.sized(settings.of_part("cooccurrence"), events, task)
         used.setdefault("cooccurrence", pairs.with_defaults(half_life_days=half_life).model_dump(mode="json"))
-        settings = settings.with_defaults(habits=True, carts=True)
+        settings = settings.with_defaults(habits=True, carts=True, whole_rows=events.n_items <= WHOLE_ROW_ITEMS)
         with seeded(trainer.seed):
             model = cls(settings.model_copy(update=used["tempo"] | {"part_settings": used}), task, parts)
         model.count(events)
@@ -127,6 +136,8 @@ class Auto(Model):
             self.cooccurrence.refresh(events)
         if self.settings.habits and self.task.repeats:
             self.comeback_rates = torch.from_numpy(own.comeback_rates(events))
+        if not self.settings.whole_rows:
+            self.trend_leaders = torch.from_numpy(crowd.trend_leaders(events, self.trend_half_life))
         for column in range(self.task.item_groups):
             assert events.item_attributes.groups is not None
             leaders = content.group_leaders(events, events.item_attributes.groups[:, column])
@@ -136,13 +147,6 @@ class Auto(Model):
 
     def reads_basket(self, past: Past) -> bool:
         return past.basket is not None and self.cooccurrence is not None
-
-    def nominators(self, past: Past) -> dict[str, Model]:
-        """The models besides `tempo` and `transitions` that nominate for these requests."""
-        models = {name: part for name, part in self.parts.items() if name not in ("tempo", "transitions")}
-        if self.cooccurrence is not None and self.reads_basket(past):
-            models["cooccurrence"] = self.cooccurrence
-        return models
 
     def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
         if self._alone(past) is not None:
@@ -155,7 +159,7 @@ class Auto(Model):
         if self._alone(past) is not None:
             return super().score(past, items, eligible)
         scored, scores = self._chances(self._shortlist(past, eligible), items)
-        return np.take_along_axis(scores, _places(scored, items), 1)
+        return np.take_along_axis(scores, places_in(scored, items), 1)
 
     def score_all(self, past: Past, eligible: Tensor) -> Tensor:
         """For callers that need whole rows: below the short list, every other item stands in `tempo`'s order."""
@@ -165,7 +169,7 @@ class Auto(Model):
             return scores - scores.masked_fill(~eligible, -1e4).logsumexp(1, keepdim=True)
         shortlist = self._shortlist(past, eligible.numpy())
         items, chances = map(torch.from_numpy, self._chances(shortlist, None))
-        real, rest = items < past.n_items, shortlist.scores["tempo"]
+        real, rest = items < past.n_items, torch.from_numpy(shortlist.scores["tempo"].scores)
         floor = chances.masked_fill(~real, 0).amin(1, keepdim=True)
         best = rest.gather(1, torch.from_numpy(shortlist.best["tempo"][:, :1]).clamp(min=0))
         return (rest + (floor - 1 - best)).scatter_reduce_(1, items * real, chances, "amax")
@@ -179,7 +183,7 @@ class Auto(Model):
         evidence = evidence_of(self, shortlist, scored)
         listed = torch.from_numpy(_is_listed(shortlist, scored))[:, None]
         average = (evidence.signals * listed).sum(2, keepdim=True) / listed.sum(2, keepdim=True).clamp(min=1)
-        signals = evidence.signals.take_along_dim(torch.from_numpy(_places(scored, items))[:, None], 2)
+        signals = evidence.signals.take_along_dim(torch.from_numpy(places_in(scored, items))[:, None], 2)
         whole, shares = self._logits(blend, Evidence(signals, evidence.context)), {}
         for name in dict.fromkeys(blend.groups):
             member = torch.tensor([group == name for group in blend.groups])[:, None]
@@ -224,14 +228,8 @@ class Auto(Model):
         return items, scores
 
 
-def _places(sorted_items: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Where each of `items` stands, or would stand, in its row of `sorted_items`."""
-    places = torch.searchsorted(torch.from_numpy(sorted_items), torch.from_numpy(np.array(items, dtype=np.int64)))
-    return np.minimum(places.numpy(), sorted_items.shape[1] - 1)
-
-
 def _is_listed(shortlist: Shortlist, items: np.ndarray) -> np.ndarray:
-    found = np.take_along_axis(shortlist.items, _places(shortlist.items, items), 1)
+    found = np.take_along_axis(shortlist.items, places_in(shortlist.items, items), 1)
     return (found == items) & (items < shortlist.past.n_items)
 
 

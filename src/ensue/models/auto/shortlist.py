@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ensue.core.candidates import Candidates, union
 from ensue.core.past import Past
 from ensue.models.auto import content, crowd, own
 from ensue.nn.select import best_columns, best_columns_and_log_sums
@@ -26,8 +27,8 @@ class Shortlist:
     past: Past
     eligible: np.ndarray
     queries: Tensor  # `tempo`'s
-    scores: dict[str, Tensor]  # each part's, for every item
-    means: list[Tensor]  # of the transitions from the newest step, and from the whole history
+    scores: dict[str, Candidates]  # each part's
+    means: list[Candidates]  # of the transitions from the newest step, and from the whole history
     best: dict[str, np.ndarray]  # each part's best eligible items, best first
     log_sum: np.ndarray  # of `tempo`'s eligible scores
     items: np.ndarray  # [requests, n], sorted; `past.n_items` fills each row's end
@@ -35,16 +36,16 @@ class Shortlist:
     @classmethod
     def of(cls, model: "Auto", past: Past, eligible: np.ndarray) -> "Shortlist":
         size, queries = model.settings.shortlist, model.tempo.queries(past)
-        scores = {"tempo": model.tempo.index(past.item_attributes).all_scores(queries, eligible, size).cpu()}
-        scores["transitions"], *means = model.transitions.scores_and_means(past)
-        mask = torch.from_numpy(eligible)
-        scores |= {name: part.score_all(past, mask).cpu() for name, part in model.nominators(past).items()}
+        tempo = model.tempo.index(past.item_attributes).all_scores(queries, eligible, size).cpu()
+        scores = {"tempo": Candidates(tempo.numpy())}
+        scores["transitions"], *means = model.transitions.scores_and_means(past, model.settings.whole_rows)
+        scores |= _part_scores(model, past, eligible)
 
         counts = {name: size if name in ("tempo", "cooccurrence") else -(-size // 2) for name in scores}
-        first, log_sum = best_columns_and_log_sums(scores["tempo"], max(size, _LEAST_GAIN_DEPTH), eligible)
+        first, log_sum = best_columns_and_log_sums(tempo, max(size, _LEAST_GAIN_DEPTH), eligible)
         best = {"tempo": first}
         for name in list(scores)[1:]:
-            best[name] = best_columns(scores[name], max(counts[name], _LEAST_GAIN_DEPTH), eligible)
+            best[name] = _best(scores[name], max(counts[name], _LEAST_GAIN_DEPTH), eligible)
 
         others = [*_from_history(model, past), *_from_catalogue(model, past, eligible)]
         others = [np.where(np.take_along_axis(eligible, each, 1), each, -1) for each in others]
@@ -60,21 +61,30 @@ class Shortlist:
             return None
         left = np.array([np.count_nonzero(row) for row in allowed])
         depths = np.minimum(np.where(left <= _ALL_SCORED, left, n + 50), left) * wanting
-        first = best_columns(self.scores["tempo"], max(1, int(depths.max())), allowed)
+        first = _best(self.scores["tempo"], max(1, int(depths.max())), allowed)
         first[np.arange(first.shape[1]) >= depths[:, None]] = -1
-        others = [best_columns(each, 20, allowed) for name, each in self.scores.items() if name != "tempo"]
+        others = [_best(each, 20, allowed) for name, each in self.scores.items() if name != "tempo"]
         return np.where(wanting[:, None], np.concatenate([first, *others], axis=1), -1)
 
 
-def union(lists: list[np.ndarray], n_items: int) -> np.ndarray:
-    """Each row's distinct codes from 0 to below `n_items`, sorted, with `n_items` to fill its end."""
-    items = np.concatenate(lists, axis=1, dtype=np.int32, casting="unsafe")
-    items.sort()
-    dropped = items < 0
-    dropped[:, 1:] |= items[:, 1:] == items[:, :-1]
-    items[dropped] = n_items
-    items.sort()
-    return items[:, : max(1, np.count_nonzero((items < n_items).any(0)))].astype(np.int64)
+def _part_scores(model: "Auto", past: Past, eligible: np.ndarray) -> dict[str, Candidates]:
+    """Of the models besides `tempo` and `transitions` that nominate for these requests."""
+    scores, whole_rows = {}, model.settings.whole_rows
+    for name, part in model.parts.items():
+        if name == "trending" and not whole_rows:
+            scores[name] = crowd.trending_among_few(past, model.trend_leaders.numpy(), model.trend_half_life)
+        elif name not in ("tempo", "transitions"):
+            scores[name] = Candidates(part.score_all(past, torch.from_numpy(eligible)).cpu().numpy())
+    if model.cooccurrence is not None and model.reads_basket(past):
+        scores["cooccurrence"] = model.cooccurrence.scores(past, whole_rows)
+    return scores
+
+
+def _best(pool: Candidates, k: int, allowed: np.ndarray) -> np.ndarray:
+    """[requests, k]: the codes of the best allowed items, and then -1."""
+    if pool.items is not None:
+        allowed = np.take_along_axis(allowed, pool.items, 1)
+    return pool.codes_at(best_columns(torch.from_numpy(pool.scores), k, allowed))
 
 
 def _from_history(model: "Auto", past: Past) -> list[np.ndarray]:

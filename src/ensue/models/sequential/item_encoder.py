@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from ensue.core.attributes import Attributes, rows_of
+from ensue.models.sequential.loss import ROW_MULTIPLE
 from ensue.nn.tables import IdTable
 
 
@@ -20,5 +21,6 @@ class ItemEncoder(IdTable):
         vectors = self(own)
         if self.from_features is None or attributes.vectors is None:
             return vectors
-        features = torch.from_numpy(rows_of(attributes.vectors, codes)).to(self.from_features)
-        return vectors + features @ self.from_features
+        padded = np.pad(codes, (0, -len(codes) % ROW_MULTIPLE), constant_values=-1)
+        features = torch.from_numpy(rows_of(attributes.vectors, padded)).to(self.from_features)
+        return vectors + (features @ self.from_features)[: len(codes)]

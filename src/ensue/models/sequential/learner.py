@@ -94,7 +94,8 @@ class SequenceLearner(Learner):
     def _profiles(self, users: np.ndarray, attributes: Attributes) -> Tensor | None:
         if self.from_profile is None or attributes.vectors is None:
             return None
-        return self.tensor(rows_of(attributes.vectors, users)).to(self.from_profile) @ self.from_profile
+        with torch.autocast(self.device.type, enabled=False):  # bfloat16 would build a kernel for each number of users
+            return self.tensor(rows_of(attributes.vectors, users)).to(self.from_profile) @ self.from_profile
 
     # Scoring
 
@@ -169,11 +170,12 @@ class SequenceLearner(Learner):
         if self.training:
             own = own.masked_fill(torch.rand(len(own), device=self.device) < self.settings.item_dropout, -1)
         read = self.items.encode(tokens.items, own, attributes)
-        states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))[: len(tokens)]
-        query_of_label = batch.token_of_label
+        states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))
+        kinds, query_of_label = [states], batch.token_of_label
         if self.feedback is not None and self.task.feedback.selective:
-            states = torch.cat([states, states + self.feedback.toward_targets(states)])
+            kinds.append(states + self.feedback.toward_targets(states))
             query_of_label = query_of_label + len(tokens) * batch.is_target
+        states = torch.cat([each[: len(tokens)] for each in kinds])
 
         queries = states.index_select(0, self.tensor(query_of_label))
         vectors, bias = items(batch.labels)
