@@ -47,6 +47,7 @@ def test_a_later_log_is_judged_among_the_models_events():
     assert strays([MONTH[-1] + HOUR, FUTURE], MONTH) == (1, 0)
     assert strays([MONTH[-1] + HOUR, MONTH[-1] + DAY, START + YEAR], MONTH) == (1, 0)
     assert strays([START + YEAR], MONTH) == (0, 0)  # after a pause
+    assert strays([time // 1000 for time in MONTH], MONTH) == (len(MONTH), 0)  # seconds, read as milliseconds
 
 
 def test_a_lone_event_is_impossible_in_1970_or_the_future():
@@ -115,3 +116,21 @@ def test_a_later_log_is_read_with_the_fits_markers_and_encoding(tmp_path):
     later = saved(tmp_path, f"user,item,time\nNA,i1,{T}\n-,i1,{T}\nJosé,i1,{T}\n".encode("latin-1"), "later.csv")
     said = ensue("update", model, later).err
     assert "2 blank user" in said and "(first 'José')" in said and "was read as" not in said
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("a;4,00638E+12;1709632800\nb;7;1709632801", "Items written like '4,00638E+12': 1"),
+        ("a;x;1.70963E+12\nb;y;1.70964E+12", "are written like 1.70963E+12"),
+        ("a;x;1709632800\n;y;1709632801\n;z;1709632802", "Most rows have no user"),
+    ],
+)
+def test_what_an_export_has_lost_is_noted(tmp_path, rows, words):
+    (tmp_path / "log.csv").write_text(f"user;item;time\n{rows}\n")
+    assert words in ensue("inspect", tmp_path / "log.csv").err
+
+
+def test_a_list_of_items_in_one_event_gets_its_remedy(tmp_path):
+    (tmp_path / "log.json").write_text('{"user": "a", "time": 1709632800, "items": [{"item_id": "x"}]}\n')
+    assert "lists in 'items', export a row for each entry" in ensue("inspect", tmp_path / "log.json", status=1).err

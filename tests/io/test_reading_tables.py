@@ -141,3 +141,11 @@ def test_a_partition_folder_adds_a_column_but_replaces_none(tmp_path):
 def test_a_table_comes_back_in_a_library_that_is_installed(monkeypatch):
     monkeypatch.setattr(frames, "find_spec", lambda name: name == "pandas")
     assert isinstance(frames.make_table({"item": ["a"]}, "polars"), pd.DataFrame)
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [("book\npen\n", ["book", "pen"]), ("book,pen\n", ["book", "pen"]), ("book,price\npen,3\n", ["pen"])],
+)
+def test_an_id_is_not_taken_for_a_header(tmp_path, content, ids):
+    assert read_id_list(f"@{saved(tmp_path, content)}") == ids

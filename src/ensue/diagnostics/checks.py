@@ -10,6 +10,7 @@ from ensue.core.clock import to_iso
 from ensue.core.events import Side
 from ensue.core.ids import UNKNOWN, Ids
 from ensue.core.log import Log
+from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.table import shown
 
 NULL_MARKERS = (
@@ -53,6 +54,9 @@ def log_notes(log: Log) -> list[str]:
     for side, (codes, ids) in sides.items():
         notes += _placeholder_notes(side, np.bincount(codes, minlength=len(ids)), ids)
         notes += _spelling_notes(side, ids)
+        notes += _shortened_notes(side, ids)
+    if log.skipped.get("blank user", 0) > len(log):
+        notes.append("Most rows have no user. If a column of visitors or sessions is filled, name it with --user-col.")
     if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):
         notes.append(f"Events with a blank value: {blank:,}. They are history, and reach no --min-value.")
     return notes
@@ -92,6 +96,16 @@ def _spelling_notes(side: Side, ids: Ids) -> list[str]:
     return [
         f"{side.capitalize()}s that differ from another only in spelling: {len(pairs):,}, such as "
         f"{' and '.join(map(shown, pairs[0]))}. They are kept apart. If they are the same, write them one way."
+    ]
+
+
+def _shortened_notes(side: Side, ids: Ids) -> list[str]:
+    shortened = [text for text in ids.texts if "E+" in text and re.fullmatch(SHORTENED, text)]
+    if not shortened:
+        return []
+    return [
+        f"{side.capitalize()}s written like {shown(shortened[0])}: {len(shortened):,}. A spreadsheet shortens long "
+        f"numbers so, and different {side}s then count as one. Use the export itself, or open that column as text."
     ]
 
 

@@ -102,27 +102,30 @@ def _distinct(database: Database, rows: str, text: str) -> str:
     return database.create("TABLE", f"SELECT DISTINCT {text} AS text FROM {rows} ORDER BY 1")
 
 
-def _codes(database: Database, rows: str, text: str, distinct: str) -> tuple[np.ndarray, list[str]]:
-    # A join may return rows in any order, so each carries its position.
+def _codes(database: Database, rows: str, text: str, position: str, distinct: str) -> tuple[np.ndarray, list[str]]:
+    # A join returns rows in any order, so each carries a position. Rows that were left out leave gaps among those.
     positions, found = database.arrays(
-        f"SELECT CAST(position AS INTEGER), CAST(code AS INTEGER) "
-        f"FROM (SELECT {text} AS text, row_number() OVER () - 1 AS position FROM {rows}) "
+        f"SELECT CAST(position AS UINTEGER), CAST(code AS INTEGER) "
+        f"FROM (SELECT {text} AS text, {position} AS position FROM {rows}) "
         f"JOIN (SELECT text, row_number() OVER (ORDER BY rowid) - 1 AS code FROM {distinct}) USING (text)"
     )
-    codes = np.empty_like(found)
+    codes = np.full(int(positions.max(initial=0)) + 1, -1, dtype=np.int32)
     codes[positions] = found
     (texts,) = database.arrays(f"SELECT text FROM {distinct}")
     database.rows(f"DROP TABLE {distinct}")
-    return codes, texts.tolist()
+    return codes[codes >= 0], texts.tolist()
 
 
 def encode(database: Database, rows: str, text: str) -> tuple[np.ndarray, list[str]]:
     """An int32 code for each row's `text` (SQL, never NULL), and the sorted texts that the codes stand for."""
-    return _codes(database, rows, text, _distinct(database, rows, text))
+    return _codes(database, rows, text, "row_number() OVER ()", _distinct(database, rows, text))
 
 
 def encode_ids(database: Database, rows: str, side: str) -> tuple[np.ndarray, list[str]]:
-    """`encode` for the column "user" or "item", within the limits on ids."""
+    """`encode` for the column "user" or "item", within the limits on ids.
+
+    `rows` have a rising `position`, since numbering them here would keep the join to one thread.
+    """
     column = f'"{side}"'
     distinct = _distinct(database, rows, column)
     count, longest = database.first(f"SELECT count(*), max(length(text)) FROM {distinct}")
@@ -136,4 +139,4 @@ def encode_ids(database: Database, rows: str, side: str) -> tuple[np.ndarray, li
             f"{found[0]}: the {side} {shown(found[1])} is longer than {limits.MAX_ID_LENGTH} characters. "
             f"Check --{side}-col, or shorten the ids."
         )
-    return _codes(database, rows, column, distinct)
+    return _codes(database, rows, column, "position", distinct)

@@ -124,6 +124,16 @@ def _ids_in_table(path: Path) -> list[str]:
         return database.arrays(f"FROM ({ids}) WHERE id IS NOT NULL")[0].tolist()
 
 
+def _has_header(text: str) -> bool:
+    """A word such as "book" may well be an id, so it counts only as one of several names above rows as wide."""
+    lines = text.strip().translate(str.maketrans(";|\t:", ",,,,")).split("\n", 2)
+    heading = [plain(cell) for cell in lines[0].split(",")]
+    names = {"id", *USUAL["item"][0], *USUAL["user"][0]}
+    if len(heading) > 1 and len(lines) > 1 and lines[1].count(",") >= len(heading) - 1:
+        names |= USUAL["item"][1]
+    return any(cell in names for cell in heading)
+
+
 def read_id_list(text: str) -> list[str]:
     """The ids in `a,b,"c,d"`, or in `@FILE`: one on each line, or a table with an item column."""
     if text.startswith("@"):
@@ -131,10 +141,6 @@ def read_id_list(text: str) -> list[str]:
         if is_parquet(path):
             return _ids_in_table(path)
         text = read_text(path)
-        names = {"id", *USUAL["item"][0], *USUAL["user"][0]}
-        heading = text.lstrip().partition("\n")[0].translate(str.maketrans(";|\t:", ",,,,"))
-        if "," in heading:  # alone, a word such as "book" may well be an id
-            names |= USUAL["item"][1]
-        if any(plain(cell) in names for cell in heading.split(",")):
+        if _has_header(text):
             return _ids_in_table(path)
     return [cell for row in _split(text) for cell in row]

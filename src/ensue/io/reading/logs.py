@@ -23,11 +23,12 @@ from ensue.io.reading.id_column import (
     text_expression,
 )
 from ensue.io.reading.nested import with_paths
+from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.options import ReadOptions
 from ensue.io.reading.paths import describe
 from ensue.io.reading.roles import choose_columns, date_and_clock, likely_column, may_be_used
 from ensue.io.reading.sources import opened
-from ensue.io.reading.table import Table, unless_missing
+from ensue.io.reading.table import Table, all_match, first_cells, unless_missing
 from ensue.io.reading.time_column import read_times, time_expression
 from ensue.io.reading.where import with_condition
 
@@ -123,6 +124,11 @@ def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
         integer[role] = whole and table.frame
         if role in SIDES and has_whole_floats(database, table, index):
             notes.append(f"Every {role} in {table.label} is written like 7.0, and was read like 7.")
+        if role == "time" and table.trimmed and all_match(SHORTENED, cells := first_cells(database, table, index)):
+            notes.append(
+                f"The times in {table.label} are written like {cells[0]}, as a spreadsheet shortens them, so their "
+                "last digits and the order of events are lost. Use the export itself, not a copy saved from there."
+            )
     for role in FIELDS:
         if getattr(options, role) is None:
             found = likely_column(database, table, role, list(chosen.values()))
@@ -154,13 +160,14 @@ def _expression(database: Database, table: Table, role: str, index: int) -> tupl
 
 
 def _joined(database: Database, parts: list[_Part]) -> str:
+    """All rows, with a rising `position`."""
     if len(parts) == 1:
-        return parts[0].view
+        return database.create("VIEW", f"SELECT *, line AS position FROM {parts[0].view}")
     queries = [f"SELECT * REPLACE (CAST(time AS VARCHAR) AS time) FROM {part.view}" for part in parts]
     joined = database.create("TABLE", queries[0])
     for query in queries[1:]:
         database.rows(f"INSERT INTO {joined} BY NAME {query}")
-    return joined
+    return database.create("VIEW", f"SELECT *, rowid AS position FROM {joined}")
 
 
 def _count(database: Database, rows: str, tables: list[Table], label: str) -> tuple[int, dict[str, int]]:
@@ -180,8 +187,8 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
 
 def _titles(database: Database, rows: str) -> dict[str, str]:
     """Each item's title in the last row that gives one."""
-    titled = f"SELECT item, title, row_number() OVER () AS position FROM {rows} WHERE title IS NOT NULL"
-    return dict(database.rows(f"SELECT item, arg_max(title, position) FROM ({titled}) GROUP BY item ORDER BY item"))
+    latest = f"SELECT item, arg_max(title, position) FROM {rows} WHERE title IS NOT NULL GROUP BY item ORDER BY item"
+    return dict(database.rows(latest))
 
 
 def _is_shared(keys: np.ndarray, user: np.ndarray, item: np.ndarray) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ensue.io.database import Database, literal
-from ensue.io.reading.table import Table, is_nested, with_columns
+from ensue.io.reading.table import Table, is_nested, shown, with_columns
 
 _HINT_ROWS = 20
 
@@ -41,15 +41,21 @@ def _as_json(value: str, kind: str) -> str:
 
 
 def paths_hint(database: Database, table: Table) -> str:
-    """A sentence that lists the nested fields of the first rows; empty if they have none."""
+    """Sentences on the nested fields and the lists of records in the first rows; empty if they have none."""
     cells = ", ".join(_as_json(f"c{index}", kind) for index, kind in enumerate(table.types))
     paths: dict[str, None] = {}
+    lists: dict[str, None] = {}
     for row in database.rows(f"SELECT {cells} FROM {table.relation} LIMIT {_HINT_ROWS}"):
         for name, cell in zip(table.names, row, strict=True):
             if cell and cell.startswith("{"):
                 paths.update(dict.fromkeys(_paths(name, json.loads(cell))))
+            elif cell and cell.startswith("[{"):
+                lists[shown(name)] = None
     listed = ", ".join(path for path in list(paths)[:40] if path.isprintable() and len(path) <= 80)
-    return f" Name a nested field by its path: {listed}." if listed else ""
+    hint = f" Name a nested field by its path: {listed}." if listed else ""
+    if lists:
+        hint += f" To use the lists in {' or '.join(lists)}, export a row for each entry (in SQL, with UNNEST)."
+    return hint
 
 
 def _paths(prefix: str, record: dict[str, Any]) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from ensue.io.database import Database
 
+# How a spreadsheet saves a number of 12 digits or more: 4006381333931 becomes 4.00638E+12.
+SHORTENED = r"\d([.,]\d{1,5})?E\+[12]\d"
 _DECORATION = "[$€£¥]|[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _COMMA_THOUSANDS = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"
 _DECIMAL_COMMA = r"[-+]?(\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)"

@@ -14,6 +14,7 @@ from ensue.io.reading.table import is_float, is_instant, is_integer, shown, unle
 
 _MISSING = np.iinfo(np.int64).min
 _TOO_LATE = LATEST + 1
+_NO_FRACTION = np.zeros(1, dtype=np.int64)
 # The commonest forms, which DuckDB converts without a Python object for each.
 _ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"
 
@@ -70,9 +71,9 @@ def read_times(
 
 
 def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np.ndarray:
+    if (whole := _plain_integers(column)) is not None:
+        return _in_their_unit(column, whole, _NO_FRACTION, unit)
     is_number = f"regexp_full_match(time, '{NUMBER}')"
-    if not column.database.first(f"SELECT 1 FROM {column.rows} WHERE NOT regexp_full_match(time, '[0-9]{{1,19}}')"):
-        return _from_numbers(column, "BIGINT", unit)
     (numeric,) = column.select(is_number)
     if numeric.all():
         return _from_numbers(column, "VARCHAR", unit)
@@ -83,6 +84,16 @@ def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np
         if unit is None:  # among dates, a 5 or a 2024 is a slip, not a moment early in 1970
             column.refuse(numeric & (np.abs(times) < 10**7 * SECOND), instants.UNREADABLE)
     return times
+
+
+def _plain_integers(column: _Column) -> np.ndarray | None:
+    """The commonest case, in one pass. DuckDB's cast also takes 1.5 and 0x1F, so each number must spell its text."""
+    if not column.database.first(f"SELECT time FROM {column.rows}")[0].isdecimal():
+        return None
+    numbers = f"SELECT time, TRY_CAST(time AS BIGINT) AS number FROM {column.rows}"
+    query = f"SELECT CASE WHEN CAST(number AS VARCHAR) = time THEN number ELSE -1 END FROM ({numbers})"
+    (whole,) = column.database.arrays(query)
+    return whole if whole.min() >= 0 else None
 
 
 def _from_dates(column: _Column, time_format: str | None) -> np.ndarray:
@@ -125,7 +136,7 @@ def _split_numbers(column: _Column, kind: str, unit: str | None) -> tuple[np.nda
     huge = np.iinfo(np.int64).max
     if is_integer(kind):
         (whole,) = column.select(f"coalesce(TRY_CAST(time AS BIGINT), {huge})")
-        return whole, np.zeros(1, dtype=np.int64)
+        return whole, _NO_FRACTION
     if is_float(kind):
         steps = instants.float_steps(unit)
         number, rest = "time", f"floor((time - floor(time)) * {steps} + 0.5) * {BILLION // steps}"
@@ -158,7 +169,10 @@ def _compact_dates(column: _Column, whole: np.ndarray, low: int, high: int) -> n
 
 
 def _from_numbers(column: _Column, kind: str, unit: str | None) -> np.ndarray:
-    whole, billionths = _split_numbers(column, kind, unit)
+    return _in_their_unit(column, *_split_numbers(column, kind, unit), unit)
+
+
+def _in_their_unit(column: _Column, whole: np.ndarray, billionths: np.ndarray, unit: str | None) -> np.ndarray:
     column.refuse((whole < EARLIEST) | (whole > LATEST), OUT_OF_RANGE)
     if unit is None:
         given = whole != 0  # exports write 0 for an unknown time, and it fits any unit

@@ -19,7 +19,7 @@ from ensue.io.reading import ReadOptions
 from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
 from ensue.jobs.catalogues import note_matches
-from ensue.jobs.update.spelling import check_spelling
+from ensue.jobs.update.spelling import check_row_spelling, check_spelling
 from ensue.watcher import Watcher
 
 
@@ -59,6 +59,8 @@ class Additions:
         key = self.log_columns.get(side)
         changes = read_catalogue(source, side, self.watcher, like=like, key=key, known=known, reading=self.reading)
         changes = replace(changes, ids=self.corpus.as_stored(side, changes.ids))
+        name = "the table" if isinstance(source, Mapping) else describe(source)
+        check_row_spelling(side, changes.ids, known, name, self.watcher)
         # A table of changes is rightly short, but one that names nothing known may have the wrong ids.
         if like is None or (like.ids.encode(changes.ids.texts) == UNKNOWN).sum() > len(like) / 2:
             note_matches(changes, source, side, Ids(filter(None, known.texts)), key, self.watcher)
@@ -67,7 +69,7 @@ class Additions:
                 f"The model was fitted without {side} features, so these rows give only titles and rules. "
                 f"For it to learn from them, fit again with --{side}s."
             )
-        self._add_rows(side, changes, "the table" if isinstance(source, Mapping) else describe(source))
+        self._add_rows(side, changes, name)
 
     def _add_events(self, log: Log, name: str) -> int:
         """Gives the number of its events that were recorded already."""

@@ -1,4 +1,4 @@
-"""Ids of a later log that differ from the model's only in spelling, as after a trip through a spreadsheet."""
+"""Ids of a later log or table that differ from the model's only in spelling, as after a trip through a spreadsheet."""
 
 import re
 from dataclasses import replace
@@ -27,22 +27,33 @@ def check_spelling(corpus: Corpus, log: Log, watcher: Watcher) -> None:
     users, items = (Ids(lookalikes[side].get(text, text) for text in ids.texts) for side, ids in sides.items())
     doubled = corpus.is_new(log).sum() - corpus.is_new(replace(log, users=users, items=items)).sum()
     for side, found in lookalikes.items():
-        if not found:
-            continue
-        theirs, ours = next(iter(found.items()))
-        finding = (
-            f"{len(found):,} {side}s of the log differ from the model's only in spelling "
-            f"({_difference(theirs, ours)}), such as {shown(theirs)} for {shown(ours)}."
+        if found:
+            _refuse_or_note(side, found, sides[side], corpus.ids(side), "the log", watcher, doubled >= _FEWEST_REFUSED)
+
+
+def check_row_spelling(side: Side, rows: Ids, known: Ids, name: str, watcher: Watcher) -> None:
+    """The same for the ids of catalogue rows."""
+    if found := _lookalikes(rows, known):
+        _refuse_or_note(side, found, rows, known, name, watcher)
+
+
+def _refuse_or_note(
+    side: Side, found: dict[str, str], given: Ids, known: Ids, name: str, watcher: Watcher, is_proven: bool = False
+) -> None:
+    theirs, ours = next(iter(found.items()))
+    finding = (
+        f"{len(found):,} {side}s of {name} differ from the model's only in spelling "
+        f"({_difference(theirs, ours)}), such as {shown(theirs)} for {shown(ours)}."
+    )
+    unknown = (known.encode(given.texts) == UNKNOWN).sum()
+    # Codes that tell letter case apart have many lookalikes by chance, so those alone prove nothing.
+    numbers = sum(bool(_NUMBER.fullmatch(text)) for text in found)
+    if is_proven or numbers >= max(_FEWEST_REFUSED, unknown / 2):
+        raise EnsueError(
+            f"{finding} They would count twice. Export or load that column as text, spelt as in the fit "
+            "(in pandas, with dtype=str)."
         )
-        unknown = (corpus.ids(side).encode(sides[side].texts) == UNKNOWN).sum()
-        # Codes that tell letter case apart have many lookalikes by chance, so those alone prove nothing.
-        numbers = sum(bool(_NUMBER.fullmatch(text)) for text in found)
-        if doubled >= _FEWEST_REFUSED or numbers >= max(_FEWEST_REFUSED, unknown / 2):
-            raise EnsueError(
-                f"{finding} They would count twice. Export or load that column as text, spelt as in the fit "
-                "(in pandas, with dtype=str)."
-            )
-        watcher.note(f"{finding} They count as new {side}s.")
+    watcher.note(f"{finding} They count as new {side}s.")
 
 
 def _lookalikes(theirs: Ids, ours: Ids) -> dict[str, str]:
