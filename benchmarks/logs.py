@@ -23,9 +23,11 @@ LOGS = {
     "askubuntu": ("askubuntu/ask.inter.gz", Protocol(cuts=(1404144000 * SECOND, 1430409600 * SECOND), two_sided=True)),
     "collegemsg": ("collegemsg/CollegeMsg.txt.gz", Protocol(two_sided=True)),
     "online-retail": ("online-retail/invoices.csv.gz", Protocol(ties="together")),
+    "diginetica": ("diginetica/train.csv.gz", Protocol()),
     "retailrocket": ("retailrocket/events.csv.gz", Protocol(repeats="allow")),
     "tmall": ("tmall/events.csv.gz", Protocol(repeats="allow")),
 }
+COLUMNS = {"diginetica": {"user": "session_id", "time": "none"}}  # those that the reader does not guess
 CATALOGUES = {  # the files of items and of users, beside the log
     "ml-100k": ("u.item", "users.csv.gz"),
     "ml-1m": ("movies.dat", "users.csv.gz"),
@@ -41,7 +43,7 @@ def path_of(name: str) -> Path:
 
 
 def read(name: str, catalogue: bool = False) -> Log:
-    log = read_log(path_of(name))
+    log = read_log(path_of(name), ReadOptions(**COLUMNS.get(name, {})))
     if not catalogue:
         return log
     items, users = (None if file is None else path_of(name).with_name(file) for file in CATALOGUES[name])

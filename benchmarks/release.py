@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.logs import LOGS, path_of
+from benchmarks.logs import COLUMNS, LOGS, path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
 
@@ -65,7 +65,7 @@ def fit(checkouts: dict[str, Path], log: str, model: Path) -> None:
     seconds = []
     for name, checkout in checkouts.items():
         with code_of(checkout):
-            options = ["--time-col=none"] if log == "diginetica" else []
+            options = [f"--{role}-col={column}" for role, column in COLUMNS.get(log, {}).items()]
             done = ensue("fit", path_of(log), *options, f"--split={LOGS[log][1].split}", "--json", "--out", model)
         model.unlink()
         accuracy = json.loads(done.output)["results"][0]["metrics"]["ndcg@10"]

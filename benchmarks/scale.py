@@ -1,13 +1,13 @@
 """Time and memory on generated logs, and two processes against one.
 
-python -m benchmarks.scale 2 20        millions of events; items are a twentieth of the events
-python -m benchmarks.scale ml-1m       one request on a small catalogue, for comparison
-python -m benchmarks.scale processes   on ML-100K
+python -m benchmarks.scale 2 20 ml-1m   millions of events, with a twentieth as many items; a small catalogue beside them
+python -m benchmarks.scale 20 --titles  every item has a title and a brand
+python -m benchmarks.scale processes    on ML-100K
 """
 
+import argparse
 import json
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, FILES = 40, 20, 4
+WORDS, BRANDS = 50_000, 5000
 
 
 def generate(events: int, folder: Path) -> None:
@@ -40,15 +41,31 @@ def generate(events: int, folder: Path) -> None:
         """)
 
 
-def large_log(millions: float, folder: Path) -> None:
-    generate(int(millions * 1e6), folder)
-    model = folder / "large.ensue"
+def generate_items(items: int, path: Path) -> None:
+    """Neighbouring items share two of their six words, and often their brand."""
+    words = [f"'w' || hash(range // {reach}, {place}) % {WORDS}" for place, reach in enumerate((400, 50, 1, 1, 1, 1))]
+    duckdb.sql(f"""
+        COPY (
+            SELECT 'i' || range AS item, concat_ws(' ', {", ".join(words)}) AS title,
+                   'brand' || hash(range // 100) % {BRANDS} AS brand
+            FROM range({items})
+        ) TO '{path}'
+    """)
+
+
+def large_log(millions: float, folder: Path, name: str, titles: bool) -> None:
+    events, model, options = int(millions * 1e6), folder / "large.ensue", []
+    generate(events, folder)
+    if titles:
+        generate_items(events // EVENTS_PER_ITEM, folder / "items.parquet")
+        options = ["--items", folder / "items.parquet"]
     done = ensue(
-        "fit", folder / "*.parquet", "--model=tempo", "--set=epochs=1", "--split=none", "--out", model, "--json"
+        "fit", folder / "part*.parquet", f"--model={name}", "--set=epochs=1", *options, "--out", model, "--json"
     )
-    protocol, latency = json.loads(done.output)["protocol"], median_latency(model, [f"u{n}" for n in range(200)], 200)
-    size = f"{protocol['counts']['train']:,} events, {protocol['items']:,} items"
-    print(f"{size}: {done.seconds:.0f} s, {done.peak_gb:.2f} GB, file {model.stat().st_size / 2**30:.2f} GB;", end=" ")
+    report, latency = json.loads(done.output), median_latency(model, [f"u{n}" for n in range(200)], 200)
+    size = f"{events:,} events, {report['protocol']['items']:,} items"
+    cost = f"{done.seconds:.0f} s, {done.peak_gb:.2f} GB, file {model.stat().st_size / 2**30:.2f} GB"
+    print(f"{size}: {cost}, NDCG@10 {report['results'][0]['metrics']['ndcg@10']:.4f};", end=" ")
     print(f"one request {1000 * latency:.2f} ms, with {agreement(model):.1%} of the exact top 100", flush=True)
 
 
@@ -60,9 +77,9 @@ def agreement(model: Path) -> float:
     return statistics.mean(len({*one.ids} & {*exact.ids}) / 100 for one, exact in pairs)
 
 
-def small_catalogue(folder: Path) -> None:
+def small_catalogue(folder: Path, name: str) -> None:
     model = folder / "small.ensue"
-    ensue("fit", path_of("ml-1m"), "--model=tempo", "--set=epochs=1", "--split=none", "--out", model)
+    ensue("fit", path_of("ml-1m"), f"--model={name}", "--set=epochs=1", "--split=last", "--out", model)
     print(f"ML-1M: one request {1000 * median_latency(model, range(1, 6000, 12)):.2f} ms", flush=True)
 
 
@@ -75,8 +92,21 @@ def two_processes(folder: Path) -> None:
         print(f"{count} process(es): {figures}, {result['targets_per_second']:,.0f} targets/s", flush=True)
 
 
-if __name__ == "__main__":
-    for argument in sys.argv[1:] or ["2", "20", "ml-1m", "processes"]:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["2", "20", "ml-1m", "processes"])
+    parser.add_argument("--model", default="auto")
+    parser.add_argument("--titles", action="store_true")
+    given = parser.parse_args()
+    for part in given.parts:
         with tempfile.TemporaryDirectory() as scratch:
-            named = {"processes": two_processes, "ml-1m": small_catalogue}.get(argument)
-            named(Path(scratch)) if named else large_log(float(argument), Path(scratch))
+            if part == "processes":
+                two_processes(Path(scratch))
+            elif part == "ml-1m":
+                small_catalogue(Path(scratch), given.model)
+            else:
+                large_log(float(part), Path(scratch), given.model, given.titles)
+
+
+if __name__ == "__main__":
+    main()
