@@ -1,6 +1,6 @@
 """Time and memory on generated logs, and two processes against one.
 
-python -m benchmarks.scale 2 20 ml-1m   millions of events, with a twentieth as many items; a small catalogue beside them
+python -m benchmarks.scale 2 20 ml-1m   millions of events, with a twentieth as many items; then a small catalogue
 python -m benchmarks.scale 20 --titles  every item has a title and a brand
 python -m benchmarks.scale processes    on ML-100K
 """
