@@ -29,6 +29,7 @@ BLEND = -1
 _MOST_REQUESTS, _MOST_CARTS = 16_000, 1500
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
+_STANDARD_ERRORS = 2  # of the paired difference, beyond which a lead counts as real
 _FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
 
 
@@ -132,17 +133,24 @@ def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, train
 
 
 def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> None:
-    """Keep the blend only where it beats every part on users that it did not learn from."""
+    """Keep the blend unless a part clearly beats it on users that it did not learn from.
+
+    The benefit of the doubt is the blend's: it is judged by lone members, which are weaker than their mean, and against
+    the luckiest of the parts.
+    """
     for ahead in (False, True):
         rows = examples.variant == (AHEAD if ahead and model.uses_request_time else TOLD)
-        parts = examples.part_gains[rows].sum(0)
-        model.choice[int(ahead)] = BLEND if gains[rows].sum() > parts.max() else parts.argmax()
+        best = int(examples.part_gains[rows].sum(0).argmax())
+        ours, theirs = gains[rows], examples.part_gains[rows, best]
+        lead = float((ours - theirs).sum())
+        doubt = _STANDARD_ERRORS * float((ours - theirs).std(correction=0)) * len(ours) ** 0.5
+        model.choice[int(ahead)] = best if lead < -doubt else BLEND
         if ahead:
             continue
-        total, name = float(examples.sizes[rows].sum()), list(model.parts)[int(parts.argmax())]
-        figures = f"validation NDCG@10 {gains[rows].sum() / total:.4f} against {parts.max() / total:.4f}"
-        if model.choice[0] == BLEND:
-            trainer.watcher.note(f"The blend beats its best part, {name} ({figures}).")
+        total = float(examples.sizes[rows].sum())
+        figures = f"validation NDCG@10 {ours.sum() / total:.4f} against {theirs.sum() / total:.4f}"
+        part = f"its best part, {list(model.parts)[best]} ({figures})"
+        if lead < -doubt:
+            trainer.caveat("fallen back", f"The blend falls back on {part}, so its chances are rough.")
         else:
-            message = f"The blend falls back on its best part, {name} ({figures}), so its chances are rough."
-            trainer.caveat("fallen back", message)
+            trainer.watcher.note(f"The blend {'beats' if lead > doubt else 'is level with'} {part}.")

@@ -15,8 +15,8 @@ _BATCH = 64
 _PASSES, _MOST_STEPS = 20, 400
 _LEARNING_RATE = 0.03
 _GENTLE = 0.5  # the share of steps, and of the learning rate, for weights that are trained already
-# These weigh against the summed loss, so with few examples all but the plain weighted sum stays close to its anchor.
-_PENALTIES = {"by_context": 60.0, "from_hidden": 6.0, "into_hidden": 3.0}
+# These weigh against the summed loss, so with few examples the weights stay close to their anchors.
+_PENALTIES = {"weights": 30.0, "by_context": 600.0, "from_hidden": 6.0, "into_hidden": 3.0}
 
 
 class BlendLearner(Learner):
