@@ -59,6 +59,9 @@ def files(logs, tmp_path_factory):
     write_csv(folder / "matches.csv", rows_of(logs["market_log"]))
     write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
     write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
+    kinds = ("view", "cart", "buy")
+    write_csv(folder / "clicks.csv", [(*row, kinds[n % 3]) for n, row in enumerate(earlier)], (*HEADER, "event"))
+    write_csv(folder / "ratings.csv", [(*row, 1 + n % 5) for n, row in enumerate(earlier)], (*HEADER, "rating"))
     frame(earlier).to_parquet(folder / "events" / "1.parquet")
     columns = "CustomerID", "StockCode", "InvoiceDate", "Description", "Quantity", "Country"
     write_csv(folder / "invoices.csv", [(*row, titles[row[1]], 1, "France") for row in earlier], columns)

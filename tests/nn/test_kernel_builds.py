@@ -52,6 +52,12 @@ def check_sparse_bags():
     assert sums.numpy() == pytest.approx((bags @ table).toarray(), abs=1e-5)
 
 
+def memory_of(tensor):
+    """The bytes from its first element to its last, with any gaps between rows."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.detach().as_strided([span if tensor.numel() else 0], [1]).view(torch.uint8).numpy()
+
+
 def check_every_kernel():
     assert kernels.available(torch.zeros(1))
     torch.manual_seed(0)
@@ -95,7 +101,7 @@ def test_arm(monkeypatch, tmp_path):
         message, buffers = b"", []
         for each in (torch.get_num_threads(), *arguments):
             if isinstance(each, torch.Tensor):
-                buffers.append(each.detach().view(-1).view(torch.uint8).numpy())
+                buffers.append(memory_of(each))
                 message += struct.pack("<qq", len(buffers[-1]), 0) + buffers[-1].tobytes()
             else:
                 message += struct.pack("<qq", -1, each or 0)

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ensue.core.corpus import Corpus
 from ensue.core.log import Log
 from ensue.evaluation.market import market_report
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Caveat
-from ensue.evaluation.splits import TEST, TRAIN, Split
+from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
 from ensue.io.reading import ReadOptions
 from ensue.jobs.fitting import catch_up_all
 from ensue.jobs.lineup import Variant, baselines_for, with_repeat
@@ -21,6 +23,7 @@ from ensue.storage.model_file import Saved
 from ensue.training.run import Run
 
 _BASELINE_ITEMS = 100_000  # beyond this, the baselines are left to `compare`
+_SCARCE_TARGETS = range(300, 4000)  # fewer teach too little, and more leave little to learn
 _TRIAL_SHARE = 0.85  # of the time after the baselines; the rest is for catching up
 _CATCH_UP_SHARE = 0.85  # of the time after the test; the rest is for saving
 
@@ -44,10 +47,17 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     if market:
         outcome.market[name] = market_report(trial.models, split, max(protocol.k))
     if is_held_out:
-        caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE))
+        caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE), fresh=_second_round(split, run))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)
     return Saved(trial.models, corpus, reading, outcome.to_json(), log_columns=log_columns)
+
+
+def _second_round(split: Split, run: Run) -> Split | None:
+    """Where validation targets are scarce, the test's serve as more of them, now that its figures are taken."""
+    if split.target_counts[VALIDATION] not in _SCARCE_TARGETS or run.seconds_left() < math.inf:
+        return None
+    return replace(split, phase=np.where(split.phase == TEST, VALIDATION, TRAIN).astype(np.int8))
 
 
 def _corpus_of(split: Split, log: Log) -> Corpus:

@@ -124,7 +124,7 @@ def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, train
     plain_gains, total = learn(plain, examples, trainer, is_trained=True), float(examples.sizes.sum())
     if gains.sum() > plain_gains.sum():
         return gains
-    figures = f"validation NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"
+    figures = f"held-out NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"
     trainer.watcher.note(
         f"The features do not help the blend ({figures}), so it leaves them out. They still place new items."
     )
@@ -148,7 +148,7 @@ def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) 
         if ahead:
             continue
         total = float(examples.sizes[rows].sum())
-        figures = f"validation NDCG@10 {ours.sum() / total:.4f} against {theirs.sum() / total:.4f}"
+        figures = f"held-out NDCG@10 {ours.sum() / total:.4f} against {theirs.sum() / total:.4f}"
         part = f"its best part, {list(model.parts)[best]} ({figures})"
         if lead < -doubt:
             trainer.caveat("fallen back", f"The blend falls back on {part}, so its chances are rough.")
