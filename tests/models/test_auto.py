@@ -12,6 +12,7 @@ from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, VALIDATION, split_log
 from ensue.evaluation.targets import targets_of
+from ensue.jobs.fit import fit as fit_to_keep
 from ensue.jobs.fitting import catch_up
 from ensue.jobs.trials import run_trial
 from ensue.models import all_models
@@ -90,6 +91,14 @@ def test_an_update_refits_the_blend_when_enough_is_new():
         assert ("refitted" in watcher.notes[-1]) == refitted
 
 
+def test_the_tests_targets_teach_the_blend_only_after_they_are_measured(blended):
+    trial, split = blended
+    settings, watcher = SMALL | {"whole_rows": trial.models["user"].settings.whole_rows}, Kept()
+    saved = fit_to_keep(make_log(habits_and_fads()), "auto", settings, split.protocol, Run(watcher=watcher))
+    assert saved.report["results"][0]["metrics"] == pytest.approx(trial.results[0].metrics)
+    assert "refitted" in watcher.notes[-1]
+
+
 def test_a_cart_gets_its_partners_and_never_itself():
     """Baskets are drawn from kits at random, so only what is in the basket tells what else goes there."""
     rng = np.random.default_rng(0)
@@ -128,6 +137,19 @@ def test_a_blend_that_loses_falls_back_on_the_best_part(monkeypatch):
     trial, split = fit("auto", chain_rows(users=60, noise=0), SMALL | {"epochs": 1})
     model, past = trial.models["user"], targets_of(split, TEST).past
     assert np.array_equal(Ranker(model).top(past, 5).items, Ranker(model.parts["transitions"]).top(past, 5).items)
+
+
+def test_a_lead_within_chance_keeps_the_blend(monkeypatch):
+    def all_but_one(blend, examples, *_):
+        gains = examples.part_gains[:, examples.part_gains.sum(0).argmax()].clone()
+        gains[gains.argmax()] = 0
+        return gains
+
+    monkeypatch.setattr(blending, "learn", all_but_one)
+    watcher, split = Kept(), split_log(make_log(chain_rows(users=60, noise=0)), Protocol())
+    trial = run_trial("auto", SMALL | {"epochs": 1}, split, Run(watcher=watcher))
+    assert trial.models["user"].choice.tolist() == [BLEND, BLEND]
+    assert any("is level with" in note for note in watcher.notes)
 
 
 def test_replies_are_learned_within_one_population():
@@ -169,6 +191,14 @@ def test_pair_signals():
     ).pair_signals()
     assert had.tolist() == [[True, True, False], [False] * 3]
     assert torch.tensor(np.expm1([count[0], age[0], back[0]])[:, :2]).round().tolist() == [[2, 1], [7, 8], [0, 1]]
+
+
+def test_checkouts_count_from_an_items_latest_event():
+    """The first user views 5 and 7, buys 7 and 9 together, views 8, and buys 9 again. The second only views."""
+    history = Histories(np.array([6, 1]), np.array([5, 7, 7, 9, 8, 9, 5]), SECOND * np.array([1, 2, 3, 3, 4, 5, 1]))
+    matches = Matches(history, np.array([[5, 6, 7, 8, 9]] * 2), SECOND * np.array([10, 10]))
+    since = matches.checkouts_since(np.array([0, 0, 1, 1, 0, 1, 0], dtype=bool))
+    assert np.expm1(since).round().tolist() == [[2, 0, 1, 1, 0], [0] * 5]
 
 
 def test_favourites_go_by_faded_counts():
