@@ -193,14 +193,6 @@ def test_pair_signals():
     assert torch.tensor(np.expm1([count[0], age[0], back[0]])[:, :2]).round().tolist() == [[2, 1], [7, 8], [0, 1]]
 
 
-def test_checkouts_count_from_an_items_latest_event():
-    """The first user views 5 and 7, buys 7 and 9 together, views 8, and buys 9 again. The second only views."""
-    history = Histories(np.array([6, 1]), np.array([5, 7, 7, 9, 8, 9, 5]), SECOND * np.array([1, 2, 3, 3, 4, 5, 1]))
-    matches = Matches(history, np.array([[5, 6, 7, 8, 9]] * 2), SECOND * np.array([10, 10]))
-    since = matches.checkouts_since(np.array([0, 0, 1, 1, 0, 1, 0], dtype=bool))
-    assert np.expm1(since).round().tolist() == [[2, 0, 1, 1, 0], [0] * 5]
-
-
 def test_favourites_go_by_faded_counts():
     history = Histories(np.array([0, 5]), np.array([5, 7, 5, 9, 2]), SECOND * np.arange(5))
     assert favourites(history, 3).tolist() == [[-1, -1, -1], [5, 2, 9]]

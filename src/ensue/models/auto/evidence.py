@@ -43,8 +43,6 @@ def groups_of(settings: AutoSettings, task: Task) -> list[str]:
     if task.feedback.min_value is not None:
         sizes["value"] = 3
     sizes |= content_groups(task)
-    if _reads_checkouts(settings, task):
-        sizes["checkouts"] = 1
     return [group for group, size in sizes.items() for _ in range(size)]
 
 
@@ -60,10 +58,6 @@ def _types(task: Task) -> list[str]:
     """The types with signals of their own. `tempo` reads them all."""
     feedback = task.feedback
     return list(dict.fromkeys([*feedback.target, *feedback.types]))[:_MOST_TYPES] if len(feedback.types) > 1 else []
-
-
-def _reads_checkouts(settings: AutoSettings, task: Task) -> bool:
-    return settings.checkouts and len(task.feedback.target) < len(task.feedback.types)
 
 
 def evidence_of(model: "Auto", shortlist: Shortlist, padded: np.ndarray) -> Evidence:
@@ -125,9 +119,6 @@ def _own_signals(model: "Auto", past: Past, padded: np.ndarray, now: np.ndarray)
         found["repeat"] += matches.habit_signals(rows_of(model.comeback_rates.numpy(), padded))
     for name in _types(task):
         found[f"own {name}"] = matches.pair_signals(matches.history.fields[TYPE] == task.feedback.type_code(name))
-    if _reads_checkouts(model.settings, task):
-        is_target = task.feedback.is_target(matches.history.fields, len(matches.history.items))
-        found["checkouts"] = [matches.checkouts_since(is_target)]
     return found
 
 

@@ -108,8 +108,7 @@ class Auto(Model):
         half_life = round(max(1, int(events.time[-1] - events.time[0]) / DAY / _CART_HALF_LIVES), 1)
         pairs = Cooccurrence.sized(settings.of_part("cooccurrence"), events, task)
         used.setdefault("cooccurrence", pairs.with_defaults(half_life_days=half_life).model_dump(mode="json"))
-        settings = settings.with_defaults(habits=True, checkouts=True, carts=True)
-        settings = settings.with_defaults(whole_rows=events.n_items <= WHOLE_ROW_ITEMS)
+        settings = settings.with_defaults(habits=True, carts=True, whole_rows=events.n_items <= WHOLE_ROW_ITEMS)
         with seeded(trainer.seed):
             model = cls(settings.model_copy(update=used["tempo"] | {"part_settings": used}), task, parts)
         model.count(events)

@@ -65,14 +65,6 @@ class Matches:
             (count > 0) * comeback_rates,
         ]
 
-    def checkouts_since(self, is_target: np.ndarray) -> np.ndarray:
-        """How often the user has checked out since each candidate's latest event: what stayed behind was not wanted."""
-        history, targets = self.history, np.flatnonzero(is_target)
-        firsts = targets[changes(history.rows[targets], history.times[targets])]
-        ends = history.offsets[history.rows[self.events] + 1]
-        later = np.searchsorted(firsts, ends) - np.searchsorted(firsts, self.events, "right")
-        return self._latest(self.places, np.log1p(later), 0)
-
     def _total(self, places: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(places, weights, np.prod(self.shape)).astype(np.float32).reshape(self.shape)
 
