@@ -17,7 +17,7 @@ class AutoSettings(TempoSettings):
     parts: str = ""  # further models to blend, joined by +
     shortlist: int = Field(100, ge=1, le=2000)  # the nominations of `tempo`; every other part has half as many
     part_settings: dict[str, dict[str, Any]] = {}  # given as PART.KEY=VALUE; after fitting, all that were used
-    whole_rows: bool = True  # the counting parts score every item; a fit turns this off for a large catalogue
+    whole_rows: bool = True  # counts and likeness are scored for every item; a fit turns this off for a large catalogue
     # A fit turns these two on unless it is told otherwise. A file that does not name them was fitted without them.
     habits: bool = False  # where repeats are allowed, read how steadily users come back for each item
     carts: bool = False  # learn a second blend, for requests with a basket

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ensue.models.auto.model import Auto
 
 _ALL_SCORED = 500  # a filter that leaves no more items than this has them all scored
-_LIKENESS_ITEMS = 100_000  # beyond this, features nominate through `tempo`'s vectors alone
 _LEAST_GAIN_DEPTH = 10
 
 
@@ -101,7 +100,7 @@ def _from_history(model: "Auto", past: Past) -> list[np.ndarray]:
 def _from_catalogue(model: "Auto", past: Past, eligible: np.ndarray) -> list[np.ndarray]:
     attributes, lists = past.item_attributes, []
     vectors = attributes.vectors
-    if model.task.item_features and vectors is not None and len(vectors) <= _LIKENESS_ITEMS:
+    if model.task.item_features and vectors is not None and model.settings.whole_rows:
         table = model.memo("features", lambda: torch.from_numpy(vectors).float(), source=vectors)
         decayed = content.tastes(past, vectors)[:, 1]
         alike = best_columns(decayed @ table.T, -(-model.settings.shortlist // 2), eligible[:, : len(table)])
