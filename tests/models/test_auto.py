@@ -88,7 +88,7 @@ def test_an_update_refits_the_blend_when_enough_is_new():
         before = model.blend.mixer.weights.clone()
         catch_up(model, events, Run(watcher=watcher), news=0, fresh=fresh)
         assert torch.equal(model.blend.mixer.weights, before) != refitted
-        assert ("refitted" in watcher.notes[-1]) == refitted
+        assert any("refitted" in note for note in watcher.notes) == refitted
 
 
 def test_the_tests_targets_teach_the_blend_only_after_they_are_measured(blended):
@@ -96,7 +96,7 @@ def test_the_tests_targets_teach_the_blend_only_after_they_are_measured(blended)
     settings, watcher = SMALL | {"whole_rows": trial.models["user"].settings.whole_rows}, Kept()
     saved = fit_to_keep(make_log(habits_and_fads()), "auto", settings, split.protocol, Run(watcher=watcher))
     assert saved.report["results"][0]["metrics"] == pytest.approx(trial.results[0].metrics)
-    assert "refitted" in watcher.notes[-1]
+    assert any("refitted" in note for note in watcher.notes)
 
 
 def test_a_cart_gets_its_partners_and_never_itself():

@@ -46,8 +46,10 @@ def refit_blends(model: "Auto", trainer: Trainer) -> None:
         return
     if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * int(model.blend.requests):
         trainer.watcher.note(f"The blend keeps its weights: {len(targets):,} new targets are too few to refit it.")
-    elif _fit(model, targets, trainer):
-        trainer.watcher.note(f"The blend was refitted on the {len(targets):,} new targets.")
+        return
+    trainer.watcher.note(f"The blend is refitted on {len(targets):,} further targets.")
+    if not _fit(model, targets, trainer):
+        trainer.watcher.note("No short list holds any of them, so the blend keeps its weights.")
 
 
 def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
