@@ -1,7 +1,6 @@
 """Training and scoring of a next-step transformer. A subclass says what is added to a token's items."""
 
 import math
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from ensue.core.task import Task
 from ensue.models.base import Batches, Learner
 from ensue.models.sequential.feedback import FeedbackLayer
 from ensue.models.sequential.item_encoder import ItemEncoder
-from ensue.models.sequential.loss import ROW_MULTIPLE, full_partition, sampled_partition
+from ensue.models.sequential.loss import ROW_MULTIPLE, Rivals, full_partition, rival_codes, sampled_partition
 from ensue.models.sequential.sequences import Sequences, Tokens
 from ensue.models.sequential.settings import SequenceSettings
 from ensue.models.sequential.targets import Sample, WindowBatch
@@ -162,14 +161,8 @@ class SequenceLearner(Learner):
 
     def loss(self, batch: WindowBatch) -> tuple[Tensor, int]:
         """Cross-entropy among the items that could be offered: without repeats, a user's own are left out."""
-        tokens, attributes = batch.tokens, batch.events.item_attributes
-        salt = int(torch.randint(1 << 30, ())) if self.task.item_features else None
-        items = partial(self._training_items, attributes=attributes, salt=salt)
-
-        own = self._own_codes(tokens.items, salt)
-        if self.training:
-            own = own.masked_fill(torch.rand(len(own), device=self.device) < self.settings.item_dropout, -1)
-        read = self.items.encode(tokens.items, own, attributes)
+        tokens = batch.tokens
+        read, vectors, bias, rivals = self._training_items(batch)
         states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))
         kinds, query_of_label = [states], batch.token_of_label
         if self.feedback is not None and self.task.feedback.selective:
@@ -178,23 +171,34 @@ class SequenceLearner(Learner):
         states = torch.cat([each[: len(tokens)] for each in kinds])
 
         queries = states.index_select(0, self.tensor(query_of_label))
-        vectors, bias = items(batch.labels)
         logits = (queries * vectors).sum(1) + bias
         if batch.sample is None:
-            partition = full_partition(batch, self.task, states, query_of_label, items)
+            partition = full_partition(batch, self.task, states, query_of_label, rivals)
         else:
-            partition = sampled_partition(batch, self.task, batch.sample, queries, logits, items)
+            partition = sampled_partition(batch, self.task, batch.sample, queries, logits, rivals)
         total = partition - (logits * self.tensor(batch.weights)).sum()
         return total / max(1.0, float(batch.weights.sum())), len(batch.labels)
 
-    def _training_items(self, codes: np.ndarray, attributes: Attributes, salt: int | None) -> tuple[Tensor, Tensor]:
-        own = self._own_codes(codes, salt)
-        return self.items.encode(codes, own, attributes), self.item_bias(own)[:, 0]
+    def _training_items(self, batch: WindowBatch) -> tuple[Tensor, Tensor, Tensor, Rivals]:
+        """The inputs' vectors, the labels' vectors and biases, and their rivals.
 
-    def _own_codes(self, codes: np.ndarray, salt: int | None) -> Tensor:
+        They share one lookup, since each costs a gradient as large as the table.
+        """
+        groups = batch.tokens.items, batch.labels, rival_codes(batch, self.task)
+        codes, sizes = np.concatenate(groups), [len(group) for group in groups]
+        own = self._own_codes(codes)
+        if self.training:
+            dropped = torch.rand(sizes[0], device=self.device) < self.settings.item_dropout
+            own = torch.cat([own[: sizes[0]].masked_fill(dropped, -1), own[sizes[0] :]])
+        read, labels, rivals = self.items.encode(codes, own, batch.events.item_attributes).split(sizes)
+        label_bias, rival_bias = self.item_bias(own[sizes[0] :])[:, 0].split(sizes[1:])
+        return read, labels, label_bias, Rivals(groups[2], rivals, rival_bias)
+
+    def _own_codes(self, codes: np.ndarray) -> Tensor:
         """-1 for the items that this step treats as new. A hash picks the same ones on input and on output."""
-        if salt is None:
+        if not self.task.item_features:
             return self.tensor(codes)
+        salt = int(torch.randint(1 << 30, ()))
         hidden = scramble(codes.astype(np.int64) + (salt << 32)) < self.settings.id_dropout * 2.0**64
         return self.tensor(np.where(hidden, -1, codes))
 

@@ -1,6 +1,6 @@
 """The softmax's denominator over the items that could have been offered at each label's time."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,28 +14,43 @@ from ensue.nn.softmax import Masks, log_partition
 ROW_MULTIPLE = 128  # matrix kernels are built for each shape, so batches come in few shapes
 _PERIODS = 32
 _LEFT_OUT = -1e9
-Items = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # from codes to their vectors and biases
 
 
-def full_partition(batch: WindowBatch, task: Task, queries: Tensor, query_of_label: np.ndarray, items: Items) -> Tensor:
-    """Over the shared row and every fitted item. Query q belongs to the token q modulo the number of tokens."""
-    codes, tokens = np.arange(-1, task.n_items), np.arange(len(queries)) % len(batch.tokens)
+class Rivals(NamedTuple):
+    """The items in the denominator."""
+
+    codes: np.ndarray
+    vectors: Tensor
+    bias: Tensor
+
+
+def rival_codes(batch: WindowBatch, task: Task) -> np.ndarray:
+    """The shared negatives; without any, the shared row and every fitted item."""
+    if batch.sample is None:
+        return np.arange(-1, task.n_items)
+    return np.pad(batch.sample.items, (0, -len(batch.sample.items) % ROW_MULTIPLE))
+
+
+def full_partition(
+    batch: WindowBatch, task: Task, queries: Tensor, query_of_label: np.ndarray, rivals: Rivals
+) -> Tensor:
+    """Query q belongs to the token q modulo the number of tokens."""
+    tokens = np.arange(len(queries)) % len(batch.tokens)
     weights = np.bincount(query_of_label, batch.weights, len(queries)).astype(np.float32)
     masks = None if task.repeats else (batch.own_items + 1, batch.own_starts[tokens], batch.own_ends[tokens])
-    offsets = np.zeros(len(codes), dtype=np.float32)
-    return _partition(batch, queries, tokens, weights, items, codes, offsets, None, masks)
+    offsets = np.zeros(len(rivals.codes), dtype=np.float32)
+    return _partition(batch, queries, tokens, weights, rivals, offsets, None, masks)
 
 
 def sampled_partition(
-    batch: WindowBatch, task: Task, sample: Sample, queries: Tensor, logits: Tensor, items: Items
+    batch: WindowBatch, task: Task, sample: Sample, queries: Tensor, logits: Tensor, rivals: Rivals
 ) -> Tensor:
     """Each label's own logit, plus an estimate of the rest of the catalogue from the shared negatives."""
-    spare = -len(sample.items) % ROW_MULTIPLE
-    codes = np.pad(sample.items, (0, spare))
+    spare = len(rivals.codes) - len(sample.items)
     offsets = np.pad(sample.log_weights, (0, spare), constant_values=_LEFT_OUT)
     starts = batch.label_places if task.repeats else batch.own_starts[batch.token_of_label]
     masks = sample.columns_of(batch.own_items), starts, batch.label_places + 1
-    return _partition(batch, queries, batch.token_of_label, batch.weights, items, codes, offsets, logits, masks)
+    return _partition(batch, queries, batch.token_of_label, batch.weights, rivals, offsets, logits, masks)
 
 
 def _partition(
@@ -43,8 +58,7 @@ def _partition(
     queries: Tensor,
     tokens: np.ndarray,
     weights: np.ndarray,
-    items: Items,
-    codes: np.ndarray,
+    rivals: Rivals,
     offsets: np.ndarray,
     own_logits: Tensor | None,
     masks: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
@@ -54,7 +68,7 @@ def _partition(
     def tensor(array: np.ndarray, filler: int = 0) -> Tensor:
         return torch.from_numpy(np.pad(array, (0, filler))).to(queries.device)
 
-    table, bias = items(codes)
+    codes, table, bias = rivals
     if attributes.listed is not None:  # an item without events was never passed over, so it is no negative
         without_events = (
             (codes < 0) | (codes >= events.n_items) | (events.by_item.degrees.take(codes, mode="clip") == 0)
