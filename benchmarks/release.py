@@ -16,15 +16,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.logs import COLUMNS, LOGS, path_of
 from benchmarks.processes import ensue
-from benchmarks.serving import median_latency
+from benchmarks.serving import latencies
 
-_ROUNDS = 3
+_ROUNDS, _TURNS, _REQUESTS_A_TURN = 3, 20, 100
 _ALL_LISTS = """
 import sys, time
 from ensue import Recommender
@@ -43,15 +43,27 @@ def code_of(checkout: Path) -> Iterator[None]:
         yield
 
 
+def _request_times(checkouts: dict[str, Path], model: Path) -> dict[str, list[float]]:
+    """In milliseconds. The servers take short turns, since a shared machine's speed drifts from second to second."""
+    servers, times = {}, {name: [] for name in checkouts}
+    with ExitStack() as stack:
+        for name, checkout in checkouts.items():
+            with code_of(checkout):
+                servers[name] = stack.enter_context(latencies(model, range(1, 6000, 3)))
+        for _ in range(_TURNS):
+            for name, timed in servers.items():
+                times[name] += [1000 * seconds for seconds in timed(_REQUESTS_A_TURN)]
+    return times
+
+
 def serve(checkouts: dict[str, Path], model: Path) -> None:
     if not model.exists():
         with code_of(checkouts["earlier"]):
             ensue("fit", path_of("ml-1m"), "--split=last", "--set=epochs=1", "--max-targets=200", "--out", model)
-    requests, everyone, lists = {name: [] for name in checkouts}, {name: [] for name in checkouts}, {}
+    requests, everyone, lists = _request_times(checkouts, model), {name: [] for name in checkouts}, {}
     for _ in range(_ROUNDS):
         for name, checkout in checkouts.items():
             with code_of(checkout):
-                requests[name].append(1000 * median_latency(model, range(1, 6000, 12)))
                 seconds, *lists[name] = subprocess.check_output([sys.executable, "-c", _ALL_LISTS, model]).split()
                 everyone[name].append(float(seconds))
     for label, unit, times in (("one request", "ms", requests), ("everyone's top 10", "s", everyone)):

@@ -18,9 +18,9 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from operator import truediv
 from pathlib import Path
 from typing import Any
@@ -32,15 +32,26 @@ from ensue.storage.live import open_store
 _WARM_UP = 50
 
 
-def median_latency(model_path: str | Path, users: Sequence[object], requests: int = 500) -> float:
-    """Seconds from sending GET /recommend to holding the parsed list of 10, for the users in turn."""
+@contextmanager
+def latencies(model_path: str | Path, users: Sequence[object]) -> Iterator[Callable[[int], list[float]]]:
+    """Times so many more requests to a warm server, from sending GET /recommend to holding the parsed list of 10."""
     paths = itertools.cycle(f"/recommend?user={quote(str(user), safe='')}&k=10" for user in users)
     with (
         tempfile.TemporaryDirectory() as folder,
         started(model_path, Path(folder, "live.db")) as (_, port),
         closing(Client(port)) as client,
     ):
-        return statistics.median([_timed(client, next(paths)) for _ in range(_WARM_UP + requests)][_WARM_UP:])
+
+        def timed(requests: int) -> list[float]:
+            return [_timed(client, next(paths)) for _ in range(requests)]
+
+        timed(_WARM_UP)
+        yield timed
+
+
+def median_latency(model_path: str | Path, users: Sequence[object], requests: int = 500) -> float:
+    with latencies(model_path, users) as timed:
+        return statistics.median(timed(requests))
 
 
 def _timed(client: Client, path: str, body: Any = None) -> float:
