@@ -130,6 +130,10 @@ class Events:
             entry = self._derived[key] = version, build()
         return entry[1]
 
+    def drop_derived(self) -> None:
+        """Free what `derived` keeps. On a large log that is several times the events themselves."""
+        self._derived.clear()
+
     @property
     def by_user(self) -> Index:
         return self.derived(("index", self.side), lambda: Index.of(self.user, self.n_users))

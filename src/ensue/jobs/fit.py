@@ -47,6 +47,8 @@ def fit(log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, ru
     if market:
         outcome.market[name] = market_report(trial.models, split, max(protocol.k))
     if is_held_out:
+        for events in (split.before(VALIDATION), split.before(TEST), split.events):
+            events.drop_derived()
         caveats = catch_up_all(trial.models, split.events, run.share(_CATCH_UP_SHARE), fresh=_second_round(split, run))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)

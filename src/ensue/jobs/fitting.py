@@ -71,7 +71,10 @@ class SplitTrainer:
     def fit(self, kind: type[M], settings: Settings) -> M:
         sized = kind.sized(settings, self.events, self.task) if issubclass(kind, Learner) else settings
         check_memory(kind.name, sized, self.events)
-        return kind.fit(settings, self)
+        model = kind.fit(settings, self)
+        if self.split is not None:
+            self.split.events.drop_derived()  # a search leaves counts behind for every setting that it tried
+        return model
 
     def train(self, model: Learner) -> None:
         validate = partial(self.validate, model) if self._can_validate() else None

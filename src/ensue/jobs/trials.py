@@ -95,6 +95,7 @@ def fit_sides(name: str, given: Mapping[str, Any], split: Split, run: Run, phase
             fit_run = own_run.share(_BEFORE_REFIT_SHARE) if split.protocol.refit else own_run
             model, effort = fit_model(kind, settings, split, side, fit_run)
             if phase == TEST and split.counts[VALIDATION]:
+                split.before(VALIDATION).drop_derived()
                 known = split.before(TEST).seen_from(side)
                 effort.caveats += catch_up(model, known, own_run, news=float(split.protocol.refit)).caveats
             seconds = time.perf_counter() - started

@@ -66,7 +66,8 @@ class Cooccurrence(ItemPairs):
         positions, together = events.by_user.positions, self.task.ties_together
         times = events.time[positions]
         starts = basket_starts(events.user[positions], times, basket_gap(events, together))
-        place = np.arange(len(events)) - np.flatnonzero(starts)[np.cumsum(starts) - 1]
+        place = np.arange(len(events), dtype=np.int32)
+        place -= np.maximum.accumulate(place * starts)
         first = np.flatnonzero(place % (_LONGEST_BASKET if together else _LONGEST_SESSION) == 0)
         arrays = np.ones(len(events), dtype=np.float32), events.item[positions], np.append(first, len(events))
         baskets = sparse.csr_array(arrays, (len(first), events.n_items))

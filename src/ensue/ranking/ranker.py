@@ -1,5 +1,6 @@
 """Candidates, exclusions, ties and top-k. Validation, tests, the command line and the server all rank here."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -89,7 +90,7 @@ class Ranker:
 
     def _require_finite(self, scores: np.ndarray) -> None:
         # A sum is much quicker than a look at every score, but it may overflow.
-        if not torch.from_numpy(scores).sum().isfinite() and not np.isfinite(scores).all():
+        if not math.isfinite(torch.from_numpy(scores).sum()) and not np.isfinite(scores).all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
 
 

@@ -29,6 +29,7 @@ BLEND = -1
 _MOST_REQUESTS, _MOST_CARTS = 16_000, 1500
 _MOST_CELLS = 300_000_000  # requests times items
 _FEWEST_TARGETS = 30
+_LONG_LOG = 5_000_000  # events: such a log has launches of its own, and a copy with items hidden takes gigabytes
 _STANDARD_ERRORS = 2  # of the paired difference, beyond which a lead counts as real
 _FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
 
@@ -89,7 +90,7 @@ def _examples(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> E
     blocks = []
     for variant, each in variants.items():
         blocks += gather(model, each, trainer.share(0.5), variant)
-    if model.task.item_features:
+    if model.task.item_features and len(trainer.seen) < _LONG_LOG:
         with with_new_items(model, targets.take(np.arange(0, count, 4)), trainer.seen) as launches:
             blocks += gather(model, launches, trainer, LAUNCH)
     return Examples.join(blocks)

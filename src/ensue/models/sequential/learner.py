@@ -76,19 +76,23 @@ class SequenceLearner(Learner):
 
         `read` has a vector for each of the tokens' items, and `profiles` one for each window.
         """
-        sizes = self.tensor(tokens.sizes)
         added, packing = self.context(tokens, ahead)
         if self.feedback is not None:
             read = self.feedback.read(read, tokens.fields)
         if profiles is not None:
             added = added + profiles.index_select(0, self.tensor(tokens.window))
-        owner = self.tensor(np.repeat(np.arange(len(tokens)), tokens.sizes))
-        if self.task.ties_together:
-            read = read * sizes.rsqrt()[owner, None]
-        x = torch.addcmul(added, (sizes == 0)[:, None], self.start).index_add(0, owner, read)
+        x = added + self._token_vectors(tokens, read)
         if self.training:
             x = nn.functional.pad(x, (0, 0, 0, -len(x) % ROW_MULTIPLE))
         return self.transformer(self.dropout(self.input_norm(x)), packing, last_only)
+
+    def _token_vectors(self, tokens: Tokens, read: Tensor) -> Tensor:
+        """A token's item, or its basket's items together. A token without any is the start of a history."""
+        if not self.task.ties_together:
+            places = np.cumsum(tokens.sizes) * tokens.sizes
+            return torch.cat([self.start[None], read]).index_select(0, self.tensor(places))
+        sizes, owner = self.tensor(tokens.sizes), self.tensor(np.repeat(np.arange(len(tokens)), tokens.sizes))
+        return ((sizes == 0)[:, None] * self.start).index_add(0, owner, read * sizes.rsqrt()[owner, None])
 
     def _profiles(self, users: np.ndarray, attributes: Attributes) -> Tensor | None:
         if self.from_profile is None or attributes.vectors is None:
