@@ -9,7 +9,7 @@ from scipy import sparse
 from torch.testing import assert_close
 
 from ensue.nn import kernels
-from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket
+from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket, gap_buckets
 from ensue.nn.bags import as_panels, panel_bags
 from ensue.nn.dropout import Dropout
 from ensue.nn.item_index import ItemIndex
@@ -109,6 +109,11 @@ def test_dropout_keeps_the_mean_and_varies():
 def test_the_best_columns_are_a_stable_sort(monkeypatch, compiled, columns, k):
     monkeypatch.setenv("ENSUE_KERNELS", compiled)
     check_best_columns(columns, k)
+
+
+def test_arrays_and_tensors_get_the_same_gap_buckets():
+    seconds = torch.tensor([0, -0.4, 1, 59.9, 86_400, -3e7, 1e15], dtype=torch.float64)
+    assert gap_buckets(seconds.numpy()).tolist() == gap_bucket(seconds).tolist()
 
 
 def check_best_columns(columns, k):

@@ -16,7 +16,7 @@ from ensue.models.sequential.learner import SequenceLearner
 from ensue.models.sequential.sequences import Sequences, Tokens
 from ensue.models.sequential.settings import SequenceSettings
 from ensue.models.settings import Span
-from ensue.nn.attention import GAP_BUCKETS, Packing, gap_bucket
+from ensue.nn.attention import GAP_BUCKETS, Packing, gap_buckets
 from ensue.nn.transformer import Transformer
 
 _NO_GAP = GAP_BUCKETS  # the row for a gap that does not exist or is not known
@@ -61,7 +61,7 @@ class Tempo(SequenceLearner):
         inner = np.ones(len(sequences.step_times) + 1, dtype=bool)
         inner[firsts] = False
         gaps = np.diff(sequences.step_times)[inner[1:-1]]
-        buckets = gap_bucket(torch.from_numpy(gaps[:: 1 + len(gaps) // 1_000_000] / SECOND))
+        buckets = torch.from_numpy(gap_buckets(gaps[:: 1 + len(gaps) // 1_000_000] / SECOND))
         common = torch.nonzero(buckets.bincount(minlength=GAP_BUCKETS) >= _FEWEST_GAPS)[:, 0]
         if len(common):
             self.trusted = common[(torch.arange(GAP_BUCKETS)[:, None] - common).abs().argmin(1)].to(self.device)
@@ -75,7 +75,7 @@ class Tempo(SequenceLearner):
         wait = np.where(told, tokens.request_time - tokens.time, 0)
 
         amounts = np.stack([tokens.gap / SECOND, wait / SECOND, tokens.earlier], axis=1)
-        rows = gap_bucket(torch.from_numpy(amounts)).numpy()
+        rows = gap_buckets(amounts)
         if not self.training:
             rows[:, :2] = self.memo("trusted", lambda: self.trusted.cpu().numpy())[rows[:, :2]]
         reads_gaps = self.settings.gap_embedding and self.task.clock

@@ -35,6 +35,12 @@ def gap_bucket(seconds: Tensor) -> Tensor:
     return (((1 + seconds.abs()).float().view(torch.int32) >> 22) - 254).clamp(max=GAP_BUCKETS - 1).long()
 
 
+def gap_buckets(seconds: np.ndarray) -> np.ndarray:
+    """`gap_bucket` for an array, which is several times as quick on the few gaps of one request."""
+    bits = (1 + np.abs(seconds)).astype(np.float32).view(np.int32)
+    return np.minimum((bits >> 22) - 254, GAP_BUCKETS - 1, dtype=np.int64)
+
+
 def causal_attention(
     qkv: Tensor, packing: Packing, heads: int, distance_bias: Tensor | None = None, gap_bias: Tensor | None = None
 ) -> Tensor:

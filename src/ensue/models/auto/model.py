@@ -205,6 +205,7 @@ class Auto(Model):
             latest[:] = [Shortlist.of(self, past, eligible)]
         return latest[0]
 
+    @torch.inference_mode()
     def _logits(self, blend: Blend, evidence: Evidence) -> Tensor:
         return blend.logits(evidence.signals, evidence.context, self.memo(blend, blend.mixer.averaged))
 

@@ -132,6 +132,7 @@ class SequenceLearner(Learner):
 
         return self.memo("index", build, source=attributes.vectors)
 
+    @torch.inference_mode()  # a lone request is many small steps, and this makes each cheaper
     def queries(self, past: Past) -> Tensor:
         """Each request's last state. On a CPU, few enough are encoded at a time to stay in the cache."""
         length = self.settings.max_length
