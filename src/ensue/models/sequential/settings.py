@@ -42,9 +42,13 @@ class SequenceSettings(LearnerSettings):
 
     def for_log(self, events: Events) -> Self:
         count = len(events)
+        by_sparsity = np.interp(math.log(count / events.n_items), np.log([10, 250]), [0.5, 0.1])
+        # Heavy dropout slows learning. A long log does as well with less of it, and with fewer epochs to overfit in.
+        dropout = min(by_sparsity, np.interp(math.log(count), np.log([250_000, 700_000]), [0.5, 0.3]))
+        most_epochs = round(_MOST_EPOCHS * dropout / by_sparsity)
         return self.with_defaults(
-            epochs=int(np.clip(_MOST_TARGETS / count, 1, _MOST_EPOCHS)),
+            epochs=int(np.clip(_MOST_TARGETS / count, 1, most_epochs)),
             batch_size=int(np.clip(2 ** round(math.log2(count / 40)), 128, 4096)),
-            dropout=round(float(np.interp(math.log(count / events.n_items), np.log([10, 250]), [0.5, 0.1])), 2),
+            dropout=round(float(dropout), 2),
             negatives=0 if events.n_items <= _FULL_SOFTMAX_ITEMS else 1024,
         )
