@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 
 from ensue.server import lists, lookups, replies, requests, scores, writes
 from ensue.server.service import Service
@@ -125,7 +125,7 @@ async def health(request: Request) -> Response:
     return reply(lookups.health(await _current(request)))
 
 
-@private.get(response_class=PlainTextResponse, **_documented("/metrics", None))
+@private.get(response_class=Response, responses={200: {"content": {"text/plain": {}}}}, **_documented("/metrics", None))
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     return Response(request.app.state.metrics.text(), media_type=CONTENT_TYPE_LATEST)
