@@ -24,7 +24,7 @@ from ensue.jobs import tune as tuning
 from ensue.models import all_models
 from ensue.models.auto import learning as blending
 from ensue.models.base import REGISTRY
-from tests.commands import HEADER, ensue, fitted_file, frame, write_csv
+from tests.commands import HEADER, ensue, fitted_file, frame, refused, write_csv
 from tests.pages import PAGES, ROOT, anchors, examples, relative_links
 from tests.server.support import serving
 
@@ -55,7 +55,9 @@ def files(logs, tmp_path_factory):
         (folder / name).mkdir()
     for name in ("orders.csv", "log.csv", "logs/1.csv"):
         write_csv(folder / name, earlier)
-    write_csv(folder / "new-orders.csv", later)
+    for name in ("new-orders.csv", "today.csv"):
+        write_csv(folder / name, later)
+    write_csv(folder / "broken.csv", [(user, f"{item}-EU", time) for user, item, time in later])
     write_csv(folder / "matches.csv", rows_of(logs["market_log"]))
     write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
     write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
@@ -124,6 +126,8 @@ def run(words):
             assert name in get_command(app).commands or name in ("--help", "--version")
         case ["ensue", *rest] if rest[0] == "serve" or any(map(PLACEHOLDER.fullmatch, rest)):
             parse_command(rest)
+        case ["ensue", *rest] if "broken.csv" in rest:
+            assert "Nothing was added" in refused(*rest)
         case ["ensue", *rest]:
             ensue(*rest)
         case ["torchrun", *rest]:

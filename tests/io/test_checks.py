@@ -79,12 +79,12 @@ def test_a_clean_log_gets_no_note(tmp_path):
     assert notes(tmp_path, ROWS) == ""
 
 
-@pytest.mark.parametrize(("marker", "count"), [("NA", 3), ("guest", 180)])
-def test_an_id_that_stands_for_a_blank_is_noted(tmp_path, marker, count):
+@pytest.mark.parametrize(("marker", "count", "left"), [("NA", 3, ""), ("guest", 180, "Most rows have no user")])
+def test_an_id_that_stands_for_a_blank_is_noted(tmp_path, marker, count, left):
     rows = [(marker, *row[1:]) for row in ROWS[:count]] + ROWS[count:]
     note = notes(tmp_path, rows)
     assert f"in {count} of 240 rows" in note and f"--null {marker}" in note and "sessions" in note
-    assert notes(tmp_path, rows, "--null", marker) == ""
+    assert notes(tmp_path, rows, "--null", marker).partition(".")[0] == left
 
 
 def test_ids_that_differ_only_in_spelling_are_noted(tmp_path):
