@@ -68,15 +68,26 @@ INLINE float exponentiate(float *x, i64 padded, float *max) {
     return sum_of(total);
 }
 
+/* On x86, GCC would read x from memory again for each product, and the reads would set the pace. */
+INLINE vector in_register(vector x) {
+#ifdef __SSE__
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 /* c[ROWS, n] = a[ROWS, k] b[k, n], or += with `add`. `a` has any strides, and n is a multiple of LANES. */
 INLINE void tile(int wide, int add, float *c, i64 ldc, const float *a, i64 a_row, i64 a_column, const float *b, i64 ldb,
                  i64 k) {
     vector sum[ROWS][2];
     for (int r = 0; r < ROWS; r++)
         for (int v = 0; v < wide; v++) sum[r][v] = add ? ((vector *)(c + r * ldc))[v] : (vector){0};
-    for (i64 p = 0; p < k; p++)
+    for (i64 p = 0; p < k; p++) {
+        vector row[2];
+        for (int v = 0; v < wide; v++) row[v] = in_register(((vector *)(b + p * ldb))[v]);
         for (int r = 0; r < ROWS; r++)
-            for (int v = 0; v < wide; v++) sum[r][v] += a[r * a_row + p * a_column] * ((vector *)(b + p * ldb))[v];
+            for (int v = 0; v < wide; v++) sum[r][v] += a[r * a_row + p * a_column] * row[v];
+    }
     for (int r = 0; r < ROWS; r++)
         for (int v = 0; v < wide; v++) ((vector *)(c + r * ldc))[v] = sum[r][v];
 }

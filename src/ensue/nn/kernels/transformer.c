@@ -63,25 +63,31 @@ static void finish_block(const block *b, float *x, float *mixed, i64 rows, i64 d
     linear(1, x, wide, rows, hidden, dim, b->narrow);
 }
 
-/* dim and hidden are multiples of 16. `weights` holds each block's, and then those of the last norm. */
-int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, i64 longest, const double *asked,
-                const double *happened, const float *weights, i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated,
-                i64 distances, i64 gaps, float *out) {
-    i64 tokens = offsets[sequences], rows = round_up(tokens, ROWS), share = 2 * BLOCK * (dim + hidden);
-    float *x = malloc(4 * (5 * rows * dim + threads * share));
+typedef struct {
+    const float *weights; /* each block's, and then those of the last norm */
+    i64 layers, dim, heads, hidden, gated, distances, gaps;
+} network;
+
+static int last_state(i64 threads, const network *n, const float *input, i64 length, const double *asked,
+                      const double *happened, float *out) {
+    i64 dim = n->dim, hidden = n->hidden, rows = round_up(length, ROWS), share = 2 * BLOCK * (dim + hidden);
+    const i64 offsets[] = {0, length};
+    const float *weights = n->weights;
+    float *x = aligned_alloc(64, 4 * (5 * rows * dim + threads * share));
     if (!x) return 1;
     float *mixed = x + rows * dim, *qkv = mixed + rows * dim, *scratch = qkv + 3 * rows * dim;
-    memcpy(x, input, 4 * tokens * dim);
-    memset(x + tokens * dim, 0, 4 * (rows - tokens) * dim);
-    memset(mixed, 0, 4 * rows * dim);
+    memcpy(x, input, 4 * length * dim);
+    memset(x + length * dim, 0, 4 * (rows - length) * dim);
+    memset(mixed + length * dim, 0, 4 * (rows - length) * dim);
     int failed = 0;
-    for (i64 layer = 1; layer <= layers && !failed; layer++) {
+    for (i64 layer = 1; layer <= n->layers && !failed; layer++) {
         block b;
         b.attention_norm = next(&weights, 2 * dim), b.feed_norm = next(&weights, 2 * dim);
         b.qkv = next(&weights, 3 * dim * dim), b.mix = next(&weights, dim * dim);
         b.widen = next(&weights, dim * hidden), b.narrow = next(&weights, dim * hidden);
-        b.attention_gate = next(&weights, gated * dim * dim), b.feed_gate = next(&weights, gated * dim * hidden);
-        b.distance = next(&weights, heads * distances), b.gap = next(&weights, gaps * heads * GAP_BUCKETS);
+        b.attention_gate = next(&weights, n->gated * dim * dim), b.feed_gate = next(&weights, n->gated * dim * hidden);
+        b.distance = next(&weights, n->heads * n->distances), b.gap = next(&weights, n->gaps * n->heads * GAP_BUCKETS);
+        i64 first = layer == n->layers ? rows - ROWS : 0; /* of the last block's rows, only the last tile goes on */
 #pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
         for (i64 top = 0; top < rows; top += BLOCK) {
             i64 count = rows - top < BLOCK ? rows - top : BLOCK;
@@ -89,22 +95,31 @@ int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequenc
             layer_norm(normed, x + top * dim, count, dim, b.attention_norm);
             linear(0, qkv + 3 * top * dim, normed, count, dim, 3 * dim, b.qkv);
         }
-        failed = attention(threads, qkv, 0, offsets, sequences, longest, heads, dim / heads, b.distance, distances,
-                           b.gap, asked, happened, layer == layers, mixed, NULL, NULL, NULL, NULL);
-        if (layer == layers) { /* only each sequence's last row goes on */
-            for (i64 s = 0; s < sequences; s++) {
-                memmove(x + s * dim, x + (offsets[s + 1] - 1) * dim, 4 * dim);
-                memmove(mixed + s * dim, mixed + (offsets[s + 1] - 1) * dim, 4 * dim);
-            }
-            rows = round_up(sequences, ROWS);
-        }
-#pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
-        for (i64 top = 0; top < rows; top += BLOCK) {
+        failed = attention(threads, qkv, 0, offsets, 1, length, n->heads, dim / n->heads, b.distance, n->distances,
+                           b.gap, asked, happened, first > 0, mixed, NULL, NULL, NULL, NULL);
+#pragma omp parallel for num_threads(threads) schedule(static) if (rows - first > 2 * BLOCK)
+        for (i64 top = first; top < rows; top += BLOCK) {
             i64 count = rows - top < BLOCK ? rows - top : BLOCK;
             finish_block(&b, x + top * dim, mixed + top * dim, count, dim, hidden, scratch + omp_get_thread_num() * share);
         }
     }
-    layer_norm(out, x, sequences, dim, weights);
+    layer_norm(out, x + (length - 1) * dim, 1, dim, weights);
     free(x);
+    return failed;
+}
+
+/* dim and hidden are multiples of 16. A sequence stays in one core's cache, unless it is alone and the threads share it. */
+int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, const double *asked,
+                const double *happened, const float *weights, i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated,
+                i64 distances, i64 gaps, float *out) {
+    const network n = {weights, layers, dim, heads, hidden, gated, distances, gaps};
+    if (sequences == 1) return last_state(threads, &n, input, offsets[1], asked, happened, out);
+    int failed = 0;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed)
+    for (i64 s = 0; s < sequences; s++) {
+        i64 at = offsets[s];
+        failed |= last_state(1, &n, input + at * dim, offsets[s + 1] - at, gaps ? asked + at : NULL,
+                             gaps ? happened + at : NULL, out + s * dim);
+    }
     return failed;
 }
