@@ -118,22 +118,22 @@ def test_the_time_the_counts_and_the_banner_follow_the_server(page, plain_model,
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("fault", "seconds", "message"),
     [
-        (lambda route: None, "The server did not answer within 10 seconds."),
-        (lambda route: route.abort(), "The server cannot be reached."),
-        (lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"), "status 502"),
+        (lambda route: None, 10, "The server did not answer within 10 seconds."),
+        (lambda route: route.abort(), 0, "The server cannot be reached."),
+        (lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"), 0, "status 502"),
     ],
     ids=["hangs", "is down", "is behind a proxy"],
 )
-def test_the_last_customer_is_never_shown_under_a_new_id(page, plain, fault, message):
+def test_the_last_customer_is_never_shown_under_a_new_id(page, plain, fault, seconds, message):
     page.clock.install()
     visit(page, plain, "asker=u1")
     page.route("**/recommend", fault)
     with page.expect_request("**/recommend"):
         page.fill("#asker", "u2")
         assert page.locator("#history li, #list li").count() == 0
-    page.clock.fast_forward(10_000)
+    page.clock.fast_forward(1000 * seconds)
     expect(page.locator("#error")).to_contain_text(message)
     assert page.locator("#history li, #list li").count() == 0
     page.unroute("**/recommend")
