@@ -92,6 +92,6 @@ class Transformer(nn.Module):
         if 0 < self._sizes[5] < packing.longest:
             raise ValueError("a sequence is longer than the table of distances")
         states = x.new_empty(len(packing.offsets) - 1, x.shape[1])
-        sequences = packing.offsets, len(states), packing.asked, packing.happened
+        sequences = packing.offsets, len(states), packing.longest, packing.asked, packing.happened
         kernels.call("last_states", x.contiguous(), *sequences, self._packed, *self._sizes, states)
         return states

@@ -3,6 +3,7 @@
 #include "common.h"
 
 #define BLOCK 16 /* rows at a time */
+#define GROUP 256 /* tokens, on average, in a group of sequences that stays in one core's cache */
 #define GAP_BUCKETS 64
 
 int attention(i64, const void *, i64, const i64 *, i64, i64, i64, i64, const float *, i64, const float *, const double *,
@@ -68,17 +69,21 @@ typedef struct {
     i64 layers, dim, heads, hidden, gated, distances, gaps;
 } network;
 
-static int last_state(i64 threads, const network *n, const float *input, i64 length, const double *asked,
-                      const double *happened, float *out) {
-    i64 dim = n->dim, hidden = n->hidden, rows = round_up(length, ROWS), share = 2 * BLOCK * (dim + hidden);
-    const i64 offsets[] = {0, length};
+/* For at most GROUP sequences, of which sequence s holds the rows from starts[s] of the whole input. */
+static int group_states(i64 threads, const network *n, const float *input, const i64 *starts, i64 sequences, i64 longest,
+                        const double *asked, const double *happened, float *out) {
+    i64 offsets[GROUP + 1];
+    for (i64 s = 0; s <= sequences; s++) offsets[s] = starts[s] - starts[0];
+    if (n->gaps) asked += starts[0], happened += starts[0];
+    i64 dim = n->dim, hidden = n->hidden, share = 2 * BLOCK * (dim + hidden);
+    i64 tokens = offsets[sequences], rows = round_up(tokens, ROWS);
     const float *weights = n->weights;
     float *x = aligned_alloc(64, 4 * (5 * rows * dim + threads * share));
     if (!x) return 1;
     float *mixed = x + rows * dim, *qkv = mixed + rows * dim, *scratch = qkv + 3 * rows * dim;
-    memcpy(x, input, 4 * length * dim);
-    memset(x + length * dim, 0, 4 * (rows - length) * dim);
-    memset(mixed + length * dim, 0, 4 * (rows - length) * dim);
+    memcpy(x, input + starts[0] * dim, 4 * tokens * dim);
+    memset(x + tokens * dim, 0, 4 * (rows - tokens) * dim);
+    memset(mixed, 0, 4 * rows * dim);
     int failed = 0;
     for (i64 layer = 1; layer <= n->layers && !failed; layer++) {
         block b;
@@ -87,7 +92,6 @@ static int last_state(i64 threads, const network *n, const float *input, i64 len
         b.widen = next(&weights, dim * hidden), b.narrow = next(&weights, dim * hidden);
         b.attention_gate = next(&weights, n->gated * dim * dim), b.feed_gate = next(&weights, n->gated * dim * hidden);
         b.distance = next(&weights, n->heads * n->distances), b.gap = next(&weights, n->gaps * n->heads * GAP_BUCKETS);
-        i64 first = layer == n->layers ? rows - ROWS : 0; /* of the last block's rows, only the last tile goes on */
 #pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
         for (i64 top = 0; top < rows; top += BLOCK) {
             i64 count = rows - top < BLOCK ? rows - top : BLOCK;
@@ -95,31 +99,38 @@ static int last_state(i64 threads, const network *n, const float *input, i64 len
             layer_norm(normed, x + top * dim, count, dim, b.attention_norm);
             linear(0, qkv + 3 * top * dim, normed, count, dim, 3 * dim, b.qkv);
         }
-        failed = attention(threads, qkv, 0, offsets, 1, length, n->heads, dim / n->heads, b.distance, n->distances,
-                           b.gap, asked, happened, first > 0, mixed, NULL, NULL, NULL, NULL);
-#pragma omp parallel for num_threads(threads) schedule(static) if (rows - first > 2 * BLOCK)
-        for (i64 top = first; top < rows; top += BLOCK) {
+        failed = attention(threads, qkv, 0, offsets, sequences, longest, n->heads, dim / n->heads, b.distance,
+                           n->distances, b.gap, asked, happened, layer == n->layers, mixed, NULL, NULL, NULL, NULL);
+        if (layer == n->layers) { /* only each sequence's last row goes on */
+            for (i64 s = 0; s < sequences; s++) {
+                memmove(x + s * dim, x + (offsets[s + 1] - 1) * dim, 4 * dim);
+                memmove(mixed + s * dim, mixed + (offsets[s + 1] - 1) * dim, 4 * dim);
+            }
+            rows = round_up(sequences, ROWS);
+        }
+#pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
+        for (i64 top = 0; top < rows; top += BLOCK) {
             i64 count = rows - top < BLOCK ? rows - top : BLOCK;
             finish_block(&b, x + top * dim, mixed + top * dim, count, dim, hidden, scratch + omp_get_thread_num() * share);
         }
     }
-    layer_norm(out, x + (length - 1) * dim, 1, dim, weights);
+    layer_norm(out, x, sequences, dim, weights);
     free(x);
     return failed;
 }
 
-/* dim and hidden are multiples of 16. A sequence stays in one core's cache, unless it is alone and the threads share it. */
-int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, const double *asked,
+/* dim and hidden are multiples of 16. Each group gets one thread, but a lone group gets them all. */
+int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, i64 longest, const double *asked,
                 const double *happened, const float *weights, i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated,
                 i64 distances, i64 gaps, float *out) {
     const network n = {weights, layers, dim, heads, hidden, gated, distances, gaps};
-    if (sequences == 1) return last_state(threads, &n, input, offsets[1], asked, happened, out);
+    i64 size = 1 + GROUP * sequences / (offsets[sequences] + 1); /* at most GROUP, as no sequence is empty */
+    if (sequences <= size) return group_states(threads, &n, input, offsets, sequences, longest, asked, happened, out);
     int failed = 0;
 #pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed)
-    for (i64 s = 0; s < sequences; s++) {
-        i64 at = offsets[s];
-        failed |= last_state(1, &n, input + at * dim, offsets[s + 1] - at, gaps ? asked + at : NULL,
-                             gaps ? happened + at : NULL, out + s * dim);
+    for (i64 s = 0; s < sequences; s += size) {
+        i64 count = sequences - s < size ? sequences - s : size;
+        failed |= group_states(1, &n, input, offsets + s, count, longest, asked, happened, out + s * dim);
     }
     return failed;
 }
