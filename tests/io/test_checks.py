@@ -71,6 +71,9 @@ def test_stray_times_move_no_list(tmp_path):
     assert "Every time in this log" in refused("update", clean, write_csv(tmp_path / "later.csv", later[1:]))
 
 
+FEW_USERS = "Most rows have no user. If a column of visitors or sessions is filled, name it with --user-col."
+
+
 def notes(folder, rows, *words, header=("user", "item", "time")):
     return " ".join(ensue("inspect", write_csv(folder / "log.csv", rows, header), "--json", *words).json["notes"])
 
@@ -79,12 +82,12 @@ def test_a_clean_log_gets_no_note(tmp_path):
     assert notes(tmp_path, ROWS) == ""
 
 
-@pytest.mark.parametrize(("marker", "count", "left"), [("NA", 3, ""), ("guest", 180, "Most rows have no user")])
+@pytest.mark.parametrize(("marker", "count", "left"), [("NA", 3, ""), ("guest", 180, FEW_USERS)])
 def test_an_id_that_stands_for_a_blank_is_noted(tmp_path, marker, count, left):
     rows = [(marker, *row[1:]) for row in ROWS[:count]] + ROWS[count:]
     note = notes(tmp_path, rows)
     assert f"in {count} of 240 rows" in note and f"--null {marker}" in note and "sessions" in note
-    assert notes(tmp_path, rows, "--null", marker).partition(".")[0] == left
+    assert notes(tmp_path, rows, "--null", marker) == left
 
 
 def test_ids_that_differ_only_in_spelling_are_noted(tmp_path):
