@@ -16,8 +16,8 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.events import Events
-from ensue.evaluation.judging import judge
+from ensue.data.events import Events
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models import find_model

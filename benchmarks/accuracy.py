@@ -14,16 +14,16 @@ import time
 from pathlib import Path
 
 from benchmarks.logs import LOGS, load
+from ensue.callback import Callback
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import TEST, VALIDATION
-from ensue.jobs.trials import run_trial
 from ensue.training.run import Run
-from ensue.watcher import Watcher
+from ensue.workflows.trials import run_trial
 
 RESULTS = Path(__file__).parent / "results"
 
 
-class Curve(Watcher):
+class Curve(Callback):
     def __init__(self) -> None:
         self.started = time.perf_counter()
 
@@ -77,7 +77,7 @@ def main() -> None:
             run = Run(
                 seed,
                 deadline=time.monotonic() + given.time_limit,
-                watcher=Curve() if given.curve else Watcher(),
+                callback=Curve() if given.curve else Callback(),
                 checkpoints=given.checkpoints,
             )
             for result in run_trial(

@@ -11,14 +11,14 @@ import numpy as np
 
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import path_of, rows_of_log
-from ensue.core.clock import DAY, WEEK
-from ensue.core.log import Log
-from ensue.core.query import Query
+from ensue.data.clock import DAY, WEEK
+from ensue.data.log import Log
+from ensue.data.query import Query
 from ensue.engine.engine import Engine
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.jobs.fit import fit
 from ensue.training.run import Run
+from ensue.workflows.fit import fit
 
 PRODUCTS, SIZE = 30, 200
 HALF_LIFE_DAYS = (30, 60, 120, 240)
@@ -61,7 +61,7 @@ def main() -> None:
         audiences = [by_own_purchases(before, item, days * DAY) for item in items]
         print(f"own purchases, half-life {days} days: {buyers(audiences, items, week):.1f} buyers")
     for label in given.models:
-        engine = Engine(fit(before, *parse_label(label), Protocol(), Run(watcher=Curve())))
+        engine = Engine(fit(before, *parse_label(label), Protocol(), Run(callback=Curve())))
         print(f"{label}: {buyers(by_model(engine, before, items), items, week):.1f} buyers")
 
 

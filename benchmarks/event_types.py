@@ -15,30 +15,30 @@ import numpy as np
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import path_of, rows_of_log
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.clock import SECOND
-from ensue.core.log import Log
-from ensue.core.targets import Targets
-from ensue.core.task import VALUE
-from ensue.evaluation.judging import judge
+from ensue.data.clock import SECOND
+from ensue.data.log import Log
+from ensue.data.targets import Targets
+from ensue.data.task import VALUE
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.jobs.fit import fit
 from ensue.ranking.ranker import Ranker
-from ensue.storage.model_file import Saved
+from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
+from ensue.workflows.fit import fit
 
 LIKE = 4
 
 
-def judged(saved: Saved, later: Log, wanted: np.ndarray, lead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def judged(artifact: Artifact, later: Log, wanted: np.ndarray, lead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For the `wanted` rows of a later log: NDCG@10, whether the user had met the item, and the lists."""
-    timeline = (corpus := saved.corpus.extended(later)[0]).timeline()
+    timeline = (dataset := artifact.dataset.extended(later)[0]).timeline()
     rows = np.flatnonzero(wanted)[np.argsort(later.time[wanted], kind="stable")]
-    users = corpus.users.encode(later.users.decode(later.user[rows]))
-    items = corpus.items.encode(later.items.decode(later.item[rows]))
+    users = dataset.users.encode(later.users.decode(later.user[rows]))
+    items = dataset.items.encode(later.items.decode(later.item[rows]))
     past = timeline.live(users, later.time[rows] - lead)
     targets = Targets(past, np.ones(len(rows), dtype=np.int64), items, as_sets=False, negatives=None)
-    judgement, history = judge(Ranker(saved.models["user"]), targets, 10), past.history()
+    judgement, history = judge(Ranker(artifact.models["user"]), targets, 10), past.history()
     met = np.bincount(history.rows, history.items == items[history.rows], len(rows)) > 0
     return judgement.values([10])["ndcg@10"], met, judgement.lists
 
@@ -49,9 +49,9 @@ def purchases(name: str, label: str, tenths: int) -> None:
         [len(log) * tenths // 10, len(log) * (tenths + 1) // 10]
     ]
     protocol = Protocol(target=("buy",), repeats="allow")
-    saved = fit(rows_of_log(log, log.time < cut), *parse_label(label), protocol, Run(watcher=Curve()))
+    artifact = fit(rows_of_log(log, log.time < cut), *parse_label(label), protocol, Run(callback=Curve()))
     later = rows_of_log(log, (log.time >= cut) & (log.time < end))
-    gains, met, _ = judged(saved, later, saved.corpus.feedback.is_target(later.fields, len(later)), SECOND)
+    gains, met, _ = judged(artifact, later, artifact.dataset.feedback.is_target(later.fields, len(later)), SECOND)
     apart = f"{gains[met].mean():.4f} on {met.sum():,} that follow an event on the item"
     print(f"{name} {label}: NDCG@10 {gains.mean():.4f}; {apart}, {gains[~met].mean():.4f} on {(~met).sum():,} others")
 
@@ -68,11 +68,13 @@ def likes(label: str, tenths: int) -> None:
         "--where": (replace(log, fields={}), liked, Protocol(ties="order")),
     }
     for way, (source, kept, protocol) in ways.items():
-        saved = fit(rows_of_log(source, kept & (log.time < cut)), *parse_label(label), protocol, Run(watcher=Curve()))
+        artifact = fit(
+            rows_of_log(source, kept & (log.time < cut)), *parse_label(label), protocol, Run(callback=Curve())
+        )
         rows = kept & (log.time >= cut) & (log.time < end)
-        gains, _, lists = judged(saved, rows_of_log(source, rows), liked[rows], SECOND)
+        gains, _, lists = judged(artifact, rows_of_log(source, rows), liked[rows], SECOND)
         asked = np.flatnonzero(rows & liked)[np.argsort(log.time[rows & liked], kind="stable")]
-        items = saved.corpus.extended(rows_of_log(source, rows))[0].items
+        items = artifact.dataset.extended(rows_of_log(source, rows))[0].items
         offered = log.items.encode(items.texts)[lists]
         rated_at = np.full((len(log.users), len(log.items)), log.time.max() + 1)
         rated_at[log.user, log.item] = log.time

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ensue.core.clock import DAY, MINUTE
-from ensue.core.task import Feedback
-from ensue.jobs.outcomes import MAIN, VariantOutcome, outcomes
+from ensue.callback import Callback
+from ensue.data.clock import DAY, MINUTE
+from ensue.data.task import Feedback
 from ensue.server.variants import Experiment
 from ensue.storage.live import LiveEvent, ServedList, open_store
-from ensue.watcher import Watcher
+from ensue.workflows.outcomes import MAIN, VariantOutcome, outcomes
 
 
 def simulated_users(rng: np.random.Generator, users: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,7 @@ def experiment(seed: int, users: int, lift: float) -> list[VariantOutcome]:
         cursor = store.head()
         store.append_lists([(served, cursor) for served in lists])
         store.append(events)
-        return outcomes(store, Feedback(), DAY, Watcher())
+        return outcomes(store, Feedback(), DAY, Callback())
 
 
 def _differ_by_lists(main: VariantOutcome, variant: VariantOutcome) -> bool:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ensue.core.clock import SECOND
-from ensue.core.events import take_fields
-from ensue.core.log import Log
+from ensue.callback import Callback
+from ensue.data.clock import SECOND
+from ensue.data.events import take_fields
+from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import Split, split_log
 from ensue.io.reading import ReadOptions, read_log
-from ensue.jobs.catalogues import with_catalogues
-from ensue.watcher import Watcher
+from ensue.workflows.catalogues import with_catalogues
 
 LOGS = {
     "ml-100k": ("ml-100k/u.data.gz", Protocol(split="last")),
@@ -47,7 +47,7 @@ def read(name: str, catalogue: bool = False) -> Log:
     if not catalogue:
         return log
     items, users = (None if file is None else path_of(name).with_name(file) for file in CATALOGUES[name])
-    return with_catalogues(log, path_of(name), ReadOptions(), Watcher(), items, users)
+    return with_catalogues(log, path_of(name), ReadOptions(), Callback(), items, users)
 
 
 def load(name: str, catalogue: bool = False, **options: object) -> Split:

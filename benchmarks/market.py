@@ -14,15 +14,15 @@ import torch
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.clock import DAY
-from ensue.core.events import Events
+from ensue.data.clock import DAY
+from ensue.data.events import Events
 from ensue.evaluation.market import exposure_gini, gini, market_report
 from ensue.evaluation.splits import TEST
-from ensue.jobs.trials import run_trial
 from ensue.models import find_model
 from ensue.ranking.market import BETA, market_lists
 from ensue.ranking.ranker import Lists, top_k
 from ensue.training.run import Run
+from ensue.workflows.trials import run_trial
 from tests.ranking.markets import expected_matches, market_of
 
 

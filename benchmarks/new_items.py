@@ -14,17 +14,17 @@ import torch
 from benchmarks.accuracy import Curve, parse_label
 from benchmarks.logs import read, rows_of_log
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.log import Log
-from ensue.core.past import Past
-from ensue.core.targets import Targets
-from ensue.evaluation.judging import judge
+from ensue.data.log import Log
+from ensue.data.past import Past
+from ensue.data.targets import Targets
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import VALIDATION, Split, split_log
-from ensue.jobs.fitting import catch_up, fit_model
 from ensue.models import find_model
 from ensue.models.auto.content import tastes
 from ensue.ranking.ranker import Ranker
 from ensue.training.run import Run
+from ensue.workflows.fitting import fine_tune, fit_model
 
 
 def split_of(log: Log) -> Split:
@@ -63,9 +63,9 @@ def main() -> None:
     kept[last] = False
 
     for label, source in (("with features", log), ("without", replace(log, catalogues={}))):
-        split, run = split_of(rows_of_log(source, kept)), Run(watcher=Curve())
+        split, run = split_of(rows_of_log(source, kept)), Run(callback=Curve())
         model, _ = fit_model(kind, kind.settings_type.parse(settings, name), split, "user", run)
-        catch_up(model, split.events, run, news=0)
+        fine_tune(model, split.events, run, new_share=0)
         users, items = split.users.encode(log.users.decode(log.user[last])), split.items.encode(log.items.texts)
         past, wanted = split.timeline(VALIDATION + 1).live(users, log.time[last]), items[log.item[last]]
         known = np.flatnonzero(wanted >= 0)

@@ -7,14 +7,14 @@ import time
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.judging import judge
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.jobs.fitting import fit_model
-from ensue.models.tgsrec import TGSRec
-from ensue.models.tgsrec.settings import TGSRecSettings
+from ensue.models.papers.tgsrec import TGSRec
+from ensue.models.papers.tgsrec.settings import TGSRecSettings
 from ensue.ranking.ranker import Ranker
 from ensue.training.run import Run
+from ensue.workflows.fitting import fit_model
 
 REQUESTS = 1000
 CHOICES = [(0, 0), (1, 0), (12, 0), (12, 20), (168, 0), (168, 20)]

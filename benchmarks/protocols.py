@@ -21,16 +21,16 @@ import numpy as np
 from benchmarks.accuracy import Curve
 from benchmarks.logs import read, rows_of_log
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.clock import DAY
-from ensue.core.log import Log
-from ensue.core.query import Query
+from ensue.data.clock import DAY
+from ensue.data.log import Log
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.evaluation.metrics import intervals, metric_values
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.jobs.fit import fit
-from ensue.jobs.options import start_run
-from ensue.jobs.parts import joined
+from ensue.workflows.fit import fit
+from ensue.workflows.options import start_run
+from ensue.workflows.parts import joined
 
 _BATCH = 2048
 _SESSIONS_VALIDATING = 0.04  # the share of the rows, at the end
@@ -128,9 +128,9 @@ def main() -> None:
         name, _, pairs = label.partition(":")
         settings = dict(pair.split("=") for pair in pairs.split(",") if pair)
         started = time.perf_counter()
-        saved = fit(case.log, name, settings, case.protocol, start_run(0, "auto", given.time_limit, Curve()))
+        artifact = fit(case.log, name, settings, case.protocol, start_run(0, "auto", given.time_limit, Curve()))
         cost = f"fit {time.perf_counter() - started:.0f} s"
-        print(given.log, label, *figures(Engine(saved), case), f"n {len(case.requests)}", cost, sep="  ", flush=True)
+        print(given.log, label, *figures(Engine(artifact), case), f"n {len(case.requests)}", cost, sep="  ", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,15 +15,15 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.judging import judge
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import Targets, targets_of
-from ensue.jobs.fitting import catch_up, fit_model
 from ensue.models import find_model
 from ensue.models.base import Learner, Model, build
 from ensue.ranking.ranker import Ranker
 from ensue.training.loop import train
 from ensue.training.run import Run
+from ensue.workflows.fitting import fine_tune, fit_model
 
 
 def fitted(label: str, split: Split, seed: int) -> list[Model]:
@@ -34,7 +34,7 @@ def fitted(label: str, split: Split, seed: int) -> list[Model]:
     if not kind.serves_both_sides:
         models = [fit_model(kind, settings, split, side, Run(seed))[0] for side in split.sides]
         for model, side in zip(models, split.sides, strict=True):
-            catch_up(model, split.before(TEST).seen_from(side), Run(seed), news=0)
+            fine_tune(model, split.before(TEST).seen_from(side), Run(seed), new_share=0)
         return models
     task = split.task(events)
     model = build(kind, kind.sized(settings, events, task), task, seed)

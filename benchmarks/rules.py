@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.query import Query
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 

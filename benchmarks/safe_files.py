@@ -23,7 +23,7 @@ from ensue.storage.model_file import load
 _START = 1_700_000_000
 _FILE_STEPS = ("open", "os.mkdir", "os.chmod", "os.rename", "os.remove", "os.rmdir")
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["ensue.cli", "ensue.api.recommender", "ensue.models.popular"])
+_processes.set_forkserver_preload(["ensue.cli", "ensue.api.recommender", "ensue.models.baselines.popular"])
 
 
 def _command(words: list[str], prepare: Callable[[], object] | None) -> None:
@@ -73,7 +73,7 @@ def race(folder: Path, pairs: int) -> Counter[str]:
         gate = _processes.Barrier(2)
         both = [start("update", model, *words, prepare=gate.wait) for words in ([log], ["--forget", leaver])]
         counts["failed commands"] += sum(status(process) != 0 for process in both)
-        counts["lost additions"] += newcomer not in load(model).corpus.users.texts
+        counts["lost additions"] += newcomer not in load(model).dataset.users.texts
         counts["lost erasures"] += on_disk(model, leaver)
     return counts
 
@@ -104,7 +104,7 @@ def kill(folder: Path, kills: int) -> Counter[str]:
     steps = itertools.cycle([4, 12, 2, 14, 7, 17, 3, 9, 13, 5, 19, 1, 15, 6, 11])
     for number in range(kills):
         log = write_log(folder / "new.csv", [f"new-{number}"], _START + 10 * number)
-        events, size = len(load(model).corpus.events), model.stat().st_size
+        events, size = len(load(model).dataset.events), model.stat().st_size
         if number % 4:
             death, flags = partial(_die_at_step, next(steps)), ["--keep", 2]
         else:
@@ -112,9 +112,9 @@ def kill(folder: Path, kills: int) -> Counter[str]:
         ended = status(start("update", model, log, *flags, prepare=death))
         counts["survivors"] += ended not in (-signal.SIGKILL, -signal.SIGXFSZ)
         counts["kills that left scratch files"] += any(model.parent.rglob(".*.tmp"))
-        counts["broken models"] += len(load(model).corpus.events) not in (events, events + 3)
+        counts["broken models"] += len(load(model).dataset.events) not in (events, events + 3)
         counts["failed commands"] += status(start("update", model, log, "--forget", f"person-{number}-")) != 0
-        counts["lost additions"] += f"new-{number}" not in load(model).corpus.users.texts
+        counts["lost additions"] += f"new-{number}" not in load(model).dataset.users.texts
         counts["lost erasures"] += on_disk(model, f"person-{number}-")
         counts["scratch files after the next update"] += len(list(model.parent.rglob(".*.tmp")))
     return counts

@@ -16,7 +16,7 @@ import duckdb
 from benchmarks.logs import path_of
 from benchmarks.processes import ensue
 from benchmarks.serving import median_latency
-from ensue.core.query import Query
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 

@@ -27,9 +27,9 @@ from ensue import Recommender
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
-from ensue.jobs.trials import run_trial
 from ensue.nn.precision import has_native_bfloat16
 from ensue.training.run import Run
+from ensue.workflows.trials import run_trial
 
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 DIM, LAYERS, LENGTH = 64, 2, 200

@@ -17,7 +17,7 @@ from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import VALIDATION
 from ensue.models.base import Batches
-from ensue.models.caser.model import Batch, Caser, CaserSettings
+from ensue.models.papers.caser.model import Batch, Caser, CaserSettings
 from ensue.nn.precision import mixed_precision
 from tests.models.literal_caser import LiteralCaser
 

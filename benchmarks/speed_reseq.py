@@ -17,7 +17,7 @@ from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import VALIDATION
 from ensue.models.base import Batches
-from ensue.models.reseq import ReSeq
+from ensue.models.papers.reseq import ReSeq
 from tests.models import literal_reseq as literal
 
 

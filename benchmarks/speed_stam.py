@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.core.events import Events
-from ensue.core.task import Task
+from ensue.data.events import Events
+from ensue.data.task import Task
 from ensue.evaluation.splits import VALIDATION
-from ensue.models.stam import Stam, StamSettings
+from ensue.models.papers.stam import Stam, StamSettings
 from tests.models.literal_stam import LiteralStam
 
 

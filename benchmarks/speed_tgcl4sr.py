@@ -15,8 +15,8 @@ from torch import Tensor
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import VALIDATION
-from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings
-from ensue.models.tgcl4sr.model import Batch
+from ensue.models.papers.tgcl4sr import TGCL4SR, TGCL4SRSettings
+from ensue.models.papers.tgcl4sr.model import Batch
 from ensue.nn.precision import mixed_precision
 from tests.models import literal_tgcl4sr as literal
 

@@ -19,8 +19,8 @@ from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.models.tgsrec import TGSRec
-from ensue.models.tgsrec.settings import TGSRecSettings
+from ensue.models.papers.tgsrec import TGSRec
+from ensue.models.papers.tgsrec.settings import TGSRecSettings
 from ensue.ranking.ranker import Ranker
 from tests.models.literal_tgsrec import Literal
 

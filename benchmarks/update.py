@@ -14,13 +14,13 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.judging import judge
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
-from ensue.jobs.fitting import catch_up, fit_model
 from ensue.models import find_model
 from ensue.ranking.ranker import Ranker
 from ensue.training.run import Run
+from ensue.workflows.fitting import fine_tune, fit_model
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def main() -> None:
     started = time.perf_counter()
     ends = np.linspace(first, split.counts[TRAIN], 25 if "--often" in sys.argv else 2).astype(int)
     for known, end in pairwise(ends):
-        catch_up(model, until(end).before(VALIDATION), Run(), news=1 - known / end)
+        fine_tune(model, until(end).before(VALIDATION), Run(), new_share=1 - known / end)
     seconds, updated = time.perf_counter() - started, judge(Ranker(model), targets).ndcg()
     print(f"NDCG@10: appended {appended:.4f}, updated {updated:.4f}, fresh {best:.4f}")
     print(f"The update closes {(updated - appended) / (best - appended):.0%} of the gap", end=" ")

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from ensue.cli import main
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from tests.logs import chain_rows
 
 HEADER = ("user", "item", "time")

@@ -7,19 +7,19 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensue import Recommender
-from ensue.core.clock import SECOND, WEEK
-from ensue.core.events import Events, other
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
+from ensue.data.clock import SECOND, WEEK
+from ensue.data.events import Events, other
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.jobs.fitting import catch_up
 from ensue.models import find_model
 from ensue.models.settings import Span
 from ensue.nn.tables import IdTable
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import load
 from ensue.training.run import Run
+from ensue.workflows.fitting import fine_tune
 from tests.commands import chain, frame
 from tests.logs import START, chain_rows, fit, quick_settings, scores, signalled_rows
 
@@ -53,9 +53,9 @@ def fitted_through_the_api(name, per_second=1):
 
 def own_weights(path, side, text):
     """The bytes of every row that a saved model holds for one id, where they differ from the shared row."""
-    saved, rows = load(path, mapped=False), set()
-    (code,) = saved.corpus.ids(side).encode([text])
-    for asker, model in saved.models.items():
+    artifact, rows = load(path, mapped=False), set()
+    (code,) = artifact.dataset.ids(side).encode([text])
+    for asker, model in artifact.models.items():
         seen_as = side if asker == "user" or model.serves_both_sides else other(side)
         tables = [each.weight.data for each in model.modules() if isinstance(each, IdTable) and each.side == seen_as]
         rows |= {each[code + 1].numpy().tobytes() for each in tables if each.shape[1] > 1 and each[code + 1].any()}
@@ -189,7 +189,7 @@ class Contract:
         rows = [*ROWS, *((f"late{n % 3}", f"new{n % 4}", ROWS[-1][2] + (n + 1) * SECOND) for n in range(9))]
         model, split = fitted_on(name, rows)
         assert split.before(VALIDATION).n_items < split.events.n_items
-        catch_up(model, split.events, Run())
+        fine_tune(model, split.events, Run())
         assert (model.task.n_users, model.task.n_items) == (len(split.users), len(split.items))
         self.test_weights_and_settings_restore_the_model((model, split, targets_of(split, TEST).past))
 

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
-from ensue.core.clock import DAY, HOUR, SECOND
-from ensue.core.ids import Ids
-from ensue.core.log import Log
+from ensue.data.clock import DAY, HOUR, SECOND
+from ensue.data.ids import Ids
+from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import split_log
-from ensue.jobs.trials import run_trial
 from ensue.models import find_model
 from ensue.training.run import Run
+from ensue.workflows.trials import run_trial
 
 START = 1_700_000_000 * SECOND
 QUICK = {"epochs": 2, "dim": 16}

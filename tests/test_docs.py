@@ -17,13 +17,13 @@ from torch.distributed.run import parse_args as parse_torchrun
 from typer.main import get_command
 
 from ensue.cli import app
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.demo import synthetic
-from ensue.jobs import fitting
-from ensue.jobs import tune as tuning
 from ensue.models import all_models
 from ensue.models.auto import learning as blending
 from ensue.models.base import REGISTRY
+from ensue.workflows import fitting
+from ensue.workflows import tune as tuning
 from tests.commands import HEADER, ensue, fitted_file, frame, refused, write_csv
 from tests.pages import PAGES, ROOT, anchors, examples, relative_links
 from tests.server.support import serving

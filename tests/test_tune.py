@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ensue.callback import Callback
 from ensue.cli import main
 from ensue.demo.synthetic import write_log
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, VALIDATION, split_log
-from ensue.jobs.trials import run_trial
 from ensue.models import all_models, find_model
 from ensue.models.settings import Span
 from ensue.training.run import Run
-from ensue.watcher import Watcher
+from ensue.workflows.trials import run_trial
 from tests.logs import QUICK, chain_rows, make_log
 
-tuning = pytest.importorskip("ensue.jobs.tune")
+tuning = pytest.importorskip("ensue.workflows.tune")
 ROWS = chain_rows()
 
 
@@ -53,7 +53,7 @@ def ensue(tmp_path, monkeypatch, capsys):
     return command
 
 
-class Hourglass(Watcher):
+class Hourglass(Callback):
     """Runs out after so many steps, in place of a clock."""
 
     def __init__(self, steps):
@@ -65,7 +65,7 @@ class Hourglass(Watcher):
 
 class StepLimited(Run):
     def seconds_left(self):
-        return self.watcher.steps if isinstance(self.watcher, Hourglass) else super().seconds_left()
+        return self.callback.steps if isinstance(self.callback, Hourglass) else super().seconds_left()
 
 
 def test_the_printed_command_fits_the_winner_on_the_same_split(ensue):
@@ -166,9 +166,9 @@ def test_a_lagging_trial_is_pruned(tune):
 
 def test_a_trial_that_the_clock_ends_has_no_score(tune):
     with pytest.raises(EnsueError, match="No trial finished in time"):
-        tune("sasrec", 5, QUICK, run=StepLimited(watcher=Hourglass(2)))
+        tune("sasrec", 5, QUICK, run=StepLimited(callback=Hourglass(2)))
     assert [(a.state, a.chosen) for a in tune("sasrec", 1, QUICK)] == [("cut short", {}), ("complete", {})]
-    late = tune("sasrec", 5, QUICK, run=StepLimited(watcher=Hourglass(2)))[2:]
+    late = tune("sasrec", 5, QUICK, run=StepLimited(callback=Hourglass(2)))[2:]
     assert [(attempt.state, attempt.score) for attempt in late] == [("cut short", None)]
 
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from ensue.watcher import Watcher
+from ensue.callback import Callback
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _QUIET_SECONDS = 15  # between progress lines where there is no terminal to draw a bar in
@@ -38,7 +38,7 @@ def complain(message: str) -> None:
     _errors.print(Text(harmless(f"Error{where}: {message}")), style="red", soft_wrap=True)
 
 
-class _Bars(Watcher):
+class _Bars(Callback):
     def __init__(self, bars: Progress) -> None:
         self._bars, self._tasks, self._spoke = bars, dict[str, TaskID](), time.monotonic()
 
@@ -63,8 +63,8 @@ class _Bars(Watcher):
 
 
 @contextmanager
-def progress_bars(drawn: bool = True) -> Iterator[Watcher]:
-    """A watcher that draws bars in a terminal, and elsewhere writes a line now and then."""
+def progress_bars(drawn: bool = True) -> Iterator[Callback]:
+    """A callback that draws bars in a terminal, and elsewhere writes a line now and then."""
     label, detail = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[detail]}")
     columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), detail
     hidden = not (drawn and _errors.is_terminal and leading())

@@ -11,8 +11,8 @@ import pytest
 import ensue
 from ensue import EnsueError, Recommender, compare
 from ensue.api import recommender as api
-from ensue.jobs import fit as fit_job
-from ensue.jobs import update as updating
+from ensue.workflows import fit as fit_job
+from ensue.workflows import update as updating
 from tests.commands import chain, frame
 
 ROWS = [(int(user[1:]), int(item[1:]), time) for user, item, time in chain()]
@@ -125,13 +125,13 @@ def test_the_log_is_freed_before_training(monkeypatch):
 
 
 def test_a_failed_update_changes_nothing(shop, monkeypatch):
-    before, catch_up_all = shop.recommend_all(), updating.catch_up_all
+    before, fine_tune_all = shop.recommend_all(), updating.fine_tune_all
 
     def interrupted(*arguments, **options):
-        catch_up_all(*arguments, **options)
+        fine_tune_all(*arguments, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(updating, "catch_up_all", interrupted)
+    monkeypatch.setattr(updating, "fine_tune_all", interrupted)
     with pytest.raises(KeyboardInterrupt):
         shop.update(frame([(1, 99, LATER)]))
     assert shop.recommend_all().equals(before)

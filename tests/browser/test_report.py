@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from tests.commands import chain, ensue, write_csv
 from tests.logs import QUICK, chain_rows, make_log, signalled_rows
 from tests.report.support import compared, written

@@ -1,10 +1,10 @@
 import numpy as np
 
+from ensue.callback import Callback
 from ensue.io.catalogues import read_catalogue
-from ensue.watcher import Watcher
 
 
-class Notes(Watcher):
+class Notes(Callback):
     def __init__(self):
         self.text = ""
 
@@ -12,10 +12,10 @@ class Notes(Watcher):
         self.text += message + "\n"
 
 
-def from_text(folder, text, name="items.csv", side="item", watcher=None, **options):
+def from_text(folder, text, name="items.csv", side="item", callback=None, **options):
     path = folder / name
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_catalogue(path, side, watcher, **options)
+    return read_catalogue(path, side, callback, **options)
 
 
 def kinds(catalogue):

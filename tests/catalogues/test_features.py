@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.ids import Ids
+from ensue.content import default_features, encoding, merged, with_features
+from ensue.content.text import WIDTH
+from ensue.content.tokens import words
+from ensue.data.ids import Ids
 from ensue.errors import EnsueError
-from ensue.features import default_features, encoding, merged, with_features
-from ensue.features.text import WIDTH
-from ensue.features.tokens import words
 from ensue.io.catalogues import catalogue_of_rows, packed, unpacked
 from tests.catalogues.support import cells, content, cosine
 

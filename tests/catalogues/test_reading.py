@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ensue.core.clock import EARLIEST, LATEST
-from ensue.core.ids import Ids
+from ensue.data.clock import EARLIEST, LATEST
+from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.io.catalogues import catalogue_of_rows, read_catalogue
 from ensue.io.reading import ReadOptions, parse_time, read_log
-from ensue.jobs.catalogues import with_catalogues
+from ensue.workflows.catalogues import with_catalogues
 from tests.catalogues.support import Notes, cells, content, from_text, kinds
 
 MARCH = parse_time("2024-03-05")
@@ -115,7 +115,7 @@ def test_the_movielens_files(tmp_path):
 
 def test_the_last_row_of_an_id_wins(tmp_path):
     notes = Notes()
-    catalogue = from_text(tmp_path, "id,title,price\na,Old,1\nb,B,2\n,Lost,3\na,New,\n", watcher=notes)
+    catalogue = from_text(tmp_path, "id,title,price\na,Old,1\nb,B,2\n,Lost,3\na,New,\n", callback=notes)
     assert (catalogue.titles(), cells(catalogue, "price")) == ({"a": "New", "b": "B"}, [None, 2])
     assert "data row 4 for 'a'" in notes.text and "for want of an id: 1" in notes.text
 
@@ -139,7 +139,7 @@ def test_a_fault_is_named_with_its_row(tmp_path, text, message):
 
 def test_a_column_of_numbers_with_a_word_in_it_is_kept_and_noted():
     notes, sizes = Notes(), [*map(str, range(30)), "XL"]
-    catalogue = read_catalogue(pa.table({"id": range(31), "title": sizes, "size": sizes}), watcher=notes)
+    catalogue = read_catalogue(pa.table({"id": range(31), "title": sizes, "size": sizes}), callback=notes)
     assert cells(catalogue, "size") == sizes and "data row 31: 'XL'" in notes.text
 
 
@@ -153,7 +153,7 @@ def test_availability_by_code(tmp_path):
 
 def test_later_rows_take_the_earlier_kinds(tmp_path):
     earlier, notes = from_text(tmp_path, CSV), Notes()
-    later = from_text(tmp_path, "sku,BRAND,tags,stock\n10,3,solo,5\n", like=earlier, watcher=notes)
+    later = from_text(tmp_path, "sku,BRAND,tags,stock\n10,3,solo,5\n", like=earlier, callback=notes)
     assert content(later)[2] == {"brand": ["3"], "tags": [("solo",)], "stock": [5]}
     assert "'stock'" in notes.text
     with pytest.raises(EnsueError, match=r"data row 1: .* length 3"):
@@ -255,7 +255,7 @@ def test_prices_as_shops_write_them(tmp_path, price):
 
 def test_a_row_of_totals_is_no_item_unless_it_has_a_title_or_events(tmp_path):
     notes, text = Notes(), "item,title,price\na,Pan,1\nb,Pot,2\nTotal,,3\n"
-    assert from_text(tmp_path, text, watcher=notes).ids.texts == ["a", "b"]
+    assert from_text(tmp_path, text, callback=notes).ids.texts == ["a", "b"]
     assert "'Total', was taken for a row of totals" in notes.text
     assert len(from_text(tmp_path, text, known=Ids(["Total"]))) == 3
     assert len(from_text(tmp_path, text.replace("Total,", "Total,Total Recall"))) == 3
@@ -263,7 +263,7 @@ def test_a_row_of_totals_is_no_item_unless_it_has_a_title_or_events(tmp_path):
 
 def test_categories_and_tags_have_one_spelling_and_codes_keep_theirs(tmp_path):
     notes, text = Notes(), "item,category,tags,shop_id\na,PANS,Red|red,aB\nb,pans,red,Ab\nc,pans,blue,aB\n"
-    catalogue = from_text(tmp_path, text, watcher=notes)
+    catalogue = from_text(tmp_path, text, callback=notes)
     assert cells(catalogue, "category") == ["pans"] * 3
     assert cells(catalogue, "tags") == [("red",), ("red",), ("blue",)]
     assert cells(catalogue, "shop_id") == ["aB", "Ab", "aB"]
@@ -273,7 +273,7 @@ def test_categories_and_tags_have_one_spelling_and_codes_keep_theirs(tmp_path):
 
 def test_marks_in_numbers_follow_their_column_or_get_a_note(tmp_path):
     notes, text = Notes(), "item;price;sold;weight;stock\na;1.250;1.250;1.250;1.250\nb;2,5;1.000.000;0.5;7\n"
-    catalogue = from_text(tmp_path, text, watcher=notes)
+    catalogue = from_text(tmp_path, text, callback=notes)
     assert [cells(catalogue, name)[0] for name in catalogue.columns] == [1250, 1250, 1.25, 1.25]
     assert notes.text.count("is read as") == 1
     assert "'1.250' in the column 'stock' is read as 1.25" in notes.text

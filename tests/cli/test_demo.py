@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ensue.core.task import TYPE
+from ensue.data.task import TYPE
 from ensue.demo import files, synthetic
 from ensue.demo.browsing import with_browsing
 from ensue.demo.shop import LAUNCH
@@ -50,9 +50,9 @@ def test_the_catalogues_cover_the_logs(whole):
 def test_the_kept_files_read_back_and_may_be_kept_again(short):
     shown = ensue("demo", "--types", "--keep", "shop", "--time-limit", 0.01).out
     assert "--type-col event --target buy" in shown and "(view)" in shown
-    log, corpus = read_log("shop/log.csv", ReadOptions(type="event")), load("shop/model.ensue").corpus
-    assert (len(log), log.types, corpus.feedback.target) == (len(corpus.events), ("buy", "cart", "view"), ("buy",))
-    assert read_catalogue("shop/items.csv").titles() == corpus.catalogues["item"].titles()
+    log, dataset = read_log("shop/log.csv", ReadOptions(type="event")), load("shop/model.ensue").dataset
+    assert (len(log), log.types, dataset.feedback.target) == (len(dataset.events), ("buy", "cart", "view"), ("buy",))
+    assert read_catalogue("shop/items.csv").titles() == dataset.catalogues["item"].titles()
     assert not files.changed_paths(Path("shop"), files.csv_files(with_browsing(short), synthetic.shop_catalogues()))
 
 

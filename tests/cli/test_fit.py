@@ -11,8 +11,8 @@ from typer.main import get_command
 from ensue import __version__
 from ensue.cli import app
 from ensue.demo import synthetic
-from ensue.jobs import fit as fit_job
 from ensue.models import all_models
+from ensue.workflows import fit as fit_job
 from tests.commands import HEADER, TINY_NETWORK, chain, ensue, fitted_file, lists, refused, write_csv
 
 ROWS = chain()

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 import ensue
 from ensue.cli import app
-from ensue.core.query import Query
+from ensue.data.query import Query
 from tests.pages import ROOT
 
 PAGE = (ROOT / "docs" / "reference.md").read_text()

@@ -13,7 +13,7 @@ from typer.main import get_command
 
 from ensue import EnsueError, Recommender
 from ensue.cli import app
-from ensue.core.query import Query
+from ensue.data.query import Query
 from ensue.errors import as_arguments, as_fields, flag_of
 from tests.commands import ensue, lists, refused, write_csv
 from tests.engine import shop

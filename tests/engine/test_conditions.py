@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensue.core.ids import Ids
+from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.ranking.columns import CodedCatalogue

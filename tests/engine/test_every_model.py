@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from ensue import Recommender
-from ensue.core.clock import SECOND, WEEK
-from ensue.core.query import Query
+from ensue.data.clock import SECOND, WEEK
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.storage.model_file import load
@@ -32,7 +32,7 @@ def engine(request, tmp_path_factory):
         Recommender(request.param, quick_settings(request.param)).fit(LOG, split="none").save(path)
     engine = Engine(load(path))
     engine.add_columns("item", catalogue_of_rows(list(ROWS.values()), "item"))
-    model = engine.saved.models["user"]
+    model = engine.artifact.models["user"]
     if model.name != "auto":  # whose signals depend on it
         model.task = replace(model.task, repeats=True)
     return engine
@@ -43,7 +43,7 @@ def scores_of(answer):
 
 
 def log_of(engine):
-    events, feedback = engine.timeline.base, engine.saved.corpus.feedback
+    events, feedback = engine.timeline.base, engine.artifact.dataset.feedback
     users, items = engine.ids["user"].decode(events.user), engine.ids["item"].decode(events.item)
     log = pd.DataFrame({"user": users, "item": items, "time": events.time, **events.fields})
     log["type"] = [feedback.types[code] for code in log["type"]] if feedback.types else None
@@ -62,7 +62,7 @@ def test_a_score_belongs_to_a_request_and_an_item(engine):
 
 def test_rules_hold_and_lists_are_full(engine):
     rng, requests, log = np.random.default_rng(0), list(map(Request, USERS)), log_of(engine)
-    model, whole = engine.saved.models["user"], engine.answer("user", requests, Query(k=99))
+    model, whole = engine.artifact.models["user"], engine.answer("user", requests, Query(k=99))
     for _ in range(25):
         rules, k = shop.random_rules(rng, engine.ids["item"].texts, USERS), int(rng.integers(1, 9))
         answers = engine.answer("user", requests, Query(k=k, **rules))

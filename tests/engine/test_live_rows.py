@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensue.core.query import Query
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.io.catalogues import catalogue_of_rows
@@ -23,7 +23,7 @@ def test_a_new_row_is_offered_and_a_changed_one_obeys_the_filter(engine):
     assert set(listed(engine, filter="price > 50").ids) == {"new", "i2"}
     assert (engine.title("item", "new"), engine.title("item", "i2")) == ("tea of kind1", "cups of kind0")
     assert engine.title("item", engine.similar("new", Query(k=1)).ids[0]) == "tea of kind1"
-    assert "new" not in engine.saved.corpus.items.texts and "new" not in engine.saved.corpus.titles
+    assert "new" not in engine.artifact.dataset.items.texts and "new" not in engine.artifact.dataset.titles
 
     engine.change("item", [{"id": "i2", "available_until": "2020-01-01"}])
     assert listed(engine, filter="price > 50").ids == ["new"]

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import ensue as package
-from ensue.core.clock import DAY, SECOND
+from ensue.data.clock import DAY, SECOND
 from ensue.evaluation.protocol import Protocol
-from ensue.jobs.backtest import backtest
-from ensue.jobs.lineup import Variant
 from ensue.training.run import Run
+from ensue.workflows.backtest import backtest
+from ensue.workflows.lineup import Variant
 from tests.commands import chain, ensue, frame, refused, write_csv
 from tests.logs import chain_rows, make_log, quick_settings
 

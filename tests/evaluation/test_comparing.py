@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import ensue as package
+from ensue.callback import Callback
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import held_out, measure
 from ensue.evaluation.splits import split_log
-from ensue.watcher import Watcher
 from tests.commands import HEADER, chain, ensue, fitted_file, frame, refused, write_csv
 from tests.evaluation.test_metrics import Given
 from tests.logs import START, make_log
@@ -161,7 +161,7 @@ def test_true_chances_come_out_calibrated():
     split = split_log(make_log(rows), Protocol(cuts=(5, 5), repeats="allow"))
     model = Given(split, lambda shape: torch.tensor(chances).float().log().expand(shape).clone())
     model.calibrated = True
-    table = measure(model, "given", held_out(split, "user"), (10,), Watcher()).calibration
+    table = measure(model, "given", held_out(split, "user"), (10,), Callback()).calibration
     assert [band["count"] for band in table] == [10_000, 10_000, 5000]
     assert [band["predicted"] for band in table] == pytest.approx([0.05, 0.2, 0.5])
     assert [band["observed"] for band in table] == pytest.approx([0.05, 0.2, 0.5], abs=0.02)

@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ensue.callback import Callback
 from ensue.errors import EnsueError
-from ensue.evaluation.judging import allowed_for, judge
+from ensue.evaluation.evaluator import allowed_for, judge
 from ensue.evaluation.metrics import intervals, metric_values
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import held_out, measure
@@ -15,7 +16,6 @@ from ensue.evaluation.splits import TEST, split_log
 from ensue.models.base import Model
 from ensue.models.settings import Settings
 from ensue.ranking.ranker import Ranker
-from ensue.watcher import Watcher
 from tests.logs import chain_rows, fit, make_log
 
 
@@ -75,7 +75,7 @@ def test_an_interval_is_as_wide_as_the_users_make_it(users):
 
 def test_equal_scores_count_against_the_target_and_nan_stops():
     split = wide_split()
-    result = measure(Given(split, torch.ones), "given", held_out(split, "user"), (10,), Watcher())
+    result = measure(Given(split, torch.ones), "given", held_out(split, "user"), (10,), Callback())
     assert (result.metrics["hr@10"], result.metrics["mrr"], result.unreachable) == (0, pytest.approx(1 / 998), 0)
     assert result.metrics["coverage@10"] == 12 / 1000
     with pytest.raises(EnsueError, match="given gave scores that are NaN"):

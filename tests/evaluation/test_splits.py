@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, split_log
 from ensue.evaluation.targets import targets_of

@@ -2,14 +2,14 @@
 
 import pytest
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_log
 
 T = 1709632800  # 2024-03-05T10:00:00Z
 
 
-def saved(folder, content, name="log.csv"):
+def artifact(folder, content, name="log.csv"):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
@@ -21,7 +21,7 @@ def rows(log):
 
 
 def read(folder, content, **options):
-    return read_log(saved(folder, content), ReadOptions(**options))
+    return read_log(artifact(folder, content), ReadOptions(**options))
 
 
 def refusal(folder, content, **options):

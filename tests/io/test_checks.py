@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from ensue.core.clock import DAY, HOUR, SECOND
+from ensue.data.clock import DAY, HOUR, SECOND
 from ensue.diagnostics.stray_times import find_strays, is_impossible
 from tests.commands import ensue, fitted_file, lists, refused, write_csv
-from tests.io.reading_support import T, saved
+from tests.io.reading_support import T, artifact
 
 START, YEAR = T * SECOND, 365 * DAY
 FUTURE = START + 80 * YEAR
@@ -106,7 +106,7 @@ def test_types_and_ratings_are_suggested_and_then_shown(tmp_path):
 
 
 def test_inspect_shows_how_a_catalogue_was_read(tmp_path):
-    items = saved(tmp_path, "sku,title,price\ni0,Green tea,4.5\ni1,Black tea,\nnew,Oolong tea,9\n", "items.csv")
+    items = artifact(tmp_path, "sku,title,price\ni0,Green tea,4.5\ni1,Black tea,\nnew,Oolong tea,9\n", "items.csv")
     words = ("inspect", write_csv(tmp_path / "log.csv", ROWS), "--items", items)
     catalogue = ensue(*words, "--json").json["catalogues"]["item"]
     assert (catalogue["rows"], catalogue["matched"], catalogue["key"]) == (3, 2, "sku")
@@ -116,7 +116,7 @@ def test_inspect_shows_how_a_catalogue_was_read(tmp_path):
 
 def test_a_later_log_is_read_with_the_fits_markers_and_encoding(tmp_path):
     model = fitted_file(write_csv(tmp_path / "log.csv", ROWS), "--null", "NA", "--null", "-", "--encoding", "latin-1")
-    later = saved(tmp_path, f"user,item,time\nNA,i1,{T}\n-,i1,{T}\nJosé,i1,{T}\n".encode("latin-1"), "later.csv")
+    later = artifact(tmp_path, f"user,item,time\nNA,i1,{T}\n-,i1,{T}\nJosé,i1,{T}\n".encode("latin-1"), "later.csv")
     said = ensue("update", model, later).err
     assert "2 blank user" in said and "(first 'José')" in said and "was read as" not in said
 

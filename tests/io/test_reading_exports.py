@@ -24,7 +24,7 @@ from ensue.io import database
 from ensue.io.reading import ReadOptions, read_log, text
 from ensue.io.reading.logs import read_with_notes
 from ensue.io.reading.unpacking import zstd
-from tests.io.reading_support import T, read, refusal, rows, saved
+from tests.io.reading_support import T, artifact, read, refusal, rows
 
 EVENTS = [("José", "007", T), ("u2", "b", T + 60)]
 HEADER = "user,item,time\n"
@@ -40,7 +40,7 @@ def zipped(members):
 
 
 def notes(folder, content, **options):
-    return " ".join(read_with_notes(saved(folder, content), ReadOptions(**options)).notes)
+    return " ".join(read_with_notes(artifact(folder, content), ReadOptions(**options)).notes)
 
 
 PACKERS = {
@@ -127,7 +127,7 @@ def test_spark_folders(tmp_path, form):
             "_committed_1": "{}",
             ".a.crc": "x",
         }.items():
-            saved(folder, each, name)
+            artifact(folder, each, name)
     for source in (tmp_path, tmp_path / "*", tmp_path / "*" / "*", sorted(tmp_path.glob("*/*"))):
         log = read_log(source, ReadOptions(type="event"))
         assert (rows(log), log.types) == (EVENTS, ("buy", "page view"))
@@ -136,7 +136,7 @@ def test_spark_folders(tmp_path, form):
 
 def test_a_folders_date_does_not_outrank_the_files_own_time(tmp_path):
     (tmp_path / "date=2024-03-05").mkdir()
-    saved(tmp_path / "date=2024-03-05", CLEAN.replace("time", "created_at"))
+    artifact(tmp_path / "date=2024-03-05", CLEAN.replace("time", "created_at"))
     assert rows(read_log(tmp_path)) == EVENTS
 
 
@@ -154,7 +154,7 @@ def test_nested_fields_by_their_path(tmp_path):
         {"user": user, "time": time, "more": {"item": {"id": item}, "n": time - T}} for user, item, time in EVENTS
     ]
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "log.parquet")
-    lines = saved(tmp_path, "\n".join(map(json.dumps, records)))
+    lines = artifact(tmp_path, "\n".join(map(json.dumps, records)))
     for source in (lines, tmp_path / "log.parquet", pd.DataFrame(records), pl.DataFrame(records)):
         assert rows(read_log(source, ReadOptions(item="more.item.id"))) == EVENTS
         assert rows(read_log(source, ReadOptions(item="more.item.id", where="more.n > 5"))) == EVENTS[1:]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ensue import limits
 from ensue.errors import EnsueError
 from ensue.io.reading import event_key, read_log
-from tests.io.reading_support import T, read, refusal, rows, saved
+from tests.io.reading_support import T, artifact, read, refusal, rows
 
 EVENTS = [("Zoë", "007", T), ("u2", "b", T + 60), ("Zoë", "NA", T + 5)]
 BODY = "".join(f"{user},{item},{time}\n" for user, item, time in EVENTS)
@@ -171,8 +171,8 @@ def test_titles_and_event_ids(tmp_path):
 def test_several_files_make_one_log(tmp_path):
     folder = tmp_path / "it's [mine]"
     folder.mkdir()
-    late = saved(folder, "time;item;user\n25/03/2024;b;v\n", "part-10.CSV")
-    early = saved(folder, "user,item,time\nu,a,05/03/2024\n", "part-2.csv")
+    late = artifact(folder, "time;item;user\n25/03/2024;b;v\n", "part-10.CSV")
+    early = artifact(folder, "user,item,time\nu,a,05/03/2024\n", "part-2.csv")
     expected = [("u", "a", T - 36000), ("v", "b", T - 36000 + 20 * 86400)]
     for source in (folder, [early, late, early], str(tmp_path / "*" / "part-*")):
         assert rows(read_log(source)) == expected
@@ -200,7 +200,7 @@ chunk = dict(query=[0], user=["007"], item=["a"], rank=[1], score=[0.5])
 writing.write_lists([chunk], "parquet", sys.argv[2])
 assert reading.read_queries(sys.argv[2]).ids == ["007"]
 """
-    path = saved(tmp_path, f"{HEADER}u,a,2024-03-05 10:00:00\nu,a,5 Mar 2024 10am\n")
+    path = artifact(tmp_path, f"{HEADER}u,a,2024-03-05 10:00:00\nu,a,5 Mar 2024 10am\n")
     subprocess.run([sys.executable, "-c", script, path, tmp_path / "out.parquet"], check=True)
 
 

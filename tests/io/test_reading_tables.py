@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.errors import EnsueError
 from ensue.io import frames
 from ensue.io.frames import make_table, table_kind
 from ensue.io.reading import ReadOptions, read_id_list, read_log, read_queries, read_titles
-from tests.io.reading_support import T, rows, saved
+from tests.io.reading_support import T, artifact, rows
 
 KINDS = ("pandas", "polars", "arrow")
 
@@ -96,7 +96,7 @@ def test_row_order_survives_parallel_reading(tmp_path):
     ],
 )
 def test_titles_from_files(tmp_path, content):
-    assert read_titles(saved(tmp_path, content)) == {"007": "Léon, a film", "2": "Heat"}
+    assert read_titles(artifact(tmp_path, content)) == {"007": "Léon, a film", "2": "Heat"}
 
 
 def test_titles_from_python(tmp_path):
@@ -104,26 +104,26 @@ def test_titles_from_python(tmp_path):
         read_titles({1: "Heat", 2: None}) == read_titles(pd.DataFrame({"item": [1], "title": "Heat"})) == {"1": "Heat"}
     )
     with pytest.raises(EnsueError, match="Name them"):
-        read_titles(saved(tmp_path, "sku,price,weight\n1,2,3\n"))
+        read_titles(artifact(tmp_path, "sku,price,weight\n1,2,3\n"))
 
 
 def test_queries(tmp_path):
-    plain = read_queries(saved(tmp_path, 'user\nAda King\nBo Li\n007\n"a,b"\nAda King\n'))
+    plain = read_queries(artifact(tmp_path, 'user\nAda King\nBo Li\n007\n"a,b"\nAda King\n'))
     assert (plain.side, plain.ids, plain.times) == ("user", ["Ada King", "Bo Li", "007", "a,b", "Ada King"], None)
     timed = read_queries(pd.DataFrame({"item": [5], "time": ["2024-03-05T10:00"]}))
     assert (timed.side, timed.ids, timed.times.tolist()) == ("item", ["5"], [T * SECOND])
-    assert read_queries(saved(tmp_path, "user,time\n")).ids == []
-    assert read_queries(saved(tmp_path, "user\nuser\n#1\n# 2\n")).ids == ["user", "#1", "# 2"]
+    assert read_queries(artifact(tmp_path, "user,time\n")).ids == []
+    assert read_queries(artifact(tmp_path, "user\nuser\n#1\n# 2\n")).ids == ["user", "#1", "# 2"]
     for content, words in (("user,time\nu,1\nv,\n", "row 2: the time is blank"), ("196\n7\n", "'user' or 'item'")):
         with pytest.raises(EnsueError, match=words):
-            read_queries(saved(tmp_path, content))
+            read_queries(artifact(tmp_path, content))
 
 
 def test_id_lists(tmp_path):
     assert read_id_list('007, b,"c,d",') == ["007", "b", "c,d"]
     assert read_id_list("") == []
     for content in ("\ufeff007\r\n\r\nb c\r\n", "007,b c", "item\n007\nb c\n", "stock;SKU\n1;007\n2;b c\n"):
-        assert read_id_list(f"@{saved(tmp_path, content)}") == ["007", "b c"]
+        assert read_id_list(f"@{artifact(tmp_path, content)}") == ["007", "b c"]
     for text in ('a,"b', f"@{tmp_path / 'missing'}"):
         with pytest.raises(EnsueError, match="Cannot read"):
             read_id_list(text)
@@ -148,4 +148,4 @@ def test_a_table_comes_back_in_a_library_that_is_installed(monkeypatch):
     [("book\npen\n", ["book", "pen"]), ("book,pen\n", ["book", "pen"]), ("book,price\npen,3\n", ["pen"])],
 )
 def test_an_id_is_not_taken_for_a_header(tmp_path, content, ids):
-    assert read_id_list(f"@{saved(tmp_path, content)}") == ids
+    assert read_id_list(f"@{artifact(tmp_path, content)}") == ids

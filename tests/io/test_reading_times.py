@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensue.core.clock import DAY, EARLIEST, LATEST, SECOND
+from ensue.data.clock import DAY, EARLIEST, LATEST, SECOND
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, parse_time
 from tests.io.reading_support import T, read, refusal

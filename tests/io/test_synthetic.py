@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensue.core.clock import DAY, WEEK
+from ensue.data.clock import DAY, WEEK
 from ensue.demo.synthetic import market_log, shop_log, write_log
 from ensue.diagnostics.summary import repeat_share
 from ensue.io.reading import ReadOptions, read_log

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ensue.core.events import other
+from ensue.data.events import other
 
 
 class Part(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ensue.core.clock import SECOND
-from ensue.core.events import other
+from ensue.data.clock import SECOND
+from ensue.data.events import other
 
 PADDING = (-1, 0, 0)
 

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ensue.core.clock import HOUR
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.clock import HOUR
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.models.base import build
-from ensue.models.reseq import ReSeq
+from ensue.models.papers.reseq import ReSeq
 from tests.logs import START
 from tests.models import literal_reseq as literal
 

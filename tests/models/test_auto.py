@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.core.clock import DAY, HOUR, SECOND
-from ensue.core.histories import Histories
+from ensue.callback import Kept
+from ensue.data.clock import DAY, HOUR, SECOND
+from ensue.data.histories import Histories
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, VALIDATION, split_log
 from ensue.evaluation.targets import targets_of
-from ensue.jobs.fit import fit as fit_to_keep
-from ensue.jobs.fitting import catch_up
-from ensue.jobs.trials import run_trial
 from ensue.models import all_models
 from ensue.models.auto import AutoSettings
 from ensue.models.auto import fitting as blending
@@ -23,7 +21,9 @@ from ensue.models.auto.own import Matches, favourites
 from ensue.models.base import Learner
 from ensue.ranking.ranker import Ranker
 from ensue.training.run import Run
-from ensue.watcher import Kept
+from ensue.workflows.fit import fit as fit_to_keep
+from ensue.workflows.fitting import fine_tune
+from ensue.workflows.trials import run_trial
 from tests.logs import START, chain_rows, fit, make_log, ndcg, scores
 
 SMALL = {"dim": 16, "layers": 1, "epochs": 3, "shortlist": 10}
@@ -83,20 +83,20 @@ def test_an_update_refits_the_blend_when_enough_is_new():
     model = fit("auto", rows[:1500], SMALL, split="none")[0].models["user"]
     whole = split_log(make_log(rows), Protocol(split="none"))
     for count, refitted in ((100, False), (1000, True)):
-        events, watcher = whole.events.take(slice(1500 + count)), Kept()
+        events, callback = whole.events.take(slice(1500 + count)), Kept()
         fresh = replace(whole, events=events, phase=(np.arange(len(events)) >= 1500).astype(np.int8))
         before = model.blend.mixer.weights.clone()
-        catch_up(model, events, Run(watcher=watcher), news=0, fresh=fresh)
+        fine_tune(model, events, Run(callback=callback), new_share=0, fresh=fresh)
         assert torch.equal(model.blend.mixer.weights, before) != refitted
-        assert any("refitted" in note for note in watcher.notes) == refitted
+        assert any("refitted" in note for note in callback.notes) == refitted
 
 
 def test_the_tests_targets_teach_the_blend_only_after_they_are_measured(blended):
     trial, split = blended
-    settings, watcher = SMALL | {"whole_rows": trial.models["user"].settings.whole_rows}, Kept()
-    saved = fit_to_keep(make_log(habits_and_fads()), "auto", settings, split.protocol, Run(watcher=watcher))
-    assert saved.report["results"][0]["metrics"] == pytest.approx(trial.results[0].metrics)
-    assert any("refitted" in note for note in watcher.notes)
+    settings, callback = SMALL | {"whole_rows": trial.models["user"].settings.whole_rows}, Kept()
+    artifact = fit_to_keep(make_log(habits_and_fads()), "auto", settings, split.protocol, Run(callback=callback))
+    assert artifact.report["results"][0]["metrics"] == pytest.approx(trial.results[0].metrics)
+    assert any("refitted" in note for note in callback.notes)
 
 
 def test_a_cart_gets_its_partners_and_never_itself():
@@ -146,10 +146,10 @@ def test_a_lead_within_chance_keeps_the_blend(monkeypatch):
         return gains
 
     monkeypatch.setattr(blending, "learn", all_but_one)
-    watcher, split = Kept(), split_log(make_log(chain_rows(users=60, noise=0)), Protocol())
-    trial = run_trial("auto", SMALL | {"epochs": 1}, split, Run(watcher=watcher))
+    callback, split = Kept(), split_log(make_log(chain_rows(users=60, noise=0)), Protocol())
+    trial = run_trial("auto", SMALL | {"epochs": 1}, split, Run(callback=callback))
     assert trial.models["user"].choice.tolist() == [BLEND, BLEND]
-    assert any("is level with" in note for note in watcher.notes)
+    assert any("is level with" in note for note in callback.notes)
 
 
 def test_replies_are_learned_within_one_population():

@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from ensue.core.clock import SECOND
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.clock import SECOND
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.errors import EnsueError
 from ensue.models import memory
 from ensue.models.base import build
-from ensue.models.caser import Caser, CaserSettings
-from ensue.models.caser.filters import HorizontalFilters, VerticalFilters
-from ensue.models.caser.windows import Windows
+from ensue.models.papers.caser import Caser, CaserSettings
+from ensue.models.papers.caser.filters import HorizontalFilters, VerticalFilters
+from ensue.models.papers.caser.windows import Windows
 from tests.logs import START, chain_rows, fit, ndcg, scores
 from tests.models.literal_caser import LiteralCaser, literal_layout
 

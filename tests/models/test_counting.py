@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.clock import DAY, HOUR, SECOND, WEEK
-from ensue.core.events import Events
-from ensue.core.histories import Histories
+from ensue.data.clock import DAY, HOUR, SECOND, WEEK
+from ensue.data.events import Events
+from ensue.data.histories import Histories
 from ensue.evaluation.splits import TEST
-from ensue.models import transitions
-from ensue.models.transitions import count_transitions
+from ensue.models.baselines import transitions
+from ensue.models.baselines.transitions import count_transitions
 from tests.logs import START, chain_rows, fit, ndcg, scores
 
 
@@ -59,7 +59,7 @@ def test_transition_counts_match_a_loop(pairs, window):
 @pytest.mark.parametrize(("dense_items", "compiled"), [(0, "0"), (0, "1"), (100, "1")])
 def test_transition_scores_follow_the_formula(monkeypatch, dense_items, compiled):
     monkeypatch.setenv("ENSUE_KERNELS", compiled)
-    monkeypatch.setattr("ensue.models.item_pairs._DENSE_ITEMS", dense_items)
+    monkeypatch.setattr("ensue.models.baselines.item_pairs._DENSE_ITEMS", dense_items)
     monkeypatch.setattr(transitions, "_PAIRS_PER_BLOCK", 2)
     rows = [(user, item, START + step) for user, items in enumerate(["abc", "ab"]) for step, item in enumerate(items)]
     settings = {"window": 2, "smoothing": 1, "popularity": -0.5, "recency": 0.5}

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.core.clock import DAY, HOUR, to_iso
+from ensue.callback import Kept
+from ensue.data.clock import DAY, HOUR, to_iso
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, split_log
 from ensue.evaluation.targets import targets_of
 from ensue.io.reading import ReadOptions
-from ensue.jobs.catalogues import with_catalogues
-from ensue.jobs.trials import run_trial
 from ensue.ranking.ranker import Ranker
 from ensue.training.run import Run
-from ensue.watcher import Kept
+from ensue.workflows.catalogues import with_catalogues
+from ensue.workflows.trials import run_trial
 from tests.logs import START, chain_rows, make_log, scores
 
 SMALL = {"dim": 16, "layers": 1, "epochs": 6, "dropout": 0.1}
@@ -24,9 +24,9 @@ READERS = ("auto", "tempo", "sasrec")
 
 
 def fitted(name, rows, items=None, users=None, settings=SMALL, **protocol):
-    log, watcher = replace(make_log(rows), columns={"user": "user", "item": "item"}), Kept()
-    split = split_log(with_catalogues(log, None, ReadOptions(), watcher, items, users), Protocol(**protocol))
-    return run_trial(name, settings, split, Run(watcher=watcher)), split, watcher.notes
+    log, callback = replace(make_log(rows), columns={"user": "user", "item": "item"}), Kept()
+    split = split_log(with_catalogues(log, None, ReadOptions(), callback, items, users), Protocol(**protocol))
+    return run_trial(name, settings, split, Run(callback=callback)), split, callback.notes
 
 
 def best_for(trial, split, asker, k, side="user"):

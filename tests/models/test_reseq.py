@@ -7,17 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.core.clock import DAY, HOUR
-from ensue.core.events import Events, other
-from ensue.core.task import Task
+from ensue.data.clock import DAY, HOUR
+from ensue.data.events import Events, other
+from ensue.data.task import Task
 from ensue.errors import EnsueError
 from ensue.models import memory
 from ensue.models.base import build
-from ensue.models.reseq import ReSeq
-from ensue.models.reseq.choice import MicroMatch, Role
-from ensue.models.reseq.encoder import visible
-from ensue.models.reseq.examples import Examples
-from ensue.models.reseq.packing import Packed
+from ensue.models.papers.reseq import ReSeq
+from ensue.models.papers.reseq.choice import MicroMatch, Role
+from ensue.models.papers.reseq.encoder import visible
+from ensue.models.papers.reseq.examples import Examples
+from ensue.models.papers.reseq.packing import Packed
 from tests.logs import START, chain_rows, fit
 from tests.models import literal_reseq as literal
 from tests.models.reseq_cases import (

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from ensue.core.task import Task
+from ensue.data.task import Task
 from ensue.models.base import build
-from ensue.models.reseq import ReSeq
-from ensue.models.reseq.context import Signals
-from ensue.models.reseq.examples import Batch, Requests
+from ensue.models.papers.reseq import ReSeq
+from ensue.models.papers.reseq.context import Signals
+from ensue.models.papers.reseq.examples import Batch, Requests
 from tests.models.reseq_cases import histories
 
 QUICK = {"preset": "small", "dim": 16, "layers": 1, "max_length": 6, "dropout": 0, "learning_rate": 0.03}

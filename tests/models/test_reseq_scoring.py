@@ -5,10 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ensue.core.clock import HOUR, MINUTE
-from ensue.core.events import Events
-from ensue.core.past import Timeline
-from ensue.evaluation.judging import judge
+from ensue.data.clock import HOUR, MINUTE
+from ensue.data.events import Events
+from ensue.data.past import Timeline
+from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import TEST
 from ensue.evaluation.targets import targets_of
 from ensue.ranking.ranker import Ranker

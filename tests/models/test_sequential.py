@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.core.clock import DAY, HOUR, MINUTE, WEEK
-from ensue.core.events import Events
+from ensue.data.clock import DAY, HOUR, MINUTE, WEEK
+from ensue.data.events import Events
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.models.sequential import learner
-from ensue.models.sequential.targets import Sample
+from ensue.models.transformer import learner
+from ensue.models.transformer.targets import Sample
 from ensue.ranking.ranker import Ranker
 from tests.logs import START, chain_rows, fit, ndcg, scores
 

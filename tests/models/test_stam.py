@@ -6,16 +6,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.errors import EnsueError
 from ensue.models import memory
 from ensue.models.base import build
-from ensue.models.stam import Stam, StamSettings
-from ensue.models.stam import graph as graph_module
-from ensue.models.stam.held import HeldGraph
+from ensue.models.papers.stam import Stam, StamSettings
+from ensue.models.papers.stam import graph as graph_module
+from ensue.models.papers.stam.held import HeldGraph
 from tests.logs import scores
 from tests.models.literal_stam import LiteralStam
 

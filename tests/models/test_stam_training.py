@@ -6,9 +6,9 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
-from ensue.core.clock import HOUR
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
+from ensue.data.clock import HOUR
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
 from ensue.training.loop import train
 from ensue.training.run import Run
 from tests.logs import START, fit, ndcg, scores

@@ -9,20 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from ensue.core.clock import DAY, SECOND
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.clock import DAY, SECOND
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.errors import EnsueError
 from ensue.models import memory
 from ensue.models.base import build
-from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings, convolution
-from ensue.models.tgcl4sr import model as model_module
-from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
-from ensue.models.tgcl4sr.losses import contrast, discrepancy
-from ensue.models.tgcl4sr.sequence import gap_buckets
-from ensue.models.tgcl4sr.windows import Prefixes
+from ensue.models.papers.tgcl4sr import TGCL4SR, TGCL4SRSettings, convolution
+from ensue.models.papers.tgcl4sr import model as model_module
+from ensue.models.papers.tgcl4sr.graph import Sampler, TransitionGraph
+from ensue.models.papers.tgcl4sr.losses import contrast, discrepancy
+from ensue.models.papers.tgcl4sr.sequence import gap_buckets
+from ensue.models.papers.tgcl4sr.windows import Prefixes
 from ensue.nn.precision import mixed_precision
 from tests.logs import START, scores
 from tests.models import literal_tgcl4sr as literal

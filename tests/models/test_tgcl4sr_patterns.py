@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from ensue.core.clock import DAY, MINUTE
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.clock import DAY, MINUTE
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.models.base import build, seeded
-from ensue.models.tgcl4sr import TGCL4SR, TGCL4SRSettings
-from ensue.models.tgcl4sr.graph import Sampler, TransitionGraph
-from ensue.models.tgcl4sr.losses import discrepancy
+from ensue.models.papers.tgcl4sr import TGCL4SR, TGCL4SRSettings
+from ensue.models.papers.tgcl4sr.graph import Sampler, TransitionGraph
+from ensue.models.papers.tgcl4sr.losses import discrepancy
 from ensue.training.loop import make_ready, train
 from ensue.training.run import Run
 from tests.logs import START, ndcg, scores

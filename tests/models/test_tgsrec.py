@@ -7,11 +7,11 @@ from hypothesis import given, settings, strategies
 from numpy.testing import assert_allclose
 from torch.nn.functional import softplus
 
-from ensue.core.clock import DAY, HOUR, SECOND, WEEK
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Timeline
-from ensue.models.tgsrec.cache import EmbeddingCache
+from ensue.data.clock import DAY, HOUR, SECOND, WEEK
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Timeline
+from ensue.models.papers.tgsrec.cache import EmbeddingCache
 from tests.logs import START, scores
 from tests.models.tgsrec_cases import (
     CLOSE,

@@ -6,17 +6,17 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ensue.core.clock import HOUR
-from ensue.core.events import Events
-from ensue.core.task import Task
+from ensue.data.clock import HOUR
+from ensue.data.events import Events
+from ensue.data.task import Task
 from ensue.errors import EnsueError
 from ensue.models import memory
-from ensue.models.tgsrec import TGSRec
-from ensue.models.tgsrec.attention import Links, attend
-from ensue.models.tgsrec.graph import Graph
-from ensue.models.tgsrec.sampling import Sampler
-from ensue.models.tgsrec.settings import TGSRecSettings
-from ensue.models.tgsrec.time_encoding import TimeEncoding
+from ensue.models.papers.tgsrec import TGSRec
+from ensue.models.papers.tgsrec.attention import Links, attend
+from ensue.models.papers.tgsrec.graph import Graph
+from ensue.models.papers.tgsrec.sampling import Sampler
+from ensue.models.papers.tgsrec.settings import TGSRecSettings
+from ensue.models.papers.tgsrec.time_encoding import TimeEncoding
 from tests.models.tgsrec_cases import (
     CLOSE,
     EVENTS,

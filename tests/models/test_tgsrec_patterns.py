@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensue.core.clock import DAY, HOUR, MINUTE
+from ensue.data.clock import DAY, HOUR, MINUTE
 from tests.logs import START, fit
 
 SMALL = {"dim": 16, "time_dim": 16, "neighbours": 4, "epochs": 6, "batch_size": 128, "negatives": 16, "degree": False}

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ensue.core.clock import HOUR
-from ensue.core.events import Events
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.clock import HOUR
+from ensue.data.events import Events
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.models.base import build
-from ensue.models.tgsrec import TGSRec
-from ensue.models.tgsrec.examples import build_batch
-from ensue.models.tgsrec.sampling import Sampler
-from ensue.models.tgsrec.settings import TGSRecSettings
+from ensue.models.papers.tgsrec import TGSRec
+from ensue.models.papers.tgsrec.examples import build_batch
+from ensue.models.papers.tgsrec.sampling import Sampler
+from ensue.models.papers.tgsrec.settings import TGSRecSettings
 from tests.logs import START
 from tests.models.literal_tgsrec import Literal
 

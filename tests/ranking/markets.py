@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from ensue.core.events import Events
-from ensue.core.past import Timeline
-from ensue.core.task import Task
+from ensue.data.events import Events
+from ensue.data.past import Timeline
+from ensue.data.task import Task
 from ensue.models.base import Model
 from ensue.models.settings import Settings
 from ensue.ranking.ranker import Ranker, top_k

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensue.core.events import Events
+from ensue.data.events import Events
 from ensue.errors import EnsueError
 from ensue.evaluation.market import exposure_gini, market_report, reciprocal_metrics
 from ensue.ranking.ranker import Lists

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.candidates import Candidates
+from ensue.data.candidates import Candidates
 from ensue.evaluation.splits import TEST
 from ensue.ranking.explanations import reasons_for
 from ensue.ranking.ranker import Ranker, top_k

@@ -8,14 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ensue import Recommender
-from ensue.core.clock import DAY
+from ensue.data.clock import DAY
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import read_log
-from ensue.jobs.fit import fit
 from ensue.models.auto import Auto
 from ensue.models.auto.fitting import BLEND
 from ensue.storage.model_file import load, save
 from ensue.training.run import Run
+from ensue.workflows.fit import fit
 from tests.commands import write_csv
 from tests.logs import quick_settings
 from tests.release import shop
@@ -39,12 +39,12 @@ def small_settings(name):
     return {key: 8 if key == "dim" else value for key, value in quick_settings(name).items()} | _SMALLER.get(name, {})
 
 
-def with_blend(saved):
+def with_blend(artifact):
     """So small a log may choose one part of `auto`, which would leave the blend untested."""
-    for model in saved.models.values():
+    for model in artifact.models.values():
         if isinstance(model, Auto):
             model.choice[:] = BLEND
-    return saved
+    return artifact
 
 
 def record_model(path, name, two_sided):

@@ -7,10 +7,10 @@ from typer.main import get_command
 
 import ensue as package
 from ensue.cli import app
-from ensue.jobs.options import Scoring, Splitting
-from ensue.jobs.reading import Reading
 from ensue.models import all_models
 from ensue.storage import live, model_file
+from ensue.workflows.options import Scoring, Splitting
+from ensue.workflows.reading import Reading
 from tests.commands import chain, ensue, frame, lists, write_csv
 from tests.server.support import fetched, serving
 

@@ -3,9 +3,9 @@
 import pytest
 
 from ensue.evaluation.protocol import Protocol
-from ensue.jobs.compare import compare
-from ensue.jobs.lineup import variants
 from ensue.training.run import Run
+from ensue.workflows.compare import compare
+from ensue.workflows.lineup import variants
 
 report = pytest.importorskip("ensue.report")
 

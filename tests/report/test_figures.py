@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensue.core.catalogue import Catalogue, Column, object_array
-from ensue.core.ids import Ids
+from ensue.data.catalogue import Catalogue, Column, object_array
+from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.protocol import Protocol

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import httpx
 
+from ensue.callback import Callback
 from ensue.evaluation.protocol import Protocol
-from ensue.jobs.fit import fit
 from ensue.server.app import make_app
 from ensue.server.guard import Access
 from ensue.server.process import http_server
@@ -18,7 +18,7 @@ from ensue.server.sockets import listen, url_of
 from ensue.storage.live import default_store
 from ensue.storage.model_file import save
 from ensue.training.run import Run
-from ensue.watcher import Watcher
+from ensue.workflows.fit import fit
 from tests.logs import chain_rows, make_log, quick_settings
 
 TITLES = {"i1": "<b>x</b>", "i2": "=1+1", "i3": "Third"}
@@ -34,7 +34,7 @@ def write_model(path, name="transitions", rows=None, clock=True, **protocol):
 @contextmanager
 def serving(model, access=OPEN, store=None, **settings):
     """A client of a server that runs until the block ends."""
-    service = Service(Settings(model, store or default_store(model), **settings), Watcher())
+    service = Service(Settings(model, store or default_store(model), **settings), Callback())
     server = http_server(make_app(service, access))
     with listen("127.0.0.1", 0, access) as listener:
         url, thread = url_of(listener), threading.Thread(target=server.run, args=([listener],))

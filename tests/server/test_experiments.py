@@ -8,14 +8,14 @@ import pytest
 
 from benchmarks.experiments import experiment, simulated_users
 from benchmarks.replicas import until
-from ensue.core.clock import DAY, HOUR
-from ensue.core.task import Feedback
+from ensue.callback import Callback
+from ensue.data.clock import DAY, HOUR
+from ensue.data.task import Feedback
 from ensue.evaluation.rates import difference, rate
-from ensue.jobs.outcomes import outcomes
 from ensue.server.variants import Experiment
 from ensue.storage.live import LiveEvent, ServedList, default_store, open_store
 from ensue.storage.model_file import load
-from ensue.watcher import Watcher
+from ensue.workflows.outcomes import outcomes
 from tests.commands import ensue, refused
 from tests.server.support import fetched, listed, post, serving, write_model
 
@@ -102,7 +102,7 @@ def test_which_events_follow_a_list(tmp_path, event, followed):
     with open_store(tmp_path / "live.db") as store:
         store.append_lists([(ServedList("list", DAY, "user", "u", "", "main", "v", ["a"]), store.head())])
         store.append([event])
-        (outcome,) = outcomes(store, Feedback(("buy", "view"), ("buy",), True, 4), HOUR, Watcher())
+        (outcome,) = outcomes(store, Feedback(("buy", "view"), ("buy",), True, 4), HOUR, Callback())
     assert outcome.followed == followed
 
 
@@ -111,7 +111,7 @@ def test_lists_from_before_an_experiment_are_kept_apart(tmp_path):
     with open_store(tmp_path / "live.db") as store:
         lists = [ServedList(str(n), n, "user", f"u{n}", *row, "v", []) for n, row in enumerate(rows)]
         store.append_lists([(served, store.head()) for served in lists])
-        found = outcomes(store, Feedback(), HOUR, Watcher())
+        found = outcomes(store, Feedback(), HOUR, Callback())
     assert [(each.experiment, each.variant, each.lists) for each in found] == [(*rows[n], 1) for n in (0, 2, 1)]
 
 

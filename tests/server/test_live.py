@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ensue import Recommender
-from ensue.core.clock import SECOND, to_iso
+from ensue.data.clock import SECOND, to_iso
 from ensue.models import all_models
 from ensue.storage.live import Store, StoreError, default_store
 from tests.logs import chain_rows

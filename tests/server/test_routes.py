@@ -1,7 +1,7 @@
 import pytest
 
-from ensue.core.clock import to_iso
-from ensue.core.query import Query, Rules
+from ensue.data.clock import to_iso
+from ensue.data.query import Query, Rules
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import load
 from tests.logs import START, chain_rows

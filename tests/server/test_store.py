@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ensue.core.task import Feedback
+from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.io.reading import event_key
 from ensue.storage.live import LiveEvent, ServedList, open_store, store_name

@@ -16,7 +16,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ensue import EnsueError, Recommender
-from ensue.core.task import Feedback
+from ensue.data.task import Feedback
 from ensue.engine.engine import Engine, Request
 from ensue.storage.model_file import files, load, save
 from tests.commands import HEADER, chain, ensue, frame, lists, refused
@@ -109,11 +109,11 @@ def test_other_files_are_named_for_what_they_are(path, tmp_path):
 
 
 def test_a_full_disk_leaves_the_earlier_file_whole(path, original):
-    saved, limits = load(path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    artifact, limits = load(path), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         with pytest.raises(EnsueError, match="has room"):
-            save(saved, path)
+            save(artifact, path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], original.read_bytes())
@@ -149,10 +149,10 @@ def test_a_loaded_model_does_not_map_its_file(path):
 
 
 def test_a_mapped_model_shares_its_events_with_the_file(path):
-    saved = load(path, mapped=True)
+    artifact = load(path, mapped=True)
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
-    assert not saved.corpus.events.time.any()
+    assert not artifact.dataset.events.time.any()
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("unable to mmap 9 bytes: Cannot allocate memory (12)")])
@@ -162,9 +162,9 @@ def test_running_out_of_memory_is_not_called_damage(path, monkeypatch, error):
 
 
 def test_the_version_follows_the_content(path, tmp_path):
-    saved = load(path)
-    assert save(saved, tmp_path / "copy").version == load(tmp_path / "copy", mapped=True).version == saved.version
-    assert save(replace(saved, store_mark="a:1"), path).version == load(path).version != saved.version
+    artifact = load(path)
+    assert save(artifact, tmp_path / "copy").version == load(tmp_path / "copy", mapped=True).version == artifact.version
+    assert save(replace(artifact, store_mark="a:1"), path).version == load(path).version != artifact.version
 
 
 def test_types_values_and_catalogues_come_back(tmp_path):
@@ -173,9 +173,9 @@ def test_types_values_and_catalogues_come_back(tmp_path):
     users = pd.DataFrame({"user": [f"u{n}" for n in range(9)], "city": ["Oslo", "Lima", "Rome"] * 3})
     options = {"type": "kind", "value": "stars", "target": ["buy"], "min_value": 2, "items": items, "users": users}
     shop = Recommender("popular").fit(frame(rows, (*HEADER, "kind", "stars")), **options)
-    before = shop._engine.saved.corpus
+    before = shop._engine.artifact.dataset
     shop.save(tmp_path / "shop")
-    after = load(tmp_path / "shop").corpus
+    after = load(tmp_path / "shop").dataset
     assert after.feedback == before.feedback == Feedback(("buy", "view"), ("buy",), True, 2)
     np.testing.assert_equal(after.events.fields, before.events.fields)
     for side in ("user", "item"):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.storage.live import LiveEvent, open_store
 from ensue.storage.model_file import load
 from tests.commands import chain, ensue, write_csv
@@ -12,9 +12,9 @@ LATER = ROWS[-1][2] + 60
 
 
 def added(model, *words):
-    before = len(load(model).corpus.events)
+    before = len(load(model).dataset.events)
     ensue("update", model, *words)
-    return len(load(model).corpus.events) - before
+    return len(load(model).dataset.events) - before
 
 
 def stored(path, *events):

@@ -28,7 +28,7 @@ def shop(featured, tmp_path):
 
 
 def cell(model, side, text, column):
-    catalogue = load(model).corpus.catalogues[side]
+    catalogue = load(model).dataset.catalogues[side]
     return catalogue.columns[column].values[catalogue.ids.encode([text])[0]]
 
 
@@ -55,10 +55,10 @@ def test_new_rows_without_events_give_the_same_lists_after_saving(featured, name
 def test_attributes_follow_ids_that_events_bring(shop):
     ensue("update", shop, write_csv(Path("new.csv"), [("ann", "saw", LATER)]))
     ensue("update", shop, "--users", write_csv(Path("users.csv"), [("ann", "Oslo")], ("user", "city")))
-    corpus = load(shop).corpus
-    vectors = corpus.events.user_attributes.vectors[corpus.users.encode(["ann", "u0", "u1"])]
+    dataset = load(shop).dataset
+    vectors = dataset.events.user_attributes.vectors[dataset.users.encode(["ann", "u0", "u1"])]
     assert np.array_equal(vectors[0], vectors[1]) and not np.array_equal(vectors[0], vectors[2])
-    assert not corpus.events.item_attributes.listed[corpus.items.encode(["saw"])[0]]
+    assert not dataset.events.item_attributes.listed[dataset.items.encode(["saw"])[0]]
 
 
 def test_live_rows_are_taken_once_and_a_file_wins_over_them(shop):

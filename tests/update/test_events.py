@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 from ensue import EnsueError, Recommender
-from ensue.core.clock import to_iso
-from ensue.jobs import update as updating
+from ensue.data.clock import to_iso
 from ensue.storage.live import default_store
 from ensue.storage.model_file import load
+from ensue.workflows import update as updating
 from tests.commands import HEADER, ensue, fitted_file, frame, lists, refused, write_csv
 from tests.update.support import LATER, ROWS, added, later_log, stored
 
@@ -98,7 +98,7 @@ def test_the_order_of_day_and_month_is_remembered(tmp_path):
     rows = [(user, item, f"{1 + number % 28}/05/2024") for number, (user, item, _) in enumerate(ROWS)]
     model = fitted_file(write_csv(tmp_path / "log.csv", rows), model="popular")
     assert added(model, write_csv(tmp_path / "new.csv", [("u1", "i1", "01/06/2024")])) == 1
-    assert to_iso(load(model).corpus.events.time[-1]).startswith("2024-06-01")
+    assert to_iso(load(model).dataset.events.time[-1]).startswith("2024-06-01")
 
 
 def test_every_update_says_how_many_ids_were_new(own, tmp_path):
@@ -111,7 +111,7 @@ def test_whole_numbers_that_pandas_wrote_as_floats_are_the_same_users(tmp_path):
     rows = [(int(user[1:]), item, time) for user, item, time in ROWS]
     model = fitted_file(write_csv(tmp_path / "day1.csv", rows[:300]), model="popular")
     frame([(None, "i1", LATER), *rows[300:]]).to_csv("day2.csv", index=False)
-    assert (added(model, "day2.csv"), len(load(model).corpus.users)) == (180, 40)
+    assert (added(model, "day2.csv"), len(load(model).dataset.users)) == (180, 40)
 
 
 @pytest.mark.parametrize("shift", [0, 10**7], ids=["the same events", "later events"])
@@ -147,7 +147,7 @@ def test_types_come_from_logs_and_stores(tmp_path):
     assert "buy, cart, view" in refused("update", model, write_csv(log, [("u1", "i1", LATER, "like")], header))
     stored(default_store(model), ("u1", "i1", LATER + 2, None, "buy"), ("u1", "i1", LATER + 3, None, "like"))
     assert "Skipped 1 events of the live store with the unknown type 'like'" in ensue("update", model).err
-    assert load(model).corpus.events.fields["type"][-3:].tolist() == [2, 1, 0]
+    assert load(model).dataset.events.fields["type"][-3:].tolist() == [2, 1, 0]
 
 
 def test_the_report_of_the_fit_is_not_passed_off_as_current(own):
@@ -159,6 +159,6 @@ def test_the_report_of_the_fit_is_not_passed_off_as_current(own):
 
 def test_models_may_fit_their_choices_on_the_new_events(own, monkeypatch):
     splits = []
-    monkeypatch.setattr(updating, "catch_up_all", lambda *_, fresh, news: splits.append(fresh))
+    monkeypatch.setattr(updating, "fine_tune_all", lambda *_, fresh, new_share: splits.append(fresh))
     ensue("update", own, later_log())
     assert splits[0].counts == [480, 120, 0] and splits[0].events.time[splits[0].phase == 1].min() > LATER * 10**9

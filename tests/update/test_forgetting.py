@@ -114,4 +114,4 @@ def test_python_does_not_undo_another_update(own, visit):
     ensue("update", own, "--forget", PERSON)
     with pytest.raises(EnsueError, match="Load it again"):
         idle.save(own)
-    assert PERSON not in load(own).corpus.users.texts
+    assert PERSON not in load(own).dataset.users.texts

@@ -86,4 +86,4 @@ def test_rollback_never_brings_back_a_forgotten_person(own, model, log, from_a_b
         shutil.copy(model, copies.kept_models(own)[0])
     ensue("rollback", own)
     ensue("update", own, log)
-    assert files_with('"u37"') == [] and len(load(own).corpus.events) == 468
+    assert files_with('"u37"') == [] and len(load(own).dataset.events) == 468

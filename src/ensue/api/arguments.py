@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ensue.api.tables import id_texts
-from ensue.core.ids import as_text
-from ensue.core.query import Rules, flag_form
+from ensue.data.ids import as_text
+from ensue.data.query import Rules, flag_form
 from ensue.errors import unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.io.frames import table_kind
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import items_by_user
-from ensue.jobs.options import parse_options, with_rules
+from ensue.workflows.options import parse_options, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Rules)

@@ -8,8 +8,8 @@ from typing import Any
 from ensue.api.arguments import parse_arguments, with_arguments_of
 from ensue.api.notes import public_call, warning, watching
 from ensue.api.tables import history_of, id_text, id_texts, lists_table, pairs_of, several
-from ensue.core.ids import as_text
-from ensue.core.query import Query, Rules
+from ensue.data.ids import as_text
+from ensue.data.query import Query, Rules
 from ensue.engine.engine import Engine
 from ensue.engine.everyone import matched_lists, separate_lists
 from ensue.engine.listing import Listing, vector_rows
@@ -56,9 +56,9 @@ class Asking:
             raise EnsueError(f"There are {len(times)} times for {len(askers)} ids. Give one time, or one for each.")
         shared = self._request(None, history, basket)
         requests = [replace(shared, asker=asker, time=time) for asker, time in zip(askers, times, strict=True)]
-        with warning() as watcher:
-            listing = Listing(self._engine, watcher, self._query(k, options))
-            return lists_table(listing.lists("user" if items is None else "item", requests), self._engine.saved)
+        with warning() as callback:
+            listing = Listing(self._engine, callback, self._query(k, options))
+            return lists_table(listing.lists("user" if items is None else "item", requests), self._engine.artifact)
 
     @with_arguments_of(Query)
     @public_call
@@ -78,10 +78,10 @@ class Asking:
         if capacity is not None and not market:
             raise EnsueError("A capacity goes with market=True.")
         room = {as_text(key): value for key, value in capacity.items()} if isinstance(capacity, Mapping) else capacity
-        with watching(self._verbose) as watcher:
-            listing, time = Listing(self._engine, watcher, self._query(k, options)), self._time(at)
+        with watching(self._verbose) as callback:
+            listing, time = Listing(self._engine, callback, self._query(k, options)), self._time(at)
             chunks = matched_lists(listing, time, room) if market else separate_lists(listing, time)
-            return lists_table(chunks, self._engine.saved)
+            return lists_table(chunks, self._engine.artifact)
 
     @public_call
     def score(
@@ -98,9 +98,9 @@ class Asking:
         else:
             rows = pairs_of(pairs, is_visitor=history is not None or basket is not None)
             asked = [(self._request_of_pair(shared, user, time), item) for user, item, time in rows]
-        with warning() as watcher:
-            listing = Listing(self._engine, watcher, Query.parse({"ahead": ahead}))
-            return lists_table([listing.scores(asked)], self._engine.saved)
+        with warning() as callback:
+            listing = Listing(self._engine, callback, Query.parse({"ahead": ahead}))
+            return lists_table([listing.scores(asked)], self._engine.artifact)
 
     @with_arguments_of(Query)
     @public_call
@@ -108,23 +108,23 @@ class Asking:
         """The users who should hear about an item, or about each of several. Rules name users, and their columns."""
         if item is None:
             raise EnsueError("Give the item to find users for.")
-        with warning() as watcher:
-            listing = Listing(self._engine, watcher, self._query(k, options))
-            return lists_table([listing.audiences(id_texts(item) or (), self._time(at))], self._engine.saved)
+        with warning() as callback:
+            listing = Listing(self._engine, callback, self._query(k, options))
+            return lists_table([listing.audiences(id_texts(item) or (), self._time(at))], self._engine.artifact)
 
     @with_arguments_of(Rules)
     @public_call
     def similar(self, item: Id, k: int = 10, **options: Any) -> Any:
         """A table of item, rank and score for the items most like this one."""
-        rules = parse_arguments(Rules, options, self._engine.saved.reading)
-        with warning() as watcher:
-            listing = Listing(self._engine, watcher, self._query(k, dict(rules)))
-            return lists_table([listing.similar(id_text(item))], self._engine.saved)
+        rules = parse_arguments(Rules, options, self._engine.artifact.reading)
+        with warning() as callback:
+            listing = Listing(self._engine, callback, self._query(k, dict(rules)))
+            return lists_table([listing.similar(id_text(item))], self._engine.artifact)
 
     @public_call
     def vectors(self, side: str = "item") -> Any:
         """A table of each item, or each user, and the vector that the model has learned for it."""
-        return lists_table(vector_rows(self._engine, side), self._engine.saved)
+        return lists_table(vector_rows(self._engine, side), self._engine.artifact)
 
     @property
     def _engine(self) -> Engine:
@@ -136,7 +136,7 @@ class Asking:
         return None if at is None else self._engine.parse_time(at)
 
     def _query(self, k: int, options: Mapping[str, Any]) -> Query:
-        return parse_arguments(Query, {"k": k, **options}, self._engine.saved.reading)
+        return parse_arguments(Query, {"k": k, **options}, self._engine.artifact.reading)
 
     def _request_of_pair(self, shared: Request, user: str | None, time: Any) -> Request:
         if time is None:
@@ -146,5 +146,5 @@ class Asking:
         return replace(shared, asker=user, time=self._time(time))
 
     def _request(self, at: Any, history: Any, basket: OneOrMore | None) -> Request:
-        events = history_entries(history_of(history, self._engine.saved.reading))
+        events = history_entries(history_of(history, self._engine.artifact.reading))
         return Request(None, self._time(at), events, id_texts(basket) or ())

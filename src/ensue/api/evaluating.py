@@ -7,17 +7,17 @@ from typing import Any
 
 from ensue.api.arguments import parse_with_rules, with_arguments_of
 from ensue.api.notes import public_call, watching
-from ensue.core.query import Rules
+from ensue.data.query import Rules
 from ensue.errors import EnsueError
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result
 from ensue.io.frames import TableKind, make_table, table_kind
-from ensue.jobs import backtest as backtesting
-from ensue.jobs import compare as comparing
-from ensue.jobs.lineup import variants
-from ensue.jobs.options import Learning, Splitting, parse_periods, parse_seeds, start_run
-from ensue.jobs.parts import with_held_out
-from ensue.jobs.reading import read_noted
+from ensue.workflows import backtest as backtesting
+from ensue.workflows import compare as comparing
+from ensue.workflows.lineup import variants
+from ensue.workflows.options import Learning, Splitting, parse_periods, parse_seeds, start_run
+from ensue.workflows.parts import with_held_out
+from ensue.workflows.reading import read_noted
 
 
 @public_call
@@ -52,10 +52,10 @@ def compare(
     chosen_seeds = parse_seeds(seeds, seed)
     if not isinstance(lists, Mapping | None):
         raise EnsueError("Give each table of lists a name: lists={'als': table}.")
-    with watching(verbose) as watcher:
-        run = start_run(seed, device, time_limit, watcher)
-        events = read_noted(log, reading, watcher, items=items, users=users, features=features)
-        events, protocol = with_held_out(events, validation, test, protocol, watcher)
+    with watching(verbose) as callback:
+        run = start_run(seed, device, time_limit, callback)
+        events = read_noted(log, reading, callback, items=items, users=users, features=features)
+        events, protocol = with_held_out(events, validation, test, protocol, callback)
         outcome = comparing.compare(events, lineup, protocol, run, seeds=chosen_seeds, lists=lists)
     return _table(outcome, [({}, result) for result in outcome.results], table_kind(log))
 
@@ -85,9 +85,9 @@ def backtest(
     reading, protocol = parse_with_rules(options, Learning)
     lineup = variants(models, settings or {}, protocol, backtesting.USUAL_MODELS)
     length = parse_periods(every, periods)
-    with watching(verbose) as watcher:
-        run = start_run(seed, device, time_limit, watcher)
-        events = read_noted(log, reading, watcher, items=items, users=users, features=features)
+    with watching(verbose) as callback:
+        run = start_run(seed, device, time_limit, callback)
+        events = read_noted(log, reading, callback, items=items, users=users, features=features)
         outcome = backtesting.backtest(events, lineup, protocol, run, length, int(periods))
     rows: list[tuple[dict[str, Any], Result]] = [({"period": "mean"}, result) for result in outcome.results]
     for period in outcome.periods:

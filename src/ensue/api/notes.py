@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from ensue.callback import Callback, Kept
 from ensue.errors import EnsueError, as_arguments
 from ensue.nn.precision import default_modes
 from ensue.progress import progress_bars
-from ensue.watcher import Kept, Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,14 +30,14 @@ def public_call(call: Callable[P, T]) -> Callable[P, T]:
     return guarded
 
 
-class _Logged(Watcher):
+class _Logged(Callback):
     def note(self, message: str) -> None:
         logging.getLogger("ensue").info(as_arguments(message))
 
 
-class _Reworded(Watcher):
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+class _Reworded(Callback):
+    def __init__(self, callback: Callback) -> None:
+        self._watcher = callback
 
     def note(self, message: str) -> None:
         self._watcher.note(as_arguments(message))
@@ -50,17 +50,17 @@ class _Reworded(Watcher):
 
 
 @contextmanager
-def watching(verbose: bool) -> Iterator[Watcher]:
+def watching(verbose: bool) -> Iterator[Callback]:
     """Notes go to the `ensue` logger; with `verbose`, they and progress go to standard error."""
     if not verbose:
         yield _Logged()
         return
-    with progress_bars() as watcher:
-        yield _Reworded(watcher)
+    with progress_bars() as callback:
+        yield _Reworded(callback)
 
 
 @contextmanager
-def warning() -> Iterator[Watcher]:
+def warning() -> Iterator[Callback]:
     """Inside a `public_call`: notes become warnings at the caller's line."""
     kept = Kept()
     yield kept

@@ -11,19 +11,19 @@ from ensue.api.arguments import parse_with_rules, with_arguments_of
 from ensue.api.asking import Asking, OneOrMore
 from ensue.api.notes import public_call, watching
 from ensue.api.tables import id_texts
-from ensue.core.query import Rules
+from ensue.data.query import Rules
 from ensue.engine.engine import Engine
 from ensue.io.frames import table_kind
-from ensue.jobs import evaluate as evaluate_job
-from ensue.jobs import fit as fit_job
-from ensue.jobs import update as updating
-from ensue.jobs.options import Scoring, Splitting, parse_options, start_run
-from ensue.jobs.parts import with_held_out
-from ensue.jobs.reading import Reading, read_later, read_noted
-from ensue.jobs.saving import roll_back, save_model
 from ensue.models import find_model
 from ensue.storage import model_file
 from ensue.training import processes
+from ensue.workflows import evaluate as evaluate_job
+from ensue.workflows import fit as fit_job
+from ensue.workflows import update as updating
+from ensue.workflows.options import Scoring, Splitting, parse_options, start_run
+from ensue.workflows.parts import with_held_out
+from ensue.workflows.reading import Reading, read_later, read_noted
+from ensue.workflows.saving import roll_back, save_model
 
 
 class Recommender(Asking):
@@ -55,7 +55,7 @@ class Recommender(Asking):
     @property
     def report(self) -> dict[str, Any]:
         """The protocol and test results of the fit, as `ensue fit --json` prints them."""
-        return copy.deepcopy(self._engine.saved.report)
+        return copy.deepcopy(self._engine.artifact.report)
 
     @public_call
     def fit(
@@ -79,25 +79,25 @@ class Recommender(Asking):
         `market` also measures both sides' lists with and without market ranking.
         """
         reading, protocol = parse_options(options, Splitting)
-        with watching(self._verbose) as watcher:
-            run = start_run(self._seed, self._device, time_limit, watcher)
+        with watching(self._verbose) as callback:
+            run = start_run(self._seed, self._device, time_limit, callback)
             # The list lets go of the log as it hands it over, so that its memory is free during training.
-            logs = [read_noted(log, reading, watcher, titles, items, users, features)]
-            logs[0], protocol = with_held_out(logs[0], validation, test, protocol, watcher)
-            saved = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
-        self._fitted = Engine(replace(saved, table_kind=table_kind(log)))
+            logs = [read_noted(log, reading, callback, titles, items, users, features)]
+            logs[0], protocol = with_held_out(logs[0], validation, test, protocol, callback)
+            artifact = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
+        self._fitted = Engine(replace(artifact, table_kind=table_kind(log)))
         return self
 
     @public_call
     @with_arguments_of(Rules, keep_rest=True)
     def evaluate(self, log: Any, *, items: Any = None, users: Any = None, **options: Any) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
-        saved = self._engine.saved
-        reading, protocol = parse_with_rules(options, Scoring, saved.reading)
-        with watching(self._verbose) as watcher:
-            run = start_run(self._seed, self._device, None, watcher)
-            later = read_later(log, reading, saved.reading, watcher, saved.corpus)
-            return evaluate_job.evaluate(saved, later, protocol, run, items, users).to_json()
+        artifact = self._engine.artifact
+        reading, protocol = parse_with_rules(options, Scoring, artifact.reading)
+        with watching(self._verbose) as callback:
+            run = start_run(self._seed, self._device, None, callback)
+            later = read_later(log, reading, artifact.reading, callback, artifact.dataset)
+            return evaluate_job.evaluate(artifact, later, protocol, run, items, users).to_json()
 
     @public_call
     def update(
@@ -120,7 +120,7 @@ class Recommender(Asking):
         `items` and `users` add or change catalogue rows. `max_drop` refuses events that are far from usual.
         `forget` erases users: from the `store` at once, and from the model file and its copies when you `save`.
         """
-        (reading, _), saved = parse_options(options, Reading), self._engine.saved
+        (reading, _), artifact = parse_options(options, Reading), self._engine.artifact
         changes = updating.Changes(
             log,
             reading,
@@ -131,14 +131,16 @@ class Recommender(Asking):
             forget_users=id_texts(forget) or (),
             forget_items=id_texts(forget_items) or (),
         )
-        with watching(self._verbose) as watcher:
-            run = start_run(self._seed, self._device, time_limit, watcher)
+        with watching(self._verbose) as callback:
+            run = start_run(self._seed, self._device, time_limit, callback)
             # A failure half way must leave this recommender as it was.
-            saved = replace(saved, models=copy.deepcopy({side: model.eval() for side, model in saved.models.items()}))
-            updated = updating.update(saved, changes, run, epochs, max_drop)
+            artifact = replace(
+                artifact, models=copy.deepcopy({side: model.eval() for side, model in artifact.models.items()})
+            )
+            updated = updating.update(artifact, changes, run, epochs, max_drop)
             for sentence in updated.summary:
-                watcher.note(sentence)
-        self._fitted = Engine(updated.saved)
+                callback.note(sentence)
+        self._fitted = Engine(updated.artifact)
         return self
 
     @public_call
@@ -148,15 +150,15 @@ class Recommender(Asking):
         It refuses to undo an update that another process saved meanwhile. Under `torchrun`, only the first one writes.
         """
         if processes.rank() == 0:
-            with watching(self._verbose) as watcher:
-                self._fitted = Engine(save_model(self._engine.saved, Path(path), watcher, keep))
+            with watching(self._verbose) as callback:
+                self._fitted = Engine(save_model(self._engine.artifact, Path(path), callback, keep))
 
     @classmethod
     @public_call
     def rollback(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
         """Put the newest kept model back at `path`, and load it. Nobody who was forgotten comes back."""
-        with watching(verbose) as watcher:
-            roll_back(Path(path), watcher)
+        with watching(verbose) as callback:
+            roll_back(Path(path), callback)
         return cls.load(path, device=device, verbose=verbose)
 
     @classmethod
@@ -166,7 +168,7 @@ class Recommender(Asking):
 
         A later `fit` starts afresh with the same model at its default settings.
         """
-        saved = model_file.load(Path(path), processes.choose_device(device))
-        recommender = cls(saved.models["user"].name, device=device, verbose=verbose)
-        recommender._fitted = Engine(saved)
+        artifact = model_file.load(Path(path), processes.choose_device(device))
+        recommender = cls(artifact.models["user"].name, device=device, verbose=verbose)
+        recommender._fitted = Engine(artifact)
         return recommender

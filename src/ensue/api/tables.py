@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ensue.core.ids import Ids, as_text
+from ensue.data.ids import Ids, as_text
 from ensue.errors import EnsueError
 from ensue.io.frames import Columns, make_table, table_kind
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import read_events
-from ensue.storage.model_file import Saved
+from ensue.storage.model_file import Artifact
 
 _COLUMNS = {"query", "user", "item", "time", "rank", "score", "reasons", "title", "facts"}  # of pairs, or of a list
 
@@ -82,11 +82,11 @@ def _pair(given: Any, is_visitor: bool) -> tuple[str | None, str, Any]:
     return None if user is None else id_text(user), id_text(given["item"]), given.get("time")
 
 
-def lists_table(chunks: Iterable[Columns], saved: Saved) -> Any:
+def lists_table(chunks: Iterable[Columns], artifact: Artifact) -> Any:
     """The chunks as one table. A side whose ids were integers has integers, unless a stranger's id is none."""
-    parts, integer = list(chunks), {"user": saved.corpus.users.integer, "item": saved.corpus.items.integer}
+    parts, integer = list(chunks), {"user": artifact.dataset.users.integer, "item": artifact.dataset.items.integer}
     columns = {name: _joined([part[name] for part in parts], integer.get(name, False)) for name in parts[0]}
-    return make_table(columns, saved.table_kind)
+    return make_table(columns, artifact.table_kind)
 
 
 def _joined(parts: list[Any], integer: bool) -> Any:

@@ -27,7 +27,7 @@ def audience(
 
     from ensue.engine.listing import Listing
 
-    with progress_bars(drawn=False) as watcher:
-        engine = lists.open_engine(model, device, watcher, items, users)
+    with progress_bars(drawn=False) as callback:
+        engine = lists.open_engine(model, device, callback, items, users)
         time = None if at is None else engine.parse_time(at)
-        output.write([Listing(engine, watcher, options.parsed(engine.saved.reading)).audiences(item, time)])
+        output.write([Listing(engine, callback, options.parsed(engine.artifact.reading)).audiences(item, time)])

@@ -33,17 +33,17 @@ def backtest(
     """
     comparing.check_report([*logs, *catalogues.files, *rules.files])
 
-    from ensue.jobs import backtest as job
-    from ensue.jobs.lineup import variants
-    from ensue.jobs.options import Learning, parse_options, parse_periods, start_run, with_rules
-    from ensue.jobs.reading import read_noted
+    from ensue.workflows import backtest as job
+    from ensue.workflows.lineup import variants
+    from ensue.workflows.options import Learning, parse_options, parse_periods, start_run, with_rules
+    from ensue.workflows.reading import read_noted
 
     options, protocol = parse_options(reading.options() | task.options() | scoring.options(), Learning)
     protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol, job.USUAL_MODELS)
     length = parse_periods(every, periods)
-    with progress_bars() as watcher:
-        run = start_run(running.seed, running.device, running.time_limit, watcher)
-        log = read_noted(logs, options, watcher, **vars(catalogues))
+    with progress_bars() as callback:
+        run = start_run(running.seed, running.device, running.time_limit, callback)
+        log = read_noted(logs, options, callback, **vars(catalogues))
         outcome = job.backtest(log, lineup, protocol, run, length, periods)
     comparing.show(outcome, log, logs)

@@ -39,18 +39,18 @@ def compare(
     files = _named_files(lists or ())
     comparing.check_report([*logs, *catalogues.files, *rules.files, *files.values()])
 
-    from ensue.jobs import compare as job
-    from ensue.jobs.lineup import variants
-    from ensue.jobs.options import Splitting, parse_options, parse_seeds, start_run, with_rules
-    from ensue.jobs.reading import read_noted
+    from ensue.workflows import compare as job
+    from ensue.workflows.lineup import variants
+    from ensue.workflows.options import Splitting, parse_options, parse_seeds, start_run, with_rules
+    from ensue.workflows.reading import read_noted
 
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
     protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol)
     chosen_seeds = parse_seeds(None if seeds is None else flags.whole_numbers(seeds, "--seeds", "0,1,2"), running.seed)
-    with progress_bars() as watcher:
-        run = start_run(running.seed, running.device, running.time_limit, watcher)
-        log = read_noted(logs, options, watcher, **vars(catalogues))
+    with progress_bars() as callback:
+        run = start_run(running.seed, running.device, running.time_limit, callback)
+        log = read_noted(logs, options, callback, **vars(catalogues))
         outcome = job.compare(log, lineup, protocol, run, market, chosen_seeds, files)
     comparing.show(outcome, log, logs)
 

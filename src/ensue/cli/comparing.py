@@ -14,7 +14,7 @@ from ensue.errors import EnsueError
 from ensue.progress import leading, say
 
 if TYPE_CHECKING:
-    from ensue.core.log import Log
+    from ensue.data.log import Log
     from ensue.evaluation.outcome import Outcome
 
 

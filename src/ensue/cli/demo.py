@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ensue.callback import Callback
 from ensue.cli import flags
 from ensue.cli.lists import show_lists
 from ensue.cli.reports import show_report
-from ensue.core.events import other
+from ensue.data.events import other
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
-from ensue.watcher import Watcher
 
 if TYPE_CHECKING:
-    from ensue.core.events import Side
-    from ensue.core.log import Log
+    from ensue.data.events import Side
+    from ensue.data.log import Log
     from ensue.demo.synthetic import Rows
-    from ensue.storage.model_file import Saved
+    from ensue.storage.model_file import Artifact
 
 _EVENTS_SHOWN = 4
 _LIST_LENGTH = 5
@@ -40,10 +40,10 @@ def demo(
     from ensue.demo import files
     from ensue.evaluation.protocol import Protocol
     from ensue.io.reading import ReadOptions
-    from ensue.jobs.catalogues import with_catalogues
-    from ensue.jobs.fit import fit
-    from ensue.jobs.options import start_run
     from ensue.storage.model_file import save
+    from ensue.workflows.catalogues import with_catalogues
+    from ensue.workflows.fit import fit
+    from ensue.workflows.options import start_run
 
     log, catalogues, habits = _generated(two_sided, types)
     kept = {}
@@ -55,18 +55,18 @@ def demo(
     print(*(f"  - {habit}" for habit in habits), "", sep="\n", flush=True)
 
     protocol = Protocol(two_sided=two_sided, target=("buy",) if types else None)
-    with progress_bars() as watcher:
-        run = start_run(running.seed, running.device, running.time_limit, watcher)
-        log = with_catalogues(log, None, ReadOptions(), watcher, catalogues["item"], catalogues.get("user"))
-        saved = fit(log, "auto", {}, protocol, run, market=two_sided)
+    with progress_bars() as callback:
+        run = start_run(running.seed, running.device, running.time_limit, callback)
+        log = with_catalogues(log, None, ReadOptions(), callback, catalogues["item"], catalogues.get("user"))
+        artifact = fit(log, "auto", {}, protocol, run, market=two_sided)
     print()
-    show_report(saved.report, as_json=False)
-    _show_examples(saved, log, watcher)
+    show_report(artifact.report, as_json=False)
+    _show_examples(artifact, log, callback)
 
     if keep:
         _check_folder(keep, kept)  # a file may have appeared during the fit
         files.write_files(keep, kept)
-        save(saved, keep / files.MODEL)
+        save(artifact, keep / files.MODEL)
         say(f"Kept {', '.join(kept)} and {files.MODEL} in {keep}.")
     print(f"\nOn your own log: ensue fit LOG {_own_flags(two_sided, types)}")
 
@@ -97,31 +97,31 @@ def _check_folder(folder: Path, kept: dict[str, bytes]) -> None:
         check_output(path, kind="log")
 
 
-def _show_examples(saved: "Saved", log: "Log", watcher: Watcher) -> None:
-    from ensue.core.clock import SECOND
-    from ensue.core.query import Query
-    from ensue.core.task import TYPE
+def _show_examples(artifact: "Artifact", log: "Log", callback: Callback) -> None:
+    from ensue.data.clock import SECOND
+    from ensue.data.query import Query
+    from ensue.data.task import TYPE
     from ensue.demo.shop import LAUNCH
     from ensue.engine.engine import Engine, Request
     from ensue.engine.listing import Listing
 
-    engine = Engine(saved)
-    listing = Listing(engine, watcher, Query(k=_LIST_LENGTH, explain=True))
-    for side in saved.models:
-        events, offered = saved.corpus.events.seen_from(side), other(side)
+    engine = Engine(artifact)
+    listing = Listing(engine, callback, Query(k=_LIST_LENGTH, explain=True))
+    for side in artifact.models:
+        events, offered = artifact.dataset.events.seen_from(side), other(side)
         asker = engine.ids[side].texts[events.user[-1]]
         # With views and carts, the moment just before a purchase shows what they tell.
         request = Request(asker, int(events.time[-1]) - SECOND if log.types else None)
         history = engine.past(side, [request]).history(_EVENTS_SHOWN)
         latest = [log.titles[text] for text in engine.ids[offered].decode(history.items)]
         if log.types:
-            types = (saved.corpus.feedback.types[code] for code in history.fields[TYPE])
+            types = (artifact.dataset.feedback.types[code] for code in history.fields[TYPE])
             latest = [f"{title} ({name})" for title, name in zip(latest, types, strict=True)]
         print(f"\nThe latest events of {asker}: {'; '.join(latest)}. What comes next:\n")
         show_lists(listing.lists(side, [request]))
     if LAUNCH["item"] in log.titles:
         print(f"\n{LAUNCH['title']} has just been launched, and has no events. By its catalogue row, it is like:\n")
-        show_lists([Listing(engine, watcher, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
+        show_lists([Listing(engine, callback, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
 
 
 def _own_flags(two_sided: bool, types: bool) -> str:

@@ -27,16 +27,16 @@ def evaluate(
     rules: RuleFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
-    from ensue.jobs import evaluate as job
-    from ensue.jobs.options import Scoring, parse_options, start_run, with_rules
-    from ensue.jobs.reading import read_later
     from ensue.storage.model_file import load
+    from ensue.workflows import evaluate as job
+    from ensue.workflows.options import Scoring, parse_options, start_run, with_rules
+    from ensue.workflows.reading import read_later
 
     options, protocol = parse_options(reading.options() | scoring.options(), Scoring)
-    with progress_bars() as watcher:
-        run = start_run(0, device, None, watcher)
-        saved = load(model, run.device, mapped=True)
-        protocol = with_rules(protocol, rules.parsed(saved.reading))
-        log = read_later(logs, options, saved.reading, watcher, saved.corpus)
-        outcome = job.evaluate(saved, log, protocol, run, items, users)
+    with progress_bars() as callback:
+        run = start_run(0, device, None, callback)
+        artifact = load(model, run.device, mapped=True)
+        protocol = with_rules(protocol, rules.parsed(artifact.reading))
+        log = read_later(logs, options, artifact.reading, callback, artifact.dataset)
+        outcome = job.evaluate(artifact, log, protocol, run, items, users)
     show_report(outcome.to_json(), as_json)

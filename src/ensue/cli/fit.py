@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ensue.callback import Callback
 from ensue.cli import flags
 from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import leading, progress_bars, say
-from ensue.watcher import Watcher
 
 if TYPE_CHECKING:
-    from ensue.core.log import Log
+    from ensue.data.log import Log
 
 
 @flags.with_flag_groups
@@ -36,12 +36,12 @@ def fit(
     flags.check_output(out, [*logs, *catalogues.files], "model")
     settings = flags.parse_sets(sets)
 
-    from ensue.jobs import fit as job
-    from ensue.jobs.options import Splitting, parse_options, start_run
-    from ensue.jobs.reading import read_noted
     from ensue.models import find_model
     from ensue.storage.copies import checkpoint_folder, clear_checkpoints
     from ensue.storage.model_file import save
+    from ensue.workflows import fit as job
+    from ensue.workflows.options import Splitting, parse_options, start_run
+    from ensue.workflows.reading import read_noted
 
     kind = find_model(model)
     kind.settings_type.parse(settings, kind.name)
@@ -50,23 +50,23 @@ def fit(
     if resume and not checkpoints.exists():
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
 
-    def read(watcher: Watcher) -> "Log":
-        log = read_noted(logs, options, watcher, **vars(catalogues))
+    def read(callback: Callback) -> "Log":
+        log = read_noted(logs, options, callback, **vars(catalogues))
         if leading() and not resume:  # only now, so that a mistyped command costs no checkpoint
             clear_checkpoints(out)
         return log
 
     try:
-        with progress_bars() as watcher:
-            run = start_run(running.seed, running.device, running.time_limit, watcher, checkpoints)
-            saved = job.fit(read(watcher), kind.name, settings, protocol, run, market)
+        with progress_bars() as callback:
+            run = start_run(running.seed, running.device, running.time_limit, callback, checkpoints)
+            artifact = job.fit(read(callback), kind.name, settings, protocol, run, market)
         if leading():
-            save(saved, out)
+            save(artifact, out)
             clear_checkpoints(out)
     except KeyboardInterrupt:
         if checkpoints.exists():
             say("Interrupted. To go on from the last checkpoint, run the same command with --resume.")
         raise
-    show_report(saved.report, as_json)
-    user = saved.corpus.users.texts[saved.corpus.events.user[-1]]
+    show_report(artifact.report, as_json)
+    user = artifact.dataset.users.texts[artifact.dataset.events.user[-1]]
     say(f"Saved {out}. Next: {shlex.join(['ensue', 'recommend', str(out), '--user', user])}")

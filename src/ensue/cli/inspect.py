@@ -22,17 +22,17 @@ def inspect(
     reading: ReadingFlags,
 ) -> None:
     """Show what a log and its catalogues hold, how they were read, and what looks wrong."""
+    from ensue.callback import Kept
     from ensue.diagnostics.summary import summarise
     from ensue.io.reading import ReadOptions
-    from ensue.jobs.catalogues import with_catalogues
-    from ensue.jobs.reading import read_checked
-    from ensue.watcher import Kept
+    from ensue.workflows.catalogues import with_catalogues
+    from ensue.workflows.reading import read_checked
 
-    options, watcher = ReadOptions(**reading.options()), Kept()
+    options, callback = ReadOptions(**reading.options()), Kept()
     log, notes = read_checked(logs, options)
-    log = with_catalogues(log, logs, options, watcher, items, users, features, embed=False)
+    log = with_catalogues(log, logs, options, callback, items, users, features, embed=False)
     summary = summarise(log)
-    summary["notes"] = notes + watcher.notes
+    summary["notes"] = notes + callback.notes
     if as_json:
         print_json(summary)
         return

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ensue.callback import Callback
 from ensue.cli.terminal import print_table
 from ensue.errors import EnsueError, unknown_name
 from ensue.progress import say
-from ensue.watcher import Watcher
 
 if TYPE_CHECKING:
-    from ensue.core.events import Side
+    from ensue.data.events import Side
     from ensue.engine.engine import Engine, Request
     from ensue.io.frames import Columns
 
@@ -73,7 +73,7 @@ def files_among(*texts: str | None) -> list[str]:
 
 
 def open_engine(
-    model: Path, device: str, watcher: Watcher, items: Path | None = None, users: Path | None = None
+    model: Path, device: str, callback: Callback, items: Path | None = None, users: Path | None = None
 ) -> "Engine":
     from ensue.engine.engine import Engine
     from ensue.storage.model_file import load
@@ -81,25 +81,25 @@ def open_engine(
 
     engine = Engine(load(model, choose_device(device), mapped=True))
     if items:
-        _add_columns(engine, "item", items, watcher)
+        _add_columns(engine, "item", items, callback)
     if users:
-        _add_columns(engine, "user", users, watcher)
+        _add_columns(engine, "user", users, callback)
     return engine
 
 
-def _add_columns(engine: "Engine", side: "Side", path: Path, watcher: Watcher) -> None:
-    from ensue.core.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL
+def _add_columns(engine: "Engine", side: "Side", path: Path, callback: Callback) -> None:
+    from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL
     from ensue.io.catalogues import read_catalogue
-    from ensue.jobs.catalogues import note_matches
+    from ensue.workflows.catalogues import note_matches
 
-    like, known, reading = engine.catalogue(side), engine.ids[side], engine.saved.reading
+    like, known, reading = engine.catalogue(side), engine.ids[side], engine.artifact.reading
     column = getattr(reading, side)
     key = column if isinstance(column, str) else None
-    catalogue = read_catalogue(path, side, watcher, like=like, key=key, known=known, reading=reading)
+    catalogue = read_catalogue(path, side, callback, like=like, key=key, known=known, reading=reading)
     if like is None:
-        note_matches(catalogue, path, side, known, key, watcher)
+        note_matches(catalogue, path, side, known, key, callback)
     if {AVAILABLE_FROM, AVAILABLE_UNTIL} & catalogue.columns.keys():
-        watcher.note(f"Here the availability in {path} serves only rules. To apply it: ensue update --{side}s {path}")
+        callback.note(f"Here the availability in {path} serves only rules. To apply it: ensue update --{side}s {path}")
     engine.add_columns(side, catalogue)
 
 
@@ -110,7 +110,7 @@ def request_of(engine: "Engine", at: str | None, history: str | None, basket: st
     from ensue.io.reading.pairs import read_history
 
     time = None if at is None else engine.parse_time(at)
-    events = [] if history is None else history_entries(read_history(history, engine.saved.reading))
+    events = [] if history is None else history_entries(read_history(history, engine.artifact.reading))
     return Request(None, time, events, [] if basket is None else read_id_list(basket))
 
 

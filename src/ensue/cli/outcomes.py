@@ -8,11 +8,11 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.terminal import print_json, print_table
-from ensue.core.clock import SECOND, parse_duration, to_iso
+from ensue.data.clock import SECOND, parse_duration, to_iso
 from ensue.progress import harmless, progress_bars
 
 if TYPE_CHECKING:
-    from ensue.jobs.outcomes import VariantOutcome
+    from ensue.workflows.outcomes import VariantOutcome
 
 _HEADER = "variant", "users", "lists", "followed", "rate", "95% interval"
 
@@ -28,13 +28,13 @@ def outcomes(
     """For each variant, the lists served and the share that a target event followed."""
     duration = parse_duration(window, "--window")
 
-    from ensue.jobs import outcomes as job
     from ensue.storage.live import default_store, open_store
     from ensue.storage.model_file import load
+    from ensue.workflows import outcomes as job
 
-    feedback = load(model).corpus.feedback
-    with open_store(store or default_store(model), create=False) as live, progress_bars() as watcher:
-        rows = job.outcomes(live, feedback, duration, watcher)
+    feedback = load(model).dataset.feedback
+    with open_store(store or default_store(model), create=False) as live, progress_bars() as callback:
+        rows = job.outcomes(live, feedback, duration, callback)
     if json:
         print_json({"window_seconds": duration / SECOND, "variants": [_as_json(row) for row in rows]})
         return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from typer import Option
 from typer.core import TyperCommand
 
-from ensue.core.query import Query, Rules, flag_form
+from ensue.data.query import Query, Rules, flag_form
 from ensue.errors import EnsueError, flag_of
 from ensue.progress import say
 

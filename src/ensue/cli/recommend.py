@@ -12,7 +12,7 @@ from ensue.errors import EnsueError
 from ensue.progress import progress_bars
 
 if TYPE_CHECKING:
-    from ensue.core.events import Side
+    from ensue.data.events import Side
     from ensue.engine.engine import Engine, Request
 
 
@@ -52,12 +52,12 @@ def recommend(
     from ensue.engine.everyone import matched_lists, separate_lists
     from ensue.engine.listing import Listing
 
-    with progress_bars(drawn=output.out is not None) as watcher:  # a bar would be drawn over the lists
-        engine = lists.open_engine(model, device, watcher, items, users)
-        query, shared = options.parsed(engine.saved.reading), lists.request_of(engine, at, history, basket)
+    with progress_bars(drawn=output.out is not None) as callback:  # a bar would be drawn over the lists
+        engine = lists.open_engine(model, device, callback, items, users)
+        query, shared = options.parsed(engine.artifact.reading), lists.request_of(engine, at, history, basket)
         if query.explain and output.format == "json":  # a further key harms no reader of JSON
             query.facts = True
-        listing = Listing(engine, watcher, query)
+        listing = Listing(engine, callback, query)
         if market:
             output.write(matched_lists(listing, shared.time, room))
         elif everyone:
@@ -70,15 +70,15 @@ def recommend(
 
 
 def _requests_in(path: Path, engine: "Engine", time: int | None) -> tuple["Side", list["Request"]]:
-    from ensue.core.ids import Ids
+    from ensue.data.ids import Ids
     from ensue.engine.engine import Request
     from ensue.io.reading import read_queries
 
-    asked = read_queries(path, engine.saved.reading)
+    asked = read_queries(path, engine.artifact.reading)
     if asked.times is not None and time is not None:
         raise EnsueError(f"{path} has times of its own. Leave out --at, or the file's time column.")
     times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()
-    ids = engine.saved.corpus.as_stored(asked.side, Ids(asked.ids)).texts
+    ids = engine.artifact.dataset.as_stored(asked.side, Ids(asked.ids)).texts
     return asked.side, list(map(Request, ids, times))
 
 

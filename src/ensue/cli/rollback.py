@@ -6,7 +6,7 @@ from ensue.progress import progress_bars
 
 def rollback(model: flags.ModelFile) -> None:
     """Go back to the model from before the last `update --keep`. Nobody who was forgotten comes back."""
-    from ensue.jobs.saving import roll_back
+    from ensue.workflows.saving import roll_back
 
-    with progress_bars(drawn=False) as watcher:
-        roll_back(model, watcher)
+    with progress_bars(drawn=False) as callback:
+        roll_back(model, callback)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ensue.cli import flags, lists
-from ensue.core.query import Query
+from ensue.data.query import Query
 from ensue.progress import progress_bars
 
 
@@ -28,7 +28,7 @@ def score(
     from ensue.engine.listing import Listing
     from ensue.engine.requests import read_pairs
 
-    with progress_bars(drawn=False) as watcher:
-        engine = lists.open_engine(model, device, watcher, items)
+    with progress_bars(drawn=False) as callback:
+        engine = lists.open_engine(model, device, callback, items)
         asked = read_pairs(engine, pairs, lists.request_of(engine, at, history, basket))
-        output.write([Listing(engine, watcher, Query(ahead=ahead)).scores(asked)])
+        output.write([Listing(engine, callback, Query(ahead=ahead)).scores(asked)])

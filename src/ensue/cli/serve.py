@@ -8,7 +8,7 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
-from ensue.core.clock import parse_duration
+from ensue.data.clock import parse_duration
 from ensue.errors import EnsueError
 
 _KEEP_LISTS = "30d"

@@ -25,6 +25,6 @@ def similar(
 
     from ensue.engine.listing import Listing
 
-    with progress_bars(drawn=False) as watcher:
-        engine = lists.open_engine(model, device, watcher, items)
-        output.write([Listing(engine, watcher, options.parsed(engine.saved.reading)).similar(item)])
+    with progress_bars(drawn=False) as callback:
+        engine = lists.open_engine(model, device, callback, items)
+        output.write([Listing(engine, callback, options.parsed(engine.artifact.reading)).similar(item)])

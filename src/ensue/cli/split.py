@@ -26,18 +26,18 @@ def split(
 
     The files are train.csv, validation.csv, test.csv, and queries.csv with the lists that the test asks for.
     """
-    from ensue.jobs.options import Splitting, parse_options
-    from ensue.jobs.reading import read_noted
-    from ensue.jobs.split import FILES, check_folder, note_tied_queries, write_split
-    from ensue.jobs.trials import prepared
+    from ensue.workflows.options import Splitting, parse_options
+    from ensue.workflows.reading import read_noted
+    from ensue.workflows.split import FILES, check_folder, note_tied_queries, write_split
+    from ensue.workflows.trials import prepared
 
     if splitting.refit:
         raise EnsueError("--refit changes how models train, and not the split. Leave it out.")
     check_folder(out, logs)
     options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, Splitting)
-    with progress_bars() as watcher:
-        parts = prepared(read_noted(logs, options, watcher), protocol, watcher)
-        note_tied_queries(parts, watcher)
+    with progress_bars() as callback:
+        parts = prepared(read_noted(logs, options, callback), protocol, callback)
+        note_tied_queries(parts, callback)
     rows = dict(zip((str(out / name) for name in FILES), write_split(parts, out), strict=True))
     if as_json:
         print_json({"protocol": parts.describe(), "files": rows})

@@ -43,22 +43,22 @@ def tune(
     if trials < 0:
         raise EnsueError("--trials must be a whole number from 0 up.")
     with needing_extra("tune"):
-        from ensue.jobs import tune as tuning
+        from ensue.workflows import tune as tuning
 
     from ensue.evaluation.outcome import Outcome
-    from ensue.jobs.options import Splitting, parse_options, start_run
-    from ensue.jobs.reading import read_noted
-    from ensue.jobs.trials import prepared
     from ensue.models import find_model
+    from ensue.workflows.options import Splitting, parse_options, start_run
+    from ensue.workflows.reading import read_noted
+    from ensue.workflows.trials import prepared
 
     name, search = find_model(model).name, tuning.Search.of(model, settings)
     options, protocol = parse_options(reading.options() | splitting.options(), Splitting)
     limit = _TIME_LIMIT if running.time_limit is None else running.time_limit
     if search.model != name:
         say(f"{name} itself is fitted on validation events, so the search scores its part {search.model} alone.")
-    with progress_bars() as watcher:
-        run = start_run(running.seed, running.device, limit, watcher)
-        split = prepared(read_noted(logs, options, watcher, **vars(catalogues)), protocol, watcher)
+    with progress_bars() as callback:
+        run = start_run(running.seed, running.device, limit, callback)
+        split = prepared(read_noted(logs, options, callback, **vars(catalogues)), protocol, callback)
         attempts = tuning.tune(search, split, run, trials, study)
 
     words = ["ensue", "fit", *logs, "--model", name]

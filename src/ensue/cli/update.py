@@ -36,14 +36,14 @@ def update(
 ) -> None:
     """Add events and catalogue rows to a saved model, or erase people from it."""
     from ensue.io.atomic import real_path
-    from ensue.jobs import update as updating
-    from ensue.jobs.options import parse_options, start_run
-    from ensue.jobs.reading import Reading
-    from ensue.jobs.saving import check_keep, save_model
     from ensue.storage.locks import locked
     from ensue.storage.model_file import load
     from ensue.storage.outputs import check_output
     from ensue.training import processes
+    from ensue.workflows import update as updating
+    from ensue.workflows.options import parse_options, start_run
+    from ensue.workflows.reading import Reading
+    from ensue.workflows.saving import check_keep, save_model
 
     target = out or model
     in_place, erases = real_path(target) == real_path(model), bool(forget or forget_item)
@@ -55,12 +55,12 @@ def update(
     options, _ = parse_options(reading.options(), Reading)
     changes = updating.Changes(files or None, options, store, items, users, None, forget or (), forget_item or ())
 
-    with progress_bars() as watcher, locked(target, watcher) if leading() else nullcontext():
-        run = start_run(running.seed, running.device, running.time_limit, watcher)
+    with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():
+        run = start_run(running.seed, running.device, running.time_limit, callback)
         processes.gather(None)  # no process reads the model before the first has the lock
         updated = updating.update(load(model, run.device), changes, run, epochs, max_drop)
         if leading():
-            save_model(updated.saved, target, watcher, keep, store)
+            save_model(updated.artifact, target, callback, keep, store)
     for sentence in updated.summary:
         say(sentence)
     if erases and not in_place:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ensue.callback import Callback
 from ensue.cli import flags, lists
-from ensue.watcher import Watcher
 
 
 @flags.with_flag_groups
@@ -21,4 +21,4 @@ def vectors(
 
     from ensue.engine.listing import vector_rows
 
-    output.write(vector_rows(lists.open_engine(model, device, Watcher()), side))
+    output.write(vector_rows(lists.open_engine(model, device, Callback()), side))

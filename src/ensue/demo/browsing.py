@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensue.core.clock import SECOND
-from ensue.core.log import Log
-from ensue.core.task import TYPE
+from ensue.data.clock import SECOND
+from ensue.data.log import Log
+from ensue.data.task import TYPE
 
 BROWSING_HABITS = (
     "Most purchases follow a view, and then a cart, of the same product.",

@@ -3,8 +3,8 @@
 import io
 from pathlib import Path
 
-from ensue.core.events import Side
-from ensue.core.log import Log
+from ensue.data.events import Side
+from ensue.data.log import Log
 from ensue.demo.synthetic import Rows, log_columns
 from ensue.io.atomic import replacing
 from ensue.io.frames import Columns

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensue.core.clock import DAY, SECOND
+from ensue.data.clock import DAY, SECOND
 from ensue.demo.year import DAYS, START, Event
 
 MARKET_HABITS = (

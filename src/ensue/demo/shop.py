@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.clock import DAY, HOUR, MINUTE, SECOND
+from ensue.data.clock import DAY, HOUR, MINUTE, SECOND
 from ensue.demo.year import DAYS, START, Event
 
 SHOP_HABITS = (

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.clock import to_iso
-from ensue.core.events import Side
-from ensue.core.ids import Ids
-from ensue.core.log import Log
-from ensue.core.task import TYPE
+from ensue.data.clock import to_iso
+from ensue.data.events import Side
+from ensue.data.ids import Ids
+from ensue.data.log import Log
+from ensue.data.task import TYPE
 from ensue.demo.market import Market
 from ensue.demo.shop import LAUNCH, Shop
 from ensue.demo.year import Event

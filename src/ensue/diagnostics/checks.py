@@ -6,10 +6,10 @@ import unicodedata
 
 import numpy as np
 
-from ensue.core.clock import to_iso
-from ensue.core.events import Side
-from ensue.core.ids import UNKNOWN, Ids
-from ensue.core.log import Log
+from ensue.data.clock import to_iso
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.log import Log
 from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.table import shown
 

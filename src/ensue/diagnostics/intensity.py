@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.arrays import changes, scramble
+from ensue.data.arrays import changes, scramble
 
 MIN_SUPPORT = 5  # users
 MIN_CONFIDENCE = 0.5

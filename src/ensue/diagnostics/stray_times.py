@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.core.clock import DAY, EARLIEST, LATEST
-from ensue.core.ids import Ids
-from ensue.core.log import Log
+from ensue.data.clock import DAY, EARLIEST, LATEST
+from ensue.data.ids import Ids
+from ensue.data.log import Log
 
 CAUSE = "with a stray time"
 FEW_SHARE = 0.05  # of all rows

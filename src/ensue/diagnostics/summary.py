@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.arrays import changes, scramble
-from ensue.core.catalogue import Catalogue
-from ensue.core.clock import to_iso
-from ensue.core.ids import UNKNOWN, Ids
-from ensue.core.log import Log
+from ensue.data.arrays import changes, scramble
+from ensue.data.catalogue import Catalogue
+from ensue.data.clock import to_iso
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.log import Log
 from ensue.diagnostics.intensity import sequential_intensity
 
 _QUANTILES = {"min": 0.0, "p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p99": 0.99, "max": 1.0}

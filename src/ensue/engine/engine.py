@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensue.core.events import Side, other
-from ensue.core.ids import UNKNOWN
-from ensue.core.past import Past
-from ensue.core.query import Query
+from ensue.data.events import Side, other
+from ensue.data.ids import UNKNOWN
+from ensue.data.past import Past
+from ensue.data.query import Query
 from ensue.engine.live import LiveData
 from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
 from ensue.engine.wording import as_data, in_plain_words, why_short
@@ -32,12 +32,12 @@ class Engine(LiveData):
     """`side` is always the one that asks. Not safe for several threads at once."""
 
     def ranker(self, side: Side) -> Ranker:
-        if side not in self.saved.models:
+        if side not in self.artifact.models:
             raise EnsueError(
                 "This model is not two-sided: it makes lists for users only. To ask for an item, fit it again with "
                 "--two-sided. For the users who would want an item, ask for its audience."
             )
-        return Ranker(self.saved.models[side])
+        return Ranker(self.artifact.models[side])
 
     def past(self, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
         return past_of(self, side, requests, ahead)
@@ -48,7 +48,7 @@ class Engine(LiveData):
             return None
         guests = {request.asker for request in requests}
         rules = RuleSet(query, self.columns[other(side)], self.ids[side], guests)
-        if query.max_repeats and not self.saved.models["user"].task.repeats:
+        if query.max_repeats and not self.artifact.models["user"].task.repeats:
             rules.notes.append("--max-repeats has no effect, since this model never offers what a user has.")
         if isinstance(query.exclude, dict) and guests == {None}:
             rules.notes.append("--exclude names items for each user, so it has no effect on a list without a user.")
@@ -120,7 +120,7 @@ class Engine(LiveData):
     def similar(self, item: str, query: Query = _DEFAULTS) -> Answer:
         """The items that are most like this one."""
         self._known_item(item)
-        requests, model = [Request(history=[item])], self.saved.models["user"]
+        requests, model = [Request(history=[item])], self.artifact.models["user"]
         likeness = Likeness(model)
         applicable = query.model_copy(update={"max_repeats": None})
         (answer,) = self._ranked(Ranker(likeness), self.past("user", requests), requests, applicable)
@@ -136,11 +136,11 @@ class Engine(LiveData):
     def vectors(self, side: Side) -> tuple[list[str], np.ndarray]:
         """The ids of a side that the model has a vector for, and those vectors."""
         vectors = None
-        for asker, model in self.saved.models.items():
+        for asker, model in self.artifact.models.items():
             if vectors is None:
                 vectors = model.vectors(self.timeline.base.seen_from(asker), side if asker == "user" else other(side))
         if vectors is None:
-            name = self.saved.models["user"].name
+            name = self.artifact.models["user"].name
             others = "auto, tempo and sasrec" if side == "item" else "caser, stam, tgsrec, tgcl4sr and reseq"
             raise EnsueError(f"The model {name} has no vectors for {side}s. {others} have them.")
         texts = self.ids[side].texts[: len(vectors)]

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensue.core.events import Side, other
-from ensue.core.query import Query
+from ensue.data.events import Side, other
+from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.engine.listing import Listing
 from ensue.errors import EnsueError, flag_of
@@ -32,7 +32,7 @@ def separate_lists(listing: Listing, time: int | None) -> Iterator[Columns]:
 
 def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Iterator[Columns]:
     """Both sides' lists, re-ranked together."""
-    engine, watcher = listing.engine, listing.watcher
+    engine, callback = listing.engine, listing.callback
     _check_market(engine, listing.query, capacity)
     queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
     requests = {side: _everyone(engine, side, time) for side in queries}
@@ -44,13 +44,13 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
         if rules := engine.rules(side, requests[side], query):
             only[side] = np.flatnonzero(rules.common_mask)
             for note in rules.notes:
-                watcher.note(note)
+                callback.note(note)
     k = min(listing.query.k, max(map(len, requests.values())))
     found, done = market_lists(rankers, pasts, k, room, only=only), 0
     for side in queries:
         plain = rankers[side].top(pasts[side], k, only.get(side))
         before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
-        watcher.note(
+        callback.note(
             f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
         )
         _note_short(listing, side, found[side])
@@ -65,7 +65,7 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
 
 
 def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
-    if "item" not in engine.saved.models:
+    if "item" not in engine.artifact.models:
         raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
     unfit = [flag_of(name) for name in ("max_repeats", "boost", "max_per") if getattr(query, name) is not None]
     if isinstance(query.exclude, dict):
@@ -80,9 +80,9 @@ def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
 def _note_short(listing: Listing, side: Side, lists: Lists) -> None:
     lengths, k = (lists.items >= 0).sum(axis=1), listing.query.k
     if empty := int((lengths == 0).sum()):
-        listing.watcher.note(f"{empty:,} {side}s have no list: they have no capacity, or nothing is left to offer.")
+        listing.callback.note(f"{empty:,} {side}s have no list: they have no capacity, or nothing is left to offer.")
     if short := int((lengths < k).sum()) - empty:
-        listing.watcher.note(f"{short:,} {side}s have fewer than {k:,} entries: no other {other(side)} is left.")
+        listing.callback.note(f"{short:,} {side}s have fewer than {k:,} entries: no other {other(side)} is left.")
 
 
 def _everyone(engine: Engine, side: Side, time: int | None) -> list[Request]:
@@ -93,17 +93,17 @@ def _queries(listing: Listing, time: int | None, further_ids: Sequence[str] = ()
     """Each side's query. A rule about jobs limits the seekers' lists, and must not empty the jobs' own."""
     engine, query = listing.engine, listing.query
     query = query.model_copy(update={"ahead": query.ahead or time is None})
-    if len(engine.saved.models) == 1:
+    if len(engine.artifact.models) == 1:
         return {"user": query}
     id_lists = {name: ids for name in ("only", "exclude") if isinstance(ids := getattr(query, name), list)}
     _note_shared(listing, [*further_ids, *(text for ids in id_lists.values() for text in ids)])
     queries = {}
-    for side in engine.saved.models:
+    for side in engine.artifact.models:
         own = {name: _ids_for(engine, side, ids) for name, ids in id_lists.items()}
         for name in _COLUMN_RULES:
             if not _reads(engine, side, query, name) and _reads(engine, other(side), query, name):
                 own[name] = None
-                listing.watcher.note(
+                listing.callback.note(
                     f"{flag_of(name)} reads the {side}s' columns, so it acts on lists of {side}s only."
                 )
         queries[side] = query.model_copy(update=own)
@@ -130,13 +130,13 @@ def _reads(engine: Engine, side: Side, query: Query, rule: str) -> bool:
 def _note_shared(listing: Listing, texts: Sequence[str]) -> None:
     users, items = (ids.encode(texts) >= 0 for ids in listing.engine.ids.values())
     shared = int((users & items).sum())
-    if shared and not listing.engine.saved.corpus.same_population:
-        listing.watcher.note(f"{shared:,} of the given ids name both a user and an item, and apply to both.")
+    if shared and not listing.engine.artifact.dataset.same_population:
+        listing.callback.note(f"{shared:,} of the given ids name both a user and an item, and apply to both.")
 
 
 def _labelled(engine: Engine, side: Side, chunk: Columns) -> Columns:
     """Where both sides' lists share a table, `side` says who asks."""
-    if len(engine.saved.models) == 1:
+    if len(engine.artifact.models) == 1:
         return chunk
     last: Columns = {name: chunk.pop(name) for name in ("reasons", "title", "facts") if name in chunk}
     return {**chunk, "side": [side] * len(chunk["query"]), **last}

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.events import SIDES, Side, other
-from ensue.core.query import Query
+from ensue.callback import Callback
+from ensue.data.events import SIDES, Side, other
+from ensue.data.query import Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.errors import unknown_name
 from ensue.io.frames import Columns
-from ensue.watcher import Watcher
 
 _CHUNK_ROWS = 40_000
 _NOTES_SHOWN = 5
@@ -23,7 +23,7 @@ class Listing:
     """What all the lists of one call share."""
 
     engine: Engine
-    watcher: Watcher
+    callback: Callback
     query: Query
 
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
@@ -38,7 +38,7 @@ class Listing:
             notes.update(note for answer in answers for note in answer.notes)
             yield self.rows(side, chunk, answers, first_query + start)
             if len(requests) > size:
-                self.watcher.progress(f"lists for {side}s", (start + len(chunk)) / len(requests))
+                self.callback.progress(f"lists for {side}s", (start + len(chunk)) / len(requests))
         self._tell_counted(notes)
 
     def audiences(self, items: Sequence[str], time: int | None) -> Columns:
@@ -95,14 +95,14 @@ class Listing:
 
     def _tell(self, notes: Iterable[str]) -> None:
         for note in notes:
-            self.watcher.note(note)
+            self.callback.note(note)
 
     def _tell_counted(self, notes: Counter[str]) -> None:
         """The most frequent notes, each once."""
         for note, count in notes.most_common(_NOTES_SHOWN):
-            self.watcher.note(note if count == 1 else f"{note} This holds for {count:,} lists.")
+            self.callback.note(note if count == 1 else f"{note} This holds for {count:,} lists.")
         if len(notes) > _NOTES_SHOWN:
-            self.watcher.note(f"There are {len(notes) - _NOTES_SHOWN:,} more notes like these.")
+            self.callback.note(f"There are {len(notes) - _NOTES_SHOWN:,} more notes like these.")
 
 
 def vector_rows(engine: Engine, side_name: str) -> Iterator[Columns]:

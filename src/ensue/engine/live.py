@@ -6,34 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.attributes import Attributes
-from ensue.core.catalogue import Catalogue
-from ensue.core.events import SIDES, Events, Side
-from ensue.core.ids import UNKNOWN, Ids
-from ensue.core.past import Twins
+from ensue.content import merged
+from ensue.data.attributes import Attributes
+from ensue.data.catalogue import Catalogue
+from ensue.data.events import SIDES, Events, Side
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.past import Twins
 from ensue.errors import EnsueError
-from ensue.features import merged
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.ranking.columns import CodedCatalogue
-from ensue.storage.model_file import Saved
+from ensue.storage.model_file import Artifact
 
 
 class LiveData:
     """Nothing that is added here reaches the saved model."""
 
-    def __init__(self, saved: Saved) -> None:
-        corpus = saved.corpus
-        self.saved, self.timeline = saved, corpus.timeline()
-        self.ids = {side: Ids(corpus.ids(side).texts, corpus.ids(side).integer) for side in SIDES}
-        self.columns = {side: CodedCatalogue(corpus.catalogues.get(side), self.ids[side], side) for side in SIDES}
-        profiles = corpus.catalogues.get("user", Catalogue())
-        self._titles: dict[Side, dict[str, str]] = {"user": profiles.titles(), "item": dict(corpus.titles)}
-        self._next_sequence = int(corpus.events.sequence.max()) + 1
+    def __init__(self, artifact: Artifact) -> None:
+        dataset = artifact.dataset
+        self.artifact, self.timeline = artifact, dataset.timeline()
+        self.ids = {side: Ids(dataset.ids(side).texts, dataset.ids(side).integer) for side in SIDES}
+        self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
+        profiles = dataset.catalogues.get("user", Catalogue())
+        self._titles: dict[Side, dict[str, str]] = {"user": profiles.titles(), "item": dict(dataset.titles)}
+        self._next_sequence = int(dataset.events.sequence.max()) + 1
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""
         try:
-            return self.saved.reading.parse_time(value)
+            return self.artifact.reading.parse_time(value)
         except EnsueError:  # its remedies are flags for reading a log, which a request does not have
             raise EnsueError(
                 f"'{value}' cannot be read as a time from 1900 to 2189. Write it as ISO 8601, such as "
@@ -54,7 +54,9 @@ class LiveData:
         """A user without a title has the one among the items', unless that belongs to an item with the same id."""
         if side == "item" or text in self._titles["user"]:
             return self._titles[side].get(text)
-        if text in self._titles["item"] and (self.saved.corpus.same_population or self.code("item", text) == UNKNOWN):
+        if text in self._titles["item"] and (
+            self.artifact.dataset.same_population or self.code("item", text) == UNKNOWN
+        ):
             return self._titles["item"][text]
         return None
 
@@ -68,7 +70,7 @@ class LiveData:
     ) -> None:
         """Add events to the histories and trends, in their place by time, with no training."""
         blanks = [None] * len(users)
-        event_fields = self.saved.corpus.feedback.encode(types or blanks, values or blanks)
+        event_fields = self.artifact.dataset.feedback.encode(types or blanks, values or blanks)
         codes = self._add("user", users), self._add("item", items)
         events = Events.from_rows(*codes, times, self._next_sequence, event_fields)
         self._next_sequence += len(events)
@@ -76,7 +78,7 @@ class LiveData:
 
     def change(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add or change rows of a catalogue. A key that a row lacks keeps its value."""
-        changes = catalogue_of_rows(rows, side, self.catalogue(side), self.saved.reading)
+        changes = catalogue_of_rows(rows, side, self.catalogue(side), self.artifact.reading)
         catalogue = self._merge(side, self.catalogue(side), changes)
         if catalogue.features:  # such a row is a candidate without any event
             self._add(side, changes.ids.texts)

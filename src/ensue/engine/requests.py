@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.clock import to_iso
-from ensue.core.events import SIDES, Side, other
-from ensue.core.histories import Histories
-from ensue.core.ids import UNKNOWN, Ids, as_text
-from ensue.core.past import Past
-from ensue.core.query import HistoryEntry
+from ensue.data.clock import to_iso
+from ensue.data.events import SIDES, Side, other
+from ensue.data.histories import Histories
+from ensue.data.ids import UNKNOWN, Ids, as_text
+from ensue.data.past import Past
+from ensue.data.query import HistoryEntry
 from ensue.engine.live import LiveData
 from ensue.errors import EnsueError
 from ensue.io.reading.pairs import read_roles
@@ -66,7 +66,7 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     """(request, item) for each row of a file or table. A visitor's pairs, with a history or a basket, need no user."""
     is_visitor = bool(shared.history or shared.basket)
     required, optional = (("item",), ("user", "time")) if is_visitor else (("user", "item"), ("time",))
-    rows = read_roles(source, required, optional, data.saved.reading)
+    rows = read_roles(source, required, optional, data.artifact.reading)
     # A model of the first release may spell the id 7 as 7.0.
     rows |= {side: _as_stored(data, side, rows[side]) for side in SIDES if side in rows}
     items = rows["item"]
@@ -81,7 +81,7 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
 def _as_stored(data: LiveData, side: Side, texts: list[str]) -> list[str]:
     ids = Ids()
     codes = ids.add(texts)
-    return data.saved.corpus.as_stored(side, ids).decode(codes)
+    return data.artifact.dataset.as_stored(side, ids).decode(codes)
 
 
 def batches_of(data: LiveData, side: Side, requests: Sequence[Request]) -> list[list[int]]:
@@ -121,7 +121,7 @@ def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> l
     if request.time is not None and request.time < data.timeline.base.time[0]:
         first = to_iso(data.timeline.base.time[0])
         notes.append(f"The request's time is before the log's first event, {first}, so it sees nothing of the log.")
-    if _has_basket(data, side, request) and not (model := data.saved.models[side]).relates_items:
+    if _has_basket(data, side, request) and not (model := data.artifact.models[side]).relates_items:
         notes.append(f"The model {model.name} does not know what goes with a basket. Fit auto or cooccurrence.")
     for name, entries in (("history", request.history), ("basket", request.basket)):
         if not entries:
@@ -161,5 +161,5 @@ def _coded(data: LiveData, side: Side, rows: list[list[_Event]]) -> Histories:
     events = list(chain.from_iterable(rows))
     items = data.ids[side].encode(event.item for event in events)
     times = np.array([event.time for event in events], dtype=np.int64)
-    fields = data.saved.corpus.feedback.encode((event.type for event in events), (event.value for event in events))
+    fields = data.artifact.dataset.feedback.encode((event.type for event in events), (event.value for event in events))
     return Histories(np.array(list(map(len, rows))), items, times, fields).where(items != UNKNOWN)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ensue.core.clock import SECOND, in_words
-from ensue.core.events import Side
+from ensue.data.clock import SECOND, in_words
+from ensue.data.events import Side
 from ensue.engine.live import LiveData
 from ensue.ranking.facts import Fact
 from ensue.ranking.rules import Shortfall

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensue.evaluation.judging import Judgement
+from ensue.evaluation.evaluator import Judgement
 
 _EDGES = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.core.arrays import changes
-from ensue.core.candidates import eligible_items
-from ensue.core.ids import UNKNOWN
-from ensue.core.targets import Targets
+from ensue.data.arrays import changes
+from ensue.data.candidates import eligible_items
+from ensue.data.ids import UNKNOWN
+from ensue.data.targets import Targets
 from ensue.errors import EnsueError
-from ensue.evaluation.judging import Judgement
+from ensue.evaluation.evaluator import Judgement
 from ensue.evaluation.results import Caveat, Result, result_of, sampled, sampled_rows
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of

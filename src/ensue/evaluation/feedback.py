@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensue.core.log import Log
-from ensue.core.task import TYPE, VALUE, Feedback
+from ensue.data.log import Log
+from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
 
 

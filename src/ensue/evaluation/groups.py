@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ensue.core.histories import Histories
-from ensue.core.targets import Targets
-from ensue.core.task import Feedback
-from ensue.evaluation.judging import Judgement
+from ensue.data.histories import Histories
+from ensue.data.targets import Targets
+from ensue.data.task import Feedback
+from ensue.evaluation.evaluator import Judgement
 from ensue.evaluation.metrics import means, metric_values
 
 _BLOCK_ROWS = 2048  # requests whose whole histories are held at once

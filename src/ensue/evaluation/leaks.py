@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ensue.core.catalogue import AVAILABLE_FROM
-from ensue.core.events import Events, Side, other
-from ensue.core.identity import unrecorded
+from ensue.data.catalogue import AVAILABLE_FROM
+from ensue.data.events import Events, Side, other
+from ensue.data.identity import unrecorded
 from ensue.evaluation.splits import TEST, Split
 
 

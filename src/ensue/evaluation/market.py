@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ensue.core.events import Events, Side, other
+from ensue.data.events import Events, Side, other
 from ensue.errors import EnsueError
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.splits import TEST, Split

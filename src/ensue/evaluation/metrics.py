@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.arrays import offsets_of, scramble
+from ensue.data.arrays import offsets_of, scramble
 
 _RESAMPLES = 1000
 _MOST_GROUPS = 4096

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensue.core.arrays import changes
-from ensue.core.clock import DAY, in_words, to_iso
-from ensue.core.events import Side
-from ensue.core.log import Log
-from ensue.core.past import Past
-from ensue.core.targets import Targets
+from ensue.data.arrays import changes
+from ensue.data.clock import DAY, in_words, to_iso
+from ensue.data.events import Side
+from ensue.data.log import Log
+from ensue.data.past import Past
+from ensue.data.targets import Targets
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import feedback_of
 from ensue.evaluation.protocol import Protocol

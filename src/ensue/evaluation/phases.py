@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensue.core.arrays import changes
-from ensue.core.events import Events
+from ensue.data.arrays import changes
+from ensue.data.events import Events
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PHASES = ("train", "validation", "test")

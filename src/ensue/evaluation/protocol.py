@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ensue.core.query import Rules
+from ensue.data.query import Rules
 from ensue.errors import EnsueError, unknown_name
 from ensue.limits import MAX_K
 

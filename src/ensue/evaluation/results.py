@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.events import Side
-from ensue.core.targets import Targets
-from ensue.core.task import Feedback
+from ensue.callback import Callback
+from ensue.data.events import Side
+from ensue.data.targets import Targets
+from ensue.data.task import Feedback
 from ensue.evaluation.calibration import calibration_table
+from ensue.evaluation.evaluator import Judgement, judge
 from ensue.evaluation.groups import group_metrics
-from ensue.evaluation.judging import Judgement, judge
 from ensue.evaluation.metrics import intervals, means
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
 from ensue.ranking.rules import RuleSet
-from ensue.watcher import Watcher
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
 
@@ -95,13 +95,18 @@ def result_of(judgement: Judgement, label: str, feedback: Feedback, cutoffs: Seq
 
 
 def measure(
-    model: Model, label: str, targets: Targets, cutoffs: tuple[int, ...], watcher: Watcher, rules: RuleSet | None = None
+    model: Model,
+    label: str,
+    targets: Targets,
+    cutoffs: tuple[int, ...],
+    callback: Callback,
+    rules: RuleSet | None = None,
 ) -> Result:
     """`rules` are for the users' lists, and do not act on the other side's."""
     if targets.past.side != "user":
         rules = None
     ranker = Ranker(model)
-    judgement = judge(ranker, targets, max(cutoffs), lambda done: watcher.progress(f"testing {label}", done), rules)
+    judgement = judge(ranker, targets, max(cutoffs), lambda done: callback.progress(f"testing {label}", done), rules)
     result = result_of(judgement, label, model.task.feedback, cutoffs)
     if model.uses_request_time and not targets.past.ahead:
         ahead = means(judge(ranker, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))

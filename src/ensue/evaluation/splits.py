@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.catalogue import Catalogue
-from ensue.core.clock import SECOND, to_iso
-from ensue.core.events import Events, Side
-from ensue.core.ids import Ids
-from ensue.core.log import Log
-from ensue.core.ordering import ordered_events, renumbered, row_order
-from ensue.core.past import Timeline, Twins
-from ensue.core.query import Rules
-from ensue.core.task import Feedback, Task
+from ensue.data.catalogue import Catalogue
+from ensue.data.clock import SECOND, to_iso
+from ensue.data.events import Events, Side
+from ensue.data.ids import Ids
+from ensue.data.log import Log
+from ensue.data.ordering import ordered_events, renumbered, row_order
+from ensue.data.past import Timeline, Twins
+from ensue.data.query import Rules
+from ensue.data.task import Feedback, Task
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import feedback_of

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensue.core.events import Side
-from ensue.core.targets import Targets
+from ensue.data.events import Side
+from ensue.data.targets import Targets
 from ensue.evaluation.splits import Split
 
 

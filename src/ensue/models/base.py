@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.candidates import Candidates
-from ensue.core.events import Events, Side
-from ensue.core.past import Past
-from ensue.core.task import Task
+from ensue.data.candidates import Candidates
+from ensue.data.events import Events, Side
+from ensue.data.past import Past
+from ensue.data.task import Task
 from ensue.models.settings import LearnerSettings, Settings
 from ensue.models.trainer import Trainer
 from ensue.nn.tables import IdTable
@@ -20,9 +20,9 @@ from ensue.nn.tables import IdTable
 T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 REGISTRY: dict[str, type["Model"]] = {}
-_CATCH_UP_EPOCHS = 0.2  # as a share of the epochs of a fit
-_CATCH_UP_LR_SCALE = 0.5
-_MUCH_NEWS = 0.2  # the share of new events that gets the whole of that training
+_FINE_TUNE_EPOCHS = 0.2  # as a share of the epochs of a fit
+_FINE_TUNE_LR_SCALE = 0.5
+_LARGE_NEW_SHARE = 0.2  # the share of new events that gets the whole of that training
 
 
 @contextmanager
@@ -79,11 +79,11 @@ class Model(nn.Module):
                 model = _counted(cls, best.settings.model_copy(update={key: value}), trainer)
                 if (score := trainer.validate(model) or 0.0) > best_score:
                     best, best_score = model, score
-            trainer.watcher.progress(cls.name, (number + 1) / len(space))
+            trainer.callback.progress(cls.name, (number + 1) / len(space))
         return best if best_score > default_score * (1 + cls.least_search_gain) else default
 
-    def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
-        """Catch up with a longer log, of which the share `news` is new. With 0, count again and train nothing."""
+    def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
+        """Catch up with a longer log, of which the share `new_share` is new. With 0, count again and train nothing."""
         self.grow(trainer.events)
         self.refresh(trainer.events)
 
@@ -189,23 +189,23 @@ class Learner(Model):
         trainer.train(model)
         return model
 
-    def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
+    def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
         """Less news gets less training, so that frequent updates do not overfit."""
-        if not news:
+        if not new_share:
             return
         with seeded(trainer.seed):
             self.grow(trainer.events)
         if epochs:
-            trainer.go_on(self, epochs, _CATCH_UP_LR_SCALE)
+            trainer.fine_tune(self, epochs, _FINE_TUNE_LR_SCALE)
             return
-        effort = max(1, _CATCH_UP_EPOCHS * self.settings.epochs) * min(1, news / _MUCH_NEWS)
-        trainer.go_on(self, max(1, round(effort)), _CATCH_UP_LR_SCALE * min(1, effort) ** 0.5)
+        effort = max(1, _FINE_TUNE_EPOCHS * self.settings.epochs) * min(1, new_share / _LARGE_NEW_SHARE)
+        trainer.fine_tune(self, max(1, round(effort)), _FINE_TUNE_LR_SCALE * min(1, effort) ** 0.5)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """One shuffled epoch over `events`. Keep what all epochs share in `events.derived`."""
         raise NotImplementedError
 
-    def catch_up_batches(self, events: Events, rng: np.random.Generator) -> Batches:
+    def fine_tune_batches(self, events: Events, rng: np.random.Generator) -> Batches:
         """One epoch for weights that are trained already. A model may lean toward the latest events here."""
         return self.batches(events, rng)
 

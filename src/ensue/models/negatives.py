@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.arrays import spans
-from ensue.core.events import Events
+from ensue.data.arrays import spans
+from ensue.data.events import Events
 from ensue.models.sampling import unique_inverse
 
 _BITMAP_CELLS = 1 << 27

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ensue.core.arrays import scramble
-from ensue.core.events import Side
-from ensue.core.ids import UNKNOWN
+from ensue.data.arrays import scramble
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN
 
 
 def id_dropout(codes: np.ndarray, side: Side, rate: float, seed: int) -> np.ndarray:

@@ -1,12 +1,12 @@
-"""What a model is handed to fit itself with. `jobs.fitting` has the one implementation."""
+"""What a model is handed to fit itself with. `workflows.fitting` has the one implementation."""
 
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
-from ensue.core.events import Events
-from ensue.core.targets import Targets
-from ensue.core.task import Task
+from ensue.callback import Callback
+from ensue.data.events import Events
+from ensue.data.targets import Targets
+from ensue.data.task import Task
 from ensue.models.settings import Settings
-from ensue.watcher import Watcher
 
 if TYPE_CHECKING:
     from ensue.models.base import Learner, Model
@@ -33,7 +33,7 @@ class Trainer(Protocol):
     def seed(self) -> int: ...
 
     @property
-    def watcher(self) -> Watcher: ...
+    def callback(self) -> Callback: ...
 
     def held_out(self) -> Targets | None:
         """Targets that the model has not learned from: validation events in a fit, and the new ones in an update."""
@@ -47,7 +47,7 @@ class Trainer(Protocol):
     def train(self, model: "Learner") -> None:
         """Run the training loop, and keep the epoch that validates best."""
 
-    def go_on(self, model: "Learner", epochs: int, lr_scale: float) -> None:
+    def fine_tune(self, model: "Learner", epochs: int, lr_scale: float) -> None:
         """Run the training loop on weights that are trained already."""
 
     def train_briefly(self, model: "Learner") -> None:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.events import Events
-from ensue.core.past import Past, Timeline
+from ensue.data.events import Events
+from ensue.data.past import Past, Timeline
 
 _USERS_AT_ONCE = 4096
 

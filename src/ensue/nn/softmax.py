@@ -61,7 +61,7 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return *(saved * gradients[0] for saved in ctx.saved_tensors), None, None
+        return *(artifact * gradients[0] for artifact in ctx.saved_tensors), None, None
 
 
 def _in_one_kernel(

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ensue.core.candidates import Candidates
-from ensue.core.clock import DAY
-from ensue.core.past import Past
-from ensue.core.task import Feedback
+from ensue.data.candidates import Candidates
+from ensue.data.clock import DAY
+from ensue.data.past import Past
+from ensue.data.task import Feedback
 from ensue.models.base import Model
 from ensue.ranking.ranker import Ranker
 

@@ -8,9 +8,9 @@ from itertools import chain
 
 import numpy as np
 
-from ensue.core.catalogue import Catalogue, Column
-from ensue.core.events import Side
-from ensue.core.ids import UNKNOWN, Ids, as_text
+from ensue.data.catalogue import Catalogue, Column
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN, Ids, as_text
 from ensue.errors import EnsueError, unknown_name
 from ensue.io.reading import parse_time
 from ensue.ranking.conditions import Comparison, Condition, ConditionError, Token, parse_condition

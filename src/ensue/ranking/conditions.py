@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ensue.core.query import MAX_CONDITION_LENGTH
+from ensue.data.query import MAX_CONDITION_LENGTH
 
 MAX_TESTS = 50
 MAX_DEPTH = 20  # of brackets and NOTs

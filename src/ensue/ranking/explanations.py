@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ensue.core.past import Past
+from ensue.data.past import Past
 from ensue.models.base import Model
 from ensue.ranking.facts import Fact, Facts
 from ensue.ranking.ranker import Ranker

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ensue.core.activity import of_type
-from ensue.core.attributes import rows_of
-from ensue.core.clock import DAY, SECOND, WEEK
-from ensue.core.histories import Histories
-from ensue.core.past import Past
-from ensue.core.task import TYPE, VALUE, Task
+from ensue.data.activity import of_type
+from ensue.data.attributes import rows_of
+from ensue.data.clock import DAY, SECOND, WEEK
+from ensue.data.histories import Histories
+from ensue.data.past import Past
+from ensue.data.task import TYPE, VALUE, Task
 
 _OFTEN = 3  # events or people; fewer may well be chance
 _TOP_SHARE = 0.2  # popular and trending items are in this share of those with events

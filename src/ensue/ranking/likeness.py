@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.past import Past
+from ensue.data.past import Past
 from ensue.models.base import Model
 
 _TRUSTED_EVENTS = 20  # with so many events, an item's learned vector counts half

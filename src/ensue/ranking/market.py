@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from ensue.core.arrays import changes, scramble
-from ensue.core.events import Side, other
-from ensue.core.past import Past
+from ensue.data.arrays import changes, scramble
+from ensue.data.events import Side, other
+from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.ranking.matching import Kernel, equilibrium
 from ensue.ranking.ranker import Lists, Ranker, top_k

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ensue.core.candidates import Candidates
-from ensue.core.past import Past
+from ensue.data.candidates import Candidates
+from ensue.data.past import Past
 from ensue.ranking.ranker import Lists, Ranker, best_of
 
 

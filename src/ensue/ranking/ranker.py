@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.candidates import Candidates, eligible_items, excluded_pairs
-from ensue.core.past import Past
+from ensue.data.candidates import Candidates, eligible_items, excluded_pairs
+from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
 from ensue.nn.select import best_columns

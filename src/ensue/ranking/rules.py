@@ -11,11 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from ensue.core.candidates import Candidates
-from ensue.core.events import other
-from ensue.core.ids import UNKNOWN, Ids
-from ensue.core.past import Past
-from ensue.core.query import Rules
+from ensue.data.candidates import Candidates
+from ensue.data.events import other
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.past import Past
+from ensue.data.query import Rules
 from ensue.errors import EnsueError
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ensue.core.clock import in_words
-from ensue.core.log import Log
+from ensue.data.clock import in_words
+from ensue.data.log import Log
 from ensue.diagnostics.summary import summarise
 from ensue.evaluation.outcome import Outcome
 from ensue.io.atomic import replacing

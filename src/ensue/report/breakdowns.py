@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.clock import DAY, to_iso
+from ensue.data.clock import DAY, to_iso
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.outcome import Period
 from ensue.evaluation.results import Result

@@ -14,7 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from ensue.core.clock import SECOND
+from ensue.data.clock import SECOND
 from ensue.evaluation.splits import Split
 from ensue.report.breakdowns import Breakdown
 from ensue.report.names import metric_name

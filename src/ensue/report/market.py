@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.events import Side
+from ensue.data.events import Side
 from ensue.evaluation.splits import TEST, Split
 
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from ensue.core.events import Side
-from ensue.core.log import Log
+from ensue.data.events import Side
+from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
 
 _ID_SUFFIX = re.compile(r"(?<=\w{3})([ _.-](?i:id)|(?<=[a-z])I[dD])(:token)?$")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.core.clock import to_iso
-from ensue.core.events import Side, other
-from ensue.core.histories import Histories
-from ensue.core.task import TYPE, VALUE, Feedback
+from ensue.data.clock import to_iso
+from ensue.data.events import Side, other
+from ensue.data.histories import Histories
+from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.evaluation.splits import Split
 from ensue.report.names import Names
 from ensue.report.standings import Row, Standings

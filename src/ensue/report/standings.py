@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ensue.core.events import Side
+from ensue.data.events import Side
 from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result

@@ -1,6 +1,6 @@
 """The server's stated limits. A request beyond one is refused before any work starts."""
 
-from ensue.core.clock import HOUR
+from ensue.data.clock import HOUR
 
 MAX_HEAD_BYTES = 1 << 16  # the address and the headers
 MAX_HEAD_SECONDS = 10

@@ -9,17 +9,17 @@ from typing import Any
 from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 
-from ensue.core.events import Side, other
-from ensue.core.query import HistoryEntry, Query
+from ensue.data.events import Side, other
+from ensue.data.query import HistoryEntry, Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.errors import EnsueError, as_fields
-from ensue.jobs.outcomes import MAIN
 from ensue.server.model_version import ModelVersion
 from ensue.server.requests import FIELD_NAMES, Audience, OneList, Options, Question, Similar
 from ensue.server.service import Service
 from ensue.server.times import read_time, shown_time
 from ensue.server.turns import ROWS_PER_TURN, give_way, in_turns
 from ensue.storage.live import ServedList
+from ensue.workflows.outcomes import MAIN
 
 
 def named(engine: Engine, side: Side, text: str) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def noted(notes: Sequence[str]) -> dict[str, list[str]]:
 
 def check_feedback(engine: Engine, type_name: str | None, value: float | None, place: str) -> None:
     """Refuses an event's type or value that the model cannot read. `place` is where the event stands in the body."""
-    feedback = engine.saved.corpus.feedback
+    feedback = engine.artifact.dataset.feedback
     try:
         feedback.type_code(type_name)
     except EnsueError as error:
@@ -115,7 +115,7 @@ def _served(
     list_id = f"{now:016x}{secrets.token_hex(8)}"  # in the order of time, which keeps the store's index compact
     if service.list_log is not None:
         experiment = service.settings.experiment.label
-        served = ServedList(list_id, now, side, request.asker, experiment, variant, engine.saved.version, answer.ids)
+        served = ServedList(list_id, now, side, request.asker, experiment, variant, engine.artifact.version, answer.ids)
         service.list_log.add(served, version.cursor)
     entries = [named(engine, other(side), text) for text in answer.ids]
     for name, values in (("score", answer.scores.tolist()), ("reasons", answer.reasons), ("facts", answer.facts)):
@@ -126,6 +126,6 @@ def _served(
         **noted(answer.notes),
         "at": shown_time(engine.timeline.latest if request.time is None else request.time),
         "list_id": list_id,
-        "model_version": engine.saved.version,
+        "model_version": engine.artifact.version,
         "variant": variant,
     }

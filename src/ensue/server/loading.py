@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from ensue.core.corpus import Corpus
+from ensue.callback import Callback
+from ensue.data.dataset import Dataset
 from ensue.server.model_version import ModelVersion
 from ensue.server.settings import Settings
 from ensue.storage.live import Store, open_store
-from ensue.storage.model_file import Saved, load
+from ensue.storage.model_file import Artifact, load
 from ensue.training.processes import choose_device
-from ensue.watcher import Watcher
 
 
 class ModelFile:
     """Loading is slow, and has a connection to the store of its own, so that it can run on another thread."""
 
-    def __init__(self, path: Path, settings: Settings, watcher: Watcher) -> None:
-        self.path, self._settings, self._watcher = path, settings, watcher
+    def __init__(self, path: Path, settings: Settings, callback: Callback) -> None:
+        self.path, self._settings, self._watcher = path, settings, callback
         self._seen = self._tried = self._signature()
 
     def is_replaced(self) -> bool:
@@ -29,21 +29,21 @@ class ModelFile:
     def try_again(self) -> None:
         self._tried = ()
 
-    def load(self, old: Saved | None = None) -> ModelVersion:
+    def load(self, old: Artifact | None = None) -> ModelVersion:
         """`old` is the file that this one replaces. Only the first load may make the store."""
         # Workers share a mapped file's memory. A lone process copies it, and so outlives a file that is overwritten.
-        saved = load(self.path, choose_device(self._settings.device), mapped=self._settings.workers > 1)
+        artifact = load(self.path, choose_device(self._settings.device), mapped=self._settings.workers > 1)
         with open_store(self._settings.store, create=old is None) as store:
             if old is not None:
-                _follow_erasures(store, old.corpus, saved.corpus)
-            version = ModelVersion(saved, self.path.stat().st_mtime, store, self._watcher)
+                _follow_erasures(store, old.dataset, artifact.dataset)
+            version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._watcher)
         version.warm_up()
         return version
 
     def replay(self, version: ModelVersion) -> ModelVersion:
         """The same model, with the store read again from its start."""
         with open_store(self._settings.store, create=False) as store:
-            return ModelVersion(version.engine.saved, version.written, store, self._watcher)
+            return ModelVersion(version.engine.artifact, version.written, store, self._watcher)
 
     def _signature(self) -> tuple[int, ...]:
         try:
@@ -53,7 +53,7 @@ class ModelFile:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _follow_erasures(store: Store, old: Corpus, new: Corpus) -> None:
+def _follow_erasures(store: Store, old: Dataset, new: Dataset) -> None:
     """An update that was not told of this store has left the rows of those whom it forgot."""
     erased = new.erasures.beyond(old.erasures)
     if not erased:

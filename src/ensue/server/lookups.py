@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.catalogue import Column
-from ensue.core.clock import to_iso
-from ensue.core.events import Side, other
-from ensue.core.ids import UNKNOWN
-from ensue.core.task import TYPE, VALUE
+from ensue.data.catalogue import Column
+from ensue.data.clock import to_iso
+from ensue.data.events import Side, other
+from ensue.data.ids import UNKNOWN
+from ensue.data.task import TYPE, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
-from ensue.jobs.outcomes import MAIN
 from ensue.server.lists import named, noted
 from ensue.server.requests import HistoryQuery, SearchQuery
 from ensue.server.service import Service
 from ensue.server.times import request_time, shown_time
+from ensue.workflows.outcomes import MAIN
 
 _SIDES: tuple[Side, Side] = ("user", "item")
 
@@ -32,7 +32,7 @@ def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
         event = named(engine, offered, engine.ids[offered].texts[newest.items[row]])
         event["time"] = to_iso(newest.times[row])
         if TYPE in newest.fields:
-            event["type"] = engine.saved.corpus.feedback.types[newest.fields[TYPE][row]]
+            event["type"] = engine.artifact.dataset.feedback.types[newest.fields[TYPE][row]]
         if VALUE in newest.fields and not np.isnan(newest.fields[VALUE][row]):
             event["value"] = float(str(newest.fields[VALUE][row]))  # 19.99, and not the 19.989999 of its float32
         events.append(event)
@@ -79,17 +79,17 @@ def status(service: Service) -> dict[str, Any]:
 
 def health(service: Service) -> dict[str, Any]:
     engine, problem = service.engine, str(service.problems)
-    saved, timeline, feedback = engine.saved, engine.timeline, engine.saved.corpus.feedback
+    artifact, timeline, feedback = engine.artifact, engine.timeline, engine.artifact.dataset.feedback
     facts = {
         "problem": problem or None,
-        "model": saved.models["user"].name,
-        "model_version": saved.version,
+        "model": artifact.models["user"].name,
+        "model_version": artifact.version,
         "variants": service.settings.experiment.percentages(),
         "loads": service.loads,
-        "sides": list(saved.models),
+        "sides": list(artifact.models),
         "side_names": {side: _side_name(engine, side) for side in _SIDES},
-        "clock": saved.corpus.clock,
-        "repeats": saved.models["user"].task.repeats,
+        "clock": artifact.dataset.clock,
+        "repeats": artifact.models["user"].task.repeats,
         "types": feedback.types,
         "targets": feedback.target,
         "has_values": feedback.has_values,
@@ -107,7 +107,7 @@ def health(service: Service) -> dict[str, Any]:
 
 def _side_name(engine: Engine, side: Side) -> str:
     """The name of the log's column, unless it has only a position."""
-    name = engine.saved.log_columns.get(side, getattr(engine.saved.reading, side))
+    name = engine.artifact.log_columns.get(side, getattr(engine.artifact.reading, side))
     return name if isinstance(name, str) and not name.removeprefix("column").isdecimal() else side
 
 

@@ -12,9 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ensue.jobs.outcomes import MAIN
 from ensue.server.service import Service
 from ensue.server.workers import Worker
+from ensue.workflows.outcomes import MAIN
 
 _BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _SHARING_SECONDS = 1

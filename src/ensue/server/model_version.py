@@ -4,15 +4,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ensue.core.clock import SECOND
-from ensue.core.events import Side
-from ensue.core.query import Query
-from ensue.core.task import TYPE, VALUE
+from ensue.callback import Callback
+from ensue.data.clock import SECOND
+from ensue.data.events import Side
+from ensue.data.query import Query
+from ensue.data.task import TYPE, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.storage.live import Row, Store, Tail
-from ensue.storage.model_file import Saved
-from ensue.watcher import Watcher
+from ensue.storage.model_file import Artifact
 
 
 @dataclass(frozen=True)
@@ -29,21 +29,21 @@ class Arrivals:
 class ModelVersion:
     """Events reach it only by way of the store, so a restart or a swap cannot change what it counts."""
 
-    def __init__(self, saved: Saved, written: float, store: Store, watcher: Watcher) -> None:
-        self.engine, self.written = Engine(saved), written  # the file's modification time
-        self.cursor = store.start(saved.store_mark)
+    def __init__(self, artifact: Artifact, written: float, store: Store, callback: Callback) -> None:
+        self.engine, self.written = Engine(artifact), written  # the file's modification time
+        self.cursor = store.start(artifact.store_mark)
         self.live_events = 0
         self.stale = False  # whether it counts something that the store no longer holds
-        self._watcher, self._noted = watcher, set[str]()
+        self._watcher, self._noted = callback, set[str]()
         self.count(self.arrivals(store))
 
     def arrivals(self, store: Store) -> Arrivals:
         """Changes nothing, so it may run beside requests."""
-        corpus = self.engine.saved.corpus
-        tail = store.since(self.cursor, corpus.feedback)
+        dataset = self.engine.artifact.dataset
+        tail = store.since(self.cursor, dataset.feedback)
         if not len(tail.log):
             return Arrivals(tail)
-        return Arrivals(tail, np.flatnonzero(tail.is_new & corpus.is_new(replace(tail.log, clock=corpus.clock))))
+        return Arrivals(tail, np.flatnonzero(tail.is_new & dataset.is_new(replace(tail.log, clock=dataset.clock))))
 
     def count(self, arrivals: Arrivals) -> None:
         tail = arrivals.tail
@@ -51,7 +51,7 @@ class ModelVersion:
         for side, rows in tail.rows.items():
             self._change(side, rows)
         for cause in tail.log.skipped:
-            self._note_once(f"The model version {self.engine.saved.version} leaves out live events of {cause}.")
+            self._note_once(f"The model version {self.engine.artifact.version} leaves out live events of {cause}.")
         if len(arrivals.rows):
             self._record(arrivals)
         self.cursor = tail.cursor
@@ -60,7 +60,7 @@ class ModelVersion:
     def _record(self, arrivals: Arrivals) -> None:
         log, rows, engine = arrivals.tail.log, arrivals.rows, self.engine
         times = log.time[rows]
-        if not engine.saved.corpus.clock:
+        if not engine.artifact.dataset.clock:
             times = engine.timeline.latest + SECOND * np.arange(1, len(rows) + 1)
         types = [log.types[code] for code in log.fields[TYPE][rows]] if TYPE in log.fields else None
         values = log.fields[VALUE][rows].tolist() if VALUE in log.fields else None
@@ -73,7 +73,7 @@ class ModelVersion:
             self.engine.change(side, rows)
         except EnsueError as error:
             if len(rows) == 1:
-                version = self.engine.saved.version
+                version = self.engine.artifact.version
                 self._note_once(f"The model version {version} leaves out live {side} rows that it cannot read. {error}")
                 return
             self._change(side, rows[: len(rows) // 2])
@@ -87,6 +87,6 @@ class ModelVersion:
 
     def warm_up(self) -> None:
         """Build what the first request would wait for. A model that cannot score fails here."""
-        for side in self.engine.saved.models:
+        for side in self.engine.artifact.models:
             known = next(text for text in self.engine.ids[side].texts if text)
             self.engine.answer(side, [Request(known), Request()], Query.parse({"exclude": [known]}))

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ensue.callback import Callback
 from ensue.errors import EnsueError
-from ensue.watcher import Watcher
 
 _CONSEQUENCES = {
     "model": "The earlier model is still being served.",
@@ -17,8 +17,8 @@ _CONSEQUENCES = {
 
 
 class Problems:
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, callback: Callback) -> None:
+        self._watcher = callback
         self._causes: dict[tuple[str, str], str] = {}
 
     def __bool__(self) -> bool:

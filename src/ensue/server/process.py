@@ -10,7 +10,6 @@ import torch
 import uvicorn
 from starlette.types import ASGIApp
 
-from ensue.jobs.outcomes import MAIN
 from ensue.progress import progress_bars, say
 from ensue.server import limits
 from ensue.server.app import make_app
@@ -21,6 +20,7 @@ from ensue.server.settings import Settings
 from ensue.server.sockets import own_listener, shared, url_of
 from ensue.server.workers import Worker, supervise
 from ensue.storage.live import store_name
+from ensue.workflows.outcomes import MAIN
 
 _SWITCH_SECONDS = 0.0002
 
@@ -67,8 +67,8 @@ def _work(
     torch.set_num_threads(1)  # one request is too small to share out
     # Every array operation gives up the interpreter, and would wait 5 ms to get it back from a loading thread.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    with progress_bars(drawn=False) as watcher:
-        service = Service(settings, watcher, worker)
+    with progress_bars(drawn=False) as callback:
+        service = Service(settings, callback, worker)
         server = http_server(make_app(service, access), settings.access_log)
         if settings.workers > 1:
             listener = own_listener(listener)  # only now, so that no connection waits for a worker that is loading

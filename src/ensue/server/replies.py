@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ensue.core.catalogue import Kind
-from ensue.core.events import Side
-from ensue.core.query import Strict
+from ensue.data.catalogue import Kind
+from ensue.data.events import Side
+from ensue.data.query import Strict
 
 
 class Named(Strict):

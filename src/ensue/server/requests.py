@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_o
 
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
 
-from ensue.core.events import Side
-from ensue.core.query import Basket, History, Id, Query, Rules, Strict, Time
+from ensue.data.events import Side
+from ensue.data.query import Basket, History, Id, Query, Rules, Strict, Time
 from ensue.limits import MAX_ID_LENGTH
 from ensue.server import limits
 

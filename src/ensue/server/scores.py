@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from starlette.requests import Request as HttpRequest
 
-from ensue.core.events import other
+from ensue.data.events import other
 from ensue.engine.engine import Engine, Request
 from ensue.server.lists import engine_request, named, noted
 from ensue.server.requests import ScoreBody
@@ -21,7 +21,7 @@ def in_order(engine: Engine, body: ScoreBody) -> dict[str, Any]:
         named(engine, other(body.side), answer.ids[row]) | {"score": scores[row]}
         for row in np.argsort(-answer.scores, kind="stable")
     ]
-    return {"items": entries, **noted(answer.notes), "model_version": engine.saved.version}
+    return {"items": entries, **noted(answer.notes), "model_version": engine.artifact.version}
 
 
 async def of_pairs(engine: Engine, body: ScoreBody, caller: HttpRequest) -> dict[str, Any]:
@@ -41,4 +41,4 @@ async def of_pairs(engine: Engine, body: ScoreBody, caller: HttpRequest) -> dict
             notes |= dict.fromkeys(answer.notes)
         await give_way(caller)
     scored = [{"user": pair.user, "item": pair.item, "score": scores[pair.user, pair.item]} for pair in pairs]
-    return {"pairs": scored, **noted(list(notes)), "model_version": engine.saved.version}
+    return {"pairs": scored, **noted(list(notes)), "model_version": engine.artifact.version}

@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
-from ensue.core.events import Side
+from ensue.callback import Callback
+from ensue.data.events import Side
 from ensue.engine.engine import Engine
-from ensue.jobs.outcomes import MAIN
 from ensue.server.list_log import ListLog
 from ensue.server.loading import ModelFile
 from ensue.server.model_version import Arrivals, ModelVersion
@@ -23,7 +23,7 @@ from ensue.server.store_thread import StoreThread
 from ensue.server.unknown_ids import UnknownIds
 from ensue.server.workers import Worker
 from ensue.storage.live import LiveEvent, Row, Store, StoreError, open_store
-from ensue.watcher import Watcher
+from ensue.workflows.outcomes import MAIN
 
 _STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
 _RECONNECT_SECONDS, _RELOAD_SECONDS = 0.5, 2
@@ -31,12 +31,12 @@ _CATCH_UP_SECONDS = 1
 
 
 class Service:
-    def __init__(self, settings: Settings, watcher: Watcher, worker: Worker | None = None) -> None:
-        self.settings, self.worker, self._watcher = settings, worker or Worker(), watcher
-        self.problems, self.unknown_ids = Problems(watcher), UnknownIds()
+    def __init__(self, settings: Settings, callback: Callback, worker: Worker | None = None) -> None:
+        self.settings, self.worker, self._watcher = settings, worker or Worker(), callback
+        self.problems, self.unknown_ids = Problems(callback), UnknownIds()
         self.loads, self.failed_loads, self.accepted = 1, 0, 0
         paths = {MAIN: settings.model} | {variant.name: variant.path for variant in settings.experiment.variants}
-        self._files = {name: ModelFile(path, settings, watcher) for name, path in paths.items()}
+        self._files = {name: ModelFile(path, settings, callback) for name, path in paths.items()}
         self._loader = ThreadPoolExecutor(1)
         # On the thread of later loads, which can then reuse its memory.
         self.versions = {name: self._loader.submit(file.load).result() for name, file in self._files.items()}
@@ -159,7 +159,7 @@ class Service:
         file, loop = self._files[name], asyncio.get_running_loop()
         try:
             await self._swap(
-                name, await loop.run_in_executor(self._loader, file.load, self.versions[name].engine.saved)
+                name, await loop.run_in_executor(self._loader, file.load, self.versions[name].engine.artifact)
             )
         except Exception as error:
             self.failed_loads += 1
@@ -171,12 +171,12 @@ class Service:
         gc.collect()
         self.loads += 1
         self.problems.clear("model", name)
-        self._watcher.note(f"Now serving the new {file.path}, version {self.versions[name].engine.saved.version}.")
+        self._watcher.note(f"Now serving the new {file.path}, version {self.versions[name].engine.artifact.version}.")
 
     async def _replay(self, name: str) -> None:
         loop = asyncio.get_running_loop()
         await self._swap(name, await loop.run_in_executor(self._loader, self._files[name].replay, self.versions[name]))
-        for model in self.versions[name].engine.saved.models.values():
+        for model in self.versions[name].engine.artifact.models.values():
             model.eval()  # drops what it had cached of the erased events
 
     async def _swap(self, name: str, version: ModelVersion) -> None:

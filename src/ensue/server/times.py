@@ -1,6 +1,6 @@
 """Times in requests and replies."""
 
-from ensue.core.clock import to_iso
+from ensue.data.clock import to_iso
 from ensue.engine.engine import Engine
 from ensue.errors import EnsueError
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from ensue.core.events import Side
+from ensue.data.events import Side
 from ensue.engine.engine import Engine
 
 _RECENT = 1000  # ids on each side
@@ -14,7 +14,7 @@ class UnknownIds:
         self._recent: dict[Side, deque[bool]] = {"user": deque(maxlen=_RECENT), "item": deque(maxlen=_RECENT)}
 
     def observe(self, engine: Engine, side: Side, texts: Iterable[str]) -> None:
-        in_file = len(engine.saved.corpus.ids(side))
+        in_file = len(engine.artifact.dataset.ids(side))
         self._recent[side].extend(not 0 <= code < in_file for code in engine.ids[side].encode(texts).tolist())
 
     def shares(self) -> dict[Side, float]:

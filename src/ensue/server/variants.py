@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ensue.errors import EnsueError
-from ensue.jobs.outcomes import MAIN
+from ensue.workflows.outcomes import MAIN
 
 _VARIANT = re.compile(r"(?P<name>[A-Za-z0-9_.-]{1,40})=(?P<path>.+):(?P<percent>[0-9]+(\.[0-9]+)?)%?")
 

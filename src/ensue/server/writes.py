@@ -5,9 +5,10 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from ensue.core.catalogue import Catalogue
-from ensue.core.clock import in_words, to_iso
-from ensue.core.events import Side
+from ensue.callback import Kept
+from ensue.data.catalogue import Catalogue
+from ensue.data.clock import in_words, to_iso
+from ensue.data.events import Side
 from ensue.diagnostics.stray_times import is_impossible
 from ensue.engine.engine import Engine
 from ensue.errors import EnsueError
@@ -18,7 +19,6 @@ from ensue.server.requests import Event
 from ensue.server.service import Service
 from ensue.server.times import read_time
 from ensue.storage.live import LiveEvent, Row
-from ensue.watcher import Kept
 
 
 async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int]:
@@ -35,19 +35,19 @@ async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int
 
 def _not_erased(engine: Engine, events: list[LiveEvent]) -> list[LiveEvent]:
     """A late retry of a forgotten person's event must not put their id on the disk again."""
-    erasures = engine.saved.corpus.erasures
+    erasures = engine.artifact.dataset.erasures
     users = erasures.when("user", [event.user for event in events])
     items = erasures.when("item", [event.item for event in events])
     return [event for event, *erased in zip(events, users, items, strict=True) if event.time > max(erased)]
 
 
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
-    corpus = engine.saved.corpus
+    dataset = engine.artifact.dataset
     check_feedback(engine, event.type, event.value, place)
-    types = corpus.feedback.types
-    kind = types[corpus.feedback.type_code(event.type)] if types else None
+    types = dataset.feedback.types
+    kind = types[dataset.feedback.type_code(event.type)] if types else None
     when, key = now, event.id
-    if not corpus.clock:  # arrival gives the order, and only an id can tell two events apart
+    if not dataset.clock:  # arrival gives the order, and only an id can tell two events apart
         key = key or uuid.uuid4().hex
     elif event.time is not None:
         when = _event_time(engine, event.time, f"{place}.time", now)
@@ -57,7 +57,7 @@ def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent
 def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int:
     when = read_time(engine, value, field)
     # Live events do not move these bounds, or each could push them further.
-    times = engine.saved.corpus.events.time
+    times = engine.artifact.dataset.events.time
     first, last = int(times[0]), int(times[-1])
     if when > max(now, last) + MAX_TIME_AHEAD:
         fault = f"over {in_words(MAX_TIME_AHEAD)} in the future"
@@ -65,7 +65,7 @@ def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int
         fault = f"long before the model's first event, {to_iso(first)}"
     else:
         return when
-    unit = engine.saved.reading.time_unit
+    unit = engine.artifact.reading.time_unit
     hint = f" A number is read in the unit of the model's log, {unit}." if unit else ""
     raise EnsueError(
         f"{field}: {to_iso(when)} is {fault}.{hint} Check the sender's clock, unit and zone, or leave the time out."
@@ -73,18 +73,18 @@ def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int
 
 
 async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict[str, Any]:
-    engine, watcher = service.engine, Kept()
+    engine, callback = service.engine, Kept()
     like = engine.catalogue(side)
     if like is None:
         like = Catalogue()
     try:
-        catalogue_of_rows(rows, side, like, engine.saved.reading, watcher)
+        catalogue_of_rows(rows, side, like, engine.artifact.reading, callback)
         keyed = [_keyed(row, side, like) for row in rows]
     except EnsueError as error:
         raise EnsueError(f"{side}s: {error} Nothing was stored.") from None
     await service.change(side, keyed)
-    if watcher.notes:
-        return {"accepted": len(rows), "notes": watcher.notes}
+    if callback.notes:
+        return {"accepted": len(rows), "notes": callback.notes}
     return {"accepted": len(rows)}
 
 

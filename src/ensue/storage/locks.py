@@ -8,13 +8,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ensue.callback import Callback
 from ensue.errors import EnsueError
 from ensue.io.atomic import real_path
-from ensue.watcher import Watcher
 
 
 @contextmanager
-def locked(path: str | Path, watcher: Watcher | None = None) -> Iterator[None]:
+def locked(path: str | Path, callback: Callback | None = None) -> Iterator[None]:
     """Waits for any other holder. A thread may take it again, and the system frees it when a process is killed."""
     target = real_path(path)
     if not target.parent.is_dir():  # filelock would make it
@@ -22,7 +22,7 @@ def locked(path: str | Path, watcher: Watcher | None = None) -> Iterator[None]:
     name = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]  # the name itself may be as long as a name can be
     lock = FileLock(target.with_name(f".ensue-{name}.lock"), is_singleton=True)
     try:
-        _acquire(lock, path, watcher or Watcher())
+        _acquire(lock, path, callback or Callback())
     except OSError as error:
         raise EnsueError(
             f"Cannot write {path}: {error.strerror or error}. Check that its folder may be written to and has room."
@@ -36,9 +36,9 @@ def locked(path: str | Path, watcher: Watcher | None = None) -> Iterator[None]:
         lock.release()
 
 
-def _acquire(lock: FileLock, path: str | Path, watcher: Watcher) -> None:
+def _acquire(lock: FileLock, path: str | Path, callback: Callback) -> None:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        watcher.note(f"Waiting for another process to finish with {path}.")
+        callback.note(f"Waiting for another process to finish with {path}.")
         lock.acquire()

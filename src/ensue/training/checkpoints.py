@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ensue.core.events import Events
+from ensue.data.events import Events
 from ensue.errors import EnsueError
 from ensue.io.atomic import replacing
 from ensue.models.base import Learner
@@ -63,8 +63,8 @@ class Checkpoint:
         try:
             state = torch.load(io.BytesIO(content), map_location=self._model.device, weights_only=True)
             self._model.load_weights(state["weights"])
-            for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=False):
-                optimizer.load_state_dict(saved)
+            for optimizer, artifact in zip(self._optimizers, state["optimizers"], strict=False):
+                optimizer.load_state_dict(artifact)
             return Record(**state["record"])
         except Exception as error:
             raise EnsueError(f"The checkpoint {self._path} is damaged. Fit again without --resume.") from error

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.events import Events
+from ensue.data.events import Events
 from ensue.errors import EnsueError
 from ensue.models.base import Batches, Learner, Model
 from ensue.nn.precision import mixed_precision
@@ -37,7 +37,7 @@ def train(
     """
     model.to(run.device)
     with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
-        plan = model.catch_up_batches if catching_up else model.batches
+        plan = model.fine_tune_batches if catching_up else model.batches
         record = _Training(model, plan, events, run, epochs or model.settings.epochs, lr_scale).until_done(validate)
     model.zero_grad()
     if record.best_weights:
@@ -102,7 +102,7 @@ class _Training:
                 make_ready(self.model, self.events)
                 self._keep_if_best(validate())
             self.checkpoint.save(record)
-        self.run.watcher.progress(self.model.name, 1.0)
+        self.run.callback.progress(self.model.name, 1.0)
         return record
 
     def _epoch(self) -> None:
@@ -148,12 +148,12 @@ class _Training:
         for optimizer, peaks in zip(self.optimizers, self.peaks, strict=True):
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * factor
-        self.run.watcher.progress(self.model.name, self.done)
+        self.run.callback.progress(self.model.name, self.done)
         return True
 
     def _keep_if_best(self, score: float) -> None:
         record = self.record
-        self.run.watcher.validated(self.model.name, self.done, score)
+        self.run.callback.validated(self.model.name, self.done, score)
         if score < record.best_score:
             record.stale += 1
             record.finished |= record.stale >= self.model.settings.patience

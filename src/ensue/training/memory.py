@@ -1,6 +1,6 @@
 """The memory that any model needs. A model that needs more checks that in its own `sized`."""
 
-from ensue.core.events import Events
+from ensue.data.events import Events
 from ensue.models.memory import BYTES_PER_WEIGHT, require_memory
 from ensue.models.settings import Settings
 

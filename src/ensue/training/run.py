@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from ensue.callback import Callback
 from ensue.training import processes
-from ensue.watcher import Watcher
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Run:
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     deadline: float = math.inf  # on the monotonic clock
-    watcher: Watcher = field(default_factory=Watcher)
+    callback: Callback = field(default_factory=Callback)
     checkpoints: Path | None = None  # a folder, from which an interrupted fit goes on
 
     def seconds_left(self) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.ids import as_text
+from ensue.data.ids import as_text
 from ensue.io.reading.names import plain
 
 Cell = Any  # None for a blank, a str, or a list or array from a column of real lists

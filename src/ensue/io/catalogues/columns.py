@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.catalogue import (
+from ensue.callback import Callback
+from ensue.data.catalogue import (
     AVAILABLE_FROM,
     AVAILABLE_UNTIL,
     BLANKS,
@@ -20,7 +21,7 @@ from ensue.core.catalogue import (
     Kind,
     object_array,
 )
-from ensue.core.clock import to_iso
+from ensue.data.clock import to_iso
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import (
     NO_VALUE,
@@ -36,7 +37,6 @@ from ensue.io.catalogues.kinds import guess_kind, is_code_name, label_kind
 from ensue.io.catalogues.labels import with_one_spelling
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
-from ensue.watcher import Watcher
 
 MAX_VECTOR_WIDTH = 8192
 AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL)
@@ -142,15 +142,15 @@ def _column(cells: Cells, kind: Kind, reading: ReadOptions, width: int | None = 
     return Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
 
 
-def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, watcher: Watcher) -> Column:
+def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, callback: Callback) -> Column:
     """The cells with the kind that their column has in `like`, or else with a guessed one."""
-    column = _of_its_kind(cells, like, title, reading, watcher)
+    column = _of_its_kind(cells, like, title, reading, callback)
     if column.kind in ("category", "tags") and not is_code_name(cells.name):
-        return with_one_spelling(cells.name, column, like.columns.get(cells.name), watcher)
+        return with_one_spelling(cells.name, column, like.columns.get(cells.name), callback)
     return column
 
 
-def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, watcher: Watcher) -> Column:
+def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, callback: Callback) -> Column:
     if cells.name in AVAILABILITY:
         return _column(cells, "time", reading)
     if cells.name == title:
@@ -166,14 +166,14 @@ def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: Read
         if kind not in ("number", "time"):
             raise
         instead = label_kind(cells.name, cells.values)
-        watcher.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
+        callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
         return _column(cells, instead, reading)
 
 
-def note_ambiguous_numbers(cells: Cells, column: Column, watcher: Watcher) -> None:
+def note_ambiguous_numbers(cells: Cells, column: Column, callback: Callback) -> None:
     if column.kind == "number" and (row := ambiguous_number(cells.values.tolist())) is not None:
         problem = f"is read as {column.values[row]:g}. If that is wrong, save the column without marks for thousands"
-        watcher.note(f"{cells.refusal(row, problem + ', and with a decimal point')}")
+        callback.note(f"{cells.refusal(row, problem + ', and with a decimal point')}")
 
 
 def check_availability(catalogue: Catalogue, like: Catalogue, place: Place) -> None:

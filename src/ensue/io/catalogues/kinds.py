@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ensue.core.catalogue import Kind
+from ensue.data.catalogue import Kind
 from ensue.io.catalogues.cells import NO_VALUE, TAG_NAMES, Cell, entries_of, number_of, tags_of, vector_of
 from ensue.io.reading.names import plain
 from ensue.io.reading.spellings import readings

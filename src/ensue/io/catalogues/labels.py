@@ -3,12 +3,12 @@
 import unicodedata
 from collections import Counter
 
-from ensue.core.catalogue import Column, object_array
+from ensue.callback import Callback
+from ensue.data.catalogue import Column, object_array
 from ensue.io.reading.table import shown
-from ensue.watcher import Watcher
 
 
-def with_one_spelling(name: str, column: Column, earlier: Column | None, watcher: Watcher) -> Column:
+def with_one_spelling(name: str, column: Column, earlier: Column | None, callback: Callback) -> Column:
     """The spelling that the `earlier` rows have wins, so that rules keep matching; else the commonest."""
     own = _labels(column)
     known = _labels(earlier) if earlier is not None and earlier.kind == column.kind else []
@@ -19,7 +19,7 @@ def with_one_spelling(name: str, column: Column, earlier: Column | None, watcher
     if not respelt:
         return column
     typed, usual = next(iter(respelt.items()))
-    watcher.note(
+    callback.note(
         f"Values of the column {shown(name)} that differ from another only in letter case or spacing: "
         f"{len(respelt):,}. They are read as that one, such as {shown(typed)} as {shown(usual)}."
     )

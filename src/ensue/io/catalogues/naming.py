@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from ensue.core.catalogue import Catalogue
-from ensue.core.events import Side
+from ensue.callback import Callback
+from ensue.data.catalogue import Catalogue
+from ensue.data.events import Side
 from ensue.io.catalogues.columns import AVAILABILITY
 from ensue.io.reading.names import USUAL, plain
 from ensue.io.reading.table import shown
-from ensue.watcher import Watcher
 
 
 def key_candidates(names: list[str], side: Side, given: Iterable[str | None]) -> list[str]:
@@ -45,7 +45,7 @@ def settled_names(names: list[str], like: Catalogue) -> list[str]:
     return settled
 
 
-def note_new_columns(names: Iterable[str], like: Catalogue, watcher: Watcher) -> None:
+def note_new_columns(names: Iterable[str], like: Catalogue, callback: Callback) -> None:
     new = [shown(name) for name in names if name not in like.columns and name not in AVAILABILITY]
     if new and like.columns:
-        watcher.note(f"New columns, which rules can use but models read only after a new fit: {', '.join(new)}.")
+        callback.note(f"New columns, which rules can use but models read only after a new fit: {', '.join(new)}.")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from ensue.core.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, NO_GROUP, Catalogue, Column, Kind, object_array
-from ensue.core.ids import Ids
+from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, NO_GROUP, Catalogue, Column, Kind, object_array
+from ensue.data.ids import Ids
 
 _IDS = TypeAdapter(list[str])
 _TEXTS = TypeAdapter(list[str | None])

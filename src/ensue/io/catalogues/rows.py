@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from ensue import limits
-from ensue.core.catalogue import Catalogue, Column, object_array
-from ensue.core.events import Side
-from ensue.core.ids import Ids, as_text
+from ensue.callback import Callback
+from ensue.data.catalogue import Catalogue, Column, object_array
+from ensue.data.events import Side
+from ensue.data.ids import Ids, as_text
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import cell_of
 from ensue.io.catalogues.columns import Cells, check_availability, typed_column
 from ensue.io.catalogues.naming import key_candidates, note_new_columns, settled_names, title_column
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
-from ensue.watcher import Watcher
 
 MAX_COLUMNS = 1000
 
@@ -41,14 +41,14 @@ def catalogue_of_rows(
     side: Side = "item",
     like: Catalogue | None = None,
     reading: ReadOptions | None = None,
-    watcher: Watcher | None = None,
+    callback: Callback | None = None,
 ) -> Catalogue:
     """Rows with the kinds of `like`. A field that a row leaves out keeps its value there, and None blanks it.
 
     A row's id is in the field that is named after the side, or "id", or as in the catalogue's file.
     """
     like = Catalogue() if like is None else like
-    reading, watcher = reading or ReadOptions(), watcher or Watcher()
+    reading, callback = reading or ReadOptions(), callback or Callback()
     ids = Ids()
     last_rows: dict[int, int] = {}
     given: dict[str, dict[int, tuple[int, Any]]] = {}  # for each column and id: the row that sets it, and its cell
@@ -71,11 +71,11 @@ def catalogue_of_rows(
     for name, entries in given.items():
         numbers, values = zip(*entries.values(), strict=True)
         cells = Cells(name, object_array(values), lambda row, numbers=numbers: f"Row {numbers[row]}")  # type: ignore[misc]
-        column = typed_column(cells, like, title, reading, watcher)
+        column = typed_column(cells, like, title, reading, callback)
         columns[name] = _over_earlier(column, np.array(list(entries)), like.columns.get(name), earlier_rows)
     catalogue = Catalogue(ids, columns, title)
     check_availability(catalogue, like, lambda code: f"Row {last_rows[code]}")
-    note_new_columns(columns, like, watcher)
+    note_new_columns(columns, like, callback)
     return catalogue
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ensue import limits
-from ensue.core.catalogue import Catalogue, object_array
-from ensue.core.events import Side
-from ensue.core.ids import UNKNOWN, Ids
+from ensue.callback import Callback
+from ensue.data.catalogue import Catalogue, object_array
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN, Ids
 from ensue.errors import EnsueError
 from ensue.io.catalogues.columns import AVAILABILITY, Cells, check_availability, note_ambiguous_numbers, typed_column
 from ensue.io.catalogues.kinds import looks_like_titles
@@ -24,7 +25,6 @@ from ensue.io.reading.names import listing, named_column, plain
 from ensue.io.reading.nested import with_paths
 from ensue.io.reading.sources import describe, opened
 from ensue.io.reading.table import Table, is_float, shown, trimmed_text
-from ensue.watcher import Watcher
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?|total général)\s*:?", re.IGNORECASE)
 
@@ -113,14 +113,14 @@ def _part(database: Database, table: Table, key: int, side: Side, like: Catalogu
     return _Part(table.label, table.names[key], title, texts, lines[has_id], cells, int((~has_id).sum()), table.trimmed)
 
 
-def _without_total(part: _Part, known: Ids | None, watcher: Watcher) -> _Part:
+def _without_total(part: _Part, known: Ids | None, callback: Callback) -> _Part:
     """A spreadsheet's last row may add up the others, under a word that stands where an id would."""
     last = part.ids[-1:]
     if len(part.ids) < 2 or not _TOTAL.fullmatch(last[0]) or (known is not None and known.encode(last)[0] != UNKNOWN):
         return part
     if part.title is not None and part.cells[part.title][-1] is not None:
         return part
-    watcher.note(f"The last row of {part.label}, {shown(last[0])}, was taken for a row of totals and left out.")
+    callback.note(f"The last row of {part.label}, {shown(last[0])}, was taken for a row of totals and left out.")
     cells = {name: values[:-1] for name, values in part.cells.items()}
     return replace(part, ids=part.ids[:-1], lines=part.lines[:-1], cells=cells)
 
@@ -138,7 +138,7 @@ def _joined_cells(parts: list[_Part], name: str) -> np.ndarray:
     return np.concatenate([part.cells.get(name, np.full(len(part.ids), None)) for part in parts])
 
 
-def _assembled(parts: list[_Part], like: Catalogue, reading: ReadOptions, watcher: Watcher) -> Catalogue:
+def _assembled(parts: list[_Part], like: Catalogue, reading: ReadOptions, callback: Callback) -> Catalogue:
     """One row for each id: its last."""
     texts = [text for part in parts for text in part.ids]
     last_rows = {text: row for row, text in enumerate(texts)}
@@ -158,7 +158,7 @@ def _assembled(parts: list[_Part], like: Catalogue, reading: ReadOptions, watche
         )
     if len(rows) < len(texts):
         repeated = next(text for row, text in enumerate(texts) if last_rows[text] != row)
-        watcher.note(
+        callback.note(
             f"Rows that repeat an id: {len(texts) - len(rows):,}. The last row of each id is used, such as "
             f"{place(ids.texts.index(repeated))} for {shown(repeated)}."
         )
@@ -166,12 +166,12 @@ def _assembled(parts: list[_Part], like: Catalogue, reading: ReadOptions, watche
     columns = {}
     for name in dict.fromkeys(name for part in parts for name in part.cells):
         cells = Cells(name, _joined_cells(parts, name)[rows], place)
-        columns[name] = typed_column(cells, like, title, reading, watcher)
+        columns[name] = typed_column(cells, like, title, reading, callback)
         if any(part.is_text for part in parts):
-            note_ambiguous_numbers(cells, columns[name], watcher)
+            note_ambiguous_numbers(cells, columns[name], callback)
     catalogue = Catalogue(ids, columns, title, key=parts[0].key)
     check_availability(catalogue, like, place)
-    note_new_columns(columns, like, watcher)
+    note_new_columns(columns, like, callback)
     return catalogue
 
 
@@ -190,7 +190,7 @@ def _rows_of_python(source: Any, side: Side) -> list[Mapping[str, Any]] | None:
 def read_catalogue(
     source: Any,
     side: Side = "item",
-    watcher: Watcher | None = None,
+    callback: Callback | None = None,
     *,
     like: Catalogue | None = None,
     key: str | None = None,
@@ -203,28 +203,28 @@ def read_catalogue(
     ids, help to find the column of ids. Times are read as `reading` reads the log's.
     """
     like = Catalogue() if like is None else like
-    reading, watcher = reading or ReadOptions(), watcher or Watcher()
+    reading, callback = reading or ReadOptions(), callback or Callback()
     given = [like.key, key]
     if (rows := _rows_of_python(source, side)) is not None:
-        return catalogue_of_rows(rows, side, replace(like, key=like.key or key), reading, watcher)
+        return catalogue_of_rows(rows, side, replace(like, key=like.key or key), reading, callback)
     parts = []
     header_names = ["id", *AVAILABILITY, *(name for name in given if name)]
     with opened(source, header_names, reading) as (database, tables):
         for table in tables:
             for note in table.notes:
-                watcher.note(note)
+                callback.note(note)
             table = with_known_header(database, table)
             part = _part(database, table, _key_index(database, table, side, given, known), side, like)
-            parts.append(_without_total(part, known, watcher))
+            parts.append(_without_total(part, known, callback))
     if not any(part.ids for part in parts) and not len(like):
         raise EnsueError(f"There are no {side}s in {describe(source)}. It needs a row for each, with its id.")
     if without_id := sum(part.without_id for part in parts):
-        watcher.note(f"Rows of {describe(source)} that are left out for want of an id: {without_id:,}.")
-    return _assembled(parts, like, reading, watcher)
+        callback.note(f"Rows of {describe(source)} that are left out for want of an id: {without_id:,}.")
+    return _assembled(parts, like, reading, callback)
 
 
 def catalogue_of_log(
-    source: Any, key: str, names: Sequence[str], known: Ids, like: Catalogue, reading: ReadOptions, watcher: Watcher
+    source: Any, key: str, names: Sequence[str], known: Ids, like: Catalogue, reading: ReadOptions, callback: Callback
 ) -> tuple[Catalogue, list[str]]:
     """Each known id's last value in those of `names` that are columns of the log, and all of the log's columns."""
     wanted = {plain(name) for name in names}
@@ -248,5 +248,5 @@ def catalogue_of_log(
             object_array(map(by_id.get, known.texts)),
             lambda row: f"{describe(source)}, for {shown(known.texts[row])}",
         )
-        columns[name] = typed_column(cells, like, None, reading, watcher)
+        columns[name] = typed_column(cells, like, None, reading, callback)
     return Catalogue(Ids(known.texts), columns), list(dict.fromkeys(log_names))

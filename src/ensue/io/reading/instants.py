@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.clock import DAY, EARLIEST, LATEST, SECOND
+from ensue.data.clock import DAY, EARLIEST, LATEST, SECOND
 from ensue.errors import EnsueError
 from ensue.io.reading.spellings import ORDERS, Readings, from_datetime, readings
 from ensue.io.reading.table import shown

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.events import Side
-from ensue.core.ids import as_text
+from ensue.data.events import Side
+from ensue.data.ids import as_text
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
 from ensue.io.reading.id_column import id_expression, text_expression

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ensue import limits
-from ensue.core.clock import SECOND
-from ensue.core.events import SIDES
-from ensue.core.ids import Ids
-from ensue.core.log import Log
+from ensue.data.clock import SECOND
+from ensue.data.events import SIDES
+from ensue.data.ids import Ids
+from ensue.data.log import Log
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
 from ensue.io.reading.feedback_columns import read_types, read_values, suggestion

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ensue.core.ids import Ids
+from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
 from ensue.io.reading.id_column import id_expression

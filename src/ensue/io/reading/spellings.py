@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 
-from ensue.core.clock import DAY, HOUR, MINUTE, SECOND
+from ensue.data.clock import DAY, HOUR, MINUTE, SECOND
 
 ORDERS = ("day-first", "month-first", "year-first")
 Readings = tuple[int | None, ...]  # nanoseconds under each of ORDERS; None where that order gives no date

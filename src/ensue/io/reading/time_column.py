@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.core.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from ensue.data.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading import instants

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ensue.core.arrays import changes, offsets_of
-from ensue.core.clock import DAY
-from ensue.core.histories import Histories
-from ensue.core.past import Past
+from ensue.data.arrays import changes, offsets_of
+from ensue.data.clock import DAY
+from ensue.data.histories import Histories
+from ensue.data.past import Past
 from ensue.models.auto.own import OWN_EVENTS, Matches
-from ensue.models.cooccurrence import Cooccurrence
+from ensue.models.baselines.cooccurrence import Cooccurrence
 
 CART_SIGNALS = 7
 _GIVEN = 5  # the newest items of the basket that are looked at one by one

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.arrays import changes
-from ensue.core.attributes import rows_of
-from ensue.core.clock import DAY
-from ensue.core.events import Events
-from ensue.core.past import Past
+from ensue.data.arrays import changes
+from ensue.data.attributes import rows_of
+from ensue.data.clock import DAY
+from ensue.data.events import Events
+from ensue.data.past import Past
 
 LIKENESS_SIGNALS, TASTE_SIGNALS = 3, 2
 LEADERS = 8  # nominations from each of the user's latest brands or categories

@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from ensue.core.activity import of_type
-from ensue.core.candidates import Candidates, union
-from ensue.core.clock import DAY, HOUR
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.past import Past
-from ensue.core.task import Feedback
+from ensue.data.activity import of_type
+from ensue.data.candidates import Candidates, union
+from ensue.data.clock import DAY, HOUR
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Past
+from ensue.data.task import Feedback
 from ensue.models.auto.own import OWN_EVENTS, log_seconds
-from ensue.models.transitions import Transitions
+from ensue.models.baselines.transitions import Transitions
 
 HALF_LIVES = (HOUR // 2, 6 * HOUR, 2 * DAY, 14 * DAY, 120 * DAY)
 _PARTNER_EVENTS = 3

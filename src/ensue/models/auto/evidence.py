@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.attributes import rows_of
-from ensue.core.past import Past
-from ensue.core.task import TYPE, Task
+from ensue.data.attributes import rows_of
+from ensue.data.past import Past
+from ensue.data.task import TYPE, Task
 from ensue.models.auto import carts, content, crowd, own
 from ensue.models.auto.settings import AutoSettings
 from ensue.models.auto.shortlist import Shortlist

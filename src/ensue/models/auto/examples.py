@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.arrays import changes, scramble
-from ensue.core.baskets import basket_gap, basket_starts
-from ensue.core.candidates import eligible_items
-from ensue.core.events import Events
-from ensue.core.histories import Histories
-from ensue.core.ids import UNKNOWN
-from ensue.core.targets import Targets
-from ensue.core.task import Task
+from ensue.data.arrays import changes, scramble
+from ensue.data.baskets import basket_gap, basket_starts
+from ensue.data.candidates import eligible_items
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.ids import UNKNOWN
+from ensue.data.targets import Targets
+from ensue.data.task import Task
 from ensue.models.auto.blend import MEMBERS
 from ensue.models.auto.evidence import evidence_of
 from ensue.models.auto.shortlist import Shortlist
@@ -69,10 +69,10 @@ def gather(model: "Auto", targets: Targets, trainer: Trainer, variant: int = TOL
     for done, start in enumerate(starts, start=1):
         block = targets.take(np.arange(start, min(start + size, len(targets.past))))
         blocks.append(_examples(model, block, variant))
-        trainer.watcher.progress("gathering the blend's examples", done / len(starts))
+        trainer.callback.progress("gathering the blend's examples", done / len(starts))
         if done * size >= _FEWEST_REQUESTS and done < len(starts) and trainer.seconds_left() <= 0:
             trainer.caveat("cut short", "The time limit left the blend fewer examples than there were.")
-            trainer.watcher.progress("gathering the blend's examples", 1)
+            trainer.callback.progress("gathering the blend's examples", 1)
             break
     return blocks
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from ensue.core.targets import Targets
+from ensue.data.targets import Targets
 from ensue.models.auto.blend import Blend
 from ensue.models.auto.evidence import content_groups
 from ensue.models.auto.examples import (
@@ -46,11 +46,11 @@ def refit_blends(model: "Auto", trainer: Trainer) -> None:
     if targets is None or not len(targets):
         return
     if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * int(model.blend.requests):
-        trainer.watcher.note(f"The blend keeps its weights: {len(targets):,} new targets are too few to refit it.")
+        trainer.callback.note(f"The blend keeps its weights: {len(targets):,} new targets are too few to refit it.")
         return
-    trainer.watcher.note(f"The blend is refitted on {len(targets):,} further targets.")
+    trainer.callback.note(f"The blend is refitted on {len(targets):,} further targets.")
     if not _fit(model, targets, trainer):
-        trainer.watcher.note("No short list holds any of them, so the blend keeps its weights.")
+        trainer.callback.note("No short list holds any of them, so the blend keeps its weights.")
 
 
 def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
@@ -128,7 +128,7 @@ def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, train
     if gains.sum() > plain_gains.sum():
         return gains
     figures = f"held-out NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"
-    trainer.watcher.note(
+    trainer.callback.note(
         f"The features do not help the blend ({figures}), so it leaves them out. They still place new items."
     )
     model.blend = plain
@@ -156,4 +156,4 @@ def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) 
         if lead < -doubt:
             trainer.caveat("fallen back", f"The blend falls back on {part}, so its chances are rough.")
         else:
-            trainer.watcher.note(f"The blend {'beats' if lead > doubt else 'is level with'} {part}.")
+            trainer.callback.note(f"The blend {'beats' if lead > doubt else 'is level with'} {part}.")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.events import Events
+from ensue.data.events import Events
 from ensue.models.auto.blend import MEMBERS, Blend
 from ensue.models.auto.examples import DISCOUNTS, Examples
 from ensue.models.base import Batches, Learner

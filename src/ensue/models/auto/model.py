@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ensue.core.arrays import places_in
-from ensue.core.candidates import Candidates, union
-from ensue.core.clock import DAY
-from ensue.core.events import Events, Side
-from ensue.core.past import Past
-from ensue.core.task import Task
+from ensue.data.arrays import places_in
+from ensue.data.candidates import Candidates, union
+from ensue.data.clock import DAY
+from ensue.data.events import Events, Side
+from ensue.data.past import Past
+from ensue.data.task import Task
 from ensue.models import find_model
 from ensue.models.auto import content, crowd, fitting, own
 from ensue.models.auto.blend import Blend
@@ -21,11 +21,11 @@ from ensue.models.auto.evidence import Evidence, evidence_of, groups_of
 from ensue.models.auto.settings import AutoSettings
 from ensue.models.auto.shortlist import Shortlist
 from ensue.models.base import Learner, Model, seeded
-from ensue.models.cooccurrence import Cooccurrence
-from ensue.models.item_pairs import WHOLE_ROW_ITEMS
-from ensue.models.tempo import Tempo
+from ensue.models.baselines.cooccurrence import Cooccurrence
+from ensue.models.baselines.item_pairs import WHOLE_ROW_ITEMS
+from ensue.models.baselines.transitions import Transitions
 from ensue.models.trainer import Trainer
-from ensue.models.transitions import Transitions
+from ensue.models.transformer.tempo import Tempo
 
 _FIRST_WEIGHTS = {"tempo": 1.0, "transitions": 0.3, "popularity": 0.3}
 _FIRST_CART_WEIGHTS = {"tempo": 0.3, "cooccurrence": 2.0}
@@ -115,11 +115,11 @@ class Auto(Model):
         fitting.fit_blends(model.eval(), trainer)
         return model.eval()
 
-    def update(self, trainer: Trainer, news: float, epochs: int | None = None) -> None:
+    def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
         """The blend goes first: it must learn how the parts do on events that they have not seen."""
         fitting.refit_blends(self, trainer.share(0.3))
         for part in self.parts.values():
-            part.update(trainer, news, epochs)
+            part.update(trainer, new_share, epochs)
         self.task = self.tempo.task  # loading sizes every part by it, and a network grows only when it trains
         self.count(trainer.events)
 

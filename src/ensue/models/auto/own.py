@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ensue.core.arrays import changes, offsets_of
-from ensue.core.clock import DAY, SECOND
-from ensue.core.events import Events
-from ensue.core.histories import Histories
+from ensue.data.arrays import changes, offsets_of
+from ensue.data.clock import DAY, SECOND
+from ensue.data.events import Events
+from ensue.data.histories import Histories
 
 OWN_EVENTS = 2000  # how far back a user's repeats are counted
 PAIR_SIGNALS, HABIT_SIGNALS = 5, 5

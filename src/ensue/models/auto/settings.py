@@ -8,7 +8,7 @@ from pydantic import Field
 from ensue.errors import EnsueError
 from ensue.models import find_model
 from ensue.models.settings import Settings
-from ensue.models.tempo import TempoSettings
+from ensue.models.transformer.tempo import TempoSettings
 
 
 class AutoSettings(TempoSettings):

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.core.candidates import Candidates, union
-from ensue.core.past import Past
+from ensue.data.candidates import Candidates, union
+from ensue.data.past import Past
 from ensue.models.auto import content, crowd, own
 from ensue.nn.select import best_columns, best_columns_and_log_sums
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensue.core.events import Side
-from ensue.core.ids import Ids
-from ensue.core.log import Log
-from ensue.core.task import TYPE, VALUE, Feedback
+from ensue.data.events import Side
+from ensue.data.ids import Ids
+from ensue.data.log import Log
+from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
 
 Row = dict[str, Any]  # a catalogue change: its id under "user" or "item", and the columns that it sets

@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, Self
 
-from ensue.core.events import Side, other
-from ensue.core.log import Log
-from ensue.core.task import Feedback
+from ensue.data.events import Side, other
+from ensue.data.log import Log
+from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.io.reading import event_key
 from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, Tail, log_of

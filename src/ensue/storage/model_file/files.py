@@ -14,13 +14,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ensue.core.erasures import Erasures
+from ensue.data.erasures import Erasures
 from ensue.errors import EnsueError
 from ensue.io.atomic import real_path, remove_leftovers, replacing
 from ensue.models.base import Learner
 from ensue.storage.locks import locked
+from ensue.storage.model_file.artifact import Artifact
 from ensue.storage.model_file.layout import Header, packed, require, unpacked
-from ensue.storage.model_file.saved import Saved
 from ensue.storage.model_file.upgrade import upgraded
 from ensue.storage.outputs import check_output
 
@@ -36,10 +36,10 @@ class Stamp:
     erasures: Erasures
 
 
-def save(saved: Saved, path: str | Path) -> Saved:
+def save(artifact: Artifact, path: str | Path) -> Artifact:
     """Gives the model with the version that it has now."""
     check_output(path, kind="model")
-    header, tensors = packed(saved)
+    header, tensors = packed(artifact)
     text, tensors = header.model_dump_json(), _unshared(tensors)
     metadata = {"format": "ensue", "version": str(FORMAT_VERSION), "header": text, "crc32": checksum(text, tensors)}
     with locked(path):
@@ -49,10 +49,10 @@ def save(saved: Saved, path: str | Path) -> Saved:
                 save_file(tensors, temporary, metadata)
             except SafetensorError as error:
                 raise OSError(str(error)) from None
-    return _stamped(saved, path, metadata)
+    return _stamped(artifact, path, metadata)
 
 
-def load(path: str | Path, device: torch.device | None = None, mapped: bool = False) -> Saved:
+def load(path: str | Path, device: torch.device | None = None, mapped: bool = False) -> Artifact:
     """With `mapped`, processes share the file's memory. It may then be replaced, but not overwritten in place.
 
     Windows cannot replace a mapped file, so there the file is always read.
@@ -65,12 +65,12 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Fa
             header = _header(metadata)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         require(checksum(metadata["header"], tensors) == metadata["crc32"])
-        saved = unpacked(header, tensors)
-    for model in saved.models.values():
+        artifact = unpacked(header, tensors)
+    for model in artifact.models.values():
         for part in (model, *model.submodels()):
             if device and isinstance(part, Learner):  # counting stays on the CPU
                 part.to(device).eval()
-    return _stamped(saved, path, metadata)
+    return _stamped(artifact, path, metadata)
 
 
 def stamp_of(path: str | Path) -> Stamp | None:
@@ -97,9 +97,9 @@ def _version(metadata: dict[str, str]) -> str:
     return f"{int(metadata['crc32']):08x}"
 
 
-def _stamped(saved: Saved, path: str | Path, metadata: dict[str, str]) -> Saved:
+def _stamped(artifact: Artifact, path: str | Path, metadata: dict[str, str]) -> Artifact:
     version = _version(metadata)
-    return replace(saved, version=version, origins={**saved.origins, real_path(path): version})
+    return replace(artifact, version=version, origins={**artifact.origins, real_path(path): version})
 
 
 @contextmanager

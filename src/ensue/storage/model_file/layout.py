@@ -8,17 +8,17 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from ensue.core.corpus import Corpus
-from ensue.core.erasures import Erasures
-from ensue.core.events import Events, Index, Side
-from ensue.core.ids import Ids
-from ensue.core.task import TYPE, VALUE, Feedback, Task
+from ensue.data.dataset import Dataset
+from ensue.data.erasures import Erasures
+from ensue.data.events import Events, Index, Side
+from ensue.data.ids import Ids
+from ensue.data.task import TYPE, VALUE, Feedback, Task
 from ensue.io import catalogues
 from ensue.io.frames import TableKind
 from ensue.io.reading import ReadOptions
 from ensue.models import find_model
 from ensue.models.base import Model, unique_models
-from ensue.storage.model_file.saved import Saved, Update
+from ensue.storage.model_file.artifact import Artifact, Update
 
 T = TypeVar("T")
 _COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "sequence": np.int32}
@@ -54,58 +54,58 @@ class Header(BaseModel, ser_json_inf_nan="constants"):
     log_columns: dict[str, str]
 
 
-def packed(saved: Saved) -> tuple[Header, dict[str, Tensor]]:
-    corpus, events = saved.corpus, saved.corpus.events
-    texts = _Texts(users=corpus.users.texts, items=corpus.items.texts, titles=corpus.titles).model_dump_json()
+def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
+    dataset, events = artifact.dataset, artifact.dataset.events
+    texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, titles=dataset.titles).model_dump_json()
     arrays = {"texts": np.frombuffer(bytearray(texts.encode()), dtype=np.uint8)}
     arrays |= {f"events.{name}": getattr(events, name) for name in _COLUMNS}
     arrays |= {f"fields.{name}": values for name, values in events.fields.items()}
-    arrays |= {"keys.values": corpus.event_keys.view(np.int64), "keys.sequences": corpus.key_sequences}
+    arrays |= {"keys.values": dataset.event_keys.view(np.int64), "keys.sequences": dataset.key_sequences}
     for name, index in (("user", events.by_user), ("item", events.by_item)):
         arrays |= {f"index.{name}.offsets": index.offsets, f"index.{name}.positions": index.positions}
     descriptions = {}
-    for side, catalogue in corpus.catalogues.items():
+    for side, catalogue in dataset.catalogues.items():
         parts, descriptions[side] = catalogues.packed(catalogue)
         arrays |= {f"catalogue.{side}.{name}": part for name, part in parts.items()}
 
     tensors = {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
     entries = {}
-    for side, model in unique_models(saved.models).items():
+    for side, model in unique_models(artifact.models).items():
         tensors |= model.state_dict(prefix=f"{side}.")
         entries[side] = _ModelEntry(name=model.name, settings=model.settings.model_dump(mode="json"), task=model.task)
     header = Header(
         models=entries,
-        integer_ids=(corpus.users.integer, corpus.items.integer),
-        clock=corpus.clock,
-        ties_together=corpus.ties_together,
-        same_population=corpus.same_population,
-        feedback=corpus.feedback,
+        integer_ids=(dataset.users.integer, dataset.items.integer),
+        clock=dataset.clock,
+        ties_together=dataset.ties_together,
+        same_population=dataset.same_population,
+        feedback=dataset.feedback,
         catalogues=descriptions,
-        erasures=dict(corpus.erasures.times),
-        reading=saved.reading,
-        report=saved.report,
-        table_kind=saved.table_kind,
-        store_mark=saved.store_mark,
-        updates=saved.updates,
-        log_columns=dict(saved.log_columns),
+        erasures=dict(dataset.erasures.times),
+        reading=artifact.reading,
+        report=artifact.report,
+        table_kind=artifact.table_kind,
+        store_mark=artifact.store_mark,
+        updates=artifact.updates,
+        log_columns=dict(artifact.log_columns),
     )
     return header, tensors
 
 
-def unpacked(header: Header, tensors: dict[str, Tensor]) -> Saved:
-    corpus = _corpus(header, tensors)
+def unpacked(header: Header, tensors: dict[str, Tensor]) -> Artifact:
+    dataset = _dataset(header, tensors)
     models = {
-        side: _model(entry, _under(f"{side}.", tensors), corpus.events.seen_from(side))
+        side: _model(entry, _under(f"{side}.", tensors), dataset.events.seen_from(side))
         for side, entry in header.models.items()
     }
     first = models["user"]
     if first.serves_both_sides and first.task.two_sided:
         models["item"] = first
     require(list(models) == (["user", "item"] if first.task.two_sided else ["user"]))
-    require(all(model.task.feedback == corpus.feedback for model in models.values()))
-    return Saved(
+    require(all(model.task.feedback == dataset.feedback for model in models.values()))
+    return Artifact(
         models,
-        corpus,
+        dataset,
         header.reading,
         header.report,
         header.table_kind,
@@ -125,13 +125,13 @@ def _model(entry: _ModelEntry, weights: dict[str, Tensor], events: Events) -> Mo
     return model
 
 
-def _corpus(header: Header, tensors: dict[str, Tensor]) -> Corpus:
+def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
     arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith(("user.", "item."))}
     texts = _Texts.model_validate_json(arrays["texts"].tobytes())
     users, items = Ids(texts.users, header.integer_ids[0]), Ids(texts.items, header.integer_ids[1])
     keys, key_sequences = arrays["keys.values"].view(np.uint64), arrays["keys.sequences"]
     require(keys.shape == key_sequences.shape == (len(keys),))
-    return Corpus(
+    return Dataset(
         _events(arrays, header.feedback, len(users), len(items)),
         users,
         items,

@@ -1,0 +1,7 @@
+"""From a catalogue's columns to the vectors and groups that models read."""
+
+from ensue.content.choice import default_features
+from ensue.content.encoding import with_features
+from ensue.content.merging import merged
+
+__all__ = ["default_features", "merged", "with_features"]

@@ -1,0 +1,124 @@
+"""Fitting a catalogue's encoder, and putting rows through it.
+
+A row's vector joins parts of length 1: one for all of its tokens, one for each vector column, and a shorter one for
+each number or time. The cosine of two rows is then a weighted mean of the cosines of their parts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.content.choice import default_features
+from ensue.content.groups import fit_groups, group_codes
+from ensue.content.text import WIDTH, fit_tokens, leading_directions, token_vectors
+from ensue.data.catalogue import Catalogue, Column
+from ensue.errors import EnsueError, unknown_name
+
+SAMPLE_ROWS = 100_000  # the encoder is fitted on at most so many
+CHUNK_ROWS = 50_000
+NUMBER_WEIGHT = 0.4
+QUANTILES = 65
+
+
+def _token_columns(catalogue: Catalogue, rows: np.ndarray) -> dict[str, Column]:
+    columns = {name: catalogue.columns[name] for name in catalogue.features}
+    return {name: column.take(rows) for name, column in columns.items() if column.kind in ("text", "category", "tags")}
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows of length 1. A blank or empty row is zero."""
+    vectors = np.nan_to_num(vectors)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return (vectors / np.maximum(lengths, 1e-30)[:, None]).astype(np.float32, copy=False)
+
+
+def _sample(rows: np.ndarray, size: int) -> np.ndarray:
+    if len(rows) <= size:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+
+
+def _number_vectors(column: Column, quantiles: np.ndarray) -> np.ndarray:
+    """A value's rank as two angles, so that near values point the same way whatever the unit or the outliers."""
+    values, first, counts = np.unique(quantiles, return_index=True, return_counts=True)
+    ranks = np.interp(column.values.astype(np.float64), values, (first + (counts - 1) / 2) / (len(quantiles) - 1))
+    angles = np.pi * ranks[:, None] * [0.5, 1.5]
+    vectors = np.hstack([np.cos(angles), np.sin(angles)])
+    vectors[~column.filled()] = 0
+    return vectors
+
+
+def _fit_encoder(catalogue: Catalogue) -> dict[str, np.ndarray]:
+    encoder = {}
+    columns = _token_columns(catalogue, _sample(np.arange(len(catalogue)), SAMPLE_ROWS))
+    if columns and (tokens := fit_tokens(columns)) is not None:
+        encoder["vocabulary"], encoder["tokens"] = tokens
+    for index, name in enumerate(catalogue.features):
+        column = catalogue.columns[name]
+        if column.kind in ("number", "time"):
+            values = column.values[column.filled()].astype(np.float64)
+            encoder[f"quantiles.{index}"] = np.quantile(values, np.linspace(0, 1, QUANTILES))
+        elif column.kind == "vector" and column.values.shape[1] > WIDTH:
+            rows = _sample(np.flatnonzero(column.filled()), SAMPLE_ROWS // 5)
+            encoder[f"projection.{index}"] = np.ascontiguousarray(leading_directions(_unit(column.values[rows])))
+    return encoder
+
+
+def _vectors(catalogue: Catalogue, rows: np.ndarray) -> np.ndarray:
+    encoder, parts = catalogue.encoder, []
+    if "vocabulary" in encoder:
+        parts.append(_unit(token_vectors(_token_columns(catalogue, rows), encoder["vocabulary"], encoder["tokens"])))
+    for index, name in enumerate(catalogue.features):
+        column = catalogue.columns[name]
+        if column.kind in ("number", "time"):
+            parts.append(NUMBER_WEIGHT * _unit(_number_vectors(column.take(rows), encoder[f"quantiles.{index}"])))
+        elif column.kind == "vector":
+            vectors = _unit(column.values[rows])
+            if f"projection.{index}" in encoder:
+                vectors = _unit(vectors @ encoder[f"projection.{index}"])
+            parts.append(vectors)
+    if not parts:  # the text holds no word at all
+        return np.zeros((len(rows), 1), dtype=np.float32)
+    return _unit(np.hstack(parts))
+
+
+def encoded(catalogue: Catalogue, rows: np.ndarray) -> Catalogue:
+    """The catalogue with new vectors and groups for these rows, which must include any that have none yet."""
+    vectors = None
+    for start in range(0, len(rows), CHUNK_ROWS):
+        chunk = rows[start : start + CHUNK_ROWS]
+        part = _vectors(catalogue, chunk)
+        if vectors is None:
+            vectors = _grown(catalogue.vectors, (len(catalogue), part.shape[1]), np.float16)
+        vectors[chunk] = part
+    encoder, groups = dict(catalogue.encoder), None
+    if catalogue.group_names:
+        groups = _grown(catalogue.groups, (len(catalogue), len(catalogue.group_names)), np.int32)
+        for index, name in enumerate(catalogue.group_names):
+            column = catalogue.columns[name].take(rows)
+            groups[rows, index], encoder[f"groups.{index}"] = group_codes(column, encoder[f"groups.{index}"])
+    return replace(catalogue, encoder=encoder, vectors=vectors, groups=groups)
+
+
+def _grown(table: np.ndarray | None, shape: tuple[int, int], dtype: type) -> np.ndarray:
+    result: np.ndarray = np.zeros(shape, dtype)
+    if table is not None:
+        result[: len(table)] = table
+    return result
+
+
+def with_features(catalogue: Catalogue, names: Sequence[str] | None = None) -> Catalogue:
+    """The catalogue with a new encoder for these columns (by default, `default_features`), and every row encoded."""
+    features = default_features(catalogue) if names is None else tuple(dict.fromkeys(names))
+    for name in features:
+        if name not in catalogue.columns:
+            raise unknown_name("column", name, catalogue.columns)
+        if not catalogue.columns[name].filled().any():
+            raise EnsueError(f"The column {name!r} is blank in every row. Leave it out of --features.")
+    catalogue = Catalogue(catalogue.ids, catalogue.columns, catalogue.title, features, catalogue.key)
+    if not features:
+        return catalogue
+    groups = fit_groups(catalogue)
+    encoder = _fit_encoder(catalogue) | {f"groups.{index}": keys for index, keys in enumerate(groups.values())}
+    return encoded(replace(catalogue, encoder=encoder, group_names=tuple(groups)), np.arange(len(catalogue)))

@@ -1,0 +1,51 @@
+"""Adding and changing rows of a catalogue."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.content.encoding import encoded
+from ensue.data.catalogue import BLANKS, Catalogue, Column, placed
+from ensue.data.ids import UNKNOWN, Ids
+
+
+def _differs(before: Column, after: Column) -> np.ndarray:
+    """Whether each row has another value."""
+    unequal = before.values != after.values
+    if unequal.ndim > 1:
+        unequal = unequal.any(axis=1)
+    return unequal & (before.filled() | after.filled())
+
+
+def _extended(column: Column, size: int) -> Column:
+    """A copy, with blanks up to `size` rows."""
+    return Column(column.kind, placed(column.values, np.arange(len(column.values)), size, BLANKS[column.kind]))
+
+
+def merged(catalogue: Catalogue | None, changes: Catalogue) -> Catalogue:
+    """The catalogue with the rows of `changes`, which were read with `like=catalogue`. Neither is altered.
+
+    Rows keep their places and new ones come last. Columns that `changes` lacks keep their values. Only new rows and
+    those whose features changed are encoded, and `vectors` is the same array if there are none.
+    """
+    if catalogue is None:
+        return changes
+    ids, rows = catalogue.ids, catalogue.ids.encode(changes.ids.texts)
+    stale = rows == UNKNOWN
+    if stale.any():
+        rows[stale] = len(ids) + np.arange(stale.sum())
+        ids = Ids(ids.texts + changes.ids.decode(np.flatnonzero(stale)))
+    columns = {
+        name: column if len(ids) == len(catalogue) and name not in changes.columns else _extended(column, len(ids))
+        for name, column in catalogue.columns.items()
+    }
+    for name, column in changes.columns.items():
+        if name in catalogue.features:
+            stale |= _differs(columns[name].take(rows), column)
+        if name in columns and columns[name].kind == column.kind:
+            columns[name].values[rows] = column.values
+        else:  # a new column, or one that was blank and so had no true kind
+            columns[name] = Column(column.kind, placed(column.values, rows, len(ids), BLANKS[column.kind]))
+    title, key = catalogue.title or changes.title, catalogue.key or changes.key
+    result = replace(catalogue, ids=ids, columns=columns, title=title, key=key)
+    return encoded(result, rows[stale]) if catalogue.features and stale.any() else result

@@ -1,0 +1,192 @@
+"""Everything recorded that a fitted model answers from: events, ids, titles and catalogues."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ensue import limits
+from ensue.data.catalogue import Catalogue
+from ensue.data.clock import SECOND
+from ensue.data.erasures import Erasures
+from ensue.data.events import Events, Side, other, take_fields
+from ensue.data.identity import keys_of, unknown_keys, unrecorded
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.log import Log
+from ensue.data.ordering import ordered_events, row_order
+from ensue.data.past import Timeline, Twins
+from ensue.data.task import TYPE, VALUE, Feedback
+from ensue.errors import EnsueError
+
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    events: Events
+    users: Ids
+    items: Ids
+    titles: dict[str, str] = field(default_factory=dict)
+    event_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.uint64))  # sorted
+    clock: bool = True
+    ties_together: bool = False
+    same_population: bool = False
+    key_sequences: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))  # the event of each key
+    feedback: Feedback = field(default_factory=Feedback)
+    catalogues: dict[Side, Catalogue] = field(default_factory=dict)
+    erasures: Erasures = field(default_factory=Erasures)
+
+    def ids(self, side: Side) -> Ids:
+        return self.users if side == "user" else self.items
+
+    def timeline(self) -> Timeline:
+        twins = Twins.of(self.users, self.items) if self.same_population else None
+        return Timeline(
+            (self.events,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased()
+        )
+
+    def aligned(self, log: Log) -> Log:
+        """A later log with this dataset's type codes and spelling of ids. It may still lack a field."""
+        fields = dict(log.fields)
+        for name in fields.keys() - self.feedback.fields:
+            raise EnsueError(
+                f"The model was fitted without event {name}s, so it cannot read them. "
+                f"Leave out --{name}-col, or fit a new model with it."
+            )
+        if TYPE in fields:
+            codes = np.array([self.feedback.type_code(name) for name in log.types], dtype=np.int16)
+            fields[TYPE] = codes[fields[TYPE]]
+        users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
+        return replace(log, users=users, items=items, fields=fields, types=self.feedback.types)
+
+    def as_stored(self, side: Side, ids: Ids) -> Ids:
+        """The same ids. Where this side holds whole numbers spelt like 7.0, a 7 gets that spelling."""
+        known = self.ids(side)
+        unknown = np.flatnonzero(known.encode(ids.texts) == UNKNOWN)
+        spelt = [f"{text}.0" for text in ids.decode(unknown)]
+        found = known.encode(spelt) != UNKNOWN
+        if not found.any() or not all(_WHOLE_NUMBER.fullmatch(text) for text in known.texts if text):
+            return ids
+        texts = list(ids.texts)
+        for place in np.flatnonzero(found & (ids.encode(spelt) == UNKNOWN)):
+            texts[unknown[place]] = spelt[place]
+        return Ids(texts)
+
+    def is_new(self, log: Log) -> np.ndarray:
+        """Which rows are neither recorded nor erased.
+
+        An event is its id, or else its user, item, time, type and value, and which occurrence of those it is.
+        """
+        log = self.aligned(log)
+        keys = keys_of(log)
+        new = unknown_keys(keys, self.event_keys)
+        plain = np.flatnonzero(keys == 0)
+        user = _provisional_codes(log.users, self.users)[log.user[plain]]
+        item = _provisional_codes(log.items, self.items)[log.item[plain]]
+        new[plain] = unrecorded(self.events, user, item, log.time[plain], take_fields(log.fields, plain))
+        return new & ~self.erasures.covers(log)
+
+    def extended(self, log: Log) -> tuple["Dataset", Events]:
+        """With the log's new events, and those events alone. New ids get the next codes.
+
+        If the log lacks types, its new events get the first target type. If it lacks values, theirs are blank.
+        """
+        if log.clock != self.clock:
+            remedy = "Name its time column." if self.clock else "Give --time-col none."
+            raise EnsueError(f"The model was fitted {'with' if self.clock else 'without'} a clock. {remedy}")
+        log = self.aligned(log)
+        order = row_order(log, self.ties_together)
+        order = order[self.is_new(log)[order]]
+        first = int(self.events.sequence.max()) + 1
+        if first + len(order) > limits.MAX_EVENTS:
+            raise EnsueError(f"A model holds at most {limits.MAX_EVENTS:,} events. Fit a new one on the recent events.")
+        added = ordered_events(log, order, first)
+        if not self.clock:
+            added = replace(added, time=self.events.time[-1] + SECOND * np.arange(1, len(added) + 1))
+        user, users = _recoded(added.user, log.users, self.users)
+        item, items = _recoded(added.item, log.items, self.items)
+        defaults: dict[str, np.ndarray] = {
+            TYPE: np.full(len(added), self.feedback.type_code(None), dtype=np.int16),
+            VALUE: np.full(len(added), np.nan, dtype=np.float32),
+        }
+        fields = {name: added.fields.get(name, defaults[name]) for name in self.feedback.fields}
+        added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items), fields=fields)
+        dataset = replace(self, events=Events.join([self.events, added]), users=users, items=items)
+        dataset = dataset.titled(log.titles)._with_keys(keys_of(log)[order], added.sequence)
+        return dataset.described(), added
+
+    def knowing(self, log: Log) -> "Dataset":
+        """With the keys of the log that these events were made from, by which an update knows them again."""
+        keys = keys_of(log)
+        return self._with_keys(keys[row_order(log, self.ties_together)], self.events.sequence) if keys.any() else self
+
+    def _with_keys(self, keys: np.ndarray, sequences: np.ndarray) -> "Dataset":
+        keys, sequences = np.append(self.event_keys, keys[keys > 0]), np.append(self.key_sequences, sequences[keys > 0])
+        order = np.argsort(keys, kind="stable")
+        return replace(self, event_keys=keys[order], key_sequences=sequences[order])
+
+    def forgotten(self, side: Side, texts: Iterable[str]) -> list[str]:
+        """Those of the ids that were erased, and that no later event has brought back."""
+        erased = self.erasures.among(side, texts)
+        return [text for text, code in zip(erased, self.ids(side).encode(erased), strict=True) if code == UNKNOWN]
+
+    def titled(self, titles: dict[str, str]) -> "Dataset":
+        """With further titles, except those of forgotten ids."""
+        gone = set(self.forgotten("item", titles))
+        gone |= {text for text in self.forgotten("user", titles) if self.items.encode([text])[0] == UNKNOWN}
+        return replace(self, titles=self.titles | {text: title for text, title in titles.items() if text not in gone})
+
+    def with_catalogue(self, side: Side, catalogue: Catalogue) -> "Dataset":
+        """With one side's catalogue replaced. If it has features, its new ids get the next codes."""
+        dataset = replace(self, catalogues={**self.catalogues, side: catalogue})
+        if catalogue.features:
+            ids = Ids(self.ids(side).texts, self.ids(side).integer and catalogue.ids.whole())
+            ids.add(catalogue.ids.texts)
+            dataset = dataset._with_ids(side, ids, self.events)
+        return dataset.described()
+
+    def described(self) -> "Dataset":
+        """With the events' attributes made from the catalogues, for the present ids."""
+        attributes = {side: catalogue.attributes(self.ids(side)) for side, catalogue in self.catalogues.items()}
+        return replace(self, events=replace(self.events, attributes=attributes))
+
+    def _with_ids(self, side: Side, ids: Ids, events: Events) -> "Dataset":
+        users, items = (ids, self.items) if side == "user" else (self.users, ids)
+        events = replace(events, n_users=len(users), n_items=len(items), _derived={})
+        return replace(self, events=events, users=users, items=items)
+
+    def without(self, side: Side, texts: Iterable[str]) -> tuple["Dataset", np.ndarray]:
+        """With some ids, their events and their catalogue rows erased, and the codes that they had."""
+        ids, texts = Ids(self.ids(side).texts, self.ids(side).integer), set(texts)
+        codes = np.unique(ids.encode(texts))
+        codes = codes[codes != UNKNOWN]
+        for code in codes:
+            ids.forget(code)
+        kept = self.events.take(~np.isin(self.events.seen_from(side).user, codes))
+        if not len(kept):
+            raise EnsueError("That would erase every event. Delete the model file instead.")
+        untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
+        keyed = np.isin(self.key_sequences, kept.sequence)  # a key can be a hash of an event's ids
+        dataset = replace(
+            self._with_ids(side, ids, kept),
+            titles={text: title for text, title in self.titles.items() if text not in untitled},
+            event_keys=self.event_keys[keyed],
+            key_sequences=self.key_sequences[keyed],
+            catalogues={own: each.without(texts) if own == side else each for own, each in self.catalogues.items()},
+        )
+        return dataset.described(), codes
+
+
+def _provisional_codes(theirs: Ids, ours: Ids) -> np.ndarray:
+    """Our code for each of their ids. Unknown ids get distinct codes beyond ours."""
+    codes = ours.encode(theirs.texts)
+    return np.where(codes == UNKNOWN, len(ours) + np.arange(len(codes)), codes)
+
+
+def _recoded(codes: np.ndarray, theirs: Ids, ours: Ids) -> tuple[np.ndarray, Ids]:
+    used = codes[np.sort(np.unique(codes, return_index=True)[1])]
+    ids = Ids(ours.texts, ours.integer and theirs.take(used).whole())
+    translation = np.zeros(len(theirs), dtype=np.int32)
+    translation[used] = ids.add(theirs.decode(used))
+    return translation[codes], ids

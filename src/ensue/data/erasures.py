@@ -1,0 +1,52 @@
+"""What a model remembers of the ids that it has forgotten, so that an old log cannot bring them back."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ensue.data.events import Side
+from ensue.data.log import Log
+
+NEVER = np.iinfo(np.int64).min
+
+
+@dataclass(frozen=True)
+class Erasures:
+    times: Mapping[str, int] = field(default_factory=dict)  # by the hash of a side and an id: when it was erased
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @classmethod
+    def of(cls, side: Side, texts: Iterable[str], time: int) -> "Erasures":
+        return cls({_hash(side, text): time for text in texts})
+
+    def joined(self, other: "Erasures") -> "Erasures":
+        return Erasures({**self.times, **other.beyond(self).times})
+
+    def beyond(self, other: "Erasures") -> "Erasures":
+        """Those that `other` lacks. An id that came back can be erased again."""
+        return Erasures({key: time for key, time in self.times.items() if time > other.times.get(key, NEVER)})
+
+    def when(self, side: Side, texts: list[str]) -> np.ndarray:
+        """When each id was erased, or NEVER."""
+        if not self.times:
+            return np.full(len(texts), NEVER)
+        return np.array([self.times.get(_hash(side, text), NEVER) for text in texts], dtype=np.int64)
+
+    def among(self, side: Side, texts: Iterable[str]) -> list[str]:
+        """Those of the ids that were erased."""
+        return [text for text in texts if _hash(side, text) in self.times] if self.times else []
+
+    def covers(self, log: Log) -> np.ndarray:
+        """Which rows name an erased id, and are no later than its erasure."""
+        if not self.times:
+            return np.zeros(len(log), dtype=bool)
+        users, items = self.when("user", log.users.texts), self.when("item", log.items.texts)
+        return log.time <= np.maximum(users[log.user], items[log.item])
+
+
+def _hash(side: Side, text: str) -> str:
+    return hashlib.sha256(f"{side}:{text}".encode(errors="surrogatepass")).hexdigest()[:32]

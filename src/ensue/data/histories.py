@@ -1,0 +1,91 @@
+"""A batch of histories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from ensue.data.arrays import changes, offsets_of, spans
+from ensue.data.events import Fields, join_fields, take_fields
+from ensue.data.ids import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Histories:
+    """One row of partners for each request, oldest first, stored end to end."""
+
+    lengths: np.ndarray  # [rows]
+    items: np.ndarray  # [events] codes
+    times: np.ndarray  # [events] int64 nanoseconds
+    fields: Fields = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, rows: int) -> "Histories":
+        return cls(np.zeros(rows, dtype=np.int64), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Histories"]) -> "Histories":
+        """The parts interleaved by time, row by row. At one instant, earlier parts come first."""
+        filled = [part for part in parts if len(part.items)]
+        if len(filled) < 2:
+            return (filled or parts)[0]
+        rows, items, times = (
+            np.concatenate([getattr(part, name) for part in filled]) for name in ("rows", "items", "times")
+        )
+        order = np.lexsort((times, rows))
+        fields = take_fields(join_fields([part.fields for part in filled]), order)
+        return cls(np.sum([part.lengths for part in filled], axis=0), items[order], times[order], fields)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return offsets_of(self.lengths)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each event."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def steps_back(self) -> np.ndarray:
+        """For each event, how many later ones its row has."""
+        return np.repeat(self.offsets[1:] - 1, self.lengths) - np.arange(len(self.items))
+
+    @cached_property
+    def instants_back(self) -> np.ndarray:
+        """For each event, at how many later instants its row has events."""
+        instant = np.cumsum(changes(self.rows, self.times))
+        return instant[self.offsets[self.rows + 1] - 1] - instant
+
+    @cached_property
+    def last_times(self) -> np.ndarray:
+        """For each event, the time of its row's newest."""
+        return self.times[self.offsets[self.rows + 1] - 1]
+
+    def newest_instant(self) -> "Histories":
+        return self.where(self.times == self.last_times)
+
+    def take(self, rows: np.ndarray) -> "Histories":
+        picked = spans(self.offsets[rows], self.lengths[rows])
+        return Histories(self.lengths[rows], self.items[picked], self.times[picked], take_fields(self.fields, picked))
+
+    def where(self, keep: np.ndarray) -> "Histories":
+        """Only the events that `keep` marks."""
+        if keep.all():
+            return self
+        lengths = np.bincount(self.rows[keep], minlength=len(self.lengths))
+        return Histories(lengths, self.items[keep], self.times[keep], take_fields(self.fields, keep))
+
+    def latest(self, count: int | None) -> "Histories":
+        """The newest `count` events of each row."""
+        return self if count is None or self.lengths.max(initial=0) <= count else self.where(self.steps_back < count)
+
+    def padded(
+        self, values: np.ndarray, width: int, align: Literal["left", "right"], fill: int = UNKNOWN
+    ) -> np.ndarray:
+        """Per-event `values` as [rows, width], pushed to one side. No row may be longer than `width`."""
+        grid = np.full((len(self.lengths), width), fill, dtype=values.dtype)
+        last = width - 1 if align == "right" else self.lengths[self.rows] - 1
+        grid[self.rows, last - self.steps_back] = values
+        return grid

@@ -1,0 +1,222 @@
+"""What a request may see. This is the only place that decides it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ensue.data.activity import Activity, View
+from ensue.data.arrays import spans
+from ensue.data.attributes import Attributes
+from ensue.data.events import Events, Side, other, take_fields
+from ensue.data.histories import Histories
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.task import Feedback
+
+T = TypeVar("T")
+_SMALL_LAYER = 2048
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Where both columns name one population: each person's code on the other side, or UNKNOWN."""
+
+    item_of_user: np.ndarray
+    user_of_item: np.ndarray
+
+    @classmethod
+    def of(cls, users: Ids, items: Ids) -> "Twins":
+        # The extra entry is what the code UNKNOWN indexes.
+        return cls(np.append(items.encode(users.texts), UNKNOWN), np.append(users.encode(items.texts), UNKNOWN))
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """All recorded events: a frozen base, then small layers of later arrivals, whose times may interleave."""
+
+    layers: tuple[Events, ...]
+    n_users: int  # ids that can be named, with or without events
+    n_items: int
+    twins: Twins | None = None
+    erased_users: tuple[int, ...] = ()  # codes of forgotten ids, which are never offered
+    erased_items: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, events: Events) -> "Timeline":
+        return cls((events,), events.n_users, events.n_items)
+
+    @property
+    def base(self) -> Events:
+        return self.layers[0]
+
+    @property
+    def latest(self) -> int:
+        return max((int(layer.time[-1]) for layer in self.layers if len(layer)), default=0)
+
+    def seen_from(self, side: Side) -> "Timeline":
+        if side == self.base.side:
+            return self
+        twins = None if self.twins is None else Twins(self.twins.user_of_item, self.twins.item_of_user)
+        layers = tuple(layer.swapped() for layer in self.layers)
+        return Timeline(layers, self.n_items, self.n_users, twins, self.erased_items, self.erased_users)
+
+    def appended(self, events: Events) -> "Timeline":
+        """With later arrivals. Layers merge geometrically, so the cost follows the tail and the base is untouched."""
+        base, *tail = *self.layers, events
+        while len(tail) > 1 and len(tail[-2]) < max(_SMALL_LAYER, 4 * len(tail[-1])):
+            tail[-2:] = [Events.join(tail[-2:])]
+        sizes = max(self.n_users, events.n_users), max(self.n_items, events.n_items)
+        return replace(self, layers=(base, *tail), n_users=sizes[0], n_items=sizes[1])
+
+    def described(self, side: Side, attributes: Attributes) -> "Timeline":
+        """With one side's attributes replaced, as after a change to its catalogue."""
+        base = replace(self.base, attributes={**self.base.attributes, side: attributes})
+        return replace(self, layers=(base, *self.layers[1:]))
+
+    def live(
+        self,
+        user: np.ndarray,
+        time: np.ndarray,
+        given: Histories | None = None,
+        ahead: bool = False,
+        basket: Histories | None = None,
+    ) -> "Past":
+        """Requests that see everything recorded up to and including their time."""
+        return Past(self, user, time, time + 1, np.zeros(len(user), dtype=np.int64), given, ahead, basket=basket)
+
+    def before(self, events: Events, positions: np.ndarray, ties_together: bool) -> "Past":
+        """Requests that stand just before some events, which are their training or test targets."""
+        time = events.time[positions]
+        sequence = np.zeros(len(time), dtype=np.int64) if ties_together else events.sequence[positions]
+        return Past(self, events.user[positions].astype(np.int64), time, time, sequence)
+
+
+@dataclass(frozen=True)
+class Past:
+    """A batch of requests, each with its own cutoff. "User" is whoever asks, on either side of the market."""
+
+    timeline: Timeline
+    user: np.ndarray  # [requests] codes; UNKNOWN for a stranger
+    time: np.ndarray  # when the list is wanted
+    cutoff: np.ndarray  # events strictly before this time are visible
+    sequence: np.ndarray  # and so are the user's own events at the cutoff with a lower sequence number
+    given: Histories | None = None  # history that came with the request
+    ahead: bool = False  # the list is made in advance: `time` is not when the user comes back
+    hidden: np.ndarray | None = None  # an own event to leave out, in steps back; -1 for none
+    basket: Histories | None = None  # what is in each request's basket; also the newest events of its history
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @property
+    def side(self) -> Side:
+        return self.timeline.base.side
+
+    @property
+    def n_items(self) -> int:
+        """The width of a row of scores."""
+        return self.timeline.n_items
+
+    @property
+    def user_attributes(self) -> Attributes:
+        return self.timeline.base.user_attributes
+
+    @property
+    def item_attributes(self) -> Attributes:
+        return self.timeline.base.item_attributes
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """A value computed once for these requests."""
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
+
+    def take(self, rows: np.ndarray) -> "Past":
+        columns = self.user[rows], self.time[rows], self.cutoff[rows], self.sequence[rows]
+        given = None if self.given is None else self.given.take(rows)
+        hidden = None if self.hidden is None else self.hidden[rows]
+        basket = None if self.basket is None else self.basket.take(rows)
+        return Past(self.timeline, *columns, given, self.ahead, hidden, basket)
+
+    def without(self, steps_back: np.ndarray) -> "Past":
+        """The same requests, each blind to one of its own events."""
+        return replace(self, hidden=steps_back)
+
+    def mirror(self, rows: np.ndarray, items: np.ndarray) -> "Past":
+        """Requests by `items` from the other side, at the cutoffs of `rows`: what the candidates' own pasts hold."""
+        timeline = self.timeline.seen_from(other(self.side))
+        none = np.zeros(len(rows), dtype=np.int64)
+        return Past(timeline, items, self.time[rows], self.cutoff[rows], none, ahead=self.ahead)
+
+    def history(self, max_length: int | None = None) -> Histories:
+        """Each user's newest visible events, or all of them."""
+        if max_length is not None and ("history", None) in self._derived:
+            return self.derived(("history", max_length), lambda: self.history().latest(max_length))
+        return self.derived(("history", max_length), lambda: self._read(max_length).latest(max_length))
+
+    def owned(self, feedback: Feedback) -> Histories:
+        """The events after which each user has the item."""
+        history = self.history()
+        if len(feedback.target) == len(feedback.types):
+            return history
+        return history.where(feedback.owns(history.fields, len(history.items)))
+
+    @property
+    def _sent(self) -> list[Histories]:
+        """The events that came with the requests."""
+        return [part for part in (self.given, self.basket) if part is not None]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The length of each whole history, without reading it."""
+        lengths = sum(ends - starts for starts, ends in self._own_rows) + sum(part.lengths for part in self._sent)
+        assert isinstance(lengths, np.ndarray)
+        return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
+
+    def activity(self, items: np.ndarray | None = None, view: View | None = None) -> Activity:
+        """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff.
+
+        With a `view`, only the events that it gives are counted.
+        """
+        return Activity(self.timeline.layers, self.cutoff, self.n_items, items, view)
+
+    def latest_items(self, count: int) -> np.ndarray:
+        """[requests, n]: the items of everyone's newest `count` visible events in each layer, or -1."""
+        columns = [np.empty((len(self), 0), dtype=np.int64)]
+        for layer in filter(len, self.timeline.layers):
+            positions = layer.horizon(self.cutoff)[:, None] - np.arange(1, count + 1)
+            columns.append(np.where(positions >= 0, layer.item.take(positions, mode="clip"), UNKNOWN))
+        return np.concatenate(columns, axis=1)
+
+    def has_events(self, first_item: int) -> np.ndarray:
+        """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""
+        seen = np.zeros((len(self), self.n_items - first_item), dtype=bool)
+        for layer in self.timeline.layers:
+            if layer.n_items > first_item and len(layer):
+                index = layer.by_item
+                first = layer.time[index.positions.take(index.offsets[first_item:-1], mode="clip")]
+                seen[:, : len(first)] |= (first < self.cutoff[:, None]) & (index.degrees[first_item:] > 0)
+        own = self.history()
+        late = own.items >= first_item
+        seen[own.rows[late], own.items[late] - first_item] = True
+        return seen
+
+    @cached_property
+    def _own_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        layers = self.timeline.layers
+        return [layer.by_user.rows_before(self.user, layer.horizon(self.cutoff, self.sequence)) for layer in layers]
+
+    def _read(self, max_length: int | None) -> Histories:
+        parts = []
+        for layer, (starts, ends) in zip(self.timeline.layers, self._own_rows, strict=True):
+            lengths = ends - starts
+            if max_length is not None:
+                lengths = np.minimum(lengths, max_length + (self.hidden is not None))
+            positions = layer.by_user.positions[spans(ends - lengths, lengths)]
+            items, fields = layer.item[positions].astype(np.int64), take_fields(layer.fields, positions)
+            parts.append(Histories(lengths, items, layer.time[positions], fields))
+        merged = Histories.merge([*parts, *self._sent])
+        return merged if self.hidden is None else merged.where(merged.steps_back != self.hidden[merged.rows])

@@ -1,0 +1,68 @@
+"""Held-out events as requests with right answers."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ensue.data.arrays import changes, offsets_of, spans
+from ensue.data.events import Events
+from ensue.data.past import Past, Timeline
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Request r is answered by `counts[r]` of `items`, stored end to end. Requests are in time order."""
+
+    past: Past
+    counts: np.ndarray
+    items: np.ndarray
+    as_sets: bool  # a request's items are judged as one set, and not each on its own
+    negatives: int | None
+    sampled_from: int | None = None  # how many targets there were, if these are a sample
+
+    @classmethod
+    def of(
+        cls,
+        timeline: Timeline,
+        events: Events,
+        positions: np.ndarray,
+        ties_together: bool,
+        as_sets: bool = False,
+        negatives: int | None = None,
+    ) -> "Targets":
+        """The events at `positions` as targets. Those that see the same past share one request."""
+        positions = positions[np.argsort(events.user[positions], kind="stable")]
+        keys = [events.user[positions]]
+        if not as_sets:
+            keys.append(events.time[positions] if ties_together and not negatives else positions)
+        starts = np.flatnonzero(changes(*keys))
+        past, counts = timeline.before(events, positions[starts], ties_together), np.diff(starts, append=len(positions))
+        targets = cls(past, counts, events.item[positions].astype(np.int64), as_sets, negatives)
+        return targets.take(np.argsort(positions[starts]))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The request of each target."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return offsets_of(self.counts)
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        items = self.items[spans(self._offsets[rows], self.counts[rows])]
+        return replace(self, past=self.past.take(rows), counts=self.counts[rows], items=items)
+
+    def sample(self, requests: int) -> "Targets":
+        """A fixed random sample of at most so many requests."""
+        if len(self.past) <= requests:
+            return self
+        rows = np.sort(np.random.default_rng(0).choice(len(self.past), requests, replace=False))
+        return replace(self.take(rows), sampled_from=self.sampled_from or len(self))
+
+    def made_ahead(self) -> "Targets":
+        return replace(self, past=replace(self.past, ahead=True))

@@ -1,0 +1,95 @@
+"""Ranking held-out targets with the same `Ranker` that serves lists."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensue.data.targets import Targets
+from ensue.evaluation.metrics import metric_values
+from ensue.ranking.ranker import Lists, Ranker, best_of
+from ensue.ranking.rules import RuleSet
+from ensue.training import processes
+
+_LEAST_DEPTH = 10  # ranks are exact at least this far down
+
+
+@dataclass(frozen=True)
+class Judgement:
+    targets: Targets
+    ranks: np.ndarray  # of each target, from 1; infinite where it could not be offered
+    lists: np.ndarray  # [requests, k] what was offered
+    scores: np.ndarray  # [requests, k]
+    unreachable: int  # targets that were no candidates
+
+    def values(self, cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
+        """Each metric for each target, or for each user when targets are judged as sets."""
+        sizes = self.targets.counts if self.targets.as_sets else np.ones(len(self.ranks), dtype=np.int64)
+        return metric_values(self.ranks, sizes, cutoffs)
+
+    @property
+    def users(self) -> np.ndarray:
+        """Who asked, for each entry of `values`."""
+        return self.targets.past.user if self.targets.as_sets else self.targets.past.user[self.targets.rows]
+
+    def ndcg(self, k: int = 10) -> float:
+        return float(self.values([k])[f"ndcg@{k}"].mean())
+
+    def coverage(self, k: int) -> float:
+        """The share of the catalogue that appears in at least one list."""
+        catalogue = self.targets.past.n_items - len(self.targets.past.timeline.erased_items)
+        return int((np.unique(self.lists[:, :k]) >= 0).sum()) / catalogue
+
+
+def judge(
+    ranker: Ranker,
+    targets: Targets,
+    k: int = 0,
+    progress: Callable[[float], None] | None = None,
+    rules: RuleSet | None = None,
+) -> Judgement:
+    """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact.
+
+    Rules make a list and no whole ranking, so under them a target beyond the list is a miss.
+    """
+    blocks = list(ranker.blocks(targets.past))
+    k = min(k, targets.past.n_items)
+    mine = {}
+    for number in range(processes.rank(), len(blocks), processes.count()):
+        block = targets.take(blocks[number])
+        allowed = allowed_for(ranker, block)
+        reachable = allowed[block.rows, block.items]
+        if rules is None:
+            candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+        else:
+            candidates, allowed = rules.retrieve(ranker, block.past, k, allowed)
+        best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
+        ranks = candidates.ranks(block.rows, block.items, allowed)
+        mine[number] = ranks, best.items.astype(np.int32), best.scores, reachable
+        if progress:
+            progress((number + 1) / len(blocks))
+    results = {number: result for share in processes.gather(mine) for number, result in share.items()}
+    in_order = [results[number] for number in range(len(blocks))]
+    ranks, lists, scores, reachable = map(np.concatenate, zip(*in_order, strict=True))
+    return Judgement(targets, ranks, lists, scores, int((~reachable).sum()))
+
+
+def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
+    """The candidates of each request: all of them, or its targets among a fixed sample of the whole side."""
+    past, cells = targets.past, (targets.rows, targets.items)
+    allowed = ranker.eligible(past)
+    if not targets.negatives:
+        return allowed
+    pool = np.ones_like(allowed)
+    pool[ranker.excluded(past)] = False
+    pool[cells] = False
+    pool[:, list(past.timeline.erased_items)] = False
+    # Seeded by the request alone, so that every model meets the same negatives, whatever its blocks.
+    last_items = targets.items[np.cumsum(targets.counts) - 1]
+    sampled = np.zeros_like(allowed)
+    for row, seed in enumerate(np.stack([past.user, past.lengths, last_items], axis=1)):
+        others = np.flatnonzero(pool[row])
+        drawn = np.random.default_rng(seed).choice(others, min(targets.negatives, len(others)), replace=False)
+        sampled[row, drawn] = True
+    sampled[cells] = allowed[cells]
+    return sampled

@@ -1,0 +1,1 @@
+"""The classic models that others are measured against."""

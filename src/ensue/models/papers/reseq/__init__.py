@@ -1,0 +1,5 @@
+"""ReSeq: reciprocal sequential recommendation."""
+
+from ensue.models.papers.reseq.model import ReSeq
+
+__all__ = ["ReSeq"]

@@ -1,5 +1,0 @@
-"""TGSRec: attention over a continuous-time graph of users and items."""
-
-from ensue.models.tgsrec.model import TGSRec
-
-__all__ = ["TGSRec"]

@@ -1,0 +1,92 @@
+"""Tempo: a causal transformer that reads the gaps between events, and the gap to the request.
+
+Time enters as embeddings of log-bucketed gaps and as an attention bias by gap, as in HSTU (Zhai et al., ICML 2024).
+The request time is hidden from a share of training targets, so the same weights make lists ahead of time.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ensue.data.clock import DAY, HOUR, SECOND
+from ensue.data.events import Events
+from ensue.data.task import Task
+from ensue.models.settings import Span
+from ensue.models.transformer.learner import SequenceLearner
+from ensue.models.transformer.sequences import Sequences, Tokens
+from ensue.models.transformer.settings import SequenceSettings
+from ensue.nn.attention import GAP_BUCKETS, Packing, gap_buckets
+from ensue.nn.transformer import Transformer
+
+_NO_GAP = GAP_BUCKETS  # the row for a gap that does not exist or is not known
+_FEWEST_GAPS = 20  # a bucket with fewer training gaps is not trusted
+# Rows of the one table of time features: the gap before, the gap to the request, history length, hour, weekday.
+_SIZES = (GAP_BUCKETS + 1, GAP_BUCKETS + 1, GAP_BUCKETS, 25, 8)
+_FIRST_ROWS = np.cumsum((0, *_SIZES))
+
+
+class TempoSettings(SequenceSettings):
+    feed_forward: int = Field(128, ge=1, le=8192)
+    request_time: bool = True  # false: never told when the next event happens
+    request_dropout: float = Field(0.25, ge=0, lt=1)  # the share of training targets whose time is hidden
+    gap_embedding: bool = True
+    gap_attention: bool = True
+    calendar: bool = False  # the request's hour and weekday
+    gated: bool = True
+
+    space = SequenceSettings.space | {"calendar": (False, True), "request_dropout": Span(0.05, 0.5)}
+
+
+class Tempo(SequenceLearner):
+    name = "tempo"
+    settings_type = TempoSettings
+    settings: TempoSettings
+    trusted: Tensor
+
+    def __init__(self, settings: TempoSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.uses_request_time = settings.request_time and task.clock
+        self.features = nn.Parameter(torch.zeros(sum(_SIZES), settings.dim))
+        sizes = settings.dim, settings.layers, settings.heads, settings.feed_forward
+        gaps = settings.gap_attention and task.clock
+        self.transformer = Transformer(*sizes, settings.dropout, settings.gated, settings.max_length, gaps)
+        self.register_buffer("trusted", torch.arange(GAP_BUCKETS))
+
+    def refresh(self, events: Events) -> None:
+        """A gap unlike those in training is read as the nearest that was trained."""
+        super().refresh(events)
+        sequences = Sequences.of_events(events, self.task.ties_together)
+        firsts = sequences.offsets[1:-1]
+        inner = np.ones(len(sequences.step_times) + 1, dtype=bool)
+        inner[firsts] = False
+        gaps = np.diff(sequences.step_times)[inner[1:-1]]
+        buckets = torch.from_numpy(gap_buckets(gaps[:: 1 + len(gaps) // 1_000_000] / SECOND))
+        common = torch.nonzero(buckets.bincount(minlength=GAP_BUCKETS) >= _FEWEST_GAPS)[:, 0]
+        if len(common):
+            self.trusted = common[(torch.arange(GAP_BUCKETS)[:, None] - common).abs().argmin(1)].to(self.device)
+
+    def context(self, tokens: Tokens, ahead: bool) -> tuple[Tensor, Packing]:
+        told = np.full(len(tokens), self.uses_request_time)
+        if self.training:
+            told &= torch.rand(len(tokens)).numpy() >= self.settings.request_dropout
+        elif ahead:
+            told[tokens.offsets[1:] - 1] = False
+        wait = np.where(told, tokens.request_time - tokens.time, 0)
+
+        amounts = np.stack([tokens.gap / SECOND, wait / SECOND, tokens.earlier], axis=1)
+        rows = gap_buckets(amounts)
+        if not self.training:
+            rows[:, :2] = self.memo("trusted", lambda: self.trusted.cpu().numpy())[rows[:, :2]]
+        reads_gaps = self.settings.gap_embedding and self.task.clock
+        rows[~(reads_gaps & (tokens.gap >= 0)), 0] = _NO_GAP
+        rows[~(reads_gaps & told & (tokens.earlier > 0)), 1] = _NO_GAP
+        if self.settings.calendar:
+            clock = np.stack([tokens.request_time // HOUR % 24, tokens.request_time // DAY % 7], axis=1)
+            rows = np.concatenate([rows, (clock + 1) * told[:, None]], axis=1)
+        rows += _FIRST_ROWS[: rows.shape[1]]
+
+        elapsed = tokens.time - tokens.time[tokens.offsets[tokens.window]]
+        packing = Packing(*map(self.tensor, (tokens.offsets, (elapsed + wait) / SECOND, elapsed / SECOND)))
+        features = self.features if torch.is_grad_enabled() else self.features.detach()  # which takes a faster path
+        return nn.functional.embedding_bag(self.tensor(rows), features, mode="sum"), packing

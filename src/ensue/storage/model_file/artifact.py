@@ -1,0 +1,40 @@
+"""A fitted model with all that it answers from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ensue.data.dataset import Dataset
+from ensue.data.events import Side
+from ensue.io.frames import TableKind
+from ensue.io.reading import ReadOptions
+from ensue.models.base import Model
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one update added."""
+
+    events: int
+    new_users: int
+    new_items: int
+    targets: int = 0  # the new events on which the model was scored, before it learned from them
+    ndcg: float | None = None  # its NDCG@10 on those
+
+
+@dataclass(frozen=True)
+class Artifact:
+    models: dict[Side, Model]  # by who asks
+    dataset: Dataset
+    reading: ReadOptions = field(default_factory=ReadOptions)  # how the log was read, for the logs that follow it
+    report: dict[str, Any] = field(default_factory=dict)  # the protocol and results of the fit
+    table_kind: TableKind | None = None
+    store_mark: str | None = None  # which of a live store's catalogue changes the dataset holds
+    updates: tuple[Update, ...] = ()  # the latest ones, oldest first
+    log_columns: Mapping[str, str] = field(default_factory=dict)  # which column was the "user", the "item" and so on
+
+    # The file does not hold these.
+    version: str = ""  # the checksum of the file with exactly this content; empty if there is none yet
+    origins: Mapping[Path, str] = field(default_factory=dict)  # the version last read from or written to each file
+    erased_ids: Mapping[Side, list[str]] = field(default_factory=dict)  # since loading; stores are still to lose them

@@ -1,0 +1,127 @@
+"""Reading a job's catalogues: which columns are features, and how well the rows match the log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.content import default_features, merged, with_features
+from ensue.data.catalogue import Catalogue
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN, Ids, as_text
+from ensue.data.log import Log
+from ensue.errors import EnsueError, unknown_name
+from ensue.io.catalogues import catalogue_of_log, read_catalogue
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.names import plain
+from ensue.io.reading.sources import describe
+from ensue.io.reading.table import shown
+
+
+def with_catalogues(
+    log: Log,
+    source: Any,
+    reading: ReadOptions,
+    callback: Callback,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+    embed: bool = True,
+) -> Log:
+    """The log with its catalogues and their titles. Without `embed`, features are named but get no vectors."""
+    names = _feature_names(features)
+    reading = replace(reading, time_format=log.settled.get("time_format", reading.time_format))
+    sides: dict[Side, tuple[Any, Ids]] = {"item": (items, log.items), "user": (users, log.users)}
+    catalogues = {}
+    for side, (table, known) in sides.items():
+        if table is not None:
+            key = log.columns.get(side)
+            catalogues[side] = read_catalogue(table, side, callback, key=key, known=known, reading=reading)
+            note_matches(catalogues[side], table, side, known, key, callback)
+
+    missing = [name for name in names or () if not any(_find(name, each) for each in catalogues.values())]
+    if missing:
+        own, log_names = catalogue_of_log(
+            source, log.columns["item"], missing, log.items, Catalogue(), reading, callback
+        )
+        _refuse_unknown([name for name in missing if not _find(name, own)], catalogues, log, log_names)
+        catalogues["item"] = merged(catalogues.get("item"), own)
+
+    for side, catalogue in catalogues.items():
+        if names is None:
+            chosen = default_features(catalogue)
+        else:
+            chosen = tuple(column for name in names if (column := _find(name, catalogue)))
+        if not chosen and names != []:
+            callback.note(f"Models read no column of --{side}s. Name those that they should read with --features.")
+        catalogues[side] = with_features(catalogue, chosen) if embed else replace(catalogue, features=chosen)
+    titles = catalogues["item"].titles() if "item" in catalogues else {}
+    return replace(log, catalogues=catalogues, titles=log.titles | titles)
+
+
+def _feature_names(features: str | Sequence[str] | None) -> list[str] | None:
+    if features is None:
+        return None
+    given = features.split(",") if isinstance(features, str) else features
+    names = [str(name).strip() for name in given if str(name).strip()]
+    return [] if [name.lower() for name in names] == ["none"] else names
+
+
+def _find(name: str, catalogue: Catalogue) -> str | None:
+    if name in catalogue.columns:
+        return name
+    return next((column for column in catalogue.columns if plain(column) == plain(name) != ""), None)
+
+
+def _refuse_unknown(names: list[str], catalogues: dict[Side, Catalogue], log: Log, log_names: list[str]) -> None:
+    keys = [log.columns["item"], *(catalogue.key for catalogue in catalogues.values() if catalogue.key)]
+    for name in names:
+        if plain(name) in map(plain, keys):
+            raise EnsueError(
+                f"The column {shown(name)} holds ids, and an id is no feature. Leave it out of --features."
+            )
+        known = [column for catalogue in catalogues.values() for column in catalogue.columns]
+        known += [column for column in log_names if column not in log.columns.values()]
+        raise EnsueError(f"Check --features. {unknown_name('column', name, dict.fromkeys(known))}")
+
+
+def _matches(texts: list[Any], known: Ids) -> int:
+    codes = known.encode(texts)
+    return len(np.unique(codes[codes != UNKNOWN]))
+
+
+def note_matches(
+    catalogue: Catalogue, source: Any, side: Side, known: Ids, key: str | None, callback: Callback
+) -> None:
+    """Says how many of the log's ids have a row, unless all do. Where few do, it looks for the cause."""
+    matched = _matches(catalogue.ids.texts, known)
+    if matched == len(known):
+        return
+    message = f"{matched:,} of the log's {len(known):,} {side}s matched a row of {describe(source)}."
+    if matched < len(known) / 2 and len(catalogue):
+        message += f" {_likely_cause(catalogue, side, known, key, matched)}"
+    callback.note(message.strip())
+
+
+def _likely_cause(catalogue: Catalogue, side: Side, known: Ids, key: str | None, matched: int) -> str:
+    for name, column in catalogue.columns.items():
+        if column.kind in ("text", "category"):
+            texts = column.values.tolist()
+        elif column.kind == "number":
+            texts = [as_text(number) for number in column.values.tolist()]
+        else:
+            continue
+        if (count := _matches(texts, known)) > max(matched, len(known) / 2):
+            return f"Its column {shown(name)} would match {count:,}: rename that one to {shown(key or side)}."
+    if matched > len(catalogue) / 2:  # the table is merely short
+        return ""
+    examples = f"Its ids look like {shown(catalogue.ids.texts[0])}, and the log's like {shown(known.texts[0])}."
+    unpadded = Ids(text.lstrip("0") for text in known.texts)
+    if _matches([text.lstrip("0") for text in catalogue.ids.texts], unpadded) > 2 * matched:
+        return f"{examples} One of them has lost its leading zeros: load both columns as text."
+    if catalogue.key and key and plain(catalogue.key) != plain(key):
+        advice = f"If the log also has a column {shown(catalogue.key)}, choose it with --{side}-col."
+        return f"{examples} They come from {shown(catalogue.key)} and {shown(key)}. {advice}"
+    return examples

@@ -1,0 +1,59 @@
+"""A saved model against the events that came after it. Each is ranked at its own time."""
+
+from typing import Any
+
+import numpy as np
+
+from ensue.data.clock import to_iso
+from ensue.data.events import Side
+from ensue.data.log import Log
+from ensue.errors import EnsueError
+from ensue.evaluation.outcome import Outcome
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.results import held_out, measure
+from ensue.evaluation.splits import TEST, TRAIN, Split
+from ensue.storage.model_file import Artifact
+from ensue.training.run import Run
+from ensue.workflows.later import split_of
+from ensue.workflows.trials import require_history
+from ensue.workflows.update.additions import Additions
+
+
+def evaluate(
+    artifact: Artifact, log: Log, protocol: Protocol, run: Run, items: Any = None, users: Any = None
+) -> Outcome:
+    """Targets, ties, repeats and catalogues are the model's own. `items` and `users` hold new and changed rows."""
+    additions = Additions(artifact.dataset.extended(log)[0], artifact.reading, artifact.log_columns, run.callback)
+    tables: dict[Side, Any] = {"item": items, "user": users}
+    for side, table in tables.items():
+        if table is not None:
+            additions.add_table(side, table)
+    dataset = additions.dataset
+    # The weights have learned from the model's last instant, which a target at that instant may not see.
+    last = artifact.dataset.events.time[-1]
+    later = dataset.events.time > last
+    if not later.any():
+        end = f", which end at {to_iso(last)}" if dataset.clock else ""
+        raise EnsueError(f"The log has no events that came after the model's own{end}. Give it a later log.")
+    if len(log) > later.sum():
+        earlier = len(log) - later.sum()
+        run.callback.note(f"{earlier:,} events are not later than the model's own, so they are no targets.")
+
+    split = split_of(artifact, dataset, np.where(later, TEST, TRAIN), protocol)
+    if not split.target_counts[TEST]:
+        raise EnsueError(f"None of the {later.sum():,} later events is a target. {_wanted(split)} Give a longer log.")
+    require_history(split)
+    outcome = Outcome(split, where=log.settled.get("where"))
+    for side, model in artifact.models.items():
+        targets = held_out(split, side)
+        outcome.results.append(measure(model, model.name, targets, protocol.k, run.callback, split.rule_set))
+    return outcome
+
+
+def _wanted(split: Split) -> str:
+    feedback, traits = split.feedback, []
+    if feedback.target:
+        traits.append(f"the type {' or '.join(feedback.target)}")
+    if feedback.min_value is not None:
+        traits.append(f"a value of at least {feedback.min_value:g}")
+    return f"The model's targets have {' and '.join(traits)}."

@@ -1,0 +1,94 @@
+"""Fitting one model to keep: test it beside the baselines, and then learn from the held-out events too."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ensue.data.dataset import Dataset
+from ensue.data.log import Log
+from ensue.evaluation.market import market_report
+from ensue.evaluation.outcome import Outcome
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.results import Caveat
+from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
+from ensue.io.reading import ReadOptions
+from ensue.models import find_model
+from ensue.storage.model_file import Artifact
+from ensue.training.run import Run
+from ensue.workflows.fitting import fine_tune_all
+from ensue.workflows.lineup import Variant, baselines_for, with_repeat
+from ensue.workflows.trials import note_overrun, note_unread, prepared, run_trial
+
+_BASELINE_ITEMS = 100_000  # beyond this, the baselines are left to `compare`
+_SCARCE_TARGETS = range(300, 4000)  # fewer teach too little, and more leave little to learn
+_TRIAL_SHARE = 0.85  # of the time after the baselines; the rest is for catching up
+_FINE_TUNE_SHARE = 0.85  # of the time after the test; the rest is for saving
+
+
+def fit(
+    log: Log, name: str, settings: Mapping[str, Any], protocol: Protocol, run: Run, market: bool = False
+) -> Artifact:
+    name = find_model(name).name
+    split = prepared(log, protocol, run.callback, market)
+    dataset = _dataset_of(split, log)
+    reading, log_columns = ReadOptions(**log.settled), log.columns
+    del log  # this frees a large log's arrays, if the caller passed them on without keeping them
+
+    note_unread(name, split, run.callback)
+    outcome = Outcome(split, where=reading.where, seeds=[run.seed])
+    if split.target_counts[TEST]:
+        _add_baselines(outcome, name, run)
+    is_held_out = split.counts[TRAIN] < len(split.events)
+    trial = run_trial(name, settings, split, run.share(_TRIAL_SHARE) if is_held_out else run)
+    outcome.results = trial.results
+    if not trial.results:
+        outcome.remarks += [Caveat(*caveat) for effort in trial.efforts.values() for caveat in effort.caveats]
+    if market:
+        outcome.market[name] = market_report(trial.models, split, max(protocol.k))
+    if is_held_out:
+        for events in (split.before(VALIDATION), split.before(TEST), split.events):
+            events.drop_derived()
+        caveats = fine_tune_all(
+            trial.models, split.events, run.share(_FINE_TUNE_SHARE), fresh=_second_round(split, run)
+        )
+        outcome.remarks += [Caveat(*caveat) for caveat in caveats]
+    note_overrun(run)
+    return Artifact(trial.models, dataset, reading, outcome.to_json(), log_columns=log_columns)
+
+
+def _second_round(split: Split, run: Run) -> Split | None:
+    """Where validation targets are scarce, the test's serve as more of them, now that its figures are taken."""
+    if split.target_counts[VALIDATION] not in _SCARCE_TARGETS or run.seconds_left() < math.inf:
+        return None
+    return replace(split, phase=np.where(split.phase == TEST, VALIDATION, TRAIN).astype(np.int8))
+
+
+def _dataset_of(split: Split, log: Log) -> Dataset:
+    dataset = Dataset(
+        split.events,
+        split.users,
+        split.items,
+        log.titles,
+        clock=log.clock,
+        ties_together=split.protocol.ties == "together",
+        same_population=split.protocol.same_population,
+        feedback=split.feedback,
+        catalogues=split.catalogues,
+    )
+    return dataset.knowing(log)
+
+
+def _add_baselines(outcome: Outcome, fitted: str, run: Run) -> None:
+    """They come first and have no time limit, since a hurried baseline would flatter the model."""
+    split = outcome.split
+    lineup = with_repeat([Variant(name, name) for name in baselines_for(split.protocol)], split)
+    names = [variant.name for variant in lineup if variant.name != fitted]
+    if len(split.items) > _BASELINE_ITEMS:
+        message = f"So large a catalogue leaves out the baselines {', '.join(names)}. `ensue compare` measures them."
+        outcome.remarks.append(Caveat("no baselines", message))
+        return
+    for name in names:
+        outcome.baselines += run_trial(name, {}, split, replace(run, deadline=math.inf)).results

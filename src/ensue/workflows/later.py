@@ -1,0 +1,34 @@
+"""A fitted model's events together with later ones, as a split on which the model can be judged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.data.dataset import Dataset
+from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import Split
+from ensue.storage.model_file import Artifact
+
+
+def split_of(artifact: Artifact, dataset: Dataset, phase: np.ndarray, protocol: Protocol | None = None) -> Split:
+    """`dataset` extends the model's own, and `phase` has an entry for each of its events. The fit's choices hold."""
+    task = artifact.models["user"].task
+    protocol = replace(
+        protocol or Protocol(),
+        split="time",
+        ties="together" if task.ties_together else "order",
+        repeats="allow" if task.repeats else "exclude",
+        two_sided="item" in artifact.models,
+        same_population=dataset.same_population,
+        min_value=dataset.feedback.min_value,
+    )
+    return Split(
+        dataset.events,
+        phase.astype(np.int8),
+        dataset.users,
+        dataset.items,
+        protocol,
+        dataset.clock,
+        feedback=dataset.feedback,
+        catalogues=dataset.catalogues,
+    )

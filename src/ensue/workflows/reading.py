@@ -1,0 +1,116 @@
+"""Reading a job's inputs, with notes on what was guessed and left out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.clock import to_iso
+from ensue.data.dataset import Dataset
+from ensue.data.log import Log
+from ensue.diagnostics.checks import columns_note, log_notes, stray_note
+from ensue.diagnostics.stray_times import find_strays, without_rows
+from ensue.errors import EnsueError
+from ensue.io.reading import ReadOptions, read_titles
+from ensue.io.reading.logs import read_with_notes
+from ensue.io.reading.names import NoColumn, flag
+from ensue.workflows.catalogues import with_catalogues
+
+
+class Reading(TypedDict, total=False):
+    """How to read a log. A column is a name, or a position from 1."""
+
+    user: str | int | None
+    item: str | int | None
+    time: str | int | None
+    title: str | int | None
+    event_id: str | int | None
+    time_unit: str | None
+    time_format: str | None
+    where: str | None
+    type: str | int | None
+    value: str | int | None
+    encoding: str | None
+    null: str | list[str] | None
+    keep_stray_times: bool | None
+
+
+def read_noted(
+    source: Any,
+    reading: ReadOptions,
+    callback: Callback,
+    titles: Any = None,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+) -> Log:
+    """A log to fit on, with its catalogues and any separate titles."""
+    extra = {} if titles is None else read_titles(titles)
+    log, notes = read_checked(source, reading)
+    _note_reading(log, notes, callback)
+    log = with_catalogues(log, source, reading, callback, items, users, features)
+    return replace(log, titles=log.titles | extra)
+
+
+def read_later(
+    source: Any, given: ReadOptions, fitted: ReadOptions, callback: Callback, dataset: Dataset | None = None
+) -> Log:
+    """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh.
+
+    Its times are judged among those of `dataset`, the model's events.
+    """
+    kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
+    known = np.zeros(0, dtype=np.int64) if dataset is None or not dataset.clock else dataset.events.time
+    described, lacking = _described(kept), []
+    while True:
+        try:
+            log, notes = read_checked(source, replace(given, **kept), known)
+            break
+        except EnsueError as error:
+            role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)
+            if role is None:
+                raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
+            lacking.append((role, kept.pop(role)))
+    _note_reading(log, notes, callback)
+    if kept:
+        callback.note(f"Read as in the fit: {_described(kept)}.")
+    for role, name in lacking:
+        instead = f", so {log.columns[role]!r} is read as the {role}" if role in log.columns else ""
+        callback.note(f"This log lacks the fit's column {name!r}{instead}.")
+    return log
+
+
+def read_checked(source: Any, reading: ReadOptions, known: np.ndarray | None = None) -> tuple[Log, list[str]]:
+    """The log without stray times, and the notes on it. `known` are a fitted model's times, for a later log."""
+    read = read_with_notes(source, reading)
+    log, notes = read.log, list(read.notes)
+    if log.clock and not reading.keep_stray_times:
+        strays = find_strays(log.time, known)
+        if strays.certain.all():
+            raise EnsueError(
+                f"Every time in this log is far from the model's events, such as {to_iso(log.time[0])}. "
+                "Check --time-col and --time-unit, or give --keep-stray-times."
+            )
+        if strays.doubtful.any():
+            notes.append(stray_note(log, strays.doubtful, left_out=False))
+        if strays.certain.any():
+            notes.append(stray_note(log, strays.certain, left_out=True))
+            log = without_rows(log, strays.certain)
+    notes += log_notes(log)
+    if known is None:  # a later log can no longer change what the model reads
+        notes += read.suggestions
+    return log, notes
+
+
+def _note_reading(log: Log, notes: list[str], callback: Callback) -> None:
+    callback.note(columns_note(log))
+    if log.skipped:
+        callback.note("Skipped rows: " + ", ".join(f"{count:,} {cause}" for cause, count in log.skipped.items()) + ".")
+    for note in notes:
+        callback.note(note)
+
+
+def _described(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())

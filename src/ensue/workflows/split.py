@@ -1,0 +1,107 @@
+"""A split as files, for another library to fit and answer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.clock import SECOND
+from ensue.data.task import TYPE, VALUE
+from ensue.errors import EnsueError
+from ensue.evaluation.phases import PHASES
+from ensue.evaluation.splits import TEST, Split
+from ensue.evaluation.targets import targets_of
+from ensue.io.atomic import replacing
+from ensue.io.frames import Columns
+from ensue.io.writing import write_csv
+from ensue.storage.outputs import check_output
+
+FILES = tuple(f"{name}.csv" for name in (*PHASES, "queries"))
+_QUERY_HEADER = b"query,user,time\n"
+_CHUNK_ROWS = 100_000
+_MICROSECOND = 1000
+
+
+def check_folder(folder: Path, inputs: Sequence[str]) -> None:
+    """An earlier split may be replaced. Any other train.csv or test.csv is the user's own."""
+    if not folder.is_dir():
+        return
+    is_split = False
+    with suppress(OSError), (folder / FILES[-1]).open("rb") as queries:
+        is_split = queries.read(len(_QUERY_HEADER)) == _QUERY_HEADER
+    for name in FILES:
+        check_output(folder / name, inputs, "result" if is_split else "log")
+
+
+def write_split(split: Split, folder: Path) -> list[int]:
+    """Writes `FILES`, and gives the rows of each. None takes an earlier file's place until all are written."""
+    if not split.target_counts[TEST]:
+        raise EnsueError("There are no test events to write. Use a longer log, or another --split.")
+    queries = _queries(split)
+    contents = [*(_events(split, phase) for phase in range(len(PHASES))), iter([queries])]
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise EnsueError(f"Cannot make the folder {folder}: {error.strerror}. Give another --out.") from None
+    with ExitStack() as stack:
+        for name, chunks in zip(FILES, contents, strict=True):
+            with stack.enter_context(replacing(folder / name)).open("w", encoding="utf-8", newline="") as file:
+                write_csv(chunks, file)
+    return [*split.counts, len(queries["query"])]
+
+
+def note_tied_queries(split: Split, callback: Callback) -> None:
+    """A query is only a time, so it cannot hold the earlier rows of its own instant, which the models see."""
+    if not split.is_by_time:
+        return
+    past = targets_of(split, TEST).past
+    before_the_instant = replace(past, sequence=np.zeros_like(past.sequence))
+    if count := int((past.lengths > before_the_instant.lengths).sum()):
+        callback.note(
+            f"Queries that follow an event of their user at the same instant: {count:,}. Ensue's models see that "
+            "event, and a list for the query's time cannot. For an even match, give --ties together."
+        )
+
+
+def _events(split: Split, phase: int) -> Iterator[Columns]:
+    positions, events = np.flatnonzero(split.phase == phase), split.events
+    unit = _time_unit(events.time)
+    for rows in np.array_split(positions, 1 + len(positions) // _CHUNK_ROWS):
+        columns: Columns = {
+            "user": split.users.decode(events.user[rows]),
+            "item": split.items.decode(events.item[rows]),
+            "time": _spelt(events.time[rows], unit, split.clock),
+        }
+        if TYPE in events.fields:
+            columns[TYPE] = np.array(split.feedback.types)[events.fields[TYPE][rows]]
+        if VALUE in events.fields:
+            values = events.fields[VALUE][rows]
+            columns[VALUE] = np.where(np.isnan(values), "", values.astype(str))
+        if split.feedback.selective:
+            columns["is_target"] = split.is_target[rows].astype(np.int8)
+        yield columns
+
+
+def _queries(split: Split) -> Columns:
+    """A query's time is the last instant that its list may know, as in `recommend --queries`."""
+    past = targets_of(split, TEST).past
+    times = past.time
+    if split.is_by_time:  # earlier test events are history there, but the target itself is not
+        times = times - (_MICROSECOND if split.clock else SECOND)
+    spelt = _spelt(times, _time_unit(times), split.clock)
+    return {"query": np.arange(len(past)), "user": split.users.decode(past.user), "time": spelt}
+
+
+def _time_unit(times: np.ndarray) -> str:
+    """The coarsest unit that loses nothing."""
+    lengths = {"s": SECOND, "us": _MICROSECOND, "ns": 1}
+    return next(unit for unit, length in lengths.items() if not (times % length).any())
+
+
+def _spelt(times: np.ndarray, unit: str, clock: bool) -> np.ndarray:
+    if not clock:
+        return times // SECOND
+    return np.datetime_as_string(times.astype("datetime64[ns]").astype(f"datetime64[{unit}]"), timezone="UTC")

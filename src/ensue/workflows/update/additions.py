@@ -1,0 +1,147 @@
+"""The events and catalogue rows that an update adds to a dataset, with notes on all that it leaves out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.content import merged
+from ensue.data.catalogue import Catalogue
+from ensue.data.dataset import Dataset
+from ensue.data.events import Side
+from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.log import Log
+from ensue.data.task import TYPE, VALUE
+from ensue.errors import EnsueError
+from ensue.io.catalogues import catalogue_of_log, catalogue_of_rows, read_catalogue
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.sources import describe
+from ensue.io.reading.table import shown
+from ensue.workflows.catalogues import note_matches
+from ensue.workflows.update.spelling import check_row_spelling, check_spelling
+
+
+@dataclass
+class Additions:
+    dataset: Dataset
+    reading: ReadOptions  # the fit's
+    log_columns: Mapping[str, str]  # the fit's
+    callback: Callback
+    summary: list[str] = field(default_factory=list)
+    changed_rows: int = 0
+
+    def add_log(self, log: Log, source: Any) -> None:
+        check_spelling(self.dataset, log, self.callback)
+        self._note_missing_fields(log)
+        recorded = self._add_events(log, "the log")
+        if recorded and log.event_keys is not None and self.dataset.clock:
+            self._note_reused_ids(log)
+        self._add_rows_of_log(log, source)
+
+    def add_live_events(self, log: Log, store: str) -> None:
+        for cause, count in log.skipped.items():
+            self.callback.note(f"Skipped {count:,} events of the live store with {cause}. A new fit can learn it.")
+        self._add_events(log, f"the live store {store}")
+
+    def add_live_rows(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
+        """A row that the catalogue cannot take is left out, or it would block every later update too."""
+        like = self.dataset.catalogues.get(side)
+        try:
+            changes = catalogue_of_rows(rows, side, like, self.reading, self.callback)
+        except EnsueError:
+            changes = catalogue_of_rows([row for row in rows if self._fits(side, row)], side, like, self.reading)
+        self._add_rows(side, changes, "the live store")
+
+    def add_table(self, side: Side, source: Any) -> None:
+        like, known = self.dataset.catalogues.get(side), self.dataset.ids(side)
+        key = self.log_columns.get(side)
+        changes = read_catalogue(source, side, self.callback, like=like, key=key, known=known, reading=self.reading)
+        changes = replace(changes, ids=self.dataset.as_stored(side, changes.ids))
+        name = "the table" if isinstance(source, Mapping) else describe(source)
+        check_row_spelling(side, changes.ids, known, name, self.callback)
+        # A table of changes is rightly short, but one that names nothing known may have the wrong ids.
+        if like is None or (like.ids.encode(changes.ids.texts) == UNKNOWN).sum() > len(like) / 2:
+            note_matches(changes, source, side, Ids(filter(None, known.texts)), key, self.callback)
+        if like is None or not like.features:
+            self.callback.note(
+                f"The model was fitted without {side} features, so these rows give only titles and rules. "
+                f"For it to learn from them, fit again with --{side}s."
+            )
+        self._add_rows(side, changes, name)
+
+    def _add_events(self, log: Log, name: str) -> int:
+        """Gives the number of its events that were recorded already."""
+        erased = int(self.dataset.erasures.covers(self.dataset.aligned(log)).sum())
+        self.dataset, added = self.dataset.extended(log)
+        recorded = len(log) - len(added) - erased
+        self.summary.append(f"Added {len(added):,} events from {name}; {recorded:,} were recorded already.")
+        if erased:
+            self.callback.note(f"Skipped {erased:,} events of {name} from before their user or item was forgotten.")
+        return recorded
+
+    def _note_missing_fields(self, log: Log) -> None:
+        feedback = self.dataset.feedback
+        if feedback.types and TYPE not in log.fields:
+            self.callback.note(
+                f"The log has no event types, so its new events count as {shown(feedback.target[0])}. "
+                "If a column holds them, name it with --type-col."
+            )
+        if feedback.has_values and VALUE not in log.fields:
+            effect = "" if feedback.min_value is None else ", and none of them is a target"
+            self.callback.note(
+                f"The log has no event values, so those of its new events are blank{effect}. "
+                "If a column holds them, name it with --value-col."
+            )
+
+    def _note_reused_ids(self, log: Log) -> None:
+        unrecorded = self.dataset.is_new(replace(log, event_keys=None)).sum()
+        if unrecorded:
+            self.callback.note(
+                f"{unrecorded:,} events of the log count as recorded by their event id alone. "
+                "If ids are used again for other events, give --event-id-col none."
+            )
+
+    def _add_rows_of_log(self, log: Log, source: Any) -> None:
+        """Features can be columns of the log itself. Items that have no row yet get theirs from there."""
+        like = self.dataset.catalogues.get("item")
+        if like is None or not like.features:
+            return
+        lacking = log.items.take(np.flatnonzero(like.ids.encode(log.items.texts) == UNKNOWN))
+        if not len(lacking):
+            return
+        reading = ReadOptions(**log.settled)
+        rows, _ = catalogue_of_log(source, log.columns["item"], like.features, lacking, like, reading, self.callback)
+        if rows.columns:
+            self._add_rows("item", rows, "the log")
+
+    def _fits(self, side: Side, row: Mapping[str, Any]) -> bool:
+        try:
+            catalogue_of_rows([row], side, self.dataset.catalogues.get(side), self.reading)
+        except EnsueError as error:
+            self.callback.note(f"Skipped the live store's row of the {side} {shown(row[side])}. {error}")
+            return False
+        return True
+
+    def _add_rows(self, side: Side, changes: Catalogue, name: str) -> None:
+        if forgotten := self.dataset.forgotten(side, changes.ids.texts):
+            changes = changes.without(forgotten)
+            self.callback.note(
+                f"Skipped {len(forgotten):,} rows of {name} for {side}s that were forgotten and have no later event."
+            )
+        earlier = self.dataset.catalogues.get(side)
+        catalogue = merged(earlier, changes)
+        self.dataset = self.dataset.with_catalogue(side, catalogue)
+        if side == "item":
+            self._retitle(changes)
+        new = len(catalogue) - len(earlier or ())
+        self.changed_rows += len(changes)
+        self.summary.append(f"Added {new:,} {side} rows from {name}; {len(changes) - new:,} replaced earlier values.")
+
+    def _retitle(self, changes: Catalogue) -> None:
+        """A title that a row blanks goes too."""
+        if changes.title is not None:
+            named = set(changes.ids.texts)
+            others = {text: title for text, title in self.dataset.titles.items() if text not in named}
+            self.dataset = replace(self.dataset, titles=others).titled(changes.titles())

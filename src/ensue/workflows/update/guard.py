@@ -1,0 +1,121 @@
+"""Whether new events look like earlier ones, by how well the model foresees them and how many ids it knows."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.dataset import Dataset
+from ensue.data.events import Events, Side
+from ensue.errors import EnsueError
+from ensue.evaluation.evaluator import judge
+from ensue.evaluation.metrics import intervals
+from ensue.evaluation.splits import VALIDATION, Split
+from ensue.evaluation.targets import targets_of
+from ensue.io.reading.table import shown
+from ensue.nn.precision import default_modes
+from ensue.ranking.ranker import Ranker
+from ensue.storage.model_file import Artifact
+
+_METRIC = "ndcg@10"
+_NOTED_DROP = 0.3  # without --max-drop
+_UPDATES_COMPARED = 7
+_FEWEST_TARGETS = 30  # for a score to be doubted, or to count toward the usual one
+_FEWEST_NEW_IDS = 10
+_MOST_REQUESTS, _FEWEST_REQUESTS = 3000, 300
+_MOST_CELLS = 60_000_000  # requests times items
+
+
+@dataclass(frozen=True)
+class Score:
+    targets: int = 0
+    ndcg: float | None = None
+    margin: float = 0.0  # from the score to the top of its 95% interval
+
+
+def check(artifact: Artifact, fresh: Split, before: Dataset, max_drop: float | None, callback: Callback) -> Score:
+    """Scores the model on the validation events of `fresh`, which `before` lacks. With `max_drop`, doubts refuse."""
+    score = _score(artifact, fresh)
+    found = [_doubt_of_score(artifact, score, max_drop, callback)]
+    found += [_doubt_of_ids(fresh, before, side) for side in ("user", "item")]
+    doubts = " ".join(doubt for doubt in found if doubt)
+    if doubts and max_drop is not None:
+        raise EnsueError(
+            f"{doubts} Nothing was added or erased. Check the export; if it is right, update once without --max-drop."
+        )
+    if doubts:
+        callback.note(f"{doubts} Check the export. --max-drop refuses such an update.")
+    return score
+
+
+@default_modes()
+def _score(artifact: Artifact, fresh: Split) -> Score:
+    if not (fresh.is_target & (fresh.phase == VALIDATION)).any():
+        return Score()
+    targets = targets_of(fresh, VALIDATION)
+    targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))
+    judgement = judge(Ranker(artifact.models["user"]), targets)
+    values = judgement.values([10])[_METRIC]
+    _, high = intervals({_METRIC: values}, judgement.users)[_METRIC]
+    return Score(len(targets), float(values.mean()), high - float(values.mean()))
+
+
+def _usual_score(artifact: Artifact) -> tuple[float, str] | None:
+    """With where it comes from."""
+    scores = [each.ndcg for each in artifact.updates if each.ndcg is not None and each.targets >= _FEWEST_TARGETS]
+    if scores := scores[-_UPDATES_COMPARED:]:
+        source = "at the last update" if len(scores) == 1 else f"as the median of the last {len(scores)} updates"
+        return median(scores), source
+    protocol = artifact.report.get("protocol", {})
+    if protocol.get("negatives") or protocol.get("min_history") or protocol.get("split") == "ratio":
+        return None  # that test measured something else
+    for result in artifact.report.get("results", ()):
+        if result["side"] == "user" and _METRIC in result["metrics"] and result["targets"] >= _FEWEST_TARGETS:
+            return result["metrics"][_METRIC], "in the fit's test"
+    return None
+
+
+def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, callback: Callback) -> str | None:
+    if score.ndcg is None:
+        callback.note("None of the new events is a target, so the model was not scored on them.")
+        return None
+    finding = f"The model, as it stood, scored NDCG@10 {score.ndcg:.4f} on {score.targets:,} new events"
+    if (usual := _usual_score(artifact)) is None:
+        callback.note(f"{finding}. There is no earlier score to compare that with.")
+        return None
+    level, source = usual
+    finding += f", against {level:.4f} {source}."
+    if score.ndcg >= level * (1 - (_NOTED_DROP if max_drop is None else max_drop)):
+        callback.note(finding)
+        return None
+    # A few misses in a row have an interval of no width, so the usual score's own spread is a floor.
+    margin = max(score.margin, 2 * (level * (1 - level) / score.targets) ** 0.5)
+    if score.targets < _FEWEST_TARGETS or level - score.ndcg <= margin:
+        callback.note(f"{finding} On so few events, that can be chance.")
+        return None
+    return f"{finding} That is a drop of {1 - score.ndcg / level:.0%}."
+
+
+def _doubt_of_ids(fresh: Split, before: Dataset, side: Side) -> str | None:
+    """Far from usual means that less than half as many events as usual name a known id."""
+    codes = fresh.events.seen_from(side).user[fresh.phase == VALIDATION]
+    unknown = codes[codes >= len(before.ids(side))]
+    share, usual = len(unknown) / len(codes), _usual_share(before.events.seen_from(side), len(codes))
+    if len(np.unique(unknown)) < _FEWEST_NEW_IDS or 1 - share >= (1 - usual) / 2:
+        return None
+    ids = fresh.users if side == "user" else fresh.items
+    return (
+        f"{share:.0%} of the new events name {side}s that the model did not know, such as "
+        f"{shown(ids.texts[unknown[0]])}; {usual:.0%} is usual."
+    )
+
+
+def _usual_share(events: Events, count: int) -> float:
+    """Among the last `count` events, or at most the last half: the share whose user had no event before those."""
+    start = len(events) - min(count, len(events) // 2)
+    if start == len(events):
+        return 1.0
+    known = np.zeros(events.n_users, dtype=bool)
+    known[events.user[:start]] = True
+    return float(1 - known[events.user[start:]].mean())
