@@ -14,7 +14,7 @@ from ensue.workflows.reading import Reading
 from tests.commands import chain, ensue, frame, lists, write_csv
 from tests.server.support import fetched, serving
 
-SNAPSHOT = Path(__file__).with_name("surface-2.json")  # the next release's; earlier ones stay beside it
+SNAPSHOT = Path(__file__).with_name("surface-3.json")  # the next release's; earlier ones stay beside it
 _OPEN_KEYS = ("settings", "chosen", "skipped_by_cause")  # what is under these depends on the model or the log
 
 
