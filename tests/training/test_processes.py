@@ -11,10 +11,15 @@ from tests.commands import TINY_NETWORK, chain, ensue, fitted_file, lists, write
 T = 1_700_000_000
 # Starting torch takes seconds, so one launch runs several commands. Small blocks give each process a share.
 COMMANDS = """
-import json, sys
+import atexit, json, pathlib, sys
 from ensue.cli import app
 from ensue.ranking import ranker
 ranker._BLOCK_ROWS = 2
+
+@atexit.register  # the first to be registered runs last
+def name_the_threads_that_are_left():
+    print([path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")], file=sys.stderr)
+
 for words in json.loads(sys.argv[1]):
     app(words, standalone_mode=False)
 """
@@ -26,6 +31,7 @@ def torchrun(*words):
     command = [*launch, "--nproc-per-node", "2", *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "FutureWarning" not in done.stderr, done.stderr
+    assert "pt_gloo" not in done.stderr, "a thread of the group outlived it, and could abort the process"
     return json.loads("[" + done.stdout.replace("}\n{", "},{") + "]")
 
 

@@ -1,6 +1,8 @@
 """Several processes under `torchrun`. With one process every function here is trivial."""
 
 import atexit
+import gc
+import importlib
 import os
 from collections.abc import Callable
 from typing import TypeVar, cast
@@ -32,11 +34,18 @@ def join(device: torch.device) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        # Every optimiser imports this module, whose default arguments would hold a group that exists by then for ever.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(_leave)
 
 
 def _leave() -> None:
+    """Free the group, since only that joins its threads.
+
+    A thread that outlives the interpreter aborts the process when it takes the GIL to drop its last tensor.
+    """
+    gc.collect()  # a DistributedDataParallel in a reference cycle still holds the group
     if dist.is_initialized():
         dist.destroy_process_group()
 
