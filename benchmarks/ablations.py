@@ -22,7 +22,7 @@ from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models import find_model
 from ensue.models.base import build
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.loop import train
 from ensue.training.run import Run
 
@@ -77,7 +77,7 @@ def ndcg(name: str, change: str, split: Split, seed: int, phase: int) -> float:
     model = build(kind, kind.sized(kind.settings_type.parse(given, name), events, task), task, seed)
     train(model, events, Run(seed))
     samples = [targets_of(split, phase, side).sample(REQUESTS) for side in split.sides]
-    return float(np.mean([judge(Ranker(model), targets).ndcg() for targets in samples]))
+    return float(np.mean([judge(Scorer(model), targets).ndcg() for targets in samples]))
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from ensue.data.histories import Histories
 from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
 from ensue.workflows.fit import fit
@@ -37,7 +37,7 @@ def precisions(artifact: Artifact, later: Log, live: bool) -> tuple[float, float
     basket = Histories(np.full(len(time), GIVEN), given, np.repeat(time - 1, GIVEN)).where(given >= 0)
     figures = []
     for askers in (np.full(len(time), -1), dataset.users.encode(later.users.decode(user))):
-        lists = Ranker(artifact.models["user"]).top(dataset.timeline().live(askers, time - 1, basket=basket), K).items
+        lists = Scorer(artifact.models["user"]).top(dataset.timeline().live(askers, time - 1, basket=basket), K).items
         hits = [np.isin(row, codes[items[GIVEN:]]).mean() for row, items in zip(lists, chosen.values(), strict=True)]
         figures.append(float(np.mean(hits)))
     return *figures, len(time)

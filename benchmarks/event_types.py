@@ -22,7 +22,7 @@ from ensue.data.task import VALUE
 from ensue.evaluation.evaluator import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
 from ensue.workflows.fit import fit
@@ -38,7 +38,7 @@ def judged(artifact: Artifact, later: Log, wanted: np.ndarray, lead: int) -> tup
     items = dataset.items.encode(later.items.decode(later.item[rows]))
     past = timeline.live(users, later.time[rows] - lead)
     targets = Targets(past, np.ones(len(rows), dtype=np.int64), items, as_sets=False, negatives=None)
-    judgement, history = judge(Ranker(artifact.models["user"]), targets, 10), past.history()
+    judgement, history = judge(Scorer(artifact.models["user"]), targets, 10), past.history()
     met = np.bincount(history.rows, history.items == items[history.rows], len(rows)) > 0
     return judgement.values([10])["ndcg@10"], met, judgement.lists
 

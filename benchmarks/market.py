@@ -20,7 +20,7 @@ from ensue.evaluation.market import exposure_gini, gini, market_report
 from ensue.evaluation.splits import TEST
 from ensue.models import find_model
 from ensue.ranking.market import BETA, market_lists
-from ensue.ranking.ranker import Lists, top_k
+from ensue.ranking.scorer import Lists, top_k
 from ensue.training.run import Run
 from ensue.workflows.trials import run_trial
 from tests.ranking.markets import expected_matches, market_of

@@ -22,7 +22,7 @@ from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import VALIDATION, Split, split_log
 from ensue.models import find_model
 from ensue.models.auto.content import tastes
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune, fit_model
 
@@ -40,12 +40,12 @@ def ndcg_among(scores: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return (ranks <= 10) / np.log2(ranks + 1)
 
 
-def among_new_items(ranker: Ranker, past: Past, new: np.ndarray, wanted: np.ndarray) -> None:
+def among_new_items(scorer: Scorer, past: Past, new: np.ndarray, wanted: np.ndarray) -> None:
     vectors, gains = past.item_attributes.vectors, []
     for rows in np.array_split(np.arange(len(past)), len(past) // 64):
         block, places = past.take(rows), np.searchsorted(new, wanted[rows])
         cosines = (tastes(block, vectors)[:, 1] @ torch.from_numpy(vectors[new]).float().T).numpy()
-        scores = ranker.score(block, np.tile(new, (len(rows), 1)))
+        scores = scorer.score(block, np.tile(new, (len(rows), 1)))
         gains.append([ndcg_among(scores, places), ndcg_among(cosines, places)])
     ours, cosine = np.concatenate(gains, axis=1).mean(1)
     print(f"  among the new items, on {len(past):,} users: NDCG@10 {ours:.4f}; the decayed cosine alone {cosine:.4f}")
@@ -70,14 +70,14 @@ def main() -> None:
         past, wanted = split.timeline(VALIDATION + 1).live(users, log.time[last]), items[log.item[last]]
         known = np.flatnonzero(wanted >= 0)
         targets = Targets(past.take(known), np.ones(len(known), dtype=np.int64), wanted[known], False, None)
-        judgement = judge(Ranker(model), targets, 10)
+        judgement = judge(Scorer(model), targets, 10)
         gains, new = judgement.values([10])["ndcg@10"], np.sort(items[is_new])
         print(f"{label}: NDCG@10 {gains.sum() / len(last):.4f} over the whole catalogue", flush=True)
         if source.catalogues:
             asked = np.flatnonzero(np.isin(wanted, new))
             listed = np.isin(judgement.lists, new)
             print(f"  new items hold {listed.mean():.1%} of the places, in {listed.any(1).mean():.1%} of the lists")
-            among_new_items(Ranker(model), past.take(asked), new, wanted[asked])
+            among_new_items(Scorer(model), past.take(asked), new, wanted[asked])
 
 
 if __name__ == "__main__":

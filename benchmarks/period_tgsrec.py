@@ -12,7 +12,7 @@ from ensue.evaluation.splits import VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.papers.tgsrec import TGSRec
 from ensue.models.papers.tgsrec.settings import TGSRecSettings
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.run import Run
 from ensue.workflows.fitting import fit_model
 
@@ -29,7 +29,7 @@ def main() -> None:
         model = TGSRec(fitted.settings.model_copy(update={"period_hours": hours, "rescored": rescored}), fitted.task)
         model.load_weights(fitted.state_dict())
         started = time.perf_counter()
-        ndcg = judge(Ranker(model), targets).ndcg()
+        ndcg = judge(Scorer(model), targets).ndcg()
         each = (time.perf_counter() - started) / REQUESTS * 1000
         print(f"period_hours={hours} rescored={rescored}: NDCG@10 {ndcg:.4f}, {each:.2f} ms a request", flush=True)
 

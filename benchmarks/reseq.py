@@ -20,7 +20,7 @@ from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import Targets, targets_of
 from ensue.models import find_model
 from ensue.models.base import Learner, Model, build
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.loop import train
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune, fit_model
@@ -58,7 +58,7 @@ def authors_subset(split: Split) -> Split:
 def report(label: str, models: list[Model], sides: list[Targets], k: int) -> None:
     for model, targets in zip(models, sides, strict=True):
         started = time.perf_counter()
-        values = judge(Ranker(model), targets).values([k])
+        values = judge(Scorer(model), targets).values([k])
         figures = [f"{metric}@{k} {values[f'{metric}@{k}'].mean():.4f}" for metric in ("hr", "ndcg")]
         cost = f"n {len(targets)}, {time.perf_counter() - started:.1f} s"
         print(f"  {label:14} {targets.past.side} asks", *figures, cost, sep="  ", flush=True)

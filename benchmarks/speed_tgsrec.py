@@ -21,7 +21,7 @@ from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.papers.tgsrec import TGSRec
 from ensue.models.papers.tgsrec.settings import TGSRecSettings
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from tests.models.literal_tgsrec import Literal
 
 PARTS = 6  # the literal form takes a batch in parts, to stay within a few GB
@@ -75,12 +75,12 @@ def main() -> None:
             literal.matched(user.expand_as(vectors), vectors)
 
     def cold_ranking(row: int) -> None:
-        Ranker(model.eval()).top(past.take(np.array([row])), 10)  # `eval` drops the cache
+        Scorer(model.eval()).top(past.take(np.array([row])), 10)  # `eval` drops the cache
 
     rows = [0, len(past) - 1]
     slow = seconds_each(literal_ranking, rows)
     cold = seconds_each(cold_ranking, rows)
-    shared = seconds_each(lambda requests: Ranker(model.eval()).top(requests, 10), [past]) / len(past)
+    shared = seconds_each(lambda requests: Scorer(model.eval()).top(requests, 10), [past]) / len(past)
     print(f"ranking one event, literal: {slow:.2f} s")
     print(f"from a cold cache: {cold * 1000:.0f} ms, {slow / cold:.0f}x")
     print(f"each of {len(past)} that share a cache: {shared * 1000:.0f} ms, {slow / shared:.0f}x")

@@ -15,7 +15,7 @@ from ensue.evaluation.results import held_out, measure
 from ensue.evaluation.splits import TEST, split_log
 from ensue.models.base import Model
 from ensue.models.settings import Settings
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from tests.logs import chain_rows, fit, make_log
 
 
@@ -79,25 +79,25 @@ def test_equal_scores_count_against_the_target_and_nan_stops():
     assert (result.metrics["hr@10"], result.metrics["mrr"], result.unreachable) == (0, pytest.approx(1 / 998), 0)
     assert result.metrics["coverage@10"] == 12 / 1000
     with pytest.raises(EnsueError, match="given gave scores that are NaN"):
-        judge(Ranker(Given(split, lambda shape: torch.full(shape, torch.nan))), held_out(split, "user"))
+        judge(Scorer(Given(split, lambda shape: torch.full(shape, torch.nan))), held_out(split, "user"))
 
 
 def test_sampled_negatives_give_chance_to_random_scores_and_less_to_constant_ones():
     split, generator = wide_split(negatives=100), torch.Generator().manual_seed(0)
     targets = held_out(split, "user")
     chance, constant = (
-        judge(Ranker(Given(split, fill)), targets).values([5])["hr@5"].mean()
+        judge(Scorer(Given(split, fill)), targets).values([5])["hr@5"].mean()
         for fill in (lambda shape: torch.rand(shape, generator=generator), torch.ones)
     )
     assert (chance, constant) == (pytest.approx(5 / 101, abs=0.02), 0)
-    allowed, history = allowed_for(Ranker(Given(split, torch.ones)), targets), targets.past.history()
+    allowed, history = allowed_for(Scorer(Given(split, torch.ones)), targets), targets.past.history()
     assert (allowed.sum(1) == 101).all() and not allowed[history.rows, history.items].any()
 
 
 @pytest.mark.parametrize("protocol", [{}, {"negatives": 9}, {"split": "ratio"}, {"ties": "together"}])
 def test_ranks_do_not_depend_on_the_batch_size(protocol):
     trial, split = fit("trending", [(user, item, time >> 48 << 48) for user, item, time in chain_rows()], **protocol)
-    judged = [judge(Ranker(trial.models["user"], size), held_out(split, "user"), 10) for size in (1, 7, 1000)]
+    judged = [judge(Scorer(trial.models["user"], size), held_out(split, "user"), 10) for size in (1, 7, 1000)]
     assert all(np.array_equal(each.ranks, judged[0].ranks) for each in judged)
     assert all(np.array_equal(each.lists, judged[0].lists) for each in judged)
 

@@ -19,7 +19,7 @@ from ensue.models.auto import fitting as blending
 from ensue.models.auto.fitting import BLEND
 from ensue.models.auto.own import Matches, favourites
 from ensue.models.base import Learner
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.run import Run
 from ensue.workflows.fit import fit as fit_to_keep
 from ensue.workflows.fitting import fine_tune
@@ -54,20 +54,20 @@ def test_the_blend_beats_its_parts(blended):
 
 def test_a_filter_or_a_longer_list_moves_no_score(blended):
     trial, split = blended
-    past, ranker = targets_of(split, TEST).past.take(np.arange(20)), Ranker(trial.models["user"])
-    every = ranker.score(past, np.tile(np.arange(past.n_items), (len(past), 1)))
+    past, scorer = targets_of(split, TEST).past.take(np.arange(20)), Scorer(trial.models["user"])
+    every = scorer.score(past, np.tile(np.arange(past.n_items), (len(past), 1)))
     only = np.arange(0, past.n_items, 7)
-    for lists in (ranker.top(past, 5), ranker.top(past, 80), ranker.top(past, 8, only=only)):
+    for lists in (scorer.top(past, 5), scorer.top(past, 80), scorer.top(past, 8, only=only)):
         assert lists.items.min() >= 0
         assert lists.scores == pytest.approx(np.take_along_axis(every, lists.items, 1), abs=1e-4)
-    allowed = np.where(ranker.candidates(past, only), every, -np.inf)
-    assert ranker.top(past, 1, only=only).items[:, 0].tolist() == allowed.argmax(1).tolist()
+    allowed = np.where(scorer.candidates(past, only), every, -np.inf)
+    assert scorer.top(past, 1, only=only).items[:, 0].tolist() == allowed.argmax(1).tolist()
 
 
 def test_the_chances_are_calibrated(blended):
     trial, split = blended
     targets = targets_of(split, TEST)
-    lists = Ranker(trial.models["user"]).top(targets.past, 2)
+    lists = Scorer(trial.models["user"]).top(targets.past, 2)
     hits = (lists.items == targets.items[:, None]).sum()
     assert np.exp(lists.scores).sum() == pytest.approx(hits, rel=0.15)
 
@@ -109,7 +109,7 @@ def test_a_cart_gets_its_partners_and_never_itself():
     assert trial.models["user"].cart_blend.requests > 0
     for user in (-1, 3):
         basket = Histories(np.array([1]), split.items.encode(["7.1"]), time)
-        lists = Ranker(trial.models["user"]).top(timeline.live(np.array([user]), time, basket=basket), 44)
+        lists = Scorer(trial.models["user"]).top(timeline.live(np.array([user]), time, basket=basket), 44)
         offered = split.items.decode(lists.items[0])
         assert sorted(offered[:2]) == ["7.0", "7.2"]
         assert "7.1" not in offered
@@ -136,7 +136,7 @@ def test_a_blend_that_loses_falls_back_on_the_best_part(monkeypatch):
     monkeypatch.setattr(blending, "learn", lambda blend, examples, *_: torch.zeros(len(examples.useful)))
     trial, split = fit("auto", chain_rows(users=60, noise=0), SMALL | {"epochs": 1})
     model, past = trial.models["user"], targets_of(split, TEST).past
-    assert np.array_equal(Ranker(model).top(past, 5).items, Ranker(model.parts["transitions"]).top(past, 5).items)
+    assert np.array_equal(Scorer(model).top(past, 5).items, Scorer(model.parts["transitions"]).top(past, 5).items)
 
 
 def test_a_lead_within_chance_keeps_the_blend(monkeypatch):

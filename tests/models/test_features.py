@@ -12,7 +12,7 @@ from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, split_log
 from ensue.evaluation.targets import targets_of
 from ensue.io.reading import ReadOptions
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training.run import Run
 from ensue.workflows.catalogues import with_catalogues
 from ensue.workflows.trials import run_trial
@@ -32,7 +32,7 @@ def fitted(name, rows, items=None, users=None, settings=SMALL, **protocol):
 def best_for(trial, split, asker, k, side="user"):
     askers, offered = (split.users, split.items) if side == "user" else (split.items, split.users)
     past = split.timeline(TEST).seen_from(side).live(askers.encode([asker]), split.events.time[-1:])
-    return offered.decode(Ranker(trial.models[side]).top(past, k).items[0])
+    return offered.decode(Scorer(trial.models[side]).top(past, k).items[0])
 
 
 def loyal_rows():
@@ -99,4 +99,4 @@ def test_an_item_is_not_marked_down_for_the_time_when_it_was_unavailable(negativ
     assert abs(late - old) < 0.5  # it has a seventh of the other's training events
 
     before = split.timeline(TEST).live(np.array([-1, -1]), np.array([launch - 1, launch]))
-    assert Ranker(model).eligible(before)[:, split.items.encode(["late"])[0]].tolist() == [False, True]
+    assert Scorer(model).eligible(before)[:, split.items.encode(["late"])[0]].tolist() == [False, True]

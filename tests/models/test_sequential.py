@@ -12,7 +12,7 @@ from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.transformer import learner
 from ensue.models.transformer.targets import Sample
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from tests.logs import START, chain_rows, fit, ndcg, scores
 
 SMALL = {"dim": 32, "layers": 1, "epochs": 8, "dropout": 0.0, "batch_size": 128}
@@ -78,7 +78,7 @@ def test_a_request_far_from_any_training_gap_still_ranks_well():
     trial, split = fit("tempo", chain_rows(users=80, noise=0), SMALL, split="last")
     targets = targets_of(split, TEST)
     late = replace(targets.past, time=targets.past.time + 2000 * WEEK)
-    assert (Ranker(trial.models["user"]).top(late, 1).items[:, 0] == targets.items).mean() > 0.9
+    assert (Scorer(trial.models["user"]).top(late, 1).items[:, 0] == targets.items).mean() > 0.9
 
 
 def test_baskets_predict_baskets():

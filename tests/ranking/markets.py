@@ -9,7 +9,7 @@ from ensue.data.past import Timeline
 from ensue.data.task import Task
 from ensue.models.base import Model
 from ensue.models.settings import Settings
-from ensue.ranking.ranker import Ranker, top_k
+from ensue.ranking.scorer import Scorer, top_k
 
 
 class Given(Model):
@@ -24,7 +24,7 @@ class Given(Model):
 
 
 def market_of(p, q, met=(), twins=None):
-    """(rankers, pasts) of everyone, for scores p [users, items] and q [items, users]. `met` holds earlier pairs."""
+    """(scorers, pasts) of everyone, for scores p [users, items] and q [items, users]. `met` holds earlier pairs."""
     user, item = np.array(met, dtype=np.int64).reshape(-1, 2).T
     timeline = Timeline((Events.from_rows([*user, 0], [*item, 0], [*0 * user, 9]),), *p.shape, twins)
     tables = {"user": p, "item": q}
@@ -32,7 +32,7 @@ def market_of(p, q, met=(), twins=None):
         side: timeline.seen_from(side).live(np.arange(table.shape[0]), np.ones(table.shape[0], dtype=np.int64))
         for side, table in tables.items()
     }
-    return {side: Ranker(Given(table, side)) for side, table in tables.items()}, pasts
+    return {side: Scorer(Given(table, side)) for side, table in tables.items()}, pasts
 
 
 def synthetic(users, items, seed=0, crowding=0.5):

@@ -14,7 +14,7 @@ from ensue.evaluation.market import exposure_gini
 from ensue.ranking import market
 from ensue.ranking.market import market_lists, preference
 from ensue.ranking.matching import Kernel, equilibrium
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from tests.ranking.markets import Given, best, expected_matches, market_of, synthetic
 
 
@@ -92,18 +92,18 @@ def test_short_lists_lose_nothing_where_everyone_agrees(request):
 
 def test_only_the_order_of_scores_matters_and_not_the_blocks():
     p, q = (scores.round(3) for scores in synthetic(30, 20))
-    rankers, pasts = market_of(np.exp(30 * p), np.log(q + 0.1) - 50)
-    rankers = {side: replace(ranker, block_rows=7) for side, ranker in rankers.items()}
-    first, second = market_lists(*market_of(p, q), k=5), market_lists(rankers, pasts, k=5)
+    scorers, pasts = market_of(np.exp(30 * p), np.log(q + 0.1) - 50)
+    scorers = {side: replace(scorer, block_rows=7) for side, scorer in scorers.items()}
+    first, second = market_lists(*market_of(p, q), k=5), market_lists(scorers, pasts, k=5)
     for side in first:
         assert_array_equal(first[side].items, second[side].items)
 
 
 def test_exclusions_hold_on_both_sides_and_leave_lists_short():
     twins = Twins(np.array([0, 1, 2, 3, 4, -1]), np.array([0, 1, 2, 3, 4, -1]))
-    rankers, pasts = market_of(*synthetic(5, 5), met=[(0, 1)], twins=twins)
+    scorers, pasts = market_of(*synthetic(5, 5), met=[(0, 1)], twins=twins)
     pasts["item"] = pasts["item"].take(np.array([3, 1, 0, 2]))
-    lists = market_lists(rankers, pasts, 6, only={"item": np.array([0, 1, 4])}, exclude={"user": np.array([2])})
+    lists = market_lists(scorers, pasts, 6, only={"item": np.array([0, 1, 4])}, exclude={"user": np.array([2])})
     assert offered(lists["user"]) == [{3}, {0, 3}, {0, 1, 3}, {0, 1}, {0, 1, 3}]
     assert offered(lists["item"]) == [{0, 1, 4}, {4}, {1, 4}, {0, 1, 4}]
     assert_array_equal(np.isfinite(lists["user"].scores), lists["user"].items >= 0)
@@ -141,13 +141,13 @@ def test_models_are_asked_once_beyond_a_sample_and_no_grid_of_all_pairs_is_held(
             return super().score_all(past, allowed)
 
     p, q = synthetic(2000, 2000)
-    rankers, pasts = {"user": Ranker(Counted(p), 16), "item": Ranker(Counted(q, "item"), 16)}, market_of(p, q)[1]
+    scorers, pasts = {"user": Scorer(Counted(p), 16), "item": Scorer(Counted(q, "item"), 16)}, market_of(p, q)[1]
     tracemalloc.start()
-    market_lists(rankers, pasts, k=5)
+    market_lists(scorers, pasts, k=5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < p.nbytes / 4
-    assert [ranker.model.asked for ranker in rankers.values()] == [2000 + 16] * 2
+    assert [scorer.model.asked for scorer in scorers.values()] == [2000 + 16] * 2
 
 
 @pytest.mark.parametrize(
@@ -167,6 +167,6 @@ def test_bad_options_are_refused(options, message):
 
 @pytest.mark.parametrize("codes", [[0, 0, 1], [0, 1, -1]])
 def test_repeated_and_unknown_people_are_refused(codes):
-    rankers, pasts = market_of(*synthetic(3, 2))
+    scorers, pasts = market_of(*synthetic(3, 2))
     with pytest.raises(EnsueError, match="at most once"):
-        market_lists(rankers, pasts | {"user": replace(pasts["user"], user=np.array(codes))}, k=1)
+        market_lists(scorers, pasts | {"user": replace(pasts["user"], user=np.array(codes))}, k=1)

@@ -4,7 +4,7 @@ import pytest
 from ensue.data.events import Events
 from ensue.errors import EnsueError
 from ensue.evaluation.market import exposure_gini, market_report, reciprocal_metrics
-from ensue.ranking.ranker import Lists
+from ensue.ranking.scorer import Lists
 from tests.logs import START, chain_rows, fit
 
 

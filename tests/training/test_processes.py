@@ -13,8 +13,8 @@ T = 1_700_000_000
 COMMANDS = """
 import atexit, json, pathlib, sys
 from ensue.cli import app
-from ensue.ranking import ranker
-ranker._BLOCK_ROWS = 2
+from ensue.ranking import scorer
+scorer._BLOCK_ROWS = 2
 
 @atexit.register  # the first to be registered runs last
 def name_the_threads_that_are_left():
@@ -50,7 +50,7 @@ def test_a_fit_writes_one_model_and_prints_one_report(tmp_path):
 
 
 def test_two_processes_measure_and_learn_like_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("ensue.ranking.ranker._BLOCK_ROWS", 2)
+    monkeypatch.setattr("ensue.ranking.scorer._BLOCK_ROWS", 2)
     rows = chain()
     blend = fitted_file(write_csv(tmp_path / "log.csv", rows[:440]), *TINY_NETWORK, model="auto", name="blend")
     counts = fitted_file(write_csv(tmp_path / "one.csv", [("first", "known", T)]), model="popular", name="counts")

@@ -13,7 +13,7 @@ from ensue.errors import EnsueError, flag_of
 from ensue.evaluation.market import exposure_gini
 from ensue.io.frames import Columns
 from ensue.ranking.market import market_lists
-from ensue.ranking.ranker import Lists
+from ensue.ranking.scorer import Lists
 
 Capacity = float | Mapping[str, float] | None  # one number for everyone, or numbers by id
 _COLUMN_RULES = ("filter", "boost", "max_per")
@@ -37,7 +37,7 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
     queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
     requests = {side: _everyone(engine, side, time) for side in queries}
     pasts = {side: engine.past(side, requests[side], query.ahead) for side, query in queries.items()}
-    rankers = {side: engine.ranker(side) for side in queries}
+    scorers = {side: engine.ranker(side) for side in queries}
     room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
     only = {}
     for side, query in queries.items():
@@ -46,9 +46,9 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
             for note in rules.notes:
                 callback.note(note)
     k = min(listing.query.k, max(map(len, requests.values())))
-    found, done = market_lists(rankers, pasts, k, room, only=only), 0
+    found, done = market_lists(scorers, pasts, k, room, only=only), 0
     for side in queries:
-        plain = rankers[side].top(pasts[side], k, only.get(side))
+        plain = scorers[side].top(pasts[side], k, only.get(side))
         before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
         callback.note(
             f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."

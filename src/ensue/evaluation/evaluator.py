@@ -1,4 +1,4 @@
-"""Ranking held-out targets with the same `Ranker` that serves lists."""
+"""Ranking held-out targets with the same `Scorer` that serves lists."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import numpy as np
 
 from ensue.data.targets import Targets
 from ensue.evaluation.metrics import metric_values
-from ensue.ranking.ranker import Lists, Ranker, best_of
 from ensue.ranking.rules import RuleSet
+from ensue.ranking.scorer import Lists, Scorer, best_of
 from ensue.training import processes
 
 _LEAST_DEPTH = 10  # ranks are exact at least this far down
@@ -42,7 +42,7 @@ class Judgement:
 
 
 def judge(
-    ranker: Ranker,
+    scorer: Scorer,
     targets: Targets,
     k: int = 0,
     progress: Callable[[float], None] | None = None,
@@ -52,17 +52,17 @@ def judge(
 
     Rules make a list and no whole ranking, so under them a target beyond the list is a miss.
     """
-    blocks = list(ranker.blocks(targets.past))
+    blocks = list(scorer.blocks(targets.past))
     k = min(k, targets.past.n_items)
     mine = {}
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
-        allowed = allowed_for(ranker, block)
+        allowed = allowed_for(scorer, block)
         reachable = allowed[block.rows, block.items]
         if rules is None:
-            candidates = ranker.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+            candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
         else:
-            candidates, allowed = rules.retrieve(ranker, block.past, k, allowed)
+            candidates, allowed = rules.retrieve(scorer, block.past, k, allowed)
         best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
         ranks = candidates.ranks(block.rows, block.items, allowed)
         mine[number] = ranks, best.items.astype(np.int32), best.scores, reachable
@@ -74,14 +74,14 @@ def judge(
     return Judgement(targets, ranks, lists, scores, int((~reachable).sum()))
 
 
-def allowed_for(ranker: Ranker, targets: Targets) -> np.ndarray:
+def allowed_for(scorer: Scorer, targets: Targets) -> np.ndarray:
     """The candidates of each request: all of them, or its targets among a fixed sample of the whole side."""
     past, cells = targets.past, (targets.rows, targets.items)
-    allowed = ranker.eligible(past)
+    allowed = scorer.eligible(past)
     if not targets.negatives:
         return allowed
     pool = np.ones_like(allowed)
-    pool[ranker.excluded(past)] = False
+    pool[scorer.excluded(past)] = False
     pool[cells] = False
     pool[:, list(past.timeline.erased_items)] = False
     # Seeded by the request alone, so that every model meets the same negatives, whatever its blocks.

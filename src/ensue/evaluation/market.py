@@ -14,7 +14,7 @@ from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.splits import TEST, Split
 from ensue.models.base import Model
 from ensue.ranking.market import BETA, market_lists
-from ensue.ranking.ranker import Lists, Ranker
+from ensue.ranking.scorer import Lists, Scorer
 
 
 def market_report(
@@ -40,11 +40,11 @@ def market_report(
         side: split.timeline(TEST).seen_from(side).live(codes, np.full(len(codes), known.time[-1]), ahead=True)
         for side, codes in people.items()
     }
-    rankers = {side: Ranker(models[side]) for side in people}
+    scorers = {side: Scorer(models[side]) for side in people}
     room = {side: values[people[side]] for side, values in (capacity or {}).items()}
     variants = {
-        "plain": {side: rankers[side].top(pasts[side], k, only=people[other(side)]) for side in people},
-        "market": market_lists(rankers, pasts, k, room, beta),
+        "plain": {side: scorers[side].top(pasts[side], k, only=people[other(side)]) for side in people},
+        "market": market_lists(scorers, pasts, k, room, beta),
     }
     return {
         name: reciprocal_metrics(lists, people, matches)

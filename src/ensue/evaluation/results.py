@@ -18,8 +18,8 @@ from ensue.evaluation.metrics import intervals, means
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
-from ensue.ranking.ranker import Ranker
 from ensue.ranking.rules import RuleSet
+from ensue.ranking.scorer import Scorer
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
 
@@ -105,11 +105,11 @@ def measure(
     """`rules` are for the users' lists, and do not act on the other side's."""
     if targets.past.side != "user":
         rules = None
-    ranker = Ranker(model)
-    judgement = judge(ranker, targets, max(cutoffs), lambda done: callback.progress(f"testing {label}", done), rules)
+    scorer = Scorer(model)
+    judgement = judge(scorer, targets, max(cutoffs), lambda done: callback.progress(f"testing {label}", done), rules)
     result = result_of(judgement, label, model.task.feedback, cutoffs)
     if model.uses_request_time and not targets.past.ahead:
-        ahead = means(judge(ranker, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
+        ahead = means(judge(scorer, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
         result = replace(result, uses_request_time=True, ahead=ahead)
     # A chance is that of being the next target, among all candidates.
     if model.calibrated and not targets.as_sets and not targets.negatives and rules is None:

@@ -10,7 +10,7 @@ from ensue.data.clock import DAY
 from ensue.data.past import Past
 from ensue.data.task import Feedback
 from ensue.models.base import Model
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 
 _LEAST_AMOUNT = 1e-12
 _HALF_LIFE = 180 * DAY  # of an event, as evidence of how active its user is; at most half of the log's span
@@ -22,12 +22,12 @@ class Audience(Model):
     """For a request by an item, scores each user by how likely they are to take it soon.
 
     That is the chance that the user's next choice is the item, weighed by how many choices they have made lately. It is
-    never fitted or saved: being a model, it goes through the same ranker and rules as any list.
+    never fitted or saved: being a model, it goes through the same scorer and rules as any list.
     """
 
     log_scores = True
 
-    def __init__(self, users: Ranker, pause: Callable[[], None]) -> None:
+    def __init__(self, users: Scorer, pause: Callable[[], None]) -> None:
         """`pause` is called after each block of users."""
         super().__init__(users.model.settings, users.model.task)
         self.name = users.model.name  # type: ignore[misc]
@@ -46,12 +46,12 @@ class Audience(Model):
 
     def _log_chances(self, requests: Past, items: np.ndarray) -> np.ndarray:
         """[requests, items]. Most models' scores compare only within one user's list, so they become shares of it."""
-        ranker = self._users
-        if ranker.model.calibrated:
-            return ranker.score(requests, np.tile(items, (len(requests), 1)))
-        eligible = torch.from_numpy(ranker.eligible(requests))
-        scores = ranker.scores(requests, np.ones(eligible.shape, dtype=bool))
-        if not ranker.model.log_scores:
+        scorer = self._users
+        if scorer.model.calibrated:
+            return scorer.score(requests, np.tile(items, (len(requests), 1)))
+        eligible = torch.from_numpy(scorer.eligible(requests))
+        scores = scorer.scores(requests, np.ones(eligible.shape, dtype=bool))
+        if not scorer.model.log_scores:
             scores = (scores + _LEAST_AMOUNT).log()
         total, own = scores.masked_fill(~eligible, -torch.inf).logsumexp(1, keepdim=True), scores[:, items]
         # An item that is not yet available is not in the total.

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.pool import empty_lists
-from ensue.ranking.ranker import Lists
+from ensue.ranking.scorer import Lists
 
 FIRST_DEPTH = 3  # times k: how far down a ranking is read at first
 

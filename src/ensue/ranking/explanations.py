@@ -9,7 +9,7 @@ import torch
 from ensue.data.past import Past
 from ensue.models.base import Model
 from ensue.ranking.facts import Fact, Facts
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 
 _EVENTS_TRIED = 20
 _MOST_NAMED = 2  # events, and as many signals
@@ -18,12 +18,12 @@ _LEAST_EFFECT = 0.02  # in logs; of the score itself where scores are plain amou
 
 
 @torch.no_grad()
-def reasons_for(ranker: Ranker, request: Past, items: np.ndarray) -> list[list[Fact]]:
+def reasons_for(scorer: Scorer, request: Past, items: np.ndarray) -> list[list[Fact]]:
     """For each of one request's `items`: its strongest events, then its strongest signals."""
     if not len(items):
         return []
-    model, history = ranker.model, request.history(_EVENTS_TRIED)
-    eligible, facts = ranker.eligible(request), Facts(request, model.task)
+    model, history = scorer.model, request.history(_EVENTS_TRIED)
+    eligible, facts = scorer.eligible(request), Facts(request, model.task)
     levels = _levels(model, _trials(request, history.steps_back), items, eligible)
     falls = levels[0] - levels[1:]
     shares = model.shares(request, items[None], eligible)

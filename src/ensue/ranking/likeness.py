@@ -16,7 +16,7 @@ _FEATURE_WEIGHT = 0.5  # beside a weight of 1 for behaviour
 class Likeness(Model):
     """For one request whose history is one item, scores how like it each other item is.
 
-    It is never fitted or saved. Being a model, it goes through the same ranker and rules as any list.
+    It is never fitted or saved. Being a model, it goes through the same scorer and rules as any list.
     """
 
     log_scores = False

@@ -17,7 +17,7 @@ from ensue.data.events import Side, other
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.ranking.matching import Kernel, equilibrium
-from ensue.ranking.ranker import Lists, Ranker, top_k
+from ensue.ranking.scorer import Lists, Scorer, top_k
 
 BETA = 0.05
 _SIDES: tuple[Side, Side] = ("user", "item")
@@ -29,7 +29,7 @@ _NEAR_TIE = 1e-6
 
 
 def market_lists(
-    rankers: Mapping[Side, Ranker],
+    scorers: Mapping[Side, Scorer],
     pasts: Mapping[Side, Past],
     k: int,
     capacity: Mapping[Side, np.ndarray] | None = None,
@@ -49,7 +49,7 @@ def market_lists(
     present = {side: np.flatnonzero(room[side]) for side in _SIDES}
     users, items = (
         _Askers(
-            rankers[side],
+            scorers[side],
             pasts[side].take(present[side]),
             room[side][present[side]],
             pasts[other(side)].user[present[other(side)]],
@@ -92,7 +92,7 @@ def _checked_capacity(side: Side, past: Past, capacity: np.ndarray | None) -> np
 class _Askers:
     """One side of the market. Column c of its grids is the person with the code `partners[c]`."""
 
-    ranker: Ranker
+    scorer: Scorer
     past: Past
     capacity: np.ndarray
     partners: np.ndarray
@@ -102,16 +102,16 @@ class _Askers:
     def blocks(self, past: Past) -> Iterator[tuple[np.ndarray, Past, np.ndarray]]:
         """Rows of `past`, their requests, and which codes they may be offered."""
         only = self.partners if self.only is None else np.intersect1d(self.partners, self.only)
-        for rows in self.ranker.blocks(past):
+        for rows in self.scorer.blocks(past):
             block = past.take(rows)
-            yield rows, block, self.ranker.candidates(block, only, self.exclude)
+            yield rows, block, self.scorer.candidates(block, only, self.exclude)
 
     def gains(self, past: Past, beta: float) -> Iterator[np.ndarray]:
         """exp(preference / (2 beta)), in blocks of rows. Equal scores share the lowest of their ranks."""
         count = len(self.partners)
         rising = np.exp(preference(np.arange(count, 0, -1), count) / (2 * beta)).astype(np.float32)
         for _, block, allowed in self.blocks(past):
-            grid = self.ranker.scores(block, allowed).numpy().take(self.partners, axis=1)
+            grid = self.scorer.scores(block, allowed).numpy().take(self.partners, axis=1)
             for row in grid:
                 order = row.argsort()
                 row[order] = np.maximum.accumulate(rising * changes(row[order]))

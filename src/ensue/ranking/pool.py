@@ -6,15 +6,15 @@ import numpy as np
 
 from ensue.data.candidates import Candidates
 from ensue.data.past import Past
-from ensue.ranking.ranker import Lists, Ranker, best_of
+from ensue.ranking.scorer import Lists, Scorer, best_of
 
 
 class Pool:
     """The model is asked once, and again only where it has scored too few of the wanted items."""
 
-    def __init__(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> None:
-        self.ranker, self.past, self._allowed = ranker, past, allowed
-        self._scored = ranker.retrieve(past, n, allowed)
+    def __init__(self, scorer: Scorer, past: Past, n: int, allowed: np.ndarray) -> None:
+        self.scorer, self.past, self._allowed = scorer, past, allowed
+        self._scored = scorer.retrieve(past, n, allowed)
 
     def best(self, n: int, wanted: np.ndarray) -> Lists:
         """`wanted` [requests, items] marks some or all of the allowed items."""
@@ -27,7 +27,7 @@ class Pool:
             return lists
         if ((lists.items >= 0).sum(1) == np.minimum(n, np.count_nonzero(wanted, axis=1))).all():
             return lists
-        return best_of(self.ranker.retrieve(self.past, n, wanted), n)
+        return best_of(self.scorer.retrieve(self.past, n, wanted), n)
 
     def best_boosted(self, n: int, wanted: np.ndarray, factors: Mapping[float, np.ndarray]) -> Lists:
         """`factors` has the codes that get each factor. The best of each hold the best of all."""
@@ -37,7 +37,7 @@ class Pool:
         for factor, mask in factors.items():
             best = self.best(n, wanted & mask[: self.past.n_items])
             items.append(best.items)
-            if self.ranker.model.log_scores:
+            if self.scorer.model.log_scores:
                 scores.append(best.scores + np.float32(np.log(factor)))
             else:  # a cosine may be negative, and a boost must raise that too
                 scores.append(np.where(best.scores < 0, best.scores / factor, best.scores * factor))

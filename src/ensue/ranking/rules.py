@@ -20,7 +20,7 @@ from ensue.errors import EnsueError
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.pool import Pool, joined, members
-from ensue.ranking.ranker import Lists, Ranker
+from ensue.ranking.scorer import Lists, Scorer
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
 _IDS_NAMED = 5
@@ -62,32 +62,32 @@ class RuleSet:
         """By code, what the rules that are the same for everyone leave."""
         return np.all([np.ones(len(self.columns.ids), dtype=bool), *self._masks.values()], axis=0)
 
-    def top(self, ranker: Ranker, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[Shortfall]]:
+    def top(self, scorer: Scorer, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[Shortfall]]:
         """The best k for each request, and why each list is short, if it is.
 
         `names` are the ids of those who ask.
         """
         blocks, shortfalls = [], []
-        for rows in ranker.blocks(past):
+        for rows in scorer.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            lists, left = self._apply(ranker, block, k, ranker.eligible(block), [names[row] for row in rows.tolist()])
+            lists, left = self._apply(scorer, block, k, scorer.eligible(block), [names[row] for row in rows.tolist()])
             blocks.append(lists)
             for row, last in enumerate(lists.items[:, -1].tolist()):
                 shortfalls.append(self._shortfall(left, row) if last < 0 else NO_SHORTFALL)
         return joined(blocks, k), shortfalls
 
-    def retrieve(self, ranker: Ranker, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
-        """For one block, in place of `ranker.retrieve`: each list of n as a pool, and which items are on it."""
+    def retrieve(self, scorer: Scorer, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
+        """For one block, in place of `scorer.retrieve`: each list of n as a pool, and which items are on it."""
         if not self.rules.active:
-            return ranker.retrieve(past, n, allowed), allowed
+            return scorer.retrieve(past, n, allowed), allowed
         names = [None if code == UNKNOWN else self._askers.texts[code] for code in past.user.tolist()]
-        lists, _ = self._apply(ranker, past, n, allowed, names)
+        lists, _ = self._apply(scorer, past, n, allowed, names)
         order = np.argsort(lists.items, axis=1)
         items, scores = (np.take_along_axis(each, order, 1) for each in (lists.items, lists.scores))
         return Candidates(scores, items), members(lists, past.n_items)
 
     def _apply(
-        self, ranker: Ranker, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
+        self, scorer: Scorer, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
     ) -> tuple[Lists, list[tuple[str, np.ndarray]]]:
         """The lists, and what was allowed at the start and after each rule."""
         left = [("", allowed)]
@@ -97,7 +97,7 @@ class RuleSet:
         if self._excluded:
             allowed = self._without_own_exclusions(names, allowed)
             left.append(("--exclude", allowed))
-        pool = Pool(ranker, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
+        pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
         if self.rules.max_repeats is not None:
             allowed = _few_repeats(pool, allowed, self.rules.max_repeats)
             left.append(("--max-repeats", allowed))
@@ -186,7 +186,7 @@ def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
 
 def _few_repeats(pool: Pool, allowed: np.ndarray, most: int) -> np.ndarray:
     """Of what each user has, only the best `most` stay allowed."""
-    owned = pool.past.owned(pool.ranker.model.task.feedback)
+    owned = pool.past.owned(pool.scorer.model.task.feedback)
     discoveries = allowed.copy()
     discoveries[owned.rows, owned.items] = False
     repeats = allowed & ~discoveries

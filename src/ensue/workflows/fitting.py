@@ -16,7 +16,7 @@ from ensue.evaluation.targets import targets_of
 from ensue.models.base import Learner, Model, unique_models
 from ensue.models.settings import Settings
 from ensue.nn.precision import default_modes
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.training import processes
 from ensue.training.loop import train
 from ensue.training.memory import check_memory
@@ -66,7 +66,7 @@ class SplitTrainer:
     def validate(self, model: Model) -> float | None:
         if not self._can_validate():
             return None
-        return sum(judge(Ranker(model), self._sample(side)).ndcg() for side in self.sides) / len(self.sides)
+        return sum(judge(Scorer(model), self._sample(side)).ndcg() for side in self.sides) / len(self.sides)
 
     def fit(self, kind: type[M], settings: Settings) -> M:
         sized = kind.sized(settings, self.events, self.task) if issubclass(kind, Learner) else settings

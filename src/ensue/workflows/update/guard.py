@@ -15,7 +15,7 @@ from ensue.evaluation.splits import VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.io.reading.table import shown
 from ensue.nn.precision import default_modes
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.storage.model_file import Artifact
 
 _METRIC = "ndcg@10"
@@ -55,7 +55,7 @@ def _score(artifact: Artifact, fresh: Split) -> Score:
         return Score()
     targets = targets_of(fresh, VALIDATION)
     targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))
-    judgement = judge(Ranker(artifact.models["user"]), targets)
+    judgement = judge(Scorer(artifact.models["user"]), targets)
     values = judgement.values([10])[_METRIC]
     _, high = intervals({_METRIC: values}, judgement.users)[_METRIC]
     return Score(len(targets), float(values.mean()), high - float(values.mean()))

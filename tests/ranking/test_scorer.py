@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ensue.data.candidates import Candidates
 from ensue.evaluation.splits import TEST
 from ensue.ranking.explanations import reasons_for
-from ensue.ranking.ranker import Ranker, top_k
+from ensue.ranking.scorer import Scorer, top_k
 from tests.logs import fit
 
 SCORES = st.sampled_from([-math.inf, -1.0, 0.0, 0.5, 2.0])
@@ -35,7 +35,7 @@ def test_the_whole_history_is_excluded_and_not_only_the_models_window():
     rows = [("u", step, step) for step in range(9)] + [("v", "left", 0)]
     trial, split = fit("transitions", rows, {"max_length": 2}, split="none", repeats="exclude")
     past = split.timeline(TEST).live(split.users.encode(["u"]), np.array([9]))
-    assert Ranker(trial.models["user"]).top(past, 2).items.tolist() == [[*split.items.encode(["left"]), -1]]
+    assert Scorer(trial.models["user"]).top(past, 2).items.tolist() == [[*split.items.encode(["left"]), -1]]
 
 
 def test_a_cause_need_not_be_the_latest_event():
@@ -45,5 +45,5 @@ def test_a_cause_need_not_be_the_latest_event():
     rows += [("asker", item, time) for time, item in enumerate(("other1", "printer", "other2"))]
     trial, split = fit("transitions", rows, split="none")
     request = split.timeline(TEST).live(split.users.encode(["asker"]), np.array([9]))
-    (found,) = reasons_for(Ranker(trial.models["user"]), request, split.items.encode(["ink"]))
+    (found,) = reasons_for(Scorer(trial.models["user"]), request, split.items.encode(["ink"]))
     assert [split.items.texts[fact.item] for fact in found if fact.kind == "follows"] == ["printer"]
