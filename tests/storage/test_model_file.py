@@ -99,7 +99,7 @@ def test_arrays_that_do_not_fit_together_are_refused(path):
 
 def test_other_files_are_named_for_what_they_are(path, tmp_path):
     metadata, tensors = opened(path)
-    rewrite(path, metadata | {"version": "3"}, tensors)
+    rewrite(path, metadata | {"version": str(files.FORMAT_VERSION + 1)}, tensors)
     assert "Upgrade Ensue" in refused("recommend", path, "--all")
     save_file({"weight": torch.zeros(2)}, path)
     assert "another program's file" in refused("recommend", path, "--all")
@@ -183,8 +183,8 @@ def test_types_values_and_catalogues_come_back(tmp_path):
         np.testing.assert_equal(vars(after.events.attributes[side]), vars(before.events.attributes[side]))
 
 
-def test_a_version_1_file_knows_its_old_log_and_is_saved_as_version_2(tmp_path):
+def test_a_version_1_file_knows_its_old_log_and_is_saved_in_todays_format(tmp_path):
     path = shutil.copy(FOLDER / "transitions.ensue", tmp_path)
     before = lists(path, "--all").out
     assert "Added 0 events" in ensue("update", path, LOG).err
-    assert (opened(path)[0]["version"], lists(path, "--all").out) == ("2", before)
+    assert (opened(path)[0]["version"], lists(path, "--all").out) == ("3", before)

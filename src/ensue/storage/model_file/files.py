@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -19,12 +20,13 @@ from ensue.errors import EnsueError
 from ensue.io.atomic import real_path, remove_leftovers, replacing
 from ensue.models.base import Learner
 from ensue.storage.locks import locked
+from ensue.storage.migrations.model_file import migrate_arrays, migrate_header
 from ensue.storage.model_file.artifact import Artifact
-from ensue.storage.model_file.layout import Header, packed, require, unpacked
-from ensue.storage.model_file.upgrade import upgraded
+from ensue.storage.model_file.header import Header
+from ensue.storage.model_file.layout import packed, require, unpacked
 from ensue.storage.outputs import check_output
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|paging file", re.IGNORECASE)
 
 
@@ -65,7 +67,8 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Fa
             header = _header(metadata)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         require(checksum(metadata["header"], tensors) == metadata["crc32"])
-        artifact = unpacked(header, tensors)
+        migrate_arrays(header, tensors, int(metadata["version"]))
+        artifact = unpacked(Header.model_validate(header), tensors)
     for model in artifact.models.values():
         for part in (model, *model.submodels()):
             if device and isinstance(part, Learner):  # counting stays on the CPU
@@ -78,19 +81,22 @@ def stamp_of(path: str | Path) -> Stamp | None:
     try:
         with _explained(path), safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
-            return Stamp(_version(metadata), Erasures(_header(metadata).erasures))
+            header = _header(metadata)
+            return Stamp(_version(metadata), Header.model_validate(header).erasures)
     except EnsueError:
         return None
 
 
-def _header(metadata: dict[str, str]) -> Header:
+def _header(metadata: dict[str, str]) -> dict[str, Any]:
     if metadata.get("format") != "ensue":
         raise EnsueError("It is another program's file, not an Ensue model. Give a file from `ensue fit`.")
     version = int(metadata["version"])
     if version > FORMAT_VERSION:
         raise EnsueError(f"Its format version is {version}, and this Ensue reads {FORMAT_VERSION}. Upgrade Ensue.")
     require(version >= 1)
-    return Header.model_validate(upgraded(json.loads(metadata["header"]), version))
+    header = json.loads(metadata["header"])
+    migrate_header(header, version)
+    return header
 
 
 def _version(metadata: dict[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Which header and arrays stand for a saved model. Content that does not fit together raises an exception."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,49 +9,24 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ensue.data.dataset import Dataset
-from ensue.data.erasures import Erasures
-from ensue.data.events import Events, Index, Side
+from ensue.data.events import Events, Index
 from ensue.data.ids import Ids
-from ensue.data.task import TYPE, VALUE, Feedback, Task
+from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.io import catalogues
-from ensue.io.frames import TableKind
-from ensue.io.reading import ReadOptions
 from ensue.models import find_model
 from ensue.models.base import Model, unique_models
-from ensue.storage.model_file.artifact import Artifact, Update
+from ensue.storage.model_file.artifact import Artifact
+from ensue.storage.model_file.header import ARTIFACT_FIELDS, DATASET_FIELDS, Header, ModelEntry, picked
 
 T = TypeVar("T")
 _COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "sequence": np.int32}
 _FIELDS = {TYPE: np.int16, VALUE: np.float32}
 
 
-class _ModelEntry(BaseModel):
-    name: str
-    settings: dict[str, Any]
-    task: Task
-
-
 class _Texts(BaseModel):
     users: list[str]
     items: list[str]
     titles: dict[str, str]
-
-
-class Header(BaseModel, ser_json_inf_nan="constants"):
-    models: dict[Side, _ModelEntry]
-    integer_ids: tuple[bool, bool]
-    clock: bool
-    ties_together: bool
-    same_population: bool
-    feedback: Feedback
-    catalogues: dict[Side, dict[str, Any]]
-    erasures: dict[str, int]
-    reading: ReadOptions
-    report: dict[str, Any]
-    table_kind: TableKind | None
-    store_mark: str | None
-    updates: tuple[Update, ...]
-    log_columns: dict[str, str]
 
 
 def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
@@ -72,22 +47,13 @@ def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     entries = {}
     for side, model in unique_models(artifact.models).items():
         tensors |= model.state_dict(prefix=f"{side}.")
-        entries[side] = _ModelEntry(name=model.name, settings=model.settings.model_dump(mode="json"), task=model.task)
+        entries[side] = ModelEntry(name=model.name, settings=model.settings.model_dump(mode="json"), task=model.task)
     header = Header(
         models=entries,
         integer_ids=(dataset.users.integer, dataset.items.integer),
-        clock=dataset.clock,
-        ties_together=dataset.ties_together,
-        same_population=dataset.same_population,
-        feedback=dataset.feedback,
         catalogues=descriptions,
-        erasures=dict(dataset.erasures.times),
-        reading=artifact.reading,
-        report=artifact.report,
-        table_kind=artifact.table_kind,
-        store_mark=artifact.store_mark,
-        updates=artifact.updates,
-        log_columns=dict(artifact.log_columns),
+        **picked(DATASET_FIELDS, dataset),
+        **picked(ARTIFACT_FIELDS, artifact),
     )
     return header, tensors
 
@@ -103,19 +69,10 @@ def unpacked(header: Header, tensors: dict[str, Tensor]) -> Artifact:
         models["item"] = first
     require(list(models) == (["user", "item"] if first.task.two_sided else ["user"]))
     require(all(model.task.feedback == dataset.feedback for model in models.values()))
-    return Artifact(
-        models,
-        dataset,
-        header.reading,
-        header.report,
-        header.table_kind,
-        header.store_mark,
-        header.updates,
-        header.log_columns,
-    )
+    return Artifact(models, dataset, **picked(ARTIFACT_FIELDS, header))
 
 
-def _model(entry: _ModelEntry, weights: dict[str, Tensor], events: Events) -> Model:
+def _model(entry: ModelEntry, weights: dict[str, Tensor], events: Events) -> Model:
     kind, task = find_model(entry.name), entry.task
     require(0 < task.n_users <= events.n_users and 0 < task.n_items <= events.n_items)
     require(task.user_features == events.user_attributes.width and task.item_features == events.item_attributes.width)
@@ -137,16 +94,12 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
         items,
         titles=texts.titles,
         event_keys=keys,
-        clock=header.clock,
-        ties_together=header.ties_together,
-        same_population=header.same_population,
         key_sequences=key_sequences,
-        feedback=header.feedback,
         catalogues={
             side: catalogues.unpacked(_under(f"catalogue.{side}.", arrays), description)
             for side, description in header.catalogues.items()
         },
-        erasures=Erasures(header.erasures),
+        **picked(DATASET_FIELDS, header),
     ).described()
 
 

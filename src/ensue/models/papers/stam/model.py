@@ -32,7 +32,6 @@ from ensue.models.vectors import encode_every_user
 from ensue.nn.tables import IdTable, by_code
 
 _STEPS_PER_EPOCH = 32
-_RECENT_TARGETS = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Stam(Learner):
     def sized(cls, settings: StamSettings, events: Events, task: Task) -> StamSettings:
         """A step costs a pass over the graph whatever its batch, so batches grow with the log."""
         batch_size = max(256, math.ceil(len(events) / _STEPS_PER_EPOCH))
-        settings = settings.with_defaults(batch_size=batch_size, recent_targets=_RECENT_TARGETS)
+        settings = settings.with_defaults(batch_size=batch_size)
         node_vectors = (task.n_users + task.n_items) * (10 + 3 * settings.hops)
         batch_vectors = 3 * min(settings.batch_size, len(events)) * (2 + settings.negatives)
         remedy = "Lower dim, layers, negatives or batch_size, or use a model without user vectors, such as tempo."

@@ -27,9 +27,8 @@ class StamSettings(LearnerSettings):
 
     train_attention: bool = True
     hold: int = Field(8, ge=1)  # the most steps between two updates of the attention; 1 is exact
-    # The chance that a target older than its user's kept neighbours is replaced by a kept one. `sized` gives new fits
-    # their default; files without this setting were fitted with 0.
-    recent_targets: float = Field(0.0, ge=0, le=1)
+    # The probability that a target older than its user's kept neighbours is replaced by a kept one.
+    recent_targets: float = Field(0.5, ge=0, le=1)
     negatives: int = Field(8, ge=1, le=1024)  # 1 is BPR, more is sampled softmax
     weight_decay: float = Field(1e-3, ge=0)  # on the embeddings of each batch
     batch_size: int = Field(8192, ge=1)

@@ -75,7 +75,6 @@ class TGCL4SR(Learner):
             batch_size=int(np.clip(len(events) // _FEWEST_STEPS, 16, 1024)),
             gap_embedding=task.clock,
             edge_time=task.clock,
-            edge_gaps=True,
         )
         if settings.graph:
             _require_graph_memory(settings, events)

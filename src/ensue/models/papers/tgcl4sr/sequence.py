@@ -29,24 +29,6 @@ def gap_buckets(gaps: np.ndarray, settings: TGCL4SRSettings) -> np.ndarray:
     return (settings.gap_scale * np.log1p(gaps / (settings.gap_unit * SECOND))).astype(np.int64)
 
 
-# The names under which model files of version 1 hold the weights of a block.
-_FORMER_NAMES = {
-    "projection": "project",
-    "output": "mix",
-    "feed_forward.0": "widen",
-    "feed_forward.2": "narrow",
-    "first_norm": "attention_norm",
-    "second_norm": "output_norm",
-}
-
-
-def _rename_former_weights(_block: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
-    for former, name in _FORMER_NAMES.items():
-        for kind in ("weight", "bias"):
-            if f"{prefix}{former}.{kind}" in weights:
-                weights[f"{prefix}{name}.{kind}"] = weights.pop(f"{prefix}{former}.{kind}")
-
-
 class SequenceEncoder(nn.Module):
     """Gaps take the place of positions, so an event's output depends only on the events up to it in its window."""
 
@@ -61,8 +43,6 @@ class SequenceEncoder(nn.Module):
         self.register_buffer("largest_bucket", torch.tensor(buckets - 1))  # those above it were never trained
         self.norm, self.dropout = nn.LayerNorm(dim), Dropout(settings.dropout)
         blocks = [PostNormBlock(dim, 4 * dim, settings.dropout, F.relu) for _ in range(settings.layers)]
-        for block in blocks:
-            block.register_load_state_dict_pre_hook(_rename_former_weights)
         self.layers = nn.ModuleList(blocks)
 
     def forward(self, vectors: Tensor, histories: Histories) -> Tensor:

@@ -34,9 +34,7 @@ class TGCL4SRSettings(LearnerSettings):
     serving_draws: int = Field(8, ge=1, le=64)  # draws averaged into the table that scoring reads
     titconv: bool = True
     edge_time: bool = True
-    # An edge's second time is the log of its gap, with its direction. `sized` turns this on for new fits; files
-    # without this setting were fitted with it off.
-    edge_gaps: bool = False
+    edge_gaps: bool = True  # an edge's second time is the log of its gap, with its direction
     edge_user: bool = True
     edge_attention: Literal["single", "neighbours"] = "single"
     edge_heads: int = Field(2, ge=1, le=64)
