@@ -4,6 +4,7 @@ A file that is there is never written again: released files prove that users' ow
 """
 
 import json
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -84,7 +85,8 @@ def record_files(folder):
 
 def main():
     with TemporaryDirectory() as folder:
-        record_files(Path(folder))
+        if "--files" in sys.argv:  # only for a release, whose formats are final
+            record_files(Path(folder))
         write_json(SNAPSHOT, surface(Path(folder)))
 
 

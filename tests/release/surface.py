@@ -9,12 +9,12 @@ import ensue as package
 from ensue.cli import app
 from ensue.models import all_models
 from ensue.storage import live, model_file
-from ensue.workflows.options import Scoring, Splitting
-from ensue.workflows.reading import Reading
+from ensue.workflows.options import READING, SCORING, SPLITTING, option_types
 from tests.commands import chain, ensue, frame, lists, write_csv
 from tests.server.support import fetched, serving
 
 SNAPSHOT = Path(__file__).with_name("surface-3.json")  # the next release's; earlier ones stay beside it
+_OPTION_GROUPS = {"Reading": READING, "Scoring": SCORING, "Splitting": SPLITTING}
 _OPEN_KEYS = ("settings", "chosen", "skipped_by_cause")  # what is under these depends on the model or the log
 
 
@@ -49,7 +49,7 @@ def _python():
     return {
         "names": dir(package),
         "signatures": {name: _signature(each) if callable(each) else "property" for name, each in calls.items()},
-        "options": {kind.__name__: sorted(kind.__annotations__) for kind in (Reading, Scoring, Splitting)},
+        "options": {name: sorted(option_types(groups)) for name, groups in _OPTION_GROUPS.items()},
     }
 
 

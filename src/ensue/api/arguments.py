@@ -1,7 +1,7 @@
 """The keyword arguments of a request's options, made from their one declaration in `core.query`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from ensue.evaluation.protocol import Protocol
 from ensue.io.frames import table_kind
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import items_by_user
+from ensue.options import Group
 from ensue.workflows.options import parse_options, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,11 +57,11 @@ def parse_arguments(kind: type[R], given: Mapping[str, Any], reading: ReadOption
 
 
 def parse_with_rules(
-    options: Mapping[str, Any], accepted: type, fitted: ReadOptions | None = None
+    options: Mapping[str, Any], groups: Sequence[Group], fitted: ReadOptions | None = None
 ) -> tuple[ReadOptions, Protocol]:
     """The options of a test, among which may be rules. `fitted` is how a saved model's log was read."""
     rules = {name: value for name, value in options.items() if name in Rules.model_fields}
-    reading, protocol = parse_options({name: options[name] for name in options if name not in rules}, accepted)
+    reading, protocol = parse_options({name: options[name] for name in options if name not in rules}, groups)
     return reading, with_rules(protocol, parse_arguments(Rules, rules, fitted or reading))
 
 

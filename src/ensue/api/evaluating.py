@@ -15,7 +15,7 @@ from ensue.io.frames import TableKind, make_table, table_kind
 from ensue.workflows import backtest as backtesting
 from ensue.workflows import compare as comparing
 from ensue.workflows.lineup import variants
-from ensue.workflows.options import Learning, Splitting, parse_periods, parse_seeds, start_run
+from ensue.workflows.options import LEARNING, SPLITTING, parse_periods, parse_seeds, start_run
 from ensue.workflows.parts import with_held_out
 from ensue.workflows.reading import read_noted
 
@@ -47,7 +47,7 @@ def compare(
     `lists` are tables or files that other programs made, by the name of their row.
     `options` are those of `Recommender.fit`, and the rules of a list.
     """
-    reading, protocol = parse_with_rules(options, Splitting)
+    reading, protocol = parse_with_rules(options, SPLITTING)
     lineup = variants(models, settings or {}, protocol)
     chosen_seeds = parse_seeds(seeds, seed)
     if not isinstance(lists, Mapping | None):
@@ -82,7 +82,7 @@ def backtest(
 
     The table is that of `compare` with the column `period`: "mean" for all the lists, and then each period's start.
     """
-    reading, protocol = parse_with_rules(options, Learning)
+    reading, protocol = parse_with_rules(options, LEARNING)
     lineup = variants(models, settings or {}, protocol, backtesting.USUAL_MODELS)
     length = parse_periods(every, periods)
     with watching(verbose) as callback:

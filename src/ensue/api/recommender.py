@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 from ensue.api.arguments import parse_with_rules, with_arguments_of
 from ensue.api.asking import Asking, OneOrMore
@@ -20,9 +20,9 @@ from ensue.training import processes
 from ensue.workflows import evaluate as evaluate_job
 from ensue.workflows import fit as fit_job
 from ensue.workflows import update as updating
-from ensue.workflows.options import Scoring, Splitting, parse_options, start_run
+from ensue.workflows.options import READING, SCORING, SPLITTING, parse_options, start_run
 from ensue.workflows.parts import with_held_out
-from ensue.workflows.reading import Reading, read_later, read_noted
+from ensue.workflows.reading import read_later, read_noted
 from ensue.workflows.saving import roll_back, save_model
 
 
@@ -70,7 +70,7 @@ class Recommender(Asking):
         validation: Any = None,
         test: Any = None,
         market: bool = False,
-        **options: Unpack[Splitting],
+        **options: Any,
     ) -> Self:
         """Fit, measure on held-out events, and then learn from those too.
 
@@ -78,7 +78,7 @@ class Recommender(Asking):
         tables, files or mappings. With your own `validation` or `test` events, `log` holds the training events.
         `market` also measures both sides' lists with and without market ranking.
         """
-        reading, protocol = parse_options(options, Splitting)
+        reading, protocol = parse_options(options, SPLITTING)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, time_limit, callback)
             # The list lets go of the log as it hands it over, so that its memory is free during training.
@@ -93,7 +93,7 @@ class Recommender(Asking):
     def evaluate(self, log: Any, *, items: Any = None, users: Any = None, **options: Any) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
         artifact = self._engine.artifact
-        reading, protocol = parse_with_rules(options, Scoring, artifact.reading)
+        reading, protocol = parse_with_rules(options, SCORING, artifact.reading)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, None, callback)
             later = read_later(log, reading, artifact.reading, callback, artifact.dataset)
@@ -113,14 +113,14 @@ class Recommender(Asking):
         epochs: int | None = None,
         time_limit: float | None = None,
         max_drop: float | None = None,
-        **options: Unpack[Reading],
+        **options: Any,
     ) -> Self:
         """Add the new events of a log or of a server's live `store`, and go on training from the present weights.
 
         `items` and `users` add or change catalogue rows. `max_drop` refuses events that are far from usual.
         `forget` erases users: from the `store` at once, and from the model file and its copies when you `save`.
         """
-        (reading, _), artifact = parse_options(options, Reading), self._engine.artifact
+        (reading, _), artifact = parse_options(options, READING), self._engine.artifact
         changes = updating.Changes(
             log,
             reading,

@@ -7,7 +7,6 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.comparing import ComparingFlags
 from ensue.cli.query_flags import RuleFlags, with_query_flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.progress import progress_bars
 
 
@@ -20,7 +19,7 @@ def backtest(
     *,
     comparing: ComparingFlags,
     catalogues: flags.CatalogueFlags,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     task: flags.TaskFlags,
     scoring: flags.ScoringFlags,
     rules: RuleFlags,
@@ -35,10 +34,10 @@ def backtest(
 
     from ensue.workflows import backtest as job
     from ensue.workflows.lineup import variants
-    from ensue.workflows.options import Learning, parse_options, parse_periods, start_run, with_rules
+    from ensue.workflows.options import LEARNING, parse_options, parse_periods, start_run, with_rules
     from ensue.workflows.reading import read_noted
 
-    options, protocol = parse_options(reading.options() | task.options() | scoring.options(), Learning)
+    options, protocol = parse_options(reading.options() | task.options() | scoring.options(), LEARNING)
     protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol, job.USUAL_MODELS)
     length = parse_periods(every, periods)

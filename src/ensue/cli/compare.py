@@ -9,7 +9,6 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.comparing import ComparingFlags
 from ensue.cli.query_flags import RuleFlags, with_query_flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars
 
@@ -26,7 +25,7 @@ def compare(
     *,
     comparing: ComparingFlags,
     catalogues: flags.CatalogueFlags,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     rules: RuleFlags,
@@ -41,10 +40,10 @@ def compare(
 
     from ensue.workflows import compare as job
     from ensue.workflows.lineup import variants
-    from ensue.workflows.options import Splitting, parse_options, parse_seeds, start_run, with_rules
+    from ensue.workflows.options import SPLITTING, parse_options, parse_seeds, start_run, with_rules
     from ensue.workflows.reading import read_noted
 
-    options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
+    options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), SPLITTING)
     protocol = with_rules(protocol, rules.parsed(options))
     lineup = variants(comparing.models, comparing.settings(), protocol)
     chosen_seeds = parse_seeds(None if seeds is None else flags.whole_numbers(seeds, "--seeds", "0,1,2"), running.seed)

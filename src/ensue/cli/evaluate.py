@@ -7,7 +7,6 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.query_flags import RuleFlags, with_query_flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import progress_bars
 
@@ -22,17 +21,17 @@ def evaluate(
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     *,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     scoring: flags.ScoringFlags,
     rules: RuleFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
     from ensue.storage.model_file import load
     from ensue.workflows import evaluate as job
-    from ensue.workflows.options import Scoring, parse_options, start_run, with_rules
+    from ensue.workflows.options import SCORING, parse_options, start_run, with_rules
     from ensue.workflows.reading import read_later
 
-    options, protocol = parse_options(reading.options() | scoring.options(), Scoring)
+    options, protocol = parse_options(reading.options() | scoring.options(), SCORING)
     with progress_bars() as callback:
         run = start_run(0, device, None, callback)
         artifact = load(model, run.device, mapped=True)

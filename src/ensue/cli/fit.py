@@ -8,7 +8,6 @@ from typer import Option
 
 from ensue.callback import Callback
 from ensue.cli import flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.reports import show_report
 from ensue.progress import leading, progress_bars, say
 
@@ -27,7 +26,7 @@ def fit(
     as_json: flags.Json = False,
     *,
     catalogues: flags.CatalogueFlags,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     splitting: flags.SplitFlags,
     scoring: flags.ScoringFlags,
     running: flags.RunFlags,
@@ -40,12 +39,12 @@ def fit(
     from ensue.storage.copies import checkpoint_folder, clear_checkpoints
     from ensue.storage.model_file import save
     from ensue.workflows import fit as job
-    from ensue.workflows.options import Splitting, parse_options, start_run
+    from ensue.workflows.options import SPLITTING, parse_options, start_run
     from ensue.workflows.reading import read_noted
 
     kind = find_model(model)
     kind.settings_type.parse(settings, kind.name)
-    options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), Splitting)
+    options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), SPLITTING)
     checkpoints = checkpoint_folder(out)
     if resume and not checkpoints.exists():
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")

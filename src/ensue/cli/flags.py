@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, flag_of
+from ensue.evaluation.protocol import Protocol
+from ensue.io.reading.options import ReadOptions
+from ensue.options import Group, declared
 
 if TYPE_CHECKING:
     from ensue.storage.outputs import OutputKind
@@ -34,15 +37,32 @@ Market = Annotated[bool, Option("--market", help="Also measure both sides' lists
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
-@dataclass(frozen=True)
-class ScoringFlags:
-    k: Annotated[str, Option("-k", metavar="K,K", help="The cut-offs of the metrics.")] = "10"
-    negatives: Annotated[int | None, Option(help="Rank among this many sampled items, to reproduce a paper.")] = None
-    min_history: MinHistory = 0
-    max_targets: Annotated[int | None, Option(help="Test on a fixed sample of about this many targets.")] = None
+class OptionFlags:
+    """A subclass is a dataclass with a flag for each declared option of some groups."""
+
+    def __init_subclass__(cls, of: type, groups: tuple[Group, ...]) -> None:
+        for each in declared(of, groups):
+            declaration = each.metadata["option"]
+            name = each.name + declaration.suffix
+            flag = Option(flag_of(name), metavar=declaration.metavar, help=declaration.help)
+            cls.__annotations__[name] = Annotated[declaration.typed or each.type, flag]
+            setattr(cls, name, ",".join(map(str, each.default)) if isinstance(each.default, tuple) else each.default)
+        dataclass(frozen=True)(cls)
 
     def options(self) -> dict[str, Any]:
-        return vars(self) | {"k": whole_numbers(self.k, "-k", "5,10,20")}
+        return {name.removesuffix("_col"): value for name, value in vars(self).items()}
+
+
+class ReadingFlags(OptionFlags, of=ReadOptions, groups=("reading",)): ...
+
+
+class TaskFlags(OptionFlags, of=Protocol, groups=("task",)): ...
+
+
+class SplitFlags(OptionFlags, of=Protocol, groups=("task", "splitting")): ...
+
+
+class ScoringFlags(OptionFlags, of=Protocol, groups=("scoring",)): ...
 
 
 @dataclass(frozen=True)
@@ -56,33 +76,6 @@ class CatalogueFlags:
     @property
     def files(self) -> list[Path | None]:
         return [self.items, self.users]
-
-
-@dataclass(frozen=True)
-class TaskFlags:
-    target: Annotated[
-        list[str] | None, Option(metavar="TYPE,TYPE", help="The event types that lists are for. By default all.")
-    ] = None
-    min_value: Annotated[float | None, Option(help="Events with a lower value are history, and no targets.")] = None
-    ties: Annotated[str, Option(help="auto, order, or together for baskets.")] = "auto"
-    repeats: Annotated[str, Option(help="auto, exclude or allow: whether to offer what a user has had.")] = "auto"
-    two_sided: Annotated[bool, Option("--two-sided", help="The items are people who choose too.")] = False
-    same_population: Annotated[
-        bool, Option("--same-population", help="Both columns name the same people; offer nobody to themselves.")
-    ] = False
-
-    def options(self) -> dict[str, Any]:
-        return vars(self) | {"ties": self.ties.lower(), "repeats": self.repeats.lower()}
-
-
-@dataclass(frozen=True)
-class SplitFlags(TaskFlags):
-    split: Annotated[str, Option(help="time, last, ratio, or none to learn from everything untested.")] = "time"
-    cuts: Annotated[str | None, Option(metavar="T1,T2", help="Where validation and test start.")] = None
-    refit: Annotated[bool, Option("--refit", help="Train on validation events too before the test.")] = False
-
-    def options(self) -> dict[str, Any]:
-        return super().options() | {"split": self.split.lower(), "cuts": self.cuts or None}
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ensue.cli.flags import Json, Logs, with_flag_groups
-from ensue.cli.reading_flags import ReadingFlags
+from ensue.cli.flags import Json, Logs, ReadingFlags, with_flag_groups
 from ensue.cli.terminal import print_json, print_table
 from ensue.progress import say
 

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
@@ -19,22 +18,22 @@ def split(
     min_history: flags.MinHistory = 0,
     as_json: flags.Json = False,
     *,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     splitting: flags.SplitFlags,
 ) -> None:
     """Write a log's split for another library to fit.
 
     The files are train.csv, validation.csv, test.csv, and queries.csv with the lists that the test asks for.
     """
-    from ensue.workflows.options import Splitting, parse_options
+    from ensue.workflows.options import SPLITTING, parse_options
     from ensue.workflows.reading import read_noted
     from ensue.workflows.split import FILES, check_folder, note_tied_queries, write_split
     from ensue.workflows.trials import prepared
 
-    if splitting.refit:
+    if splitting.options()["refit"]:
         raise EnsueError("--refit changes how models train, and not the split. Leave it out.")
     check_folder(out, logs)
-    options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, Splitting)
+    options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, SPLITTING)
     with progress_bars() as callback:
         parts = prepared(read_noted(logs, options, callback), protocol, callback)
         note_tied_queries(parts, callback)

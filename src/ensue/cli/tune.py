@@ -11,7 +11,6 @@ from typer import Option
 
 from ensue.cli import flags
 from ensue.cli.extras import needing_extra
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
 from ensue.progress import progress_bars, say
@@ -30,7 +29,7 @@ def tune(
     as_json: flags.Json = False,
     *,
     catalogues: flags.CatalogueFlags,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     splitting: flags.SplitFlags,
     running: flags.RunFlags,
 ) -> None:
@@ -47,12 +46,12 @@ def tune(
 
     from ensue.evaluation.outcome import Outcome
     from ensue.models import find_model
-    from ensue.workflows.options import Splitting, parse_options, start_run
+    from ensue.workflows.options import SPLITTING, parse_options, start_run
     from ensue.workflows.reading import read_noted
     from ensue.workflows.trials import prepared
 
     name, search = find_model(model).name, tuning.Search.of(model, settings)
-    options, protocol = parse_options(reading.options() | splitting.options(), Splitting)
+    options, protocol = parse_options(reading.options() | splitting.options(), SPLITTING)
     limit = _TIME_LIMIT if running.time_limit is None else running.time_limit
     if search.model != name:
         say(f"{name} itself is fitted on validation events, so the search scores its part {search.model} alone.")

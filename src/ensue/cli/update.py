@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ensue.cli import flags
-from ensue.cli.reading_flags import ReadingFlags
 from ensue.errors import EnsueError
 from ensue.progress import leading, progress_bars, say
 
@@ -31,7 +30,7 @@ def update(
     epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
     out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
     *,
-    reading: ReadingFlags,
+    reading: flags.ReadingFlags,
     running: flags.RunFlags,
 ) -> None:
     """Add events and catalogue rows to a saved model, or erase people from it."""
@@ -41,8 +40,7 @@ def update(
     from ensue.storage.outputs import check_output
     from ensue.training import processes
     from ensue.workflows import update as updating
-    from ensue.workflows.options import parse_options, start_run
-    from ensue.workflows.reading import Reading
+    from ensue.workflows.options import READING, parse_options, start_run
     from ensue.workflows.saving import check_keep, save_model
 
     target = out or model
@@ -52,7 +50,7 @@ def update(
         raise EnsueError(f"There is no model file {model}. Make one with: ensue fit LOG --out {model}")
     files, store = _files_and_store(model, logs or [], store, erases, in_place)
     check_output(target, [*files, store, items, users], "model")
-    options, _ = parse_options(reading.options(), Reading)
+    options, _ = parse_options(reading.options(), READING)
     changes = updating.Changes(files or None, options, store, items, users, None, forget or (), forget_item or ())
 
     with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ensue.data.query import Rules
 from ensue.errors import EnsueError, unknown_name
 from ensue.limits import MAX_K
+from ensue.options import Names, WholeNumbers, Word, option
 
 _CHOICES = {
     "split": ("time", "last", "ratio", "none"),
@@ -16,26 +17,35 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Protocol:
-    split: str = "time"  # or "given", with `given_rows`
-    cuts: tuple[int, int] | None = None  # where validation and test start, in nanoseconds
-    ties: str = "auto"
-    repeats: str = "auto"
-    two_sided: bool = False
-    same_population: bool = False  # both columns name the same people, who are never offered to themselves
-    refit: bool = False  # trained weights learn from validation events before the test
-    negatives: int | None = None
-    min_history: int = 0
-    max_targets: int | None = None  # test on a fixed sample; by default only when ranking them all would take long
-    k: tuple[int, ...] = (10,)
-    target: tuple[str, ...] | None = None  # the event types that lists are for; by default all
-    min_value: float | None = None
+    """`cuts` are in nanoseconds. With `given_rows`, the split is "given"."""
+
+    target: Names | None = option(
+        "task", None, "The event types that lists are for. By default all.", "TYPE,TYPE", list[str] | None
+    )
+    min_value: float | None = option("task", None, "Events with a lower value are history, and no targets.")
+    ties: Word = option("task", "auto", "auto, order, or together for baskets.", typed=str)
+    repeats: Word = option("task", "auto", "auto, exclude or allow: whether to offer what a user has had.", typed=str)
+    two_sided: bool = option("task", False, "The items are people who choose too.")
+    same_population: bool = option("task", False, "Both columns name the same people; offer nobody to themselves.")
+
+    split: Word = option(
+        "splitting", "time", "time, last, ratio, or none to learn from everything untested.", typed=str
+    )
+    cuts: tuple[int, ...] | None = option("splitting", None, "Where validation and test start.", "T1,T2", str | None)
+    refit: bool = option("splitting", False, "Train on validation events too before the test.")
+
+    k: WholeNumbers = option("scoring", (10,), "The cut-offs of the metrics.", "K,K", str)
+    negatives: int | None = option("scoring", None, "Rank among this many sampled items, to reproduce a paper.")
+    min_history: int = option("scoring", 0, "Drop targets where either party has fewer earlier events.")
+    max_targets: int | None = option("scoring", None, "Test on a fixed sample of about this many targets.")
+
     given_rows: tuple[int, int] | None = None  # in a log joined from the user's own parts: where the later two start
     rules: Rules | None = None  # for the users' lists in the test; models are fitted without them
 
     def __post_init__(self) -> None:
-        for option, choices in _CHOICES.items():
-            if getattr(self, option) not in choices and not (option == "split" and self.given_rows):
-                raise unknown_name(f"--{option}", getattr(self, option), choices)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices and not (name == "split" and self.given_rows):
+                raise unknown_name(f"--{name}", getattr(self, name), choices)
         if self.cuts and (self.split != "time" or len(self.cuts) != 2 or self.cuts[0] > self.cuts[1]):
             raise EnsueError("--cuts takes two times, the earlier one first, and goes with --split time.")
         if not self.k or not all(1 <= k <= MAX_K for k in self.k):

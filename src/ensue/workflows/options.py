@@ -15,56 +15,33 @@ from pydantic import TypeAdapter, ValidationError
 from ensue.callback import Callback
 from ensue.data.clock import parse_duration
 from ensue.data.query import Rules
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, flag_of, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
+from ensue.options import Group, declared
 from ensue.training import processes
 from ensue.training.run import Run
-from ensue.workflows.reading import Reading
 
 _MOST_PERIODS = 1000
+READING: tuple[Group, ...] = ("reading",)
+SCORING: tuple[Group, ...] = (*READING, "scoring")
+LEARNING: tuple[Group, ...] = (*SCORING, "task")
+SPLITTING: tuple[Group, ...] = (*LEARNING, "splitting")
 
 
-class Scoring(Reading, total=False):
-    """How to read a log, and which metrics to take."""
-
-    k: int | Sequence[int]
-    negatives: int | None
-    min_history: int
-    max_targets: int | None
+def option_types(groups: Sequence[Group]) -> dict[str, Any]:
+    return {each.name: each.type for kind in (ReadOptions, Protocol) for each in declared(kind, groups)}
 
 
-class Learning(Scoring, total=False):
-    """How to read a log, what to learn from it, and which metrics to take."""
-
-    target: str | int | Sequence[str | int] | None
-    min_value: float | None
-    ties: str
-    repeats: str
-    two_sided: bool
-    same_population: bool
-
-
-class Splitting(Learning, total=False):
-    """All of that, and how to divide the log."""
-
-    split: str
-    cuts: Sequence[Any] | None
-    refit: bool
-
-
-def parse_options(options: Mapping[str, Any], accepted: type) -> tuple[ReadOptions, Protocol]:
-    """`accepted` is one of the classes above, or `Reading`."""
-    given = {name: _checked(name, value, accepted.__annotations__) for name, value in options.items()}
-    reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & Reading.__annotations__})
-    if given.get("cuts") is not None:
-        cuts = given["cuts"].split(",") if isinstance(given["cuts"], str) else given["cuts"]
-        given["cuts"] = tuple(map(reading.parse_time, cuts))
-    if given.get("target") is not None:
-        types = [given["target"]] if isinstance(given["target"], str | int) else given["target"]
-        given["target"] = tuple(map(str, types))
-    if "k" in given:
-        given["k"] = (given["k"],) if isinstance(given["k"], int) else tuple(dict.fromkeys(given["k"]))
+def parse_options(options: Mapping[str, Any], groups: Sequence[Group]) -> tuple[ReadOptions, Protocol]:
+    """Refuses an option that is in none of the `groups`."""
+    types = option_types(groups)
+    if "cuts" in types:
+        types["cuts"] = Sequence[Any] | None  # times, which only the reading options can parse
+    given = {name: _checked(name, value, types) for name, value in options.items()}
+    reading = ReadOptions(**{name: given.pop(name) for name in given.keys() & option_types(READING)})
+    if cuts := given.pop("cuts", None):
+        given["cuts"] = tuple(map(reading.parse_time, cuts.split(",") if isinstance(cuts, str) else cuts))
     return reading, Protocol(**given)
 
 
@@ -79,7 +56,7 @@ def _checked(name: str, value: Any, types: Mapping[str, Any]) -> Any:
     try:
         return TypeAdapter(types[name]).validate_python(value.tolist() if _is_numbers(value) else value)
     except ValidationError as error:
-        raise EnsueError(f"Cannot use {name}={value!r}: {error.errors()[0]['msg']}.") from None
+        raise EnsueError(f"Cannot use {flag_of(name)} {value!r}: {error.errors()[0]['msg']}.") from None
 
 
 def _is_numbers(value: Any) -> bool:

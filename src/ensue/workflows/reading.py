@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -17,24 +17,6 @@ from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.logs import read_with_notes
 from ensue.io.reading.names import NoColumn, flag
 from ensue.workflows.catalogues import with_catalogues
-
-
-class Reading(TypedDict, total=False):
-    """How to read a log. A column is a name, or a position from 1."""
-
-    user: str | int | None
-    item: str | int | None
-    time: str | int | None
-    title: str | int | None
-    event_id: str | int | None
-    time_unit: str | None
-    time_format: str | None
-    where: str | None
-    type: str | int | None
-    value: str | int | None
-    encoding: str | None
-    null: str | list[str] | None
-    keep_stray_times: bool | None
 
 
 def read_noted(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ensue.errors import EnsueError
 from ensue.io.reading.instants import is_pattern, parse_time
+from ensue.options import column, option
 
 T = TypeVar("T")
 Column = str | int | None  # a name, a position from 1, or None to look for the usual names
@@ -14,19 +15,21 @@ Column = str | int | None  # a name, a position from 1, or None to look for the 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    user: Column = None
-    item: Column = None
-    time: Column = None  # "none" takes the order of the rows
-    title: Column = None  # read only when given
-    event_id: Column = None  # read when given, or when a column is named event_id; "none" reads none
-    time_unit: str | None = None  # s, ms, us, ns, or excel for a spreadsheet's serial days
-    time_format: str | None = None  # day-first, month-first, year-first, or a strptime pattern
-    where: str | None = None  # a SQL condition on the log's own columns
-    type: Column = None  # read only when given
-    value: Column = None  # read only when given
-    encoding: str | None = None  # of text files
-    null: str | Sequence[str] | None = None  # cells that stand for a blank
-    keep_stray_times: bool | None = None
+    user: Column = column("A name, or a position from 1. Usual names are found.")
+    item: Column = column("As --user-col.")
+    time: Column = column("As --user-col, or none to use the order of the rows.")
+    type: Column = column("The column of event types, such as view, cart and buy.")
+    value: Column = column("The column of event values, such as ratings.")
+    title: Column = column("The column of item titles.")
+    event_id: Column = column("The ids by which updates know an event, or none.")
+    time_unit: str | None = option("reading", None, "s, ms, us, ns or excel. By default told by size.")
+    time_format: str | None = option("reading", None, "day-first, month-first, year-first or a strptime pattern.")
+    where: str | None = option("reading", None, 'Keep the rows that meet a SQL condition: "Quantity > 0".')
+    null: str | Sequence[str] | None = option(
+        "reading", None, "A cell that means blank; repeat for more.", "MARKER", list[str] | None
+    )
+    encoding: str | None = option("reading", None, "Of text files. By default UTF-8, UTF-16 or Windows-1252.")
+    keep_stray_times: bool | None = option("reading", None, "Keep the few rows whose time is far from all others.")
 
     def __post_init__(self) -> None:
         try:
