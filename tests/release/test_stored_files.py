@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from ensue.io.reading.instants import parse_time
 from tests.commands import ensue, write_csv
 from tests.release import shop
 from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds, lists_of, served_from
@@ -15,6 +16,12 @@ ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
 MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fewer than 99 entries")
+
+
+@pytest.fixture
+def before_i5_has_gone(monkeypatch):
+    """The shop's lists were recorded when the log's last event, and not the clock, decided what is available."""
+    monkeypatch.setattr("ensue.engine.requests.time_ns", lambda: parse_time("2024-02-02"))
 
 
 def recorded(path):
@@ -58,11 +65,11 @@ def test_an_update_knows_the_old_events_and_takes_the_stored_ones(tmp_path):
     assert f"Added {len(LIVE_EVENTS)} events from the live store" in notes
 
 
-def test_a_shop_with_types_values_and_catalogues_gives_the_same_lists():
+def test_a_shop_with_types_values_and_catalogues_gives_the_same_lists(before_i5_has_gone):
     assert_same_lists(shop.lists_of(shop.MODEL), recorded(shop.MODEL))
 
 
-def test_a_shops_store_gives_the_same_events_rows_and_served_lists(tmp_path):
+def test_a_shops_store_gives_the_same_events_rows_and_served_lists(tmp_path, before_i5_has_gone):
     found, expected = shop.served_from(shop.STORE, tmp_path), recorded(shop.STORE)
     assert_same_lists(found.pop("lists"), expected.pop("lists"))
     assert found == expected

@@ -31,10 +31,11 @@ def eligible_items(past: Past, task: Task) -> np.ndarray:
         eligible[:, fitted:] = past.has_events(fitted)
         if attributes.listed is not None:
             eligible[:, : len(attributes.listed)] |= attributes.listed
+    when = past.availability_time[:, None]
     if attributes.available_from is not None:
-        eligible[:, : len(attributes.available_from)] &= attributes.available_from <= past.time[:, None]
+        eligible[:, : len(attributes.available_from)] &= attributes.available_from <= when
     if attributes.available_until is not None:
-        eligible[:, : len(attributes.available_until)] &= past.time[:, None] < attributes.available_until
+        eligible[:, : len(attributes.available_until)] &= when < attributes.available_until
     if past.timeline.erased_items:
         eligible[:, list(past.timeline.erased_items)] = False
     eligible[excluded_pairs(past, task)] = False

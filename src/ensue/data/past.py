@@ -106,6 +106,7 @@ class Past:
     ahead: bool = False  # the list is made in advance: `time` is not when the user comes back
     hidden: np.ndarray | None = None  # an own event to leave out, in steps back; -1 for none
     basket: Histories | None = None  # what is in each request's basket; also the newest events of its history
+    offered_at: np.ndarray | None = None  # when items must be available, if not at `time`
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -119,6 +120,11 @@ class Past:
     def n_items(self) -> int:
         """The width of a row of scores."""
         return self.timeline.n_items
+
+    @property
+    def availability_time(self) -> np.ndarray:
+        """When an item must be available to be offered. Only a live request without a time differs from `time`."""
+        return self.time if self.offered_at is None else self.offered_at
 
     @property
     def user_attributes(self) -> Attributes:
@@ -139,7 +145,8 @@ class Past:
         given = None if self.given is None else self.given.take(rows)
         hidden = None if self.hidden is None else self.hidden[rows]
         basket = None if self.basket is None else self.basket.take(rows)
-        return Past(self.timeline, *columns, given, self.ahead, hidden, basket)
+        offered_at = None if self.offered_at is None else self.offered_at[rows]
+        return Past(self.timeline, *columns, given, self.ahead, hidden, basket, offered_at)
 
     def without(self, steps_back: np.ndarray) -> "Past":
         """The same requests, each blind to one of its own events."""
@@ -149,7 +156,8 @@ class Past:
         """Requests by `items` from the other side, at the cutoffs of `rows`: what the candidates' own pasts hold."""
         timeline = self.timeline.seen_from(other(self.side))
         none = np.zeros(len(rows), dtype=np.int64)
-        return Past(timeline, items, self.time[rows], self.cutoff[rows], none, ahead=self.ahead)
+        offered_at = None if self.offered_at is None else self.offered_at[rows]
+        return Past(timeline, items, self.time[rows], self.cutoff[rows], none, ahead=self.ahead, offered_at=offered_at)
 
     def history(self, max_length: int | None = None) -> Histories:
         """Each user's newest visible events, or all of them."""

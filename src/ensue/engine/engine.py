@@ -11,7 +11,7 @@ from ensue.data.past import Past
 from ensue.data.query import Query
 from ensue.engine.live import LiveData
 from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
-from ensue.engine.wording import as_data, in_plain_words, why_short
+from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_unavailable
 from ensue.errors import EnsueError
 from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for
@@ -26,6 +26,12 @@ _DEFAULTS = Query()
 
 def _no_pause() -> None:
     pass
+
+
+def _notes_on_the_clock(past: Past, row: int) -> list[str]:
+    now = int(past.availability_time[row])
+    count = len(unavailable_at(past.item_attributes, now))
+    return [why_unavailable(count, past.n_items, other(past.side), now)] if count else []
 
 
 class Engine(LiveData):
@@ -100,7 +106,11 @@ class Engine(LiveData):
         """
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.ranker("user")
-        answers = self._ranked(Ranker(Audience(users, pause)), self.past("item", requests, ahead), requests, query)
+        past = self.past("item", requests, ahead)
+        answers = self._ranked(Ranker(Audience(users, pause)), past, requests, query)
+        for item, code, answer, when in zip(items, codes, answers, past.availability_time, strict=True):
+            if code in unavailable_at(past.user_attributes, when):
+                answer.notes.append(f"By the catalogue, '{item}' is not available {'now' if time is None else 'then'}.")
         if not users.model.personalises:
             note = (
                 f"The model {users.model.name} scores everyone alike, so an audience is only the most active users. "
@@ -155,7 +165,10 @@ class Engine(LiveData):
         for row, request in enumerate(requests):
             items = lists.items[row][lists.items[row] >= 0]
             all_notes = [*notes_on(self, past.side, request, past.user[row]), *notes[row]]
-            answers.append(Answer(offered.decode(items), lists.scores[row, : len(items)], notes=all_notes))
+            if request.time is None and not len(items):
+                all_notes += _notes_on_the_clock(past, row)
+            scores = lists.scores[row, : len(items)]
+            answers.append(Answer(offered.decode(items), scores, notes=all_notes, time=int(past.time[row])))
         return answers
 
     def explained(self, past: Past, answers: list[Answer]) -> list[Answer]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from time import time_ns
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,13 @@ from ensue.ranking.rules import some_of
 
 @dataclass(frozen=True)
 class Request:
-    """One list to make: for an id, for an anonymous history (oldest first), or for an id with further history."""
+    """One list to make: for an id, for an anonymous history (oldest first), or for an id with further history.
+
+    Without a time, the model reads the history as of the latest event, and the clock decides what is available.
+    """
 
     asker: str | None = None
-    time: int | None = None  # by default that of the latest event, in the log or in this history
+    time: int | None = None
     history: Sequence[str | HistoryEntry] = ()
     basket: Sequence[str] = ()
 
@@ -36,6 +40,7 @@ class Answer:
     reasons: list[list[str]] | None = None  # for each id, in plain words
     notes: list[str] = field(default_factory=list)
     facts: list[list[dict[str, Any]]] | None = None  # the same reasons, as data
+    time: int = 0  # of a list: up to when it saw the events
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,10 @@ def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool
         baskets = [[_Event(item, time) for item in items] for items, time in zip(contents, times, strict=True)]
         basket = _coded(data, other(side), baskets)
     askers = data.ids[side].encode(request.asker or "" for request in requests)
-    return data.timeline.seen_from(side).live(askers, np.array(times, dtype=np.int64), given, ahead, basket)
+    past = data.timeline.seen_from(side).live(askers, np.array(times, dtype=np.int64), given, ahead, basket)
+    now = time_ns()
+    offered_at = [now if request.time is None else request.time for request in requests]
+    return replace(past, offered_at=np.array(offered_at, dtype=np.int64))
 
 
 def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> list[str]:

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from ensue.data.clock import SECOND, in_words
+import numpy as np
+
+from ensue.data.attributes import Attributes
+from ensue.data.clock import SECOND, in_words, to_iso
 from ensue.data.events import Side
 from ensue.engine.live import LiveData
 from ensue.ranking.facts import Fact
@@ -54,6 +57,24 @@ def why_short(length: int, k: int, shortfall: Shortfall, side: Side) -> str:
     if shortfall.wants_ineligible:
         note += f" Some {side}s in --only are unavailable, had already, or part of the request."
     return note
+
+
+def unavailable_at(attributes: Attributes, time: int) -> np.ndarray:
+    """The codes whose dates in the catalogue leave out this time."""
+    closed = [np.empty(0, dtype=np.int64)]
+    if attributes.available_from is not None:
+        closed.append(np.flatnonzero(time < attributes.available_from))
+    if attributes.available_until is not None:
+        closed.append(np.flatnonzero(attributes.available_until <= time))
+    return np.unique(np.concatenate(closed))
+
+
+def why_unavailable(count: int, total: int, side: Side, now: int) -> str:
+    """For a list that the clock left empty. It names the day alone, so that a batch says it once."""
+    return (
+        f"By the catalogue's available_from and available_until, {count:,} of {total:,} {side}s are not available now "
+        f"({to_iso(now)[:10]}). Update the catalogue, or ask for another time with --at."
+    )
 
 
 def _sentence(fact: Fact, data: LiveData, side: Side) -> str:
