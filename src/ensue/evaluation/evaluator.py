@@ -17,10 +17,14 @@ _LEAST_DEPTH = 10  # ranks are exact at least this far down
 @dataclass(frozen=True)
 class Judgement:
     targets: Targets
-    ranks: np.ndarray  # of each target, from 1; infinite where it could not be offered
+    ranks: np.ndarray  # of each target, from 1; infinite for a miss that has no place
     lists: np.ndarray  # [requests, k] what was offered
     scores: np.ndarray  # [requests, k]
-    unreachable: int  # targets that were no candidates
+    reachable: np.ndarray  # whether each target was a candidate that no rule bars
+
+    @property
+    def unreachable(self) -> int:
+        return int((~self.reachable).sum())
 
     def values(self, cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
         """Each metric for each target, or for each user when targets are judged as sets."""
@@ -62,6 +66,7 @@ def judge(
         if rules is None:
             candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
         else:
+            reachable &= rules.permits(block.past, block.rows, block.items, scorer.model.task.feedback)
             candidates, allowed = rules.retrieve(scorer, block.past, k, allowed)
         best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
         ranks = candidates.ranks(block.rows, block.items, allowed)
@@ -71,7 +76,7 @@ def judge(
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
     in_order = [results[number] for number in range(len(blocks))]
     ranks, lists, scores, reachable = map(np.concatenate, zip(*in_order, strict=True))
-    return Judgement(targets, ranks, lists, scores, int((~reachable).sum()))
+    return Judgement(targets, ranks, lists, scores, reachable)
 
 
 def allowed_for(scorer: Scorer, targets: Targets) -> np.ndarray:

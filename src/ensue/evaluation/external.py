@@ -97,7 +97,7 @@ def _judge(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split
     starts, ends = (np.searchsorted(entries.owner, owners, side) for side in ("left", "right"))
     places = starts[:, None] + np.arange(k)
     lists = np.where(places < ends[:, None], entries.item.take(places, mode="clip"), UNKNOWN)
-    return Judgement(targets, ranks, lists, np.full(lists.shape, np.nan), int((~reachable).sum()))
+    return Judgement(targets, ranks, lists, np.full(lists.shape, np.nan), reachable)
 
 
 def _reachable(targets: Targets, split: Split) -> np.ndarray:

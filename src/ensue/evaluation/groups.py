@@ -4,13 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ensue.data.histories import Histories
 from ensue.data.targets import Targets
 from ensue.data.task import Feedback
 from ensue.evaluation.evaluator import Judgement
 from ensue.evaluation.metrics import means, metric_values
-
-_BLOCK_ROWS = 2048  # requests whose whole histories are held at once
 
 
 def group_metrics(judgement: Judgement, feedback: Feedback, cutoffs: Sequence[int]) -> dict[str, dict[str, float]]:
@@ -33,22 +30,35 @@ def target_groups(targets: Targets, feedback: Feedback) -> dict[str, np.ndarray]
     repeats: the user has the item. discoveries: the others. new_items: nobody has an event of the item.
     unseen, only with types: the user has no event of any type on the item.
     """
-    rows = np.arange(len(targets.past))
-    blocks = [_groups(targets.take(block), feedback) for block in np.array_split(rows, 1 + len(rows) // _BLOCK_ROWS)]
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-
-
-def _groups(targets: Targets, feedback: Feedback) -> dict[str, np.ndarray]:
-    past = targets.past
-    repeats = _in_history(targets, past.owned(feedback))
-    seen = _in_history(targets, past.history()) if feedback.types else repeats
-    earlier_events = past.take(targets.rows).activity(targets.items[:, None]).count()[:, 0]
+    repeats, seen = _had_and_seen(targets, feedback)
+    earlier_events = targets.past.take(targets.rows).activity(targets.items[:, None]).count()[:, 0]
     groups = {"repeats": repeats, "discoveries": ~repeats, "new_items": (earlier_events == 0) & ~seen}
     if feedback.types:
         groups["unseen"] = ~seen
     return groups
 
 
-def _in_history(targets: Targets, history: Histories) -> np.ndarray:
-    width = targets.past.n_items
-    return np.isin(targets.rows * width + targets.items, history.rows * width + history.items, kind="sort")
+def _had_and_seen(targets: Targets, feedback: Feedback) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each target's request sees an event of its user on its item: one of a target type, and any.
+
+    Each of a user's requests sees a beginning of their longest history, so that one alone is read.
+    """
+    past = targets.past
+    longest_first = np.argsort(-past.lengths)
+    users, first = np.unique(past.user[longest_first], return_index=True)
+    history = past.take(longest_first[first]).history()
+    pairs = users[history.rows] * past.n_items + history.items
+    steps = np.arange(len(pairs)) - history.offsets[history.rows]
+    wanted = past.user[targets.rows] * past.n_items + targets.items
+    visible = past.lengths[targets.rows]
+    owns = feedback.owns(history.fields, len(pairs))
+    return _first_step(pairs[owns], steps[owns], wanted) < visible, _first_step(pairs, steps, wanted) < visible
+
+
+def _first_step(pairs: np.ndarray, steps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The step at which each wanted pair first occurs; infinite if it never does."""
+    distinct, first = np.unique(pairs, return_index=True)
+    found = np.isin(wanted, distinct, kind="sort")
+    result = np.full(len(wanted), np.inf)
+    result[found] = steps[first[np.searchsorted(distinct, wanted[found])]]
+    return result

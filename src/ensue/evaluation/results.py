@@ -154,7 +154,7 @@ def over_periods(results: Sequence[Result], targets: Targets, split: Split) -> R
         np.concatenate([each.ranks for each in judgements]),
         np.concatenate([each.lists for each in judgements]),
         np.concatenate([each.scores for each in judgements]),
-        sum(each.unreachable for each in judgements),
+        np.concatenate([each.reachable for each in judgements]),
     )
     kept = ("settings", "fit_seconds", "targets_per_second", "baseline", "caveats")
     pooled = result_of(judgement, last.model, split.feedback, split.protocol.k)

@@ -16,6 +16,7 @@ from ensue.data.events import other
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Past
 from ensue.data.query import Rules
+from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
@@ -85,6 +86,18 @@ class RuleSet:
         order = np.argsort(lists.items, axis=1)
         items, scores = (np.take_along_axis(each, order, 1) for each in (lists.items, lists.scores))
         return Candidates(scores, items), members(lists, past.n_items)
+
+    def permits(self, past: Past, rows: np.ndarray, items: np.ndarray, feedback: Feedback) -> np.ndarray:
+        """Whether each (row, item) may stand on its list, if only it scores high enough."""
+        permitted = self.common_mask[items]
+        if self._excluded:
+            for place, code in enumerate(past.user[rows].tolist()):
+                name = None if code == UNKNOWN else self._askers.texts[code]
+                permitted[place] &= items[place] not in self._excluded.get(name, ())
+        if self.rules.max_repeats == 0:
+            owned = past.owned(feedback)
+            permitted &= ~np.isin(rows * past.n_items + items, owned.rows * past.n_items + owned.items)
+        return permitted
 
     def _apply(
         self, scorer: Scorer, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
