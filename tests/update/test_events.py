@@ -26,11 +26,11 @@ def test_an_event_is_its_occurrence(own, tmp_path):
     assert [added(own, write_csv(tmp_path / "new.csv", [event] * count)) for count in (2, 2, 3, 1)] == [2, 0, 1, 0]
 
 
-def test_an_event_is_its_id(tmp_path):
+def test_an_id_makes_a_copy_only_of_the_same_event(tmp_path):
     header = (*HEADER, "ticket")
     log = write_csv(tmp_path / "log.csv", [(*row, f"e{number}") for number, row in enumerate(ROWS)], header)
     model = fitted_file(log, "--event-id-col", "ticket", model="popular")
-    rows = [("u1", "i1", LATER, "e5"), (*ROWS[5], "new"), ("u2", "i2", LATER, "new"), ("u3", "i3", LATER, "")]
+    rows = [(*ROWS[5], "e5"), (*ROWS[6], ""), (*ROWS[7], "other"), ("u1", "i1", LATER, "e5")]
     assert [added(model, write_csv(tmp_path / "new.csv", rows, header)) for _ in range(2)] == [2, 0]
 
 
@@ -85,13 +85,11 @@ def test_an_event_id_that_rows_share_is_no_identity(tmp_path):
     assert [added(model, later) for _ in range(2)] == [2, 0]
 
 
-def test_ids_that_start_again_are_pointed_out(tmp_path):
+def test_ids_that_start_again_lose_nothing(tmp_path):
     header = (*HEADER, "event_id")
     log = write_csv(tmp_path / "log.csv", [(*row, number) for number, row in enumerate(ROWS)], header)
     model, later = fitted_file(log, model="popular"), write_csv(tmp_path / "new.csv", [("u1", "i1", LATER, 0)], header)
-    assert "--event-id-col none" not in ensue("update", model, log).err
-    assert "--event-id-col none" in ensue("update", model, later).err
-    assert added(model, later, "--event-id-col", "none") == 1
+    assert [added(model, log), added(model, later), added(model, later)] == [0, 1, 0]
 
 
 def test_the_order_of_day_and_month_is_remembered(tmp_path):

@@ -10,8 +10,8 @@ from ensue import limits
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import SECOND
 from ensue.data.erasures import Erasures
-from ensue.data.events import Events, Side, other, take_fields
-from ensue.data.identity import keys_of, unknown_keys, unrecorded
+from ensue.data.events import Events, Side, other
+from ensue.data.identity import keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, row_order
@@ -74,18 +74,12 @@ class Dataset:
         return Ids(texts)
 
     def is_new(self, log: Log) -> np.ndarray:
-        """Which rows are neither recorded nor erased.
-
-        An event is its id, or else its user, item, time, type and value, and which occurrence of those it is.
-        """
+        """Which rows are neither copies nor erased."""
         log = self.aligned(log)
-        keys = keys_of(log)
-        new = unknown_keys(keys, self.event_keys)
-        plain = np.flatnonzero(keys == 0)
-        user = _provisional_codes(log.users, self.users)[log.user[plain]]
-        item = _provisional_codes(log.items, self.items)[log.item[plain]]
-        new[plain] = unrecorded(self.events, user, item, log.time[plain], take_fields(log.fields, plain))
-        return new & ~self.erasures.covers(log)
+        user = _provisional_codes(log.users, self.users)[log.user]
+        item = _provisional_codes(log.items, self.items)[log.item]
+        is_copy = recorded(log, user, item, self.events, self.event_keys, self.key_sequences)
+        return ~is_copy & ~self.erasures.covers(log)
 
     def extended(self, log: Log) -> tuple["Dataset", Events]:
         """With the log's new events, and those events alone. New ids get the next codes.

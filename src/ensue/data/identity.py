@@ -1,57 +1,197 @@
-"""Knowing an event again: by its own id, or else by its content and which occurrence of that content it is."""
+"""The one rule for copies.
+
+Two events are one if they share an id or a stated time, and agree in user, item, type and value, and in whichever of
+id and time both have. A source, such as a file or a request, may hold an event without an id several times. A later
+source then adds only the occurrences beyond those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import scramble, spans
+from ensue.data.arrays import changes, scramble, spans
 from ensue.data.events import Events, Fields, take_fields
 from ensue.data.log import Log
 from ensue.data.ordering import pair_hashes
+from ensue.data.task import TYPE, VALUE
 
+COMPARED = (TYPE, VALUE)  # the fields in which copies agree
 _RESOLUTION = 1000  # nanoseconds: many formats keep only microseconds, and the event is still the same
+_BLOCK = 1 << 16  # rows whose hashes fit in the cache
+
+
+@dataclass(frozen=True)
+class _Hashes:
+    """What the rule compares, as a uint64 for each event."""
+
+    content: np.ndarray  # of user, item, type and value
+    moment: np.ndarray  # of those and the time
+    key: np.ndarray  # as `keys_of` gives it
+    stamped: np.ndarray  # bool
+
+    def take(self, rows: np.ndarray) -> "_Hashes":
+        return _Hashes(self.content[rows], self.moment[rows], self.key[rows], self.stamped[rows])
 
 
 def keys_of(log: Log) -> np.ndarray:
-    """Each row's id as a number; 0 without one. Without a clock, its content and number stand in for it."""
+    """Each row's id as a model keeps it; 0 without one. It is inverted where a copy must have the same time too.
+
+    Without a clock, a row's content and number stand in for a missing id.
+    """
     keys = np.zeros(len(log), dtype=np.uint64) if log.event_keys is None else log.event_keys
-    if log.clock:
-        return keys
-    content = _with_fields(scramble(pair_hashes(log) + scramble(log.time)), log.fields)
-    return np.where(keys > 0, keys, content | np.uint64(1))
+    if not log.clock:
+        content = _with_fields(scramble(pair_hashes(log) + scramble(log.time)), log.fields)
+        return np.where(keys > 0, keys, content | np.uint64(1))
+    return np.where((keys == 0) | _stamped(log), keys, ~keys) if keys.any() else keys
 
 
-def unknown_keys(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """True at the first occurrence of each key that the sorted `known` lacks."""
-    unknown = np.zeros(len(keys), dtype=bool)
-    unknown[np.unique(keys, return_index=True)[1]] = True
-    if len(known):
-        unknown &= known.take(np.searchsorted(known, keys), mode="clip") != keys
-    return unknown
+def copies(log: Log, starts: Sequence[int] = (0,)) -> np.ndarray:
+    """Which rows are copies of others. `starts` are the first rows of the log's sources, from 0 up."""
+    is_copy = np.zeros(len(log), dtype=bool)
+    if len(starts) == 1 and log.event_keys is None:
+        return is_copy
+    hashes = _hashes_of(log, log.user, log.item)
+    # Few rows have anything in common with another, and only those need a closer look.
+    ids = np.minimum(hashes.key, ~hashes.key)
+    rows = np.flatnonzero(_recurs(hashes.moment) | ((ids > 0) & _recurs(hashes.content ^ ids)))
+    is_copy[rows] = True
+    is_copy[_originals(hashes, np.split(rows, np.searchsorted(rows, starts[1:])))] = False
+    return is_copy
 
 
-def unrecorded(events: Events, user: np.ndarray, item: np.ndarray, time: np.ndarray, fields: Fields) -> np.ndarray:
-    """For rows in the codes of `events`: whether each occurs more often, up to here, than `events` hold it."""
-    rows = _fingerprints(user, item, time, fields)
-    order = np.argsort(rows, kind="stable")
-    occurrence = np.empty(len(rows), dtype=np.int64)
-    occurrence[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+def recorded(
+    log: Log, user: np.ndarray, item: np.ndarray, events: Events, keys: np.ndarray, key_sequences: np.ndarray
+) -> np.ndarray:
+    """Which rows are copies, of each other or of `events`. `user` and `item` are the rows' codes among those.
 
-    instants = np.unique(time - time % _RESOLUTION)
-    first, end = np.searchsorted(events.time, instants), np.searchsorted(events.time, instants + _RESOLUTION)
-    near = spans(first, end - first)
-    compared = take_fields({name: events.fields[name] for name in fields}, near)
-    recorded = np.sort(_fingerprints(events.user[near], events.item[near], events.time[near], compared))
-    return occurrence >= np.searchsorted(recorded, rows, "right") - np.searchsorted(recorded, rows)
+    `keys` are the events' own, sorted, and `key_sequences` says whose each is.
+    """
+    hashes = _hashes_of(log, user, item)
+    instants = np.unique(log.time - log.time % _RESOLUTION)
+    near = _between(events.time, instants, instants + (_RESOLUTION - 1))
+    own = np.zeros(len(near), dtype=np.uint64)
+    if len(keys):
+        positions, by_position = events.derived("keys", lambda: _placed(events, keys, key_sequences), len(keys))
+        wanted = np.unique(np.append(hashes.key, ~hashes.key))
+        near = np.union1d(near, positions[_between(keys, wanted, wanted)])
+        own = by_position[near]
+    fields = take_fields({name: events.fields[name] for name in COMPARED if name in log.fields}, near)
+    content = _content(events.user[near], events.item[near], fields)
+    earlier = _Hashes(content, _moment(content, events.time[near]), own, np.zeros(len(near), dtype=bool))
+    is_copy = _repeats_an_id(hashes)
+    is_copy[~is_copy] = _held(earlier, hashes.take(~is_copy))
+    return is_copy
 
 
-def _fingerprints(user: np.ndarray, item: np.ndarray, time: np.ndarray, fields: Fields) -> np.ndarray:
-    pairs = scramble(scramble(user) ^ item.astype(np.uint64))
-    return _with_fields(scramble(pairs ^ (time // _RESOLUTION).astype(np.uint64)), fields)
+def first_occurrences(events: Events | Log) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that repeat an earlier one in user, item, time, type and value, and that earliest row for each."""
+    moments = np.empty(len(events), dtype=np.uint64)
+    for start in range(0, len(events), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        content = _content(events.user[block], events.item[block], take_fields(events.fields, block))
+        moments[block] = _moment(content, events.time[block])
+    rows = np.flatnonzero(_recurs(moments))
+    _, first, group = np.unique(moments[rows], return_index=True, return_inverse=True)
+    originals = rows[first[group]]
+    return rows[originals != rows], originals[originals != rows]
+
+
+def _originals(hashes: _Hashes, sources: Sequence[np.ndarray]) -> np.ndarray:
+    """Those of the sources' rows that are no copies. Halving keeps a folder of many files quick."""
+    if len(sources) == 1:
+        return sources[0][~_repeats_an_id(hashes.take(sources[0]))]
+    middle = len(sources) // 2
+    earlier = _originals(hashes, sources[:middle])
+    later = _originals(hashes, sources[middle:])
+    return np.append(earlier, later[~_held(hashes.take(earlier), hashes.take(later))])
+
+
+def _repeats_an_id(rows: _Hashes) -> np.ndarray:
+    """Which rows of one source have the id and the content of another, which stays."""
+    is_copy = np.zeros(len(rows.key), dtype=bool)
+    keyed = rows.take(rows.key > 0)
+    has_timed_twin = keyed.stamped & np.isin(keyed.content ^ ~keyed.key, keyed.content ^ keyed.key)
+    is_copy[rows.key > 0] = has_timed_twin | (_occurrence(_identity(keyed)) > 0)
+    return is_copy
+
+
+def _held(earlier: _Hashes, rows: _Hashes) -> np.ndarray:
+    """Which rows the earlier events hold. Each of those answers for one row at most."""
+    keyed = rows.key > 0
+    timeless = earlier.content ^ earlier.key
+    same_id = np.isin(_identity(rows), np.append(timeless, earlier.moment ^ earlier.key))
+    one_has_no_time = np.isin(rows.content ^ ~rows.key, timeless)
+    held = keyed & (same_id | one_has_no_time)
+
+    new_ids = rows.moment[keyed & ~held]
+    held[keyed & ~held] = _occurrence(new_ids) < _count(new_ids, earlier.moment[earlier.key == 0])
+    plain = rows.moment[~keyed]
+    held[~keyed] = _occurrence(plain) + _count(plain, rows.moment[held]) < _count(plain, earlier.moment)
+    return held
+
+
+def _identity(rows: _Hashes) -> np.ndarray:
+    return np.where(rows.stamped, rows.content, rows.moment) ^ rows.key
+
+
+def _stamped(log: Log) -> np.ndarray:
+    return np.full(len(log), not log.clock) if log.stamped is None or not log.clock else log.stamped
+
+
+def _hashes_of(log: Log, user: np.ndarray, item: np.ndarray) -> _Hashes:
+    content = _content(user, item, log.fields)
+    return _Hashes(content, _moment(content, log.time), keys_of(log), _stamped(log))
+
+
+def _content(user: np.ndarray, item: np.ndarray, fields: Fields) -> np.ndarray:
+    return _with_fields(scramble(scramble(user) ^ item.astype(np.uint64)), fields)
+
+
+def _moment(content: np.ndarray, time: np.ndarray) -> np.ndarray:
+    return scramble(content ^ (time // _RESOLUTION).astype(np.uint64))
 
 
 def _with_fields(hashes: np.ndarray, fields: Fields) -> np.ndarray:
-    for _, values in sorted(fields.items()):
+    for values in (fields[name] for name in COMPARED if name in fields):
         if values.dtype.kind == "f":
             # Equal values need equal bits: a NaN has many forms, and adding 0 turns -0 into 0.
             values = np.where(np.isnan(values), np.nan, values + 0).astype(np.float32).view(np.uint32)
         hashes = scramble(hashes ^ values.astype(np.uint64))
     return hashes
+
+
+def _placed(events: Events, keys: np.ndarray, key_sequences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each key's event, and the key of the event at each position."""
+    order = np.argsort(events.sequence, kind="stable").astype(np.int32)
+    positions = order[np.searchsorted(events.sequence[order], key_sequences)]
+    by_position = np.zeros(len(events), dtype=np.uint64)
+    by_position[positions] = keys
+    return positions, by_position
+
+
+def _between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The places in `ordered` of the values from each `low` to its `high`, inclusive."""
+    first = np.searchsorted(ordered, low)
+    return spans(first, np.searchsorted(ordered, high, side="right") - first)
+
+
+def _recurs(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values)
+    repeated = ordered[~changes(ordered)]
+    if not len(repeated):
+        return np.zeros(len(values), dtype=bool)
+    return repeated.take(np.searchsorted(repeated, values), mode="clip") == values
+
+
+def _occurrence(values: np.ndarray) -> np.ndarray:
+    """How many equal values stand before each."""
+    order = np.argsort(values, kind="stable")
+    occurrence = np.empty(len(values), dtype=np.int64)
+    occurrence[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return occurrence
+
+
+def _count(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    among = np.sort(among)
+    return np.searchsorted(among, values, side="right") - np.searchsorted(among, values)

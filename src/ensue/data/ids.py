@@ -7,12 +7,20 @@ from functools import cached_property
 import numpy as np
 
 UNKNOWN = -1
+PADDING = " \t\r\n\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
+
+
+def trimmed(text: str) -> str:
+    """An id without the padding around it, by whichever way it comes in."""
+    return text.strip(PADDING)
 
 
 def as_text(value: object) -> str:
     """An id from Python. A whole float is its integer, since a missing value turns a column of integers into floats."""
-    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return trimmed(str(value))
 
 
 class Ids:

@@ -1,12 +1,12 @@
 """A log as it was read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ensue.data.catalogue import Catalogue
-from ensue.data.events import Side
+from ensue.data.events import Side, take_fields
 from ensue.data.ids import Ids
 
 
@@ -28,6 +28,33 @@ class Log:
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # "type": int16 codes into `types`; "value": float32
     types: tuple[str, ...] = ()
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)  # only for a side that has one
+    stamped: np.ndarray | None = None  # True where the time is the server's, since the event came without one
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def without(self, rows: np.ndarray, cause: str) -> "Log":
+        """The log as if it had never had the rows of this mask, except that they are counted as skipped."""
+        if not rows.any():
+            return self
+        kept = ~rows
+        user, users = _renumbered(self.user[kept], self.users)
+        item, items = _renumbered(self.item[kept], self.items)
+        return replace(
+            self,
+            user=user,
+            item=item,
+            time=self.time[kept],
+            users=users,
+            items=items,
+            skipped=self.skipped | {cause: self.skipped.get(cause, 0) + int(rows.sum())},
+            event_keys=None if self.event_keys is None else self.event_keys[kept],
+            fields=dict(take_fields(self.fields, kept)),
+            stamped=None if self.stamped is None else self.stamped[kept],
+        )
+
+
+def _renumbered(codes: np.ndarray, ids: Ids) -> tuple[np.ndarray, Ids]:
+    is_used = np.bincount(codes, minlength=len(ids)) > 0
+    new_codes = np.cumsum(is_used, dtype=np.int32) - 1
+    return new_codes[codes], ids.take(np.flatnonzero(is_used))

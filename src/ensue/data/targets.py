@@ -7,6 +7,7 @@ import numpy as np
 
 from ensue.data.arrays import changes, offsets_of, spans
 from ensue.data.events import Events
+from ensue.data.identity import first_occurrences
 from ensue.data.past import Past, Timeline
 
 
@@ -37,7 +38,8 @@ class Targets:
         if not as_sets:
             keys.append(events.time[positions] if ties_together and not negatives else positions)
         starts = np.flatnonzero(changes(*keys))
-        past, counts = timeline.before(events, positions[starts], ties_together), np.diff(starts, append=len(positions))
+        past = timeline.before(events, _originals(events, positions[starts]), ties_together)
+        counts = np.diff(starts, append=len(positions))
         targets = cls(past, counts, events.item[positions].astype(np.int64), as_sets, negatives)
         return targets.take(np.argsort(positions[starts]))
 
@@ -66,3 +68,12 @@ class Targets:
 
     def made_ahead(self) -> "Targets":
         return replace(self, past=replace(self.past, ahead=True))
+
+
+def _originals(events: Events, positions: np.ndarray) -> np.ndarray:
+    """A row that stands twice is asked for as of its first occurrence, so that no target sees its own copy."""
+    later, first = events.derived("first occurrences", lambda: first_occurrences(events))
+    is_later = np.isin(positions, later)
+    originals = positions.copy()
+    originals[is_later] = first[np.searchsorted(later, positions[is_later])]
+    return originals

@@ -8,6 +8,7 @@ import numpy as np
 
 from ensue.data.clock import to_iso
 from ensue.data.events import Side
+from ensue.data.identity import first_occurrences
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.io.reading.numbers import SHORTENED
@@ -55,6 +56,11 @@ def log_notes(log: Log) -> list[str]:
         notes += _placeholder_notes(side, np.bincount(codes, minlength=len(ids)), ids)
         notes += _spelling_notes(side, ids)
         notes += _shortened_notes(side, ids)
+    if log.clock and (doubles := len(first_occurrences(log)[0])):
+        notes.append(
+            f"Rows that are copies of another in user, item and time: {doubles:,}. They are kept, as a second unit or "
+            "view would be, but no target sees its copy and they do not turn repeats on."
+        )
     if log.skipped.get("blank user", 0) > len(log):
         notes.append("Most rows have no user. If a column of visitors or sessions is filled, name it with --user-col.")
     if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):

@@ -4,13 +4,11 @@ One such row would become the end of the log, and so decide the trends, the spli
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ensue.data.clock import DAY, EARLIEST, LATEST
-from ensue.data.ids import Ids
-from ensue.data.log import Log
 
 CAUSE = "with a stray time"
 FEW_SHARE = 0.05  # of all rows
@@ -77,27 +75,3 @@ def _per_day(times: np.ndarray) -> np.ndarray:
     for start in range(0, len(times), _BLOCK):
         counts += np.bincount(times[start : start + _BLOCK] // DAY - _FIRST_DAY, minlength=_DAYS)
     return counts
-
-
-def without_rows(log: Log, stray: np.ndarray) -> Log:
-    """The log as if it had never had these rows, except that they are counted as skipped."""
-    kept = ~stray
-    user, users = _renumbered(log.user[kept], log.users)
-    item, items = _renumbered(log.item[kept], log.items)
-    return replace(
-        log,
-        user=user,
-        item=item,
-        time=log.time[kept],
-        users=users,
-        items=items,
-        skipped=log.skipped | {CAUSE: int(stray.sum())},
-        event_keys=None if log.event_keys is None else log.event_keys[kept],
-        fields={name: field[kept] for name, field in log.fields.items()},
-    )
-
-
-def _renumbered(codes: np.ndarray, ids: Ids) -> tuple[np.ndarray, Ids]:
-    is_used = np.bincount(codes, minlength=len(ids)) > 0
-    new_codes = np.cumsum(is_used, dtype=np.int32) - 1
-    return new_codes[codes], ids.take(np.flatnonzero(is_used))

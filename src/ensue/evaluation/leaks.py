@@ -4,7 +4,7 @@ import numpy as np
 
 from ensue.data.catalogue import AVAILABLE_FROM
 from ensue.data.events import Events, Side, other
-from ensue.data.identity import unrecorded
+from ensue.data.identity import first_occurrences
 from ensue.evaluation.splits import TEST, Split
 
 
@@ -28,8 +28,8 @@ def possible_leaks(split: Split) -> list[str]:
 
 
 def _copied_events(split: Split) -> int:
-    test = split.events.take(split.phase == TEST)
-    return int((~unrecorded(split.before(TEST), test.user, test.item, test.time, test.fields)).sum())
+    later, first = first_occurrences(split.events)
+    return int(((split.phase[later] == TEST) != (split.phase[first] == TEST)).sum())
 
 
 def _users_out_of_order(events: Events, phase: np.ndarray) -> int:

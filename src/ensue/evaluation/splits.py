@@ -10,6 +10,7 @@ import numpy as np
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import SECOND, to_iso
 from ensue.data.events import Events, Side
+from ensue.data.identity import first_occurrences
 from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, renumbered, row_order
@@ -219,6 +220,7 @@ def _ordered_phases(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[E
 
 def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes: list[str]) -> str:
     owned = feedback.owns(events.fields, len(events)) & (phase != TEST)
+    owned[first_occurrences(events)[0]] = False  # a row that stands twice is no sign that people come back
     share = repeat_share(events.user[owned], events.item[owned])
     choice, effect = ("allow", "may offer") if share >= _REPEAT_SHARE else ("exclude", "never offer")
     which = f"{' and '.join(feedback.target)} events" if len(feedback.target) < len(feedback.types) else "events"

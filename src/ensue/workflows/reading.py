@@ -11,7 +11,7 @@ from ensue.data.clock import to_iso
 from ensue.data.dataset import Dataset
 from ensue.data.log import Log
 from ensue.diagnostics.checks import columns_note, log_notes, stray_note
-from ensue.diagnostics.stray_times import find_strays, without_rows
+from ensue.diagnostics.stray_times import CAUSE, find_strays
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.logs import read_with_notes
@@ -79,7 +79,7 @@ def read_checked(source: Any, reading: ReadOptions, known: np.ndarray | None = N
             notes.append(stray_note(log, strays.doubtful, left_out=False))
         if strays.certain.any():
             notes.append(stray_note(log, strays.certain, left_out=True))
-            log = without_rows(log, strays.certain)
+            log = log.without(strays.certain, CAUSE)
     notes += log_notes(log)
     if known is None:  # a later log can no longer change what the model reads
         notes += read.suggestions

@@ -5,10 +5,21 @@ from hashlib import md5
 import numpy as np
 
 from ensue import limits
+from ensue.data.ids import PADDING
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.nested import paths_hint
-from ensue.io.reading.table import Table, all_match, first_cells, first_row, is_float, is_integer, is_nested, shown
+from ensue.io.reading.table import (
+    Table,
+    all_match,
+    first_cells,
+    first_row,
+    is_float,
+    is_integer,
+    is_nested,
+    shown,
+    trimmed_text,
+)
 
 _WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.0"
 _LIST_OR_RECORD = r"""\[(["'\d{].*)?\]|\{(\s*u?["'].*:.*)?\}"""
@@ -41,7 +52,7 @@ def text_expression(database: Database, table: Table, index: int) -> tuple[str, 
         return f"rtrim(rtrim({text}, '0'), '.')", False
     if kind == "BLOB":
         text = _binary_text(database, table, column)
-    return f"CASE WHEN ({text} >= '!' OR ltrim({text}) <> '') AND {text} <> '\\N' THEN {text} END", False
+    return f"nullif({trimmed_text(text, PADDING)}, '\\N')", False
 
 
 def id_expression(database: Database, table: Table, index: int) -> tuple[str, bool]:

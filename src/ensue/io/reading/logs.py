@@ -10,6 +10,7 @@ import numpy as np
 from ensue import limits
 from ensue.data.clock import SECOND
 from ensue.data.events import SIDES
+from ensue.data.identity import copies
 from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.errors import EnsueError
@@ -66,6 +67,7 @@ def read_with_notes(source: Any, options: ReadOptions) -> ReadLog:
         events, skipped = _count(database, rows, tables, describe(source))
         rows = database.create("VIEW", f"FROM {rows}" + (" WHERE cause IS NULL" if skipped else ""))
         log = _log(database, rows, events, parts, options, skipped)
+        log = log.without(copies(log, _file_starts(database, tables, parts)), "copies")
         suggestions = [suggestion(database, rows, role, name) for role, name in parts[0].likely.items()]
     notes = [note for part in parts for note in part.notes]
     if len(notes) > MAX_NOTES:
@@ -85,8 +87,6 @@ def _log(
     keys = None
     if any("event_id" in part.columns for part in parts):
         (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
-        if options.event_id is None and _is_shared(keys, user, item):
-            keys, settled["event_id"] = None, "none"
     fields: dict[str, np.ndarray] = {}
     types: tuple[str, ...] = ()
     if options.reads("type"):
@@ -185,14 +185,19 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
     return events, skipped
 
 
+def _file_starts(database: Database, tables: list[Table], parts: list[_Part]) -> list[int]:
+    """The number of events before each file."""
+    if len(tables) == len(tables[0].starts) == 1:
+        return [0]
+    starts, before = [], 0
+    for table, part in zip(tables, parts, strict=True):
+        (lines,) = database.arrays(f"SELECT line FROM {part.view} WHERE cause IS NULL")
+        starts += (before + np.searchsorted(lines, table.starts)).tolist()
+        before += len(lines)
+    return starts
+
+
 def _titles(database: Database, rows: str) -> dict[str, str]:
     """Each item's title in the last row that gives one."""
     latest = f"SELECT item, arg_max(title, position) FROM {rows} WHERE title IS NOT NULL GROUP BY item ORDER BY item"
     return dict(database.rows(latest))
-
-
-def _is_shared(keys: np.ndarray, user: np.ndarray, item: np.ndarray) -> bool:
-    """Whether one id stands on rows of different users or items, as a checkout's does, and so names no single event."""
-    order = np.argsort(keys)
-    keys, user, item = keys[order], user[order], item[order]
-    return bool(((keys[1:] == keys[:-1]) & (keys[1:] > 0) & ((user[1:] != user[:-1]) | (item[1:] != item[:-1]))).any())

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +75,10 @@ def _file_tables(
 ) -> Iterator[Table]:
     for parquet, group in groupby(paths, is_parquet):
         if parquet:
-            files = list(group)
-            yield _parquet_table(database, files, describe(files))
+            # Files that name or type their columns differently are tables of their own, as text files are.
+            for _, alike in groupby(group, lambda path: database.types(f"FROM read_parquet({_quoted(path)})")):
+                files = list(alike)
+                yield _parquet_table(database, files, describe(files))
             continue
         for path in group:
             plain, notes = unpacked(database, path)
@@ -90,9 +92,13 @@ def _file_tables(
                 yield _with_partitions(database, replace(table, notes=(*table.notes, *notes)), path)
 
 
+def _quoted(path: Path) -> str:
+    return literal(glob.escape(str(path.absolute())))
+
+
 def _parquet_table(database: Database, paths: list[Path], label: str) -> Table:
-    files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
-    read = f"FROM read_parquet([{files}], union_by_name = true, "
+    files = ", ".join(map(_quoted, paths))
+    read = f"FROM read_parquet([{files}], "
     view = database.create("VIEW", f"{read} hive_partitioning = false)")
     own = database.types(view)
     # A folder such as date=2024-03-05 adds a column, but must not replace the files' own, finer one.
@@ -100,7 +106,9 @@ def _parquet_table(database: Database, paths: list[Path], label: str) -> Table:
     if keys and not keys & {name.lower() for name in own}:
         view = database.create("VIEW", f"{read} hive_types_autocast = false)")
     relation, types = numbered(database, view)
-    return Table(relation, label, list(database.types(view)), types, added=len(types) - len(own))
+    sizes = [database.first(f"SELECT num_rows FROM parquet_file_metadata({_quoted(path)})")[0] for path in paths[:-1]]
+    starts = tuple(accumulate(sizes, initial=1))
+    return Table(relation, label, list(database.types(view)), types, added=len(types) - len(own), starts=starts)
 
 
 def _with_partitions(database: Database, table: Table, path: Path) -> Table:

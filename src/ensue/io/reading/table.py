@@ -26,6 +26,7 @@ class Table:
     added: int = 0  # how many of the last columns are not the file's own, such as those from the names of folders
     skipped: dict[str, int] = field(default_factory=dict)  # lines that might have been rows, by cause
     notes: tuple[str, ...] = ()  # what was guessed
+    starts: tuple[int, ...] = (1,)  # the first line of each of its files
 
 
 def every_column(index: int, name: str) -> bool:

@@ -35,9 +35,7 @@ class Additions:
     def add_log(self, log: Log, source: Any) -> None:
         check_spelling(self.dataset, log, self.callback)
         self._note_missing_fields(log)
-        recorded = self._add_events(log, "the log")
-        if recorded and log.event_keys is not None and self.dataset.clock:
-            self._note_reused_ids(log)
+        self._add_events(log, "the log")
         self._add_rows_of_log(log, source)
 
     def add_live_events(self, log: Log, store: str) -> None:
@@ -71,15 +69,13 @@ class Additions:
             )
         self._add_rows(side, changes, name)
 
-    def _add_events(self, log: Log, name: str) -> int:
-        """Gives the number of its events that were recorded already."""
+    def _add_events(self, log: Log, name: str) -> None:
         erased = int(self.dataset.erasures.covers(self.dataset.aligned(log)).sum())
         self.dataset, added = self.dataset.extended(log)
         recorded = len(log) - len(added) - erased
         self.summary.append(f"Added {len(added):,} events from {name}; {recorded:,} were recorded already.")
         if erased:
             self.callback.note(f"Skipped {erased:,} events of {name} from before their user or item was forgotten.")
-        return recorded
 
     def _note_missing_fields(self, log: Log) -> None:
         feedback = self.dataset.feedback
@@ -93,14 +89,6 @@ class Additions:
             self.callback.note(
                 f"The log has no event values, so those of its new events are blank{effect}. "
                 "If a column holds them, name it with --value-col."
-            )
-
-    def _note_reused_ids(self, log: Log) -> None:
-        unrecorded = self.dataset.is_new(replace(log, event_keys=None)).sum()
-        if unrecorded:
-            self.callback.note(
-                f"{unrecorded:,} events of the log count as recorded by their event id alone. "
-                "If ids are used again for other events, give --event-id-col none."
             )
 
     def _add_rows_of_log(self, log: Log, source: Any) -> None:
