@@ -7,7 +7,7 @@ import numpy as np
 from ensue import limits
 from ensue.data.ids import PADDING
 from ensue.errors import EnsueError
-from ensue.io.database import Database
+from ensue.io.database import Database, literal
 from ensue.io.reading.nested import paths_hint
 from ensue.io.reading.table import (
     Table,
@@ -22,6 +22,7 @@ from ensue.io.reading.table import (
 )
 
 _WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.0"
+_GUARDED_FORMULA = r"^'('*\s*[=@+-])"  # an apostrophe keeps a spreadsheet from running such an id
 _LIST_OR_RECORD = r"""\[(["'\d{].*)?\]|\{(\s*u?["'].*:.*)?\}"""
 
 
@@ -67,6 +68,9 @@ def id_expression(database: Database, table: Table, index: int) -> tuple[str, bo
         raise _not_ids(database, table, index)
     if has_whole_floats(database, table, index):
         return f"({text})[:-3]", False
+    if table.trimmed:
+        unguarded = f"regexp_replace({text}, {literal(_GUARDED_FORMULA)}, '\\1')"
+        return f"CASE WHEN prefix({text}, chr(39)) THEN {unguarded} ELSE {text} END", False
     return text, False
 
 
