@@ -19,9 +19,8 @@ from typer.main import get_command
 from ensue.cli import app
 from ensue.data.clock import SECOND
 from ensue.demo import synthetic
-from ensue.models import all_models
+from ensue.models import all_models, registry
 from ensue.models.auto import learning as blending
-from ensue.models.base import REGISTRY
 from ensue.workflows import fitting
 from ensue.workflows import tune as tuning
 from tests.commands import HEADER, ensue, fitted_file, frame, refused, write_csv
@@ -58,6 +57,7 @@ def files(logs, tmp_path_factory):
     for name in ("new-orders.csv", "today.csv"):
         write_csv(folder / name, later)
     write_csv(folder / "broken.csv", [(user, f"{item}-EU", time) for user, item, time in later])
+    shutil.copy(ROOT / "docs" / "examples" / "last_item.py", folder)
     write_csv(folder / "matches.csv", rows_of(logs["market_log"]))
     write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
     write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
@@ -145,7 +145,7 @@ def run(words):
 def test_the_examples_run(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "folder"))
     names = {"__name__": __name__}
-    with patch.dict(REGISTRY, all_models()):  # an example may add a model
+    with patch.multiple(registry, REGISTRY=all_models(), PLUGIN_FILES=[]):  # an example may add a model
         for example in examples(page):
             print(example)  # so that a failure shows which one it was
             if isinstance(example, str):

@@ -17,10 +17,10 @@ from ensue.evaluation.splits import TEST, VALIDATION, split_log
 from ensue.models import all_models, find_model
 from ensue.models.settings import Span
 from ensue.training.run import Run
+from ensue.workflows import tune as tuning
 from ensue.workflows.trials import run_trial
 from tests.logs import QUICK, chain_rows, make_log
 
-tuning = pytest.importorskip("ensue.workflows.tune")
 ROWS = chain_rows()
 
 

@@ -25,7 +25,7 @@ def flags_in(cell):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_has_the_flags_of_its_row(name):
     ((_, _, own, groups),) = (row for row in ROWS if len(row) == 4 and re.match(rf"`{name}[ `]", row[0]))
-    listed = flags_in(own)
+    listed = flags_in(own) | {"--plugin"}
     for group in groups.replace(",", "").split():
         ((_, members),) = (row for row in ROWS if re.match(rf"\[?{group}\b", row[0]))
         listed |= flags_in(members)

@@ -1,8 +1,8 @@
 """`ensue split` and `compare --lists`."""
 
-import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -114,11 +114,10 @@ def test_bad_lists_are_refused(log, text, flags, words):
     assert words in refused("compare", log, "--models", "popular", "--lists", "own=lists.csv", *flags)
 
 
-@pytest.mark.skipif("ENSUE_IMPLICIT" not in os.environ, reason="ENSUE_IMPLICIT names no Python that has implicit")
 def test_the_recipe_puts_als_beside_ensue(log):
     write_csv(log, chain(users=300, items=200, length=20))
     ensue("split", log, "--split", "last", "--out", "parts")
-    subprocess.run([os.environ["ENSUE_IMPLICIT"], ROOT / "docs/examples/als.py"], check=True)
+    subprocess.run([sys.executable, ROOT / "docs/examples/als.py"], check=True)
     found = results(log, "als.csv", "--split", "last")
     assert found["own"]["metrics"]["hr@10"] > 3 * found["popular"]["metrics"]["hr@10"]
     assert found["own"]["caveats"] == []

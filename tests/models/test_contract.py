@@ -1,7 +1,7 @@
 import pytest
 
 from ensue.models import all_models
-from tests.contract import Contract
+from ensue.testing import Contract
 
 
 class TestEveryModel(Contract):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typer.main import get_command
 
 import ensue as package
+from ensue import models
 from ensue.cli import app
 from ensue.models import all_models
 from ensue.storage import live, model_file
@@ -48,6 +49,7 @@ def _python():
     calls |= {f"Recommender.{name}": each for name, each in members.items()}
     return {
         "names": dir(package),
+        "models": models.__all__,
         "signatures": {name: _signature(each) if callable(each) else "property" for name, each in calls.items()},
         "options": {name: sorted(option_types(groups)) for name, groups in _OPTION_GROUPS.items()},
     }

@@ -1,13 +1,10 @@
 """Small comparisons, and their reports."""
 
-import pytest
-
+from ensue import report
 from ensue.evaluation.protocol import Protocol
 from ensue.training.run import Run
 from ensue.workflows.compare import compare
 from ensue.workflows.lineup import variants
-
-report = pytest.importorskip("ensue.report")
 
 
 def compared(log, models=("popular", "transitions"), settings=None, market=False, **options):

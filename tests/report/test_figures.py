@@ -13,15 +13,10 @@ from ensue.errors import EnsueError
 from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import split_log
+from ensue.report import breakdowns, charts, market, names, samples, standings
 from tests.logs import START, chain_rows, make_log
 from tests.report.support import compared, written
 
-breakdowns = pytest.importorskip("ensue.report.breakdowns")
-charts = pytest.importorskip("ensue.report.charts")
-market = pytest.importorskip("ensue.report.market")
-names = pytest.importorskip("ensue.report.names")
-samples = pytest.importorskip("ensue.report.samples")
-standings = pytest.importorskip("ensue.report.standings")
 LOG = make_log(chain_rows())
 
 

@@ -12,6 +12,7 @@ from ensue.errors import EnsueError
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result
 from ensue.io.frames import TableKind, make_table, table_kind
+from ensue.models import Model
 from ensue.workflows import backtest as backtesting
 from ensue.workflows import compare as comparing
 from ensue.workflows.lineup import variants
@@ -24,7 +25,7 @@ from ensue.workflows.reading import read_noted
 @with_arguments_of(Rules, keep_rest=True)
 def compare(
     log: Any,
-    models: Sequence[str] | None = None,
+    models: Sequence[str | type[Model]] | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     *,
     seed: int = 0,
@@ -64,7 +65,7 @@ def compare(
 @with_arguments_of(Rules, keep_rest=True)
 def backtest(
     log: Any,
-    models: Sequence[str] | None = None,
+    models: Sequence[str | type[Model]] | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     *,
     every: str | timedelta = "7d",

@@ -14,7 +14,7 @@ from ensue.api.tables import id_texts
 from ensue.data.query import Rules
 from ensue.engine.engine import Engine
 from ensue.io.frames import table_kind
-from ensue.models import find_model
+from ensue.models import Model, find_model
 from ensue.storage import model_file
 from ensue.training import processes
 from ensue.workflows import evaluate as evaluate_job
@@ -36,7 +36,7 @@ class Recommender(Asking):
     @public_call
     def __init__(
         self,
-        model: str = "auto",
+        model: str | type[Model] = "auto",
         settings: Mapping[str, Any] | None = None,
         *,
         seed: int = 0,

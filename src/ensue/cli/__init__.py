@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ensue.cli.allocator import keep_freed_memory
+from ensue.cli.plugins import with_plugin_flag
 from ensue.cli.query_flags import Command
 from ensue.errors import EnsueError
 from ensue.progress import complain
@@ -19,7 +20,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 # A module with a function of its own name is a command.
 for _module in pkgutil.iter_modules(__path__):
     if _command := getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None):
-        app.command(cls=Command)(_command)
+        app.command(cls=Command)(with_plugin_flag(_command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,33 +1,39 @@
-"""Models, found by name. Any module of a family that defines a named `Model` adds one."""
+"""All that a model needs. docs/own-model.md explains these names, and they are promised to stay."""
 
-import pkgutil
-from importlib import import_module
-from pathlib import Path
+from ensue.data.candidates import Candidates
+from ensue.data.events import Events
+from ensue.data.histories import Histories
+from ensue.data.past import Past, Timeline
+from ensue.data.task import Task
+from ensue.models.base import Batches, Learner, Model, shuffled_groups
+from ensue.models.memory import require_memory
+from ensue.models.negatives import unseen_items
+from ensue.models.registry import all_models, find_model
+from ensue.models.settings import LearnerSettings, Settings, Span
+from ensue.models.trainer import Trainer
+from ensue.nn.softmax import softmax_loss
+from ensue.nn.tables import IdTable, by_code
 
-from ensue.errors import unknown_name
-from ensue.models.base import REGISTRY, Model
-
-_FAMILIES = ("baselines", "transformer", "papers")
-
-
-def _modules() -> dict[str, str]:
-    paths = {"auto": f"{__name__}.auto"}
-    for family in _FAMILIES:
-        for module in pkgutil.iter_modules([str(Path(__file__).parent / family)]):
-            paths[module.name] = f"{__name__}.{family}.{module.name}"
-    return paths
-
-
-def all_models() -> dict[str, type[Model]]:
-    for path in _modules().values():
-        import_module(path)
-    return dict(sorted(REGISTRY.items()))
-
-
-def find_model(name: str) -> type[Model]:
-    key = name.strip().lower()
-    if path := _modules().get(key):
-        import_module(path)
-    if key not in REGISTRY and key not in all_models():
-        raise unknown_name("model", name, all_models())
-    return REGISTRY[key]
+__all__ = [
+    "Batches",
+    "Candidates",
+    "Events",
+    "Histories",
+    "IdTable",
+    "Learner",
+    "LearnerSettings",
+    "Model",
+    "Past",
+    "Settings",
+    "Span",
+    "Task",
+    "Timeline",
+    "Trainer",
+    "all_models",
+    "by_code",
+    "find_model",
+    "require_memory",
+    "shuffled_groups",
+    "softmax_loss",
+    "unseen_items",
+]

@@ -3,13 +3,15 @@
 import gc
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import torch
 import uvicorn
 from starlette.types import ASGIApp
 
+from ensue.models.registry import PLUGIN_FILES, load_plugin
 from ensue.progress import progress_bars, say
 from ensue.server import limits
 from ensue.server.app import make_app
@@ -58,12 +60,19 @@ def serve(settings: Settings, listener: socket.socket, access: Access) -> None:
         _work(settings, listener, access, Worker(), ready)
     else:
         with shared(listener) as held:
-            supervise(partial(_work, settings, held, access), settings.workers, ready)
+            supervise(partial(_work, settings, held, access, plugins=PLUGIN_FILES), settings.workers, ready)
 
 
 def _work(
-    settings: Settings, listener: socket.socket, access: Access, worker: Worker, ready: Callable[[str], None]
+    settings: Settings,
+    listener: socket.socket,
+    access: Access,
+    worker: Worker,
+    ready: Callable[[str], None],
+    plugins: Sequence[Path] = (),
 ) -> None:
+    for path in plugins:  # a worker that is spawned, and not forked, starts without them
+        load_plugin(path)
     torch.set_num_threads(1)  # one request is too small to share out
     # Every array operation gives up the interpreter, and would wait 5 ms to get it back from a loading thread.
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -9,7 +9,7 @@ from typing import Any
 from ensue.errors import EnsueError, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import Split
-from ensue.models import find_model
+from ensue.models import Model, find_model
 from ensue.training.run import Run
 
 BASELINES = ("popular", "trending", "recency", "repeat")
@@ -34,7 +34,7 @@ def baselines_for(protocol: Protocol) -> list[str]:
 
 
 def variants(
-    names: str | Sequence[str] | None,
+    names: str | Sequence[str | type[Model]] | None,
     settings: Mapping[str, Mapping[str, Any]],
     protocol: Protocol,
     usual: Sequence[str] = _USUAL_MODELS,

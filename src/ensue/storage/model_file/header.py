@@ -20,6 +20,7 @@ class ModelEntry(BaseModel):
     name: str
     settings: dict[str, Any]
     task: Task
+    plugins: dict[str, str] = {}  # where its models from outside came from, by name
 
 
 class _Arrays(BaseModel, ser_json_inf_nan="constants"):

@@ -13,8 +13,8 @@ from ensue.data.events import Events, Index
 from ensue.data.ids import Ids
 from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.io import catalogues
-from ensue.models import find_model
 from ensue.models.base import Model, unique_models
+from ensue.models.registry import find_model, plugins_of, require_plugins
 from ensue.storage.model_file.artifact import Artifact
 from ensue.storage.model_file.header import ARTIFACT_FIELDS, DATASET_FIELDS, Header, ModelEntry, picked
 
@@ -47,7 +47,8 @@ def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     entries = {}
     for side, model in unique_models(artifact.models).items():
         tensors |= model.state_dict(prefix=f"{side}.")
-        entries[side] = ModelEntry(name=model.name, settings=model.settings.model_dump(mode="json"), task=model.task)
+        settings = model.settings.model_dump(mode="json")
+        entries[side] = ModelEntry(name=model.name, settings=settings, task=model.task, plugins=plugins_of(model))
     header = Header(
         models=entries,
         integer_ids=(dataset.users.integer, dataset.items.integer),
@@ -73,7 +74,9 @@ def unpacked(header: Header, tensors: dict[str, Tensor]) -> Artifact:
 
 
 def _model(entry: ModelEntry, weights: dict[str, Tensor], events: Events) -> Model:
-    kind, task = find_model(entry.name), entry.task
+    require_plugins(entry.plugins)
+    kind = find_model(entry.name)
+    task = entry.task
     require(0 < task.n_users <= events.n_users and 0 < task.n_items <= events.n_items)
     require(task.user_features == events.user_attributes.width and task.item_features == events.item_attributes.width)
     with torch.random.fork_rng(devices=[]):

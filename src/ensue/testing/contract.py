@@ -1,8 +1,9 @@
-"""What every model promises. A subclass supplies the fixture `name`."""
+"""What every model promises."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -13,15 +14,14 @@ from ensue.data.histories import Histories
 from ensue.data.past import Timeline
 from ensue.evaluation.splits import TEST, VALIDATION
 from ensue.evaluation.targets import targets_of
-from ensue.models import find_model
+from ensue.models import Model, find_model
 from ensue.models.settings import Span
 from ensue.nn.tables import IdTable
 from ensue.ranking.ranker import Ranker
 from ensue.storage.model_file import load
+from ensue.testing.logs import START, chain_rows, fit, quick_settings, scores, signalled_rows
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune
-from tests.commands import chain, frame
-from tests.logs import START, chain_rows, fit, quick_settings, scores, signalled_rows
 
 ROWS = chain_rows()
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -46,8 +46,12 @@ def assert_same_offers(first, second):
         assert one == pytest.approx(another, rel=1e-3, abs=1e-4)
 
 
+def frame(rows):
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
 def fitted_through_the_api(name, per_second=1):
-    rows = [(user, item, time * per_second) for user, item, time in chain(users=10)]
+    rows = [(user, item, time // SECOND * per_second) for user, item, time in chain_rows(users=10)]
     return Recommender(name, quick_settings(name)).fit(frame(rows), two_sided=True, split="none")
 
 
@@ -63,6 +67,15 @@ def own_weights(path, side, text):
 
 
 class Contract:
+    """A subclass sets `model` to a class or a name. Fits use `epochs=2` and `dim=16`, where a model has those."""
+
+    model: str | type[Model]
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def name(cls):
+        return find_model(cls.model).name
+
     @pytest.fixture(scope="class")
     @classmethod
     def market(cls, name):
@@ -152,7 +165,7 @@ class Contract:
 
     @pytest.mark.filterwarnings("ignore:A list has fewer")
     def test_an_update_adds_ids_and_forgetting_leaves_no_trace(self, market, tmp_path):
-        path, time = tmp_path / "model", chain(users=10)[-1][2]
+        path, time = tmp_path / "model", chain_rows(users=10)[-1][2] // SECOND
         market.save(path)
         rows = [("Private Person", "i1", time + 1), ("Private Person", "i2", time + 2), ("u1", "Closed Job", time + 3)]
         updated = Recommender.load(path).update(frame(rows), titles={"Closed Job": "Its Title"})
