@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ensue.content.encoding import encoded
-from ensue.data.catalogue import BLANKS, Catalogue, Column, placed
+from ensue.data.catalogue import BLANKS, NO_TIME, Catalogue, Column, placed
 from ensue.data.ids import UNKNOWN, Ids
 
 
@@ -20,6 +20,16 @@ def _differs(before: Column, after: Column) -> np.ndarray:
 def _extended(column: Column, size: int) -> Column:
     """A copy, with blanks up to `size` rows."""
     return Column(column.kind, placed(column.values, np.arange(len(column.values)), size, BLANKS[column.kind]))
+
+
+def _merged_dates(catalogue: Catalogue, changes: Catalogue, rows: np.ndarray, size: int) -> dict[str, np.ndarray]:
+    dates = dict(catalogue.dates)
+    for name in changes.dates if size == len(catalogue) else catalogue.dates | changes.dates:
+        earlier = dates.get(name, np.zeros(0, dtype=np.int64))
+        dates[name] = placed(earlier, np.arange(len(earlier)), size, NO_TIME)
+        if name in changes.dates:
+            dates[name][rows] = changes.dates[name]
+    return dates
 
 
 def merged(catalogue: Catalogue | None, changes: Catalogue) -> Catalogue:
@@ -47,5 +57,6 @@ def merged(catalogue: Catalogue | None, changes: Catalogue) -> Catalogue:
         else:  # a new column, or one that was blank and so had no true kind
             columns[name] = Column(column.kind, placed(column.values, rows, len(ids), BLANKS[column.kind]))
     title, key = catalogue.title or changes.title, catalogue.key or changes.key
-    result = replace(catalogue, ids=ids, columns=columns, title=title, key=key)
+    dates = _merged_dates(catalogue, changes, rows, len(ids))
+    result = replace(catalogue, ids=ids, columns=columns, title=title, key=key, dates=dates)
     return encoded(result, rows[stale]) if catalogue.features and stale.any() else result

@@ -73,6 +73,7 @@ class Catalogue:
     title: str | None = None  # the column that holds titles
     features: tuple[str, ...] = ()  # the columns that models read
     key: str | None = None  # what the source called its column of ids
+    dates: dict[str, np.ndarray] = field(default_factory=dict)  # by column: when a file stated each cell, or NO_TIME
     encoder: dict[str, np.ndarray] = field(default_factory=dict)  # what puts later rows in the same space
     vectors: np.ndarray | None = None  # [rows, width] float16, of length 1 or 0
     groups: np.ndarray | None = None  # [rows, len(group_names)] int32
@@ -94,6 +95,7 @@ class Catalogue:
             self,
             ids=self.ids.take(rows),
             columns={name: column.take(rows) for name, column in self.columns.items()},
+            dates={name: dates[rows] for name, dates in self.dates.items()},
             vectors=None if self.vectors is None else self.vectors[rows],
             groups=None if self.groups is None else self.groups[rows],
         )

@@ -39,6 +39,10 @@ def packed(catalogue: Catalogue) -> tuple[dict[str, np.ndarray], dict[str, Any]]
             arrays[f"labels.{index}"] = _json_bytes(list(labels))
         else:
             arrays[f"values.{index}"] = column.values
+    for index, name in enumerate(catalogue.columns):
+        if name in catalogue.dates:
+            dates = catalogue.dates[name]
+            arrays[f"dates.{index}"] = dates[:1] if (dates == dates[:1]).all() else dates  # mostly one file's
     arrays |= {f"encoder.{name}": array for name, array in catalogue.encoder.items()}
     if catalogue.vectors is not None:
         arrays["vectors"] = catalogue.vectors
@@ -58,15 +62,19 @@ def unpacked(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Cat
     """The inverse of `packed`. Content that does not fit together raises ValueError or LookupError."""
     described = _Header.model_validate(header)
     columns = {}
+    dates = {}
     for index, (name, kind) in enumerate(described.kinds):
         values = arrays[f"values.{index}"]
         if kind in _LABELS:
             labels = _LABELS[kind].validate_json(arrays[f"labels.{index}"].tobytes())
             values = object_array(labels)[values]
         columns[name] = Column(kind, values)
+        if f"dates.{index}" in arrays:
+            dates[name] = np.broadcast_to(arrays[f"dates.{index}"], len(values))
     catalogue = Catalogue(
         ids=Ids(_IDS.validate_json(arrays["ids"].tobytes())),
         columns=columns,
+        dates=dates,
         encoder={name.removeprefix("encoder."): arrays[name] for name in arrays if name.startswith("encoder.")},
         vectors=arrays.get("vectors"),
         groups=arrays.get("groups"),
