@@ -4,6 +4,7 @@ import glob
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,9 +31,31 @@ def _flush(path: Path, flags: int) -> None:
         os.close(descriptor)
 
 
+def copy_owner(source: Path, target: Path) -> None:
+    """The source's group, and its owner too where this process may give a file away."""
+    wanted = source.stat()
+    present = target.stat()
+    if wanted.st_gid != present.st_gid:
+        os.chown(target, -1, wanted.st_gid)
+    if wanted.st_uid != present.st_uid:
+        with suppress(PermissionError):
+            os.chown(target, wanted.st_uid, -1)
+
+
+def copy_permissions(source: Path, target: Path) -> None:
+    """Owner, group and mode. It fails rather than let another group read what only the source's group may."""
+    mode = source.stat().st_mode
+    try:
+        copy_owner(source, target)
+    except OSError:
+        if mode & stat.S_IRGRP and not mode & stat.S_IROTH:
+            raise PermissionError(f"only a member of the group of {source} can keep that group") from None
+    target.chmod(mode)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterator[Path]:
-    """An empty file to write to. It takes the place and permissions of `path` if the block ends well.
+    """An empty file to write to. It takes the place, owner and permissions of `path` if the block ends well.
 
     It lies in a private folder beside `path`. Whatever a library puts next to it is then hidden and removed too.
     If `path` is new, it gets the permissions of `like`, or else the usual ones.
@@ -45,10 +68,13 @@ def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterato
             raise EnsueError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
         folder.mkdir(mode=0o700)
         temporary.touch()
-        new_mode = (like or temporary).stat().st_mode  # read now: a library may put a private file in this one's place
+        usual_mode = temporary.stat().st_mode  # read now: a library may put a private file in this one's place
         yield temporary
         _flush(temporary, os.O_RDWR)
-        temporary.chmod(target.stat().st_mode if target.exists() else new_mode)
+        if pattern := (target if target.exists() else like):
+            copy_permissions(pattern, temporary)
+        else:
+            temporary.chmod(usual_mode)
         temporary.replace(target)
         with suppress(OSError):  # not every system can flush a folder
             _flush(target.parent, os.O_RDONLY)
