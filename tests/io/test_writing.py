@@ -8,6 +8,7 @@ import pytest
 
 from ensue.errors import EnsueError
 from ensue.io.atomic import replacing
+from ensue.io.reading import read_log
 from ensue.io.writing import write_lists
 
 COLUMNS = {
@@ -26,12 +27,12 @@ ROWS = [
 ]
 
 
-def test_csv_keeps_ids_and_disarms_prose(tmp_path):
+def test_csv_disarms_formulas(tmp_path):
     write_lists([EMPTY, COLUMNS], "csv", tmp_path / "out")
     with (tmp_path / "out").open(encoding="utf-8", newline="") as file:
         assert list(csv.reader(file)) == [
             list(COLUMNS),
-            ["0", "007", "=1+1", "1", "0.1", "'@home", "' =1+1"],
+            ["0", "007", "'=1+1", "1", "0.1", "'@home", "' =1+1"],
             ["1", "", 'a,"b"\r', "1", "-2.0", "", "Zoë"],
         ]
 
@@ -79,3 +80,14 @@ def test_replacing_keeps_permissions_and_links(tmp_path):
     for path in (tmp_path, tmp_path / "missing" / "out"):
         with pytest.raises(EnsueError, match="Cannot write"):
             write_lists([COLUMNS], "csv", path)
+
+
+def test_ids_cannot_run_as_formulas_and_are_read_back(tmp_path):
+    risky = ["=cmd|' /C calc'!A0", "@SUM(A1)", "+1+1", "-2+3", "'=already"]
+    plain = ["-12", "-Ab_3", "O'Neil", "a=b"]
+    ids = risky + plain
+    write_lists([{"user": ids, "item": ids[::-1], "time": np.arange(len(ids)) + 10**9}], "csv", tmp_path / "log.csv")
+    with (tmp_path / "log.csv").open(newline="") as file:
+        assert [row["user"] for row in csv.DictReader(file)] == [f"'{text}" for text in risky] + plain
+    log = read_log(tmp_path / "log.csv")
+    assert (log.users.decode(log.user), log.items.decode(log.item)) == (ids, ids[::-1])

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -17,15 +18,17 @@ from ensue.io.atomic import replacing
 from ensue.io.database import first_line, identifier, literal, open_database
 from ensue.io.frames import Columns
 
-_PROSE = ("reasons", "title")
+_FORMULA = re.compile(r"'*\s*[=@+-]|[\t\r\n]")  # text that looks disarmed already needs a further apostrophe
+_SIGNED_WORD = re.compile(r"-[\w.-]*")  # such as -12 or -Ab_3, which can call nothing
 _FACT = 'STRUCT(kind VARCHAR, item VARCHAR, figure DOUBLE, type VARCHAR, value DOUBLE, "column" VARCHAR)'
 _TYPES = {"query": "BIGINT", "rank": "INTEGER", "score": "DOUBLE", "facts": f"{_FACT}[]", "vector": "FLOAT[]"}
 
 
-def as_spreadsheet_text(text: str | None) -> str | None:
-    """The text, after an apostrophe if a spreadsheet would run it as a formula."""
-    dangerous = text and (text[0] in "\t\r\n" or text.lstrip().startswith(("=", "+", "-", "@")))
-    return f"'{text}" if dangerous else text
+def as_spreadsheet_text(value: Any) -> Any:
+    """A cell, after an apostrophe if a spreadsheet would run it as a formula. The reader takes that off an id again."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_WORD.fullmatch(value):
+        return f"'{value}"
+    return value
 
 
 def _values(column: np.ndarray | list[Any]) -> list[Any]:
@@ -38,11 +41,12 @@ def _values(column: np.ndarray | list[Any]) -> list[Any]:
 
 def _cells(name: str, column: np.ndarray | list[Any]) -> list[Any]:
     """A column for CSV, where a list is JSON text and a missing score is a blank."""
-    if name in _PROSE:
-        return [as_spreadsheet_text(text) for text in column]
     if name in ("facts", "vector"):
         return [json.dumps(cell, ensure_ascii=False) for cell in _values(column)]
-    return _scores(column) if name == "score" else _values(column)
+    if name == "score":
+        return _scores(column)
+    is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+    return _values(column) if is_numeric else list(map(as_spreadsheet_text, _values(column)))
 
 
 def _scores(column: np.ndarray | list[Any]) -> list[float | None]:
@@ -50,13 +54,13 @@ def _scores(column: np.ndarray | list[Any]) -> list[float | None]:
 
 
 def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
-    """Any columns, under the first chunk's names. Ids stay exact; titles and reasons cannot run as formulas."""
+    """Any columns, under the first chunk's names. No cell can run as a formula."""
     writer = csv.writer(file, lineterminator="\n")
     # The csv module quotes a carriage return only where it is part of the line end.
     quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for number, chunk in enumerate(chunks):
         if number == 0:
-            writer.writerow(chunk)
+            writer.writerow(map(as_spreadsheet_text, chunk))
         columns = [_cells(name, values) for name, values in chunk.items()]
         returns = any(isinstance(value, str) and "\r" in value for values in columns for value in values)
         (quoting if returns else writer).writerows(zip(*columns, strict=True))
