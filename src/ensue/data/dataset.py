@@ -8,8 +8,8 @@ import numpy as np
 
 from ensue import limits
 from ensue.data.catalogue import Catalogue
-from ensue.data.clock import SECOND
-from ensue.data.erasures import Erasures
+from ensue.data.clock import LATEST, SECOND
+from ensue.data.erasures import NEVER, Erasures
 from ensue.data.events import Events, Side, other
 from ensue.data.identity import keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
@@ -150,14 +150,26 @@ class Dataset:
         events = replace(events, n_users=len(users), n_items=len(items), _derived={})
         return replace(self, events=events, users=users, items=items)
 
-    def without(self, side: Side, texts: Iterable[str]) -> tuple["Dataset", np.ndarray]:
-        """With some ids, their events and their catalogue rows erased, and the codes that they had."""
-        ids, texts = Ids(self.ids(side).texts, self.ids(side).integer), set(texts)
-        codes = np.unique(ids.encode(texts))
-        codes = codes[codes != UNKNOWN]
-        for code in codes:
+    def without(
+        self, side: Side, texts: Iterable[str], until: np.ndarray | int = LATEST
+    ) -> tuple["Dataset", np.ndarray]:
+        """With some ids, their events and their catalogue rows erased, and the codes that they had.
+
+        An id with events after its time in `until` has come back, and loses only the earlier events.
+        """
+        ids = Ids(self.ids(side).texts, self.ids(side).integer)
+        named = list(texts)
+        codes = ids.encode(named)
+        erased_until = np.full(len(ids) + 1, NEVER)  # the last place takes the unknown ids
+        erased_until[codes] = until
+        owners = self.events.seen_from(side).user
+        is_erased = self.events.time <= erased_until[owners]
+        is_back = np.isin(codes, owners[~is_erased])
+        texts = {text for text, back in zip(named, is_back, strict=True) if not back}
+        for code in np.unique(codes[~is_back & (codes != UNKNOWN)]):
             ids.forget(code)
-        kept = self.events.take(~np.isin(self.events.seen_from(side).user, codes))
+        codes = np.unique(codes[(codes != UNKNOWN) & (~is_back | np.isin(codes, owners[is_erased]))])
+        kept = self.events.take(~is_erased)
         if not len(kept):
             raise EnsueError("That would erase every event. Delete the model file instead.")
         untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
