@@ -77,8 +77,8 @@ def served_from(store, folder):
     """What a copy of the store holds, and what a server on it knows and offers."""
     model, store = Path(shutil.copy(MODEL, folder)), Path(shutil.copy(store, folder))
     with open_store(store, create=False) as opened:
-        events = [list(event) for event in opened.events()]
-        served = [[each.list_id, each.asker, each.variant, each.model_version, *each.items] for each in opened.lists()]
+        events = [list(event[:7]) for event in opened.events()]
+        served = [[each.list_id, each.user, each.variant, each.model_version, *each.items] for each in opened.lists()]
         rows = opened.changes().rows
     with serving(model, store=store) as client:
         entries = {user: fetched(client, "/recommend", user=user, k=99)["items"] for user in ("u1", "Zoë")}

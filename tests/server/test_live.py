@@ -32,10 +32,11 @@ def test_events_move_trends_and_bring_new_items(tmp_path):
         assert "hit" not in listed(client, user="u1", at=END, k=100)
 
 
-def test_only_an_id_makes_a_retry_harmless(client):
+def test_an_id_or_a_stated_time_makes_a_retry_harmless(client):
     assert post(client, ("new", "i1", None, "a"), ("new", "i1", None, "a"), ("new", "i2", END)) == (2, 1)
-    assert post(client, ("new", "i1", None, "a"), ("new", "i2", END)) == (1, 1)
-    assert seen(client, "new") == ["i2", "i2", "i1"]
+    assert post(client, ("new", "i1", None, "a"), ("new", "i2", END), ("new", "i2", END)) == (1, 2)
+    assert [post(client, ("new", "i3")) for _ in range(2)] == [(1, 0), (1, 0)]
+    assert seen(client, "new") == ["i2", "i2", "i1", "i3", "i3"]
 
 
 def test_late_events_land_in_their_place(client):
@@ -49,7 +50,7 @@ def test_late_events_land_in_their_place(client):
 def test_an_event_of_the_model_file_counts_once_in_every_state(model):
     user, item, time = ROWS[50]
     with serving(model) as client:
-        assert [post(client, (user, item, to_iso(time))) for _ in range(3)] == [(0, 1), (1, 0), (1, 0)]
+        assert [post(client, *[(user, item, to_iso(time))] * n) for n in (1, 1, 3)] == [(0, 1), (0, 1), (2, 1)]
         running = seen(client, user)
     with serving(model) as client:
         assert seen(client, user) == running

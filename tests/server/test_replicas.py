@@ -7,8 +7,6 @@ import socket
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import pytest
-
 from benchmarks.replicas import Replica, survive, until
 from benchmarks.servers import Client
 from ensue.storage.live import LiveEvent, default_store, open_store
@@ -47,10 +45,9 @@ def test_lists_are_served_through_an_outage_and_writes_resume(model, postgres):
         assert seen(client, "new") == ["i1", "i2"]
 
 
-@pytest.mark.parametrize("suffix", ["", "-wal"])
-def test_a_deleted_store_acknowledges_nothing(client, model, suffix):
+def test_a_deleted_store_acknowledges_nothing(client, model):
     post(client, ("new", "i1"))
-    model.with_name(f"{default_store(model).name}{suffix}").unlink()
+    default_store(model).unlink()
     assert "deleted" in health_once(client, lambda health: health["status"] == "degraded")["problem"]
     assert "deleted" in refusal(client.post("/events", json=EVENTS), 503)
     assert "deleted" in refusal(client.post("/items", json={"items": [{"id": "i1"}]}), 503)

@@ -1,11 +1,13 @@
 """What SQLite and PostgreSQL must both do."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from ensue.data.erasures import Erasures
 from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.io.reading import event_key
@@ -24,8 +26,12 @@ def rows_of(log):
     return list(zip(log.users.decode(log.user), log.items.decode(log.item), log.time.tolist(), strict=True))
 
 
-def served(number, asker, items, side="user"):
-    return ServedList(f"list{number}", number, side, asker, "", "main", "abc", items)
+def erase(store, side, text, when=None):
+    store.erase(Erasures.of(side, [text], when or time.time_ns()))
+
+
+def served(number, user, items, side="user"):
+    return ServedList(f"list{number}", number, side, user, "", "main", "abc", items)
 
 
 def test_events_come_back_as_they_arrived(store, location):
@@ -50,14 +56,14 @@ def test_types_and_values_are_read_as_each_model_can(store):
     assert (log.fields["type"].tolist(), log.skipped) == ([0, 1], {"the unknown type 'wish'": 1})
     np.testing.assert_array_equal(log.fields["value"], [2.5, np.nan])
     assert (len(store.log()), store.log().fields) == (3, {})
-    assert [event[4:] for event in store.events()] == [(*kind, "list1") for kind in kinds]
+    assert [event[4:7] for event in store.events()] == [(*kind, "list1") for kind in kinds]
 
 
 def test_a_tail_is_led_by_the_events_that_it_repeats(store):
     store.append([LiveEvent("a", "b", 1), LiveEvent("a", "c", 1)])
     cursor = store.head()
     assert len(store.since(cursor).log) == 0
-    store.append([LiveEvent("d", "e", 2), LiveEvent("a", "b", 1)])
+    store.append([LiveEvent("d", "e", 2), *[LiveEvent("a", "b", 1, received=5)] * 2])
     tail = store.since(cursor)
     assert (rows_of(tail.log), tail.is_new.tolist()) == ([("a", "b", 1), ("d", "e", 2), ("a", "b", 1)], [0, 1, 1])
 
@@ -88,6 +94,9 @@ def test_catalogue_changes_add_up_and_a_mark_skips_those_held(store):
     assert store.changes(first.mark).rows == {"user": [{"user": "a", "city": "Oslo"}]}
     assert store.since(store.start(first.mark)).rows == store.changes(first.mark).rows
     assert list(store.changes("another store:2").rows) == ["item", "user"]
+    times = first.times["item"][0]
+    assert times["price"] > times["tags"]
+    assert store.changes(first.mark, since=times["tags"]).rows["item"] == [{"item": "a", "price": None}]
 
 
 def test_lists_are_kept_once_until_they_expire(store):
@@ -104,13 +113,50 @@ def test_forgetting_reaches_every_table_and_ends_each_cursor(store):
     cursor = store.head()
     lists = [served(1, "gone", ["x"]), served(2, "stays", ["bad", "gone"]), served(3, "x", ["gone", "stays"], "item")]
     assert store.append_lists([(each, cursor) for each in lists]) == 3
-    store.forget(["stranger"], [], if_present=True)
-    assert not store.since(cursor).stale
-    store.forget(["gone"], ["bad"])
+    erase(store, "user", "gone")
+    erase(store, "item", "bad")
     assert rows_of(store.log()) == [("stays", "gone", 1)]
     assert store.changes().rows == {"user": [{"user": "stays", "age": 4}]}
     assert store.since(cursor).stale and store.append_lists([(lists[0], cursor)]) == 0
-    assert [(each.asker, each.items) for each in store.lists()] == [("stays", ["gone"]), ("x", ["stays"])]
+    assert [(each.user, each.items) for each in store.lists()] == [("stays", ["", "gone"]), ("x", ["", "stays"])]
+
+
+def test_an_erasure_lasts_and_spares_what_came_later(store, location):
+    now = time.time_ns()
+    retried = LiveEvent("gone", "x", now - 5, "e1")
+    dated_ahead = LiveEvent("gone", "y", now + 10**12, "e2", received=now - 5)
+    later = LiveEvent("gone", "z", now + 5)
+    store.append([retried, dated_ahead, later])
+    erase(store, "user", "gone", now)
+    cursor = store.head()
+    with open_store(location) as other:
+        assert other.erasures() == Erasures.of("user", ["gone"], now)
+        other.erase(other.erasures())
+        again = [retried._replace(time=now + 9), dated_ahead._replace(received=now + 9)]
+        assert other.append([*again, LiveEvent("gone", "w", now - 9, received=now + 9)]) == [None] * 3
+    assert rows_of(store.log()) == [later[:3]] and not store.since(cursor).stale
+
+
+def test_an_erasure_that_was_stopped_is_finished_by_the_next(store, monkeypatch):
+    store.append([LiveEvent("gone", "x", 1)])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("ensue.storage.live.erasing._erase_events", lambda *_: 1 / 0)
+        erase(store, "user", "gone")
+    store.erase(Erasures())
+    assert len(store.log()) == 0
+
+
+def test_copies_share_an_id_or_a_stated_time_and_agree_in_all_else(store):
+    def kept(*batches):
+        return [position is not None for position in store.append(*batches)]
+
+    line = LiveEvent("u", "a", 1000, "order", "buy", 2.0, received=5)
+    others = [{"item": "b"}, {"user": "v"}, {"type": "view"}, {"value": 3.0}, {"time": 9000}, {"id": "another"}]
+    assert kept([line, line, *(line._replace(**other) for other in others)]) == [True, False] + [True] * 6
+    assert kept([line._replace(id=None)], [line._replace(time=7000, received=None)]) == [False, False]
+    plain = LiveEvent("u", "c", 1000, received=5)
+    assert kept([plain] * 2, [plain] * 3) == [True, True, False, False, True]
+    assert kept([plain._replace(id="late")], []) == [False]
 
 
 def test_a_copy_holds_everything_and_goes_on_from_there(store, tmp_path):
@@ -119,12 +165,14 @@ def test_a_copy_holds_everything_and_goes_on_from_there(store, tmp_path):
         source.change("item", [{"item": "x", "price": 1}, {"item": "gone"}])
         source.append_lists([(served(1, "u1", ["x"]), source.head())])
         mark = source.changes().mark
-        source.forget([], ["gone"])
-        assert store.copy_from(source) == {"events": 250, "changes": 1, "lists": 1}
+        erase(source, "item", "gone")
+        source.set_shop("coffee")
+        assert store.copy_from(source) == {"events": 250, "changes": 1, "lists": 1, "erasures": 1, "erased_events": 0}
+        assert (store.shop(), store.erasures()) == ("coffee", source.erasures())
         assert (list(store.events()), list(store.lists())) == (list(source.events()), list(source.lists()))
         with pytest.raises(EnsueError, match="empty one"):
             store.copy_from(source)
-    assert store.append([LiveEvent("u1", "x", 1, "e1"), LiveEvent("new", "x", 1)])[0] is None
+    assert store.append([LiveEvent("u1", "x", 1, "e1", "buy", 1.5), LiveEvent("new", "x", 1)])[0] is None
     store.change("item", [{"item": "y"}])
     assert (len(store.log()), store.changes(mark).rows) == (251, {"item": [{"item": "y"}]})
 

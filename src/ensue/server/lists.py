@@ -44,19 +44,16 @@ def check_feedback(engine: Engine, type_name: str | None, value: float | None, p
 
 def engine_request(engine: Engine, question: Question, place: str = "", at: str | float | None = None) -> Request:
     """`place` is where the question stands in the body, and `at` is the time of its batch."""
-    stated = []
     for row, entry in enumerate(question.history or ()):
         if isinstance(entry, HistoryEntry):
             check_feedback(engine, entry.type, entry.value, f"{place}history.{row}")
             if entry.time is not None:
-                stated.append(read_time(engine, entry.time, f"{place}history.{row}.time"))
+                read_time(engine, entry.time, f"{place}history.{row}.time")
     when = None
     if question.at is not None:
         when = read_time(engine, question.at, f"{place}at")
     elif at is not None:
         when = read_time(engine, at, "at")
-    elif stated:
-        when = max(engine.timeline.latest, *stated)
     return Request(question.asker, when, question.history or (), question.basket or ())
 
 
@@ -124,7 +121,7 @@ def _served(
     return {
         "items": entries,
         **noted(answer.notes),
-        "at": shown_time(engine.timeline.latest if request.time is None else request.time),
+        "at": shown_time(answer.time),
         "list_id": list_id,
         "model_version": engine.artifact.version,
         "variant": variant,

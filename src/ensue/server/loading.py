@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from ensue.callback import Callback
-from ensue.data.dataset import Dataset
 from ensue.server.model_version import ModelVersion
 from ensue.server.settings import Settings
-from ensue.storage.live import Store, open_store
+from ensue.storage.live import open_store
 from ensue.storage.model_file import Artifact, load
 from ensue.training.processes import choose_device
 
@@ -15,7 +14,7 @@ class ModelFile:
     """Loading is slow, and has a connection to the store of its own, so that it can run on another thread."""
 
     def __init__(self, path: Path, settings: Settings, callback: Callback) -> None:
-        self.path, self._settings, self._watcher = path, settings, callback
+        self.path, self._settings, self._callback = path, settings, callback
         self._seen = self._tried = self._signature()
 
     def is_replaced(self) -> bool:
@@ -33,17 +32,18 @@ class ModelFile:
         """`old` is the file that this one replaces. Only the first load may make the store."""
         # Workers share a mapped file's memory. A lone process copies it, and so outlives a file that is overwritten.
         artifact = load(self.path, choose_device(self._settings.device), mapped=self._settings.workers > 1)
-        with open_store(self._settings.store, create=old is None) as store:
-            if old is not None:
-                _follow_erasures(store, old.dataset, artifact.dataset)
-            version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._watcher)
+        with open_store(self._settings.store, create=old is None, like=self.path) as store:
+            if old is None:
+                store.check()
+            store.erase(artifact.dataset.erasures)
+            version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._callback)
         version.warm_up()
         return version
 
     def replay(self, version: ModelVersion) -> ModelVersion:
         """The same model, with the store read again from its start."""
         with open_store(self._settings.store, create=False) as store:
-            return ModelVersion(version.engine.artifact, version.written, store, self._watcher)
+            return ModelVersion(version.engine.artifact, version.written, store, self._callback)
 
     def _signature(self) -> tuple[int, ...]:
         try:
@@ -51,13 +51,3 @@ class ModelFile:
         except OSError:
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _follow_erasures(store: Store, old: Dataset, new: Dataset) -> None:
-    """An update that was not told of this store has left the rows of those whom it forgot."""
-    erased = new.erasures.beyond(old.erasures)
-    if not erased:
-        return
-    users = erased.among("user", {*old.users.texts, *store.ids("user")})
-    items = erased.among("item", {*old.items.texts, *store.ids("item")})
-    store.forget(users, items, if_present=True)

@@ -34,7 +34,7 @@ class ModelVersion:
         self.cursor = store.start(artifact.store_mark)
         self.live_events = 0
         self.stale = False  # whether it counts something that the store no longer holds
-        self._watcher, self._noted = callback, set[str]()
+        self._callback, self._noted = callback, set[str]()
         self.count(self.arrivals(store))
 
     def arrivals(self, store: Store) -> Arrivals:
@@ -54,7 +54,8 @@ class ModelVersion:
             self._note_once(f"The model version {self.engine.artifact.version} leaves out live events of {cause}.")
         if len(arrivals.rows):
             self._record(arrivals)
-        self.cursor = tail.cursor
+        # A stale version may still offer the erased, and the store tells so from the cursor that comes with its lists.
+        self.cursor = tail.cursor._replace(erasure=self.cursor.erasure)
         self.stale |= tail.stale
 
     def _record(self, arrivals: Arrivals) -> None:
@@ -83,7 +84,7 @@ class ModelVersion:
         gist = message.partition(". ")[0]
         if gist not in self._noted:
             self._noted.add(gist)
-            self._watcher.note(message)
+            self._callback.note(message)
 
     def warm_up(self) -> None:
         """Build what the first request would wait for. A model that cannot score fails here."""

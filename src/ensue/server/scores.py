@@ -9,7 +9,7 @@ from ensue.data.events import other
 from ensue.engine.engine import Engine, Request
 from ensue.server.lists import engine_request, named, noted
 from ensue.server.requests import ScoreBody
-from ensue.server.times import request_time
+from ensue.server.times import read_time
 from ensue.server.turns import ROWS_PER_TURN, give_way
 
 
@@ -26,7 +26,8 @@ def in_order(engine: Engine, body: ScoreBody) -> dict[str, Any]:
 
 async def of_pairs(engine: Engine, body: ScoreBody, caller: HttpRequest) -> dict[str, Any]:
     """A few users at a time, with other requests answered in between."""
-    when, pairs = request_time(engine, body.at), body.pairs or []
+    when = None if body.at is None else read_time(engine, body.at, "at")
+    pairs = body.pairs or []
     items: dict[str, list[str]] = {}
     for pair in pairs:
         items.setdefault(pair.user, []).append(pair.item)

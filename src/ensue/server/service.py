@@ -29,10 +29,12 @@ _STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
 _RECONNECT_SECONDS, _RELOAD_SECONDS = 0.5, 2
 _CATCH_UP_SECONDS = 1
 
+Batch = Sequence[LiveEvent]  # the events of one request
+
 
 class Service:
     def __init__(self, settings: Settings, callback: Callback, worker: Worker | None = None) -> None:
-        self.settings, self.worker, self._watcher = settings, worker or Worker(), callback
+        self.settings, self.worker, self._callback = settings, worker or Worker(), callback
         self.problems, self.unknown_ids = Problems(callback), UnknownIds()
         self.loads, self.failed_loads, self.accepted = 1, 0, 0
         paths = {MAIN: settings.model} | {variant.name: variant.path for variant in settings.experiment.variants}
@@ -42,7 +44,7 @@ class Service:
         self.versions = {name: self._loader.submit(file.load).result() for name, file in self._files.items()}
         self._store = StoreThread(open_store(settings.store))
         self.list_log = ListLog(self._store, self.problems, settings.keep_lists) if settings.keep_lists else None
-        self._waiting: list[tuple[Sequence[LiveEvent], asyncio.Future[int]]] = []
+        self._waiting: list[tuple[Batch, asyncio.Future[int]]] = []
         self._wake, self._counting = asyncio.Event(), asyncio.Lock()
         self._read_at = 0  # by the monotonic clock: all that was stored before this is counted
 
@@ -67,7 +69,7 @@ class Service:
             self._loader.shutdown()
             self._store.close()
 
-    async def add(self, events: Sequence[LiveEvent]) -> int:
+    async def add(self, events: Batch) -> int:
         """How many of the events are new. By then they are durable, and the next list counts them."""
         counted = asyncio.get_running_loop().create_future()
         self._waiting.append((events, counted))
@@ -101,7 +103,7 @@ class Service:
             self._wake.clear()
             waiting, self._waiting = self._waiting, []
             try:
-                new = iter(await self._write([event for events, _ in waiting for event in events]))
+                new = iter(await self._write([events for events, _ in waiting if events]))
             except Exception as error:
                 for _, counted in waiting:
                     if not counted.done():
@@ -112,21 +114,21 @@ class Service:
                 if not counted.done():
                     counted.set_result(count)
 
-    async def _write(self, events: Sequence[LiveEvent]) -> list[bool]:
+    async def _write(self, batches: Sequence[Batch]) -> list[bool]:
         """Store the events, catch up, and say which of them were new to the main model."""
         try:
             async with self._counting:
                 started = time.monotonic_ns()
-                positions, arrivals = await self._catch_up(self.versions, events)
+                positions, arrivals = await self._catch_up(self.versions, batches)
                 self._read_at = started
         except Exception as error:
-            self.problems.report("writes" if events else "reads", error)
+            self.problems.report("writes" if batches else "reads", error)
             raise
         # A store that comes back from an outage takes writes again. One on a full disk never stopped giving reads.
-        if events or self.problems.has("reads"):
+        if batches or self.problems.has("reads"):
             self.problems.clear("writes")
         self.problems.clear("reads")
-        if not events:
+        if not batches:
             return []
         self.worker.announce_write()
         counted = arrivals[MAIN].positions()
@@ -135,10 +137,10 @@ class Service:
         return new
 
     async def _catch_up(
-        self, versions: dict[str, ModelVersion], events: Sequence[LiveEvent] = ()
+        self, versions: dict[str, ModelVersion], batches: Sequence[Batch] = ()
     ) -> tuple[list[int | None], dict[str, Arrivals]]:
         def exchange(store: Store) -> tuple[list[int | None], dict[str, Arrivals]]:
-            positions = store.append(events) if events else []
+            positions = store.append(*batches) if batches else []
             return positions, {name: version.arrivals(store) for name, version in versions.items()}
 
         positions, arrivals = await self._store.run(exchange)
@@ -171,7 +173,7 @@ class Service:
         gc.collect()
         self.loads += 1
         self.problems.clear("model", name)
-        self._watcher.note(f"Now serving the new {file.path}, version {self.versions[name].engine.artifact.version}.")
+        self._callback.note(f"Now serving the new {file.path}, version {self.versions[name].engine.artifact.version}.")
 
     async def _replay(self, name: str) -> None:
         loop = asyncio.get_running_loop()

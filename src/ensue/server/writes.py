@@ -27,31 +27,23 @@ async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int
         checked = [_live_event(engine, event, f"events.{row}", now) for row, event in enumerate(events)]
     except EnsueError as error:
         raise EnsueError(f"{error} Nothing was stored.") from None
-    accepted = await service.add(_not_erased(engine, checked))
+    accepted = await service.add(checked)
     service.unknown_ids.observe(engine, "user", (event.user for event in events))
     service.unknown_ids.observe(engine, "item", (event.item for event in events))
     return {"accepted": accepted, "duplicates": len(events) - accepted}
 
 
-def _not_erased(engine: Engine, events: list[LiveEvent]) -> list[LiveEvent]:
-    """A late retry of a forgotten person's event must not put their id on the disk again."""
-    erasures = engine.artifact.dataset.erasures
-    users = erasures.when("user", [event.user for event in events])
-    items = erasures.when("item", [event.item for event in events])
-    return [event for event, *erased in zip(events, users, items, strict=True) if event.time > max(erased)]
-
-
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
     dataset = engine.artifact.dataset
-    check_feedback(engine, event.type, event.value, place)
+    check_feedback(engine, event.type, None, place)  # a value is kept for `ensue outcomes`, whatever the model
     types = dataset.feedback.types
     kind = types[dataset.feedback.type_code(event.type)] if types else None
-    when, key = now, event.id
+    live = LiveEvent(event.user, event.item, now, event.id, kind, event.value, event.list_id)
     if not dataset.clock:  # arrival gives the order, and only an id can tell two events apart
-        key = key or uuid.uuid4().hex
-    elif event.time is not None:
-        when = _event_time(engine, event.time, f"{place}.time", now)
-    return LiveEvent(event.user, event.item, when, key, kind, event.value, event.list_id)
+        return live._replace(id=event.id or uuid.uuid4().hex)
+    if event.time is None:
+        return live
+    return live._replace(time=_event_time(engine, event.time, f"{place}.time", now), received=now)
 
 
 def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int:

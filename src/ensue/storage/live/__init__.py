@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from ensue.errors import EnsueError
-from ensue.storage.live.location import Location, default_store, is_url, store_files, store_name
-from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, StoreError, Tail
-from ensue.storage.live.sqlite import SQLiteStore, is_store
-from ensue.storage.live.store import FORMAT_VERSION, Store
+from ensue.storage.live.location import Location, default_store, is_url, store_name
+from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, StoreError, Tail, Times
+from ensue.storage.live.schema import FORMAT_VERSION
+from ensue.storage.live.sqlite import SQLite, is_store
+from ensue.storage.live.store import Store
 
 __all__ = [
     "FORMAT_VERSION",
@@ -19,22 +20,25 @@ __all__ = [
     "Store",
     "StoreError",
     "Tail",
+    "Times",
     "default_store",
     "is_store",
     "is_url",
     "open_store",
-    "store_files",
     "store_name",
 ]
 
 
-def open_store(location: Location, create: bool = True) -> Store:
-    """The store in a SQLite file or at a postgresql:// URL. One of an earlier format is migrated."""
+def open_store(location: Location, create: bool = True, like: Path | None = None) -> Store:
+    """The store in a SQLite file or at a postgresql:// URL. One of an earlier format is migrated.
+
+    A new file gets the owner, group and mode of the file `like`.
+    """
     if not is_url(location):
-        return SQLiteStore(Path(location), create)
+        return Store(SQLite(Path(location), create, like))
     name = store_name(location)
     try:
-        from ensue.storage.live.postgres import PostgresStore
+        from ensue.storage.live.postgres import Postgres
     except ImportError:
         raise EnsueError(f'{name} needs the extra ensue[postgres]. Run: pip install "psycopg[binary]"') from None
-    return PostgresStore(str(location), create)
+    return Store(Postgres(str(location), create))

@@ -25,11 +25,6 @@ def is_url(location: Location) -> bool:
     return bool(_LIKE_A_URL.search(str(location)))
 
 
-def store_files(path: str | Path) -> list[Path]:
-    """A SQLite store, its write-ahead log and that log's index."""
-    return [Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")]
-
-
 def store_name(location: Location) -> str:
     """For messages. A URL loses its password, and its parameters, which can hold one too."""
     if not is_url(location):

@@ -1,9 +1,11 @@
 """What goes into a store, and what comes out."""
 
+import json
 from array import array
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +15,11 @@ from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
+from ensue.storage.live.schema import EVENTS
 
 Row = dict[str, Any]  # a catalogue change: its id under "user" or "item", and the columns that it sets
+Times = dict[str, int]  # when each column of a row was set
+_TYPE = list(EVENTS.types).index("type")
 
 
 class StoreError(EnsueError):
@@ -29,24 +34,38 @@ class LiveEvent(NamedTuple):
     type: str | None = None
     value: float | None = None
     list_id: str | None = None  # the served list that led to it
+    received: int | None = None  # when it arrived, if its sender stated `time`; otherwise `time` is that
 
 
 class ServedList(NamedTuple):
     list_id: str
     time: int  # nanoseconds, by the server's clock
-    side: Side  # who asked
-    asker: str | None  # None for a visitor
+    side: Side  # of the query user
+    user: str | None  # the query user; None if anonymous
     experiment: str  # the variants that were running and their shares, such as "old:10"; empty without any
     variant: str
     model_version: str
-    items: Sequence[str]  # best first
+    items: Sequence[str]  # best first; an erased one is blank, so the others keep their positions
+    models: str = ""  # which model each variant of the experiment had
+
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> "ServedList":
+        served = cls._make(row)
+        return served._replace(items=json.loads(str(served.items)))
+
+    @property
+    def asker(self) -> str | None:
+        return self.user
+
+    def row(self) -> tuple[Any, ...]:
+        return self._replace(items=json.dumps(self.items))
 
 
 class Cursor(NamedTuple):
     """How far a store has been read. Only the store looks inside."""
 
     store: str
-    erasures: int
+    erasure: int
     event: int
     change: int
 
@@ -54,6 +73,7 @@ class Cursor(NamedTuple):
 @dataclass(frozen=True)
 class Changes:
     rows: dict[Side, list[Row]]  # one for each id, with the latest value of each column that was set
+    times: dict[Side, list[Times]]  # beside `rows`
     mark: str  # a model file that holds these changes keeps this, so that they are not applied again
 
 
@@ -70,42 +90,63 @@ class Tail:
     positions: np.ndarray  # of each row of the log, as `Store.append` gave them
     is_new: np.ndarray
     rows: dict[Side, list[Row]]
+    times: dict[Side, list[Times]]
     stale: bool  # what was read before no longer holds, after an erasure or a restored backup: start again
 
 
 def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tuple[np.ndarray, Log]:
-    """(positions, log) of rows of position, time, key, user, item, type and value, as a model can read them.
+    """(positions, log) of rows of the table of events, as a model can read them.
 
     A model without types reads every event. One with types leaves out those of a type that it lacks.
     """
-    users, items, skipped = Ids(), Ids(), dict[str, int]()
-    integers, values = [array("q") for _ in range(6)], array("f")
+    positions, log = _coded(pages, partial(_type_code, feedback=feedback))
+    return positions, replace(log, fields={name: log.fields[name] for name in feedback.fields}, types=feedback.types)
+
+
+def log_of_every_type(rows: Sequence[tuple[Any, ...]]) -> Log:
+    """With type codes that are good only for comparing."""
+    codes: dict[str | None, int] = {}
+    return _coded([rows], lambda name: codes.setdefault(name, len(codes)))[1]
+
+
+def _coded(
+    pages: Iterable[Sequence[tuple[Any, ...]]], type_code: Callable[[str | None], int | None]
+) -> tuple[np.ndarray, Log]:
+    users = Ids()
+    items = Ids()
+    skipped: Counter[str] = Counter()
+    integers = [array("q") for _ in range(7)]
+    values = array("f")
     for page in pages:
-        codes = {name: _type_code(name, feedback) for name in {row[5] for row in page}}
-        readable = [codes[row[5]] is not None for row in page]
-        for row in compress(page, np.logical_not(readable)):
-            cause = f"the unknown type '{row[5]}'"
-            skipped[cause] = skipped.get(cause, 0) + 1
-        if not any(readable):
+        codes = {name: type_code(name) for name in {row[_TYPE] for row in page}}
+        skipped.update(f"the unknown type '{row[_TYPE]}'" for row in page if codes[row[_TYPE]] is None)
+        readable = [row for row in page if codes[row[_TYPE]] is not None]
+        if not readable:
             continue
-        *numbers, user_texts, item_texts, names, amounts = zip(*compress(page, readable), strict=True)
-        type_codes = [codes[name] or 0 for name in names]
-        coded = users.add(user_texts).tolist(), items.add(item_texts).tolist(), type_codes
-        for column, more in zip(integers, (*numbers, *coded), strict=True):
+        positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals = zip(*readable, strict=True)
+        coded = (
+            positions,
+            users.add(user_texts).tolist(),
+            items.add(item_texts).tolist(),
+            times,
+            [key or 0 for key in keys],
+            [codes[name] or 0 for name in names],
+            [received is None for received in arrivals],
+        )
+        for column, more in zip(integers, coded, strict=True):
             column.extend(more)
         values.extend(np.nan if amount is None else amount for amount in amounts)
-    positions, times, keys, user, item, types = (np.array(column, dtype=np.int64) for column in integers)
-    fields: dict[str, np.ndarray] = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)}
-    return positions, Log(
+    position, user, item, time, key, types, stamped = (np.array(column, dtype=np.int64) for column in integers)
+    return position, Log(
         user.astype(np.int32),
         item.astype(np.int32),
-        times,
+        time,
         users,
         items,
-        skipped=skipped,
-        event_keys=keys.view(np.uint64),
-        fields={name: fields[name] for name in feedback.fields},
-        types=feedback.types,
+        skipped=dict(skipped),
+        event_keys=key.view(np.uint64),
+        fields={TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)},
+        stamped=stamped.astype(bool),
     )
 
 
