@@ -1,6 +1,7 @@
 """What requests see, against plain loops over the rows."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from ensue.data import past as past_module
+from ensue.data import layers as layers_module
+from ensue.data.attributes import Attributes
+from ensue.data.clock import DAY
 from ensue.data.events import Events
 from ensue.data.past import Past, Timeline
+from ensue.data.pauses import PEOPLE, trend_cutoffs
+from ensue.data.statistics import of_type
+from ensue.data.task import TYPE
 from ensue.models.transformer.sequences import Sequences, Tokens
 
 ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4), st.integers(0, 8)), min_size=1, max_size=25)
@@ -19,14 +25,15 @@ REQUESTS = st.lists(st.tuples(st.integers(-1, 4), st.integers(0, 10), st.integer
 
 
 def events_of(rows, first=0):
-    return Events.from_rows(*zip(*rows, strict=True), first_sequence=first)
+    user, item, time = map(np.array, zip(*rows, strict=True))
+    return Events.from_rows(user, item, time, first, {TYPE: (time % 2).astype(np.int16)})
 
 
 def past_of(layers, requests, side="user"):
     """(past, rows), where rows are (time, sequence, asker, partner) in order."""
     timeline, count = Timeline.of(events_of(layers[0])), len(layers[0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(past_module, "_SMALL_LAYER", 2)
+        patch.setattr(layers_module, "_SMALL_LAYER", 2)
         for layer in layers[1:]:
             timeline, count = timeline.appended(events_of(layer, count)), count + len(layer)
     user, cutoff, sequence = map(np.array, zip(*requests, strict=True))
@@ -48,18 +55,64 @@ def test_histories(layers, requests, side, longest, hidden):
         assert past.lengths[row] == len(own)
 
 
-@given(LAYERS, REQUESTS, st.sampled_from(["user", "item"]), st.booleans())
-def test_activity(layers, requests, side, named):
+def weight(age):
+    return 0.5 ** (age / 2)
+
+
+@given(LAYERS, REQUESTS, st.sampled_from(["user", "item"]), st.booleans(), st.booleans(), st.booleans())
+def test_activity(layers, requests, side, named, typed, live):
+    """A live request looks its values up, and one within the log works them out. Both must agree with a plain count."""
+    requests = [(user, 10 if live else cutoff, sequence) for user, cutoff, sequence in requests]
     past, rows = past_of(layers, requests, side)
     items = [2, -1, 0, 9] if named else list(range(past.n_items))
-    activity = past.activity(np.tile(items, (len(past), 1)) if named else None)
-    found = np.stack([activity.count(), activity.decayed(2), activity.since_latest(), activity.since_first()], axis=2)
+    activity = past.activity(np.tile(items, (len(past), 1)) if named else None, *[of_type(1)] * typed)
+    measures = activity.count(), activity.people(), activity.decayed(2), activity.since_latest(), activity.since_first()
+    found = np.stack(measures, axis=2)
     for row, (_, cutoff, _) in enumerate(requests):
-        seen = [(time, item) for time, _, _, item in rows if time < cutoff]
+        seen = [(time, user, item) for time, _, user, item in rows if time < cutoff]
+        counted = [(time, user, item) for time, user, item in seen if time % 2 or not typed]
         for column, wanted in enumerate(items):
-            ages = [seen[-1][0] - time for time, item in seen if item == wanted]
-            plain = len(ages), sum(0.5 ** (age / 2) for age in ages), min(ages, default=math.inf), max(ages, default=0)
+            ages = [seen[-1][0] - time for time, _, item in counted if item == wanted]
+            by_user = {user: seen[-1][0] - time for time, user, item in counted if item == wanted}
+            trend = sum(map(weight, by_user.values()))
+            plain = len(ages), len(by_user), trend, min(ages, default=math.inf), max(ages, default=0)
             assert_allclose(found[row, column], plain, rtol=1e-4)
+            if not named:
+                recent = {user for time, user, item in counted if item == wanted and time >= cutoff - 4}
+                assert activity.recent(3)[row, column] == len(recent)
+
+
+@given(LAYERS, REQUESTS, st.lists(st.integers(-1, 1), min_size=3, max_size=3))
+def test_a_groups_trend_is_the_sum_of_its_items(layers, requests, groups):
+    past, _ = past_of(layers, requests)
+    past = replace(past, timeline=past.timeline.described("item", Attributes(groups=np.array(groups)[:, None])))
+    trends = past.activity(np.tile(np.arange(3), (len(past), 1))).decayed(2)
+    wanted = [0 * trends[:, 0], *(trends @ (np.array(groups) == group) for group in range(3))]
+    assert_allclose(past.group_trend(0, np.tile(np.arange(-1, 3), (len(past), 1)), 2).T, wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_pause_ends_alike_in_training_and_live(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(2, 400))
+    times = np.cumsum(rng.choice([0, 1, DAY // 3, 2 * DAY, 400 * DAY], count, p=[0.3, 0.4, 0.25, 0.03, 0.02]))
+    users = np.cumsum(rng.random(count) < rng.choice([0.01, 0.5])) % 5
+    cutoffs = np.unique(times) + 1
+
+    def plain(cutoff):
+        seen = int(np.searchsorted(times, cutoff))
+        for start in range(1, seen):
+            is_long = times[start] - times[start - 1] > max(DAY, times[start - 1] - times[max(0, start - 16)])
+            if is_long and len(set(users[start:seen])) < PEOPLE and seen - start < start:
+                return times[start]
+        return cutoff
+
+    whole = Events.from_rows(users, users, times)
+    assert trend_cutoffs([whole], cutoffs).tolist() == [plain(cutoff) for cutoff in cutoffs]
+    is_late = np.isin(times, rng.choice(times, count // 4))
+    layers = [whole.take(~is_late), whole.take(is_late)]
+    for cutoff in rng.choice(cutoffs, 30):
+        assert trend_cutoffs(layers, np.array([cutoff])) == plain(cutoff)
 
 
 @given(LAYERS, REQUESTS, st.integers(0, 2))

@@ -4,6 +4,7 @@ import json
 import shutil
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from ensue.io.reading.instants import parse_time
@@ -14,6 +15,7 @@ from tests.server.support import post, serving
 
 ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
 MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
+WITH_TRENDS = ("auto", "auto-two-sided", "repeat", "reseq", "trending")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fewer than 99 entries")
 
@@ -22,6 +24,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fewer than 99 entries")
 def before_i5_has_gone(monkeypatch):
     """The shop's lists were recorded when the log's last event, and not the clock, decided what is available."""
     monkeypatch.setattr("ensue.engine.requests.time_ns", lambda: parse_time("2024-02-02"))
+
+
+@pytest.fixture
+def every_event_trends(monkeypatch):
+    """The lists were recorded before trends counted people. This shows that nothing else has changed them."""
+    monkeypatch.setattr("ensue.data.statistics.pair_gaps", lambda events: np.full(len(events), np.inf, np.float32))
+    monkeypatch.setattr("ensue.data.activity.overlap", lambda layer, earlier: ())
+    monkeypatch.setattr("ensue.data.past.trend_cutoffs", lambda layers, cutoff: cutoff)
 
 
 def recorded(path):
@@ -43,7 +53,9 @@ def test_every_model_has_a_file():
 
 
 @pytest.mark.parametrize("path", MODEL_FILES, ids=lambda path: path.stem)
-def test_a_model_file_gives_the_same_lists(path):
+def test_a_model_file_gives_the_same_lists(path, request):
+    if path.stem in WITH_TRENDS:
+        request.getfixturevalue("every_event_trends")
     assert_same_lists(lists_of(path), recorded(path))
 
 
@@ -65,10 +77,12 @@ def test_an_update_knows_the_old_events_and_takes_the_stored_ones(tmp_path):
     assert f"Added {len(LIVE_EVENTS)} events from the live store" in notes
 
 
+@pytest.mark.usefixtures("every_event_trends")
 def test_a_shop_with_types_values_and_catalogues_gives_the_same_lists(before_i5_has_gone):
     assert_same_lists(shop.lists_of(shop.MODEL), recorded(shop.MODEL))
 
 
+@pytest.mark.usefixtures("every_event_trends")
 def test_a_shops_store_gives_the_same_events_rows_and_served_lists(tmp_path, before_i5_has_gone):
     found, expected = shop.served_from(shop.STORE, tmp_path), recorded(shop.STORE)
     assert_same_lists(found.pop("lists"), expected.pop("lists"))

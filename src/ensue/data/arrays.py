@@ -3,6 +3,16 @@
 import numpy as np
 
 
+def pack(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """One int64 key for each pair of 32-bit integers. Keys sort as the pairs do, and far faster."""
+    return (high.astype(np.int64, copy=False) << 32) + low
+
+
+def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    high = (keys + (1 << 31)) >> 32  # a negative low part has borrowed from it
+    return high, keys - (high << 32)
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     """Where each row starts, and then where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
@@ -52,5 +62,5 @@ def scramble(values: np.ndarray) -> np.ndarray:
 def places_in(sorted_rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Where each of `codes` [rows, n] stands, or would stand, in its row of `sorted_rows`; at most the last place."""
     rows, width = np.arange(len(codes))[:, None], sorted_rows.shape[1]
-    places = np.searchsorted(((rows << 32) + sorted_rows).ravel(), (rows << 32) + codes)
+    places = np.searchsorted(pack(rows, sorted_rows).ravel(), pack(rows, codes))
     return np.minimum(places - rows * width, width - 1)

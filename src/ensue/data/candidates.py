@@ -10,12 +10,15 @@ from ensue.data.task import Task
 
 
 def excluded_pairs(past: Past, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """(rows, items) that are never offered: the basket, the asker, and what a user has unless repeats are allowed."""
+    """(rows, items) that are never offered: the basket, the user, what they refused, and repeats unless allowed."""
     rows, items = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=np.int64)]
     for history in (past.basket, None if task.repeats else past.owned(task.feedback)):
         if history is not None:
             rows.append(history.rows)
             items.append(history.items)
+    refused_rows, refused_items = past.refused(task.feedback)
+    rows.append(refused_rows)
+    items.append(refused_items)
     if past.timeline.twins is not None:
         rows.append(np.arange(len(past)))
         items.append(past.timeline.twins.item_of_user[past.user])

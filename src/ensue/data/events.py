@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from ensue.data.arrays import bisect_rows, offsets_of
+from ensue.data.arrays import bisect_rows, offsets_of, pack
 from ensue.data.attributes import Attributes
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
 T = TypeVar("T")
-Fields = Mapping[str, np.ndarray]  # further columns of events by name, such as their types
+Fields = Mapping[str, np.ndarray]  # further columns of events, under any name: floats, or integer codes
 _NO_ATTRIBUTES = Attributes()
 
 
@@ -25,8 +25,15 @@ def take_fields(fields: Fields, rows: np.ndarray | slice) -> Fields:
     return {name: values[rows] for name, values in fields.items()}
 
 
-def join_fields(parts: Sequence[Fields]) -> Fields:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def join_fields(parts: Sequence[Fields], lengths: Sequence[int]) -> Fields:
+    """Where a part lacks a column, its events have a blank there: NaN, or the code 0."""
+    types = {name: values.dtype for part in parts for name, values in part.items()}
+
+    def column(part: Fields, name: str, length: int) -> np.ndarray:
+        return part[name] if name in part else np.full(length, np.nan if types[name].kind == "f" else 0, types[name])
+
+    sized = list(zip(parts, lengths, strict=True))
+    return {name: np.concatenate([column(part, name, length) for part, length in sized]) for name in types}
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,7 @@ class Index:
     @classmethod
     def of(cls, nodes: np.ndarray, size: int) -> "Index":
         # Sorting packed keys is several times faster than a stable argsort.
-        keys = nodes.astype(np.int64) << 32
-        keys |= np.arange(len(nodes), dtype=np.int32)
+        keys = pack(nodes, np.arange(len(nodes), dtype=np.int32))
         keys.sort()
         return cls(offsets_of(np.bincount(nodes, minlength=size)), keys.astype(np.int32))
 
@@ -68,6 +74,7 @@ class Events:
     side: Side = "user"
     fields: Fields = field(default_factory=dict)
     attributes: Mapping[Side, Attributes] = field(default_factory=dict)  # by the log's own sides, in either view
+    negatives: "Events | None" = None  # hides and returns, apart so that nothing reads them as a choice
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -91,23 +98,42 @@ class Events:
         order = np.argsort(time, kind="stable")
         columns = user[order], item[order], time[order], sequence[order]
         sizes = max(layer.n_users for layer in layers), max(layer.n_items for layer in layers)
-        fields = take_fields(join_fields([layer.fields for layer in layers]), order)
-        return cls(*columns, *sizes, layers[0].side, fields, layers[0].attributes)
+        fields = take_fields(join_fields([layer.fields for layer in layers], [len(layer) for layer in layers]), order)
+        apart = [layer.negatives for layer in layers if layer.negatives is not None]
+        return cls(*columns, *sizes, layers[0].side, fields, layers[0].attributes, cls.join(apart) if apart else None)
 
     def __len__(self) -> int:
         return len(self.time)
 
     def take(self, keep: np.ndarray | slice) -> "Events":
-        """Some of the events, in order. The sizes shrink to the highest codes that remain."""
+        """Some of the events, in order. The sizes shrink to the highest codes that remain. All negatives stay."""
         user, item = self.user[keep], self.item[keep]
         columns = user, item, self.time[keep], self.sequence[keep]
-        return Events(*columns, _size(user), _size(item), self.side, take_fields(self.fields, keep), self.attributes)
+        fields = take_fields(self.fields, keep)
+        return Events(*columns, _size(user), _size(item), self.side, fields, self.attributes, self.negatives)
+
+    def parted(self, is_negative: np.ndarray) -> "Events":
+        """With the marked events moved to `negatives`. The sizes stay."""
+        if not is_negative.any():
+            return self
+        negatives = replace(self.take(is_negative), attributes={})
+        return replace(self.take(~is_negative), n_users=self.n_users, n_items=self.n_items, negatives=negatives)
+
+    @property
+    def tables(self) -> list["Events"]:
+        """These events, and the negative ones if there are any."""
+        return [self] if self.negatives is None else [self, self.negatives]
+
+    @property
+    def next_sequence(self) -> int:
+        return max(int(table.sequence.max(initial=-1)) for table in self.tables) + 1
 
     def swapped(self) -> "Events":
         """The same events with the two sides exchanged. Arrays and indexes are shared."""
-        return replace(
-            self, user=self.item, item=self.user, n_users=self.n_items, n_items=self.n_users, side=other(self.side)
-        )
+        negatives = None if self.negatives is None else self.negatives.swapped()
+        columns = self.item, self.user, self.time, self.sequence
+        sizes = self.n_items, self.n_users
+        return Events(*columns, *sizes, other(self.side), self.fields, self.attributes, negatives, self._derived)
 
     @property
     def user_attributes(self) -> Attributes:
@@ -130,6 +156,14 @@ class Events:
             entry = self._derived[key] = version, build()
         return entry[1]
 
+    def keep(self, key: Hashable, value: object) -> None:
+        """Give `derived` a value that is known already."""
+        self._derived[key] = None, value
+
+    def derived_of_kind(self, kind: str) -> dict[Any, Any]:
+        """The values whose key is a tuple that starts with `kind`."""
+        return {key: value for key, (_, value) in self._derived.items() if isinstance(key, tuple) and key[0] == kind}
+
     def drop_derived(self) -> None:
         """Free what `derived` keeps. On a large log that is several times the events themselves."""
         self._derived.clear()
@@ -148,6 +182,10 @@ class Events:
         if sequence is None or not sequence.any():
             return earlier
         return bisect_rows(self.sequence, earlier, np.searchsorted(self.time, time, side="right"), sequence)
+
+    def own_rows(self, user: np.ndarray, cutoff: np.ndarray, sequence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(start, end) in `by_user.positions` of each user's events before a cutoff."""
+        return self.by_user.rows_before(user, self.horizon(cutoff, sequence))
 
 
 def _size(codes: np.ndarray) -> int:

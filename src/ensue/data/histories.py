@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ensue.data.arrays import changes, offsets_of, spans
-from ensue.data.events import Fields, join_fields, take_fields
+from ensue.data.events import Events, Fields, join_fields, take_fields
 from ensue.data.ids import UNKNOWN
 
 
@@ -26,6 +26,14 @@ class Histories:
         return cls(np.zeros(rows, dtype=np.int64), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
 
     @classmethod
+    def of(cls, events: Events, starts: np.ndarray, ends: np.ndarray, most: int | None = None) -> "Histories":
+        """The newest `most` events of each row that `Events.own_rows` gave."""
+        lengths = ends - starts if most is None else np.minimum(ends - starts, most)
+        positions = events.by_user.positions[spans(ends - lengths, lengths)]
+        items = events.item[positions].astype(np.int64)
+        return cls(lengths, items, events.time[positions], take_fields(events.fields, positions))
+
+    @classmethod
     def merge(cls, parts: Sequence["Histories"]) -> "Histories":
         """The parts interleaved by time, row by row. At one instant, earlier parts come first."""
         filled = [part for part in parts if len(part.items)]
@@ -35,8 +43,9 @@ class Histories:
             np.concatenate([getattr(part, name) for part in filled]) for name in ("rows", "items", "times")
         )
         order = np.lexsort((times, rows))
-        fields = take_fields(join_fields([part.fields for part in filled]), order)
-        return cls(np.sum([part.lengths for part in filled], axis=0), items[order], times[order], fields)
+        fields = join_fields([part.fields for part in filled], [len(part.items) for part in filled])
+        lengths = np.sum([part.lengths for part in filled], axis=0)
+        return cls(lengths, items[order], times[order], take_fields(fields, order))
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from ensue.data.arrays import scramble
+from ensue.data.arrays import pack, scramble
 from ensue.data.events import Events, take_fields
 from ensue.data.ids import Ids
 from ensue.data.log import Log
@@ -42,7 +42,7 @@ def renumbered(codes: np.ndarray, ids: Ids, phase: np.ndarray) -> tuple[np.ndarr
     """
     never = np.iinfo(np.int64).max
     first = np.full(len(ids), never)
-    np.minimum.at(first, codes, (phase.astype(np.int64) << 32) | np.arange(len(codes), dtype=np.int32))
+    np.minimum.at(first, codes, pack(phase, np.arange(len(codes), dtype=np.int32)))
     old = np.argsort(first)[: int((first < never).sum())]
     new = np.zeros(len(ids), dtype=np.int32)
     new[old] = np.arange(len(old))

@@ -7,16 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ensue.data.activity import Activity, View
-from ensue.data.arrays import spans
+from ensue.data.activity import Activity
 from ensue.data.attributes import Attributes
-from ensue.data.events import Events, Side, other, take_fields
+from ensue.data.events import Events, Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN, Ids
-from ensue.data.task import Feedback
+from ensue.data.layers import stacked
+from ensue.data.negatives import refused_pairs
+from ensue.data.pauses import trend_cutoffs
+from ensue.data.statistics import EVERY_EVENT, Selection
+from ensue.data.task import Feedback, is_negative
 
 T = TypeVar("T")
-_SMALL_LAYER = 2048
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Timeline:
     twins: Twins | None = None
     erased_users: tuple[int, ...] = ()  # codes of forgotten ids, which are never offered
     erased_items: tuple[int, ...] = ()
+    later_negatives: tuple[Events, ...] = ()  # layers after those that the base holds
 
     @classmethod
     def of(cls, events: Events) -> "Timeline":
@@ -52,23 +55,31 @@ class Timeline:
         return self.layers[0]
 
     @property
+    def negative_layers(self) -> tuple[Events, ...]:
+        return (*self.base.tables[1:], *self.later_negatives)
+
+    @property
     def latest(self) -> int:
-        return max((int(layer.time[-1]) for layer in self.layers if len(layer)), default=0)
+        return max((int(layer.time[-1]) for layer in (*self.layers, *self.negative_layers) if len(layer)), default=0)
 
     def seen_from(self, side: Side) -> "Timeline":
         if side == self.base.side:
             return self
         twins = None if self.twins is None else Twins(self.twins.user_of_item, self.twins.item_of_user)
         layers = tuple(layer.swapped() for layer in self.layers)
-        return Timeline(layers, self.n_items, self.n_users, twins, self.erased_items, self.erased_users)
+        negatives = tuple(layer.swapped() for layer in self.later_negatives)
+        return Timeline(layers, self.n_items, self.n_users, twins, self.erased_items, self.erased_users, negatives)
 
     def appended(self, events: Events) -> "Timeline":
-        """With later arrivals. Layers merge geometrically, so the cost follows the tail and the base is untouched."""
-        base, *tail = *self.layers, events
-        while len(tail) > 1 and len(tail[-2]) < max(_SMALL_LAYER, 4 * len(tail[-1])):
-            tail[-2:] = [Events.join(tail[-2:])]
-        sizes = max(self.n_users, events.n_users), max(self.n_items, events.n_items)
-        return replace(self, layers=(base, *tail), n_users=sizes[0], n_items=sizes[1])
+        """With later arrivals, of which some may be negative."""
+        events = events.parted(is_negative(events.fields, len(events)))
+        negatives = self.later_negatives
+        if events.negatives is not None:
+            negatives = stacked(negatives, events.negatives)
+        tail = stacked(self.layers[1:], replace(events, negatives=None), below=self.layers[:1])
+        n_users = max(self.n_users, events.n_users)
+        n_items = max(self.n_items, events.n_items)
+        return replace(self, layers=(self.base, *tail), later_negatives=negatives, n_users=n_users, n_items=n_items)
 
     def described(self, side: Side, attributes: Attributes) -> "Timeline":
         """With one side's attributes replaced, as after a change to its catalogue."""
@@ -172,10 +183,22 @@ class Past:
             return history
         return history.where(feedback.owns(history.fields, len(history.items)))
 
-    @property
+    def negatives(self) -> Histories:
+        """Each user's visible hides and returns. No other method counts them."""
+        return self.derived("negatives", self._read_negatives)
+
+    def refused(self, feedback: Feedback) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, items) that a user has hidden or returned, and has not chosen since."""
+        negatives = self.negatives()
+        if not len(negatives.items):
+            return negatives.items, negatives.items
+        return refused_pairs(negatives.where(negatives.items < self.n_items), self.owned(feedback))
+
+    @cached_property
     def _sent(self) -> list[Histories]:
-        """The events that came with the requests."""
-        return [part for part in (self.given, self.basket) if part is not None]
+        """The events that came with the requests, but for the negative ones."""
+        parts = [part for part in (self.given, self.basket) if part is not None]
+        return [part.where(~is_negative(part.fields, len(part.items))) for part in parts]
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -184,12 +207,17 @@ class Past:
         assert isinstance(lengths, np.ndarray)
         return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
 
-    def activity(self, items: np.ndarray | None = None, view: View | None = None) -> Activity:
-        """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff.
+    def activity(self, items: np.ndarray | None = None, selection: Selection = EVERY_EVENT) -> Activity:
+        """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff."""
+        return Activity(self.timeline.layers, self.cutoff, self._trend_cutoff, self.n_items, items, selection)
 
-        With a `view`, only the events that it gives are counted.
-        """
-        return Activity(self.timeline.layers, self.cutoff, self.n_items, items, view)
+    def group_trend(self, column: int, groups: np.ndarray, half_life: float) -> np.ndarray:
+        """[requests, n]: the summed trends of the items in each of `groups`, which are codes of one category column."""
+        return self.activity(groups).decayed_by_group(self.item_attributes, column, half_life)
+
+    @cached_property
+    def _trend_cutoff(self) -> np.ndarray:
+        return trend_cutoffs(self.timeline.layers, self.cutoff)
 
     def latest_items(self, count: int) -> np.ndarray:
         """[requests, n]: the items of everyone's newest `count` visible events in each layer, or -1."""
@@ -214,17 +242,18 @@ class Past:
 
     @cached_property
     def _own_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        layers = self.timeline.layers
-        return [layer.by_user.rows_before(self.user, layer.horizon(self.cutoff, self.sequence)) for layer in layers]
+        return [layer.own_rows(self.user, self.cutoff, self.sequence) for layer in self.timeline.layers]
 
     def _read(self, max_length: int | None) -> Histories:
-        parts = []
-        for layer, (starts, ends) in zip(self.timeline.layers, self._own_rows, strict=True):
-            lengths = ends - starts
-            if max_length is not None:
-                lengths = np.minimum(lengths, max_length + (self.hidden is not None))
-            positions = layer.by_user.positions[spans(ends - lengths, lengths)]
-            items, fields = layer.item[positions].astype(np.int64), take_fields(layer.fields, positions)
-            parts.append(Histories(lengths, items, layer.time[positions], fields))
-        merged = Histories.merge([*parts, *self._sent])
+        most = None if max_length is None else max_length + (self.hidden is not None)
+        layers = zip(self.timeline.layers, self._own_rows, strict=True)
+        merged = Histories.merge([*(Histories.of(layer, *rows, most) for layer, rows in layers), *self._sent])
         return merged if self.hidden is None else merged.where(merged.steps_back != self.hidden[merged.rows])
+
+    def _read_negatives(self) -> Histories:
+        parts = [Histories.empty(len(self))]
+        for layer in self.timeline.negative_layers:
+            parts.append(Histories.of(layer, *layer.own_rows(self.user, self.cutoff, self.sequence)))
+        if self.given is not None:
+            parts.append(self.given.where(is_negative(self.given.fields, len(self.given.items))))
+        return Histories.merge(parts)

@@ -8,23 +8,41 @@ import numpy as np
 from ensue.data.events import Fields, Side
 from ensue.errors import EnsueError, unknown_name
 
-TYPE, VALUE = "type", "value"  # the fields of events: int16 codes into `Feedback.types`, and float32 (NaN if blank)
+# The fields of events that have a meaning here.
+TYPE = "type"  # int16 codes into `Feedback.type_names`; those of negative types are below 0
+VALUE = "value"  # float32; NaN if blank
+QUANTITY = "quantity"  # float32; NaN if blank, and below 0 for a return
+HIDE = "hide"  # the negative type that every model takes; without types, also the field that holds its code
+
+
+def is_negative(fields: Fields, count: int) -> np.ndarray:
+    """For each of `count` events, whether it speaks against its item."""
+    negative = np.zeros(count, dtype=bool)
+    for name in fields.keys() & {TYPE, QUANTITY, HIDE}:
+        negative |= fields[name] < 0
+    return negative
 
 
 @dataclass(frozen=True)
 class Feedback:
     """What events' types and values mean. The default is a log with neither, in which every event is a target."""
 
-    types: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # without the negative ones
     target: tuple[str, ...] = ()  # the types that lists are made for; never empty if there are types
     has_values: bool = False
     min_value: float | None = None
+    negative: tuple[str, ...] = ()  # the negative types besides HIDE
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The fields that every event of this log carries."""
+        """The fields that models read, and that every event of this log carries."""
         present = {TYPE: bool(self.types), VALUE: self.has_values}
         return tuple(name for name, is_there in present.items() if is_there)
+
+    @property
+    def type_names(self) -> tuple[str, ...]:
+        """What each code stands for. Negative codes count from the end."""
+        return (*self.types, *self.negative, HIDE)
 
     @property
     def selective(self) -> bool:
@@ -33,9 +51,10 @@ class Feedback:
 
     def owns(self, fields: Fields, count: int) -> np.ndarray:
         """For each of `count` events, whether its user has the item afterwards."""
+        chosen = ~is_negative(fields, count)
         if len(self.target) == len(self.types):
-            return np.ones(count, dtype=bool)
-        return np.array([name in self.target for name in self.types])[fields[TYPE]]
+            return chosen
+        return chosen & np.array([name in self.target for name in self.type_names])[fields[TYPE]]
 
     def is_target(self, fields: Fields, count: int) -> np.ndarray:
         """For each of `count` events, whether lists are judged on it. A blank value reaches no minimum."""
@@ -46,16 +65,20 @@ class Feedback:
 
     def type_code(self, name: str | None) -> int:
         """An event without a type has the first target type. Letter case and outer spaces do not matter."""
+        names = self.type_names
         if name is None:
             return self.types.index(self.target[0]) if self.types else 0
-        if not self.types:
-            raise EnsueError(f"The model was fitted without event types, so it cannot read the type '{name}'.")
-        if name in self.types:
-            return self.types.index(name)
-        folded = [known.casefold() for known in self.types]
+        folded = [known.casefold() for known in names]
         if name.strip().casefold() not in folded:
-            raise unknown_name("event type", name, self.types)
-        return folded.index(name.strip().casefold())
+            if not self.types:
+                raise EnsueError(f"The model was fitted without event types, so it cannot read the type '{name}'.")
+            raise unknown_name("event type", name, names)
+        place = names.index(name) if name in names else folded.index(name.strip().casefold())
+        return place if place < len(self.types) else place - len(names)
+
+    def recoded(self, codes: np.ndarray, names: Iterable[str]) -> np.ndarray:
+        """The field TYPE, from codes into other `names`."""
+        return np.array([self.type_code(name) for name in names], dtype=np.int16)[codes]
 
     def encode(self, types: Iterable[str | None], values: Iterable[float | None]) -> dict[str, np.ndarray]:
         """The fields of events as callers give them, with None for what they left out."""
@@ -63,7 +86,18 @@ class Feedback:
         numbers = np.array([np.nan if value is None else value for value in values], dtype=np.float32)
         if not self.has_values and not np.isnan(numbers).all():
             raise EnsueError("The model was fitted without event values, so it cannot read one.")
-        return {name: field for name, field in ((TYPE, codes), (VALUE, numbers)) if name in self.fields}
+        return self.readable(codes, numbers)
+
+    def readable(self, codes: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Those of the two fields that a model reads. One without types still has to know a hide."""
+        fields = {TYPE if self.types else HIDE: codes} if self.types or codes.any() else {}
+        return fields | {VALUE: values} if self.has_values else fields
+
+    def names_in(self, fields: Fields, count: int) -> list[str | None]:
+        """The type of each of `count` events, or None."""
+        if self.types:
+            return [self.type_names[code] for code in fields[TYPE].tolist()]
+        return [HIDE if code else None for code in fields.get(HIDE, np.zeros(count))]
 
 
 @dataclass(frozen=True)

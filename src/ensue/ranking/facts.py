@@ -1,16 +1,16 @@
 """What the data says about an item and one request. A signal for which it says nothing gives no reason."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from ensue.data.activity import of_type
 from ensue.data.attributes import rows_of
 from ensue.data.clock import DAY, SECOND, WEEK
 from ensue.data.histories import Histories
 from ensue.data.past import Past
+from ensue.data.statistics import EVERY_EVENT, of_type
 from ensue.data.task import TYPE, VALUE, Task
 
 _OFTEN = 3  # events or people; fewer may well be chance
@@ -196,14 +196,13 @@ class Facts:
         )
 
     def _recent_counts(self, type_name: str | None) -> np.ndarray:
-        """Each item's events in the week before the request; in a short log, in a tenth of its span."""
+        """Each item's people in the week before the request; in a short log, in a tenth of its span."""
         past = self._past
-        view = None if type_name is None else of_type(self._task.feedback.type_code(type_name))
+        selection = EVERY_EVENT if type_name is None else of_type(self._task.feedback.type_code(type_name))
 
         def count() -> np.ndarray:
             window = min(WEEK, (past.timeline.latest - int(past.timeline.base.time[0])) // 10)
-            before = replace(past, cutoff=past.time - window)
-            return (past.activity(view=view).count() - before.activity(view=view).count())[0]
+            return past.activity(selection=selection).recent(window)[0]
 
         return past.derived(("recent counts", type_name), count)
 

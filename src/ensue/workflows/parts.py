@@ -60,6 +60,6 @@ def joined(logs: Sequence[Log]) -> Log:
         items=items,
         titles={text: title for log in reversed(logs) for text, title in log.titles.items()},
         event_keys=np.concatenate(keys),
-        fields=dict(join_fields(fields)),
+        fields=dict(join_fields(fields, [len(log) for log in logs])),
         types=types,
     )

@@ -1,0 +1,53 @@
+"""Events that arrive after the frozen base. The cost of an arrival follows the tail, and the base is untouched."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.data.arrays import pack, spans
+from ensue.data.events import Events
+
+_SMALL_LAYER = 2048
+
+
+def stacked(tail: Sequence[Events], events: Events, below: Sequence[Events] = ()) -> tuple[Events, ...]:
+    """The layers of `tail` and then `events`, merged geometrically. `below` are the layers before the tail."""
+    if not len(events):
+        return tuple(tail)
+    layers = [*tail, events]
+    while len(layers) > 1 and len(layers[-2]) < max(_SMALL_LAYER, 4 * len(layers[-1])):
+        *earlier, older, newer = layers
+        merged = Events.join([older, newer])
+        if below:  # so that only the users of the newer layer are looked up
+            earlier_layers = [*below, *earlier]
+            merged.keep("overlap", _union([overlap(older, earlier_layers), _same_pairs(newer, earlier_layers)]))
+        layers = [*earlier, merged]
+    return (*layers,)
+
+
+def overlap(layer: Events, earlier: Sequence[Events]) -> Events:
+    """The events of the `earlier` layers that have the user and the item of an event of this one."""
+    return layer.derived("overlap", lambda: _same_pairs(layer, earlier)).seen_from(layer.side)
+
+
+def with_overlap(layer: Events, earlier: Sequence[Events]) -> Events:
+    return layer.derived("with overlap", lambda: Events.join([overlap(layer, earlier), layer])).seen_from(layer.side)
+
+
+def _same_pairs(layer: Events, earlier: Sequence[Events]) -> Events:
+    layer = layer.seen_from("user")
+    users = np.unique(layer.user)
+    pairs = pack(layer.user, layer.item)
+    parts = []
+    for events in (each.seen_from("user") for each in earlier):
+        starts, ends = events.by_user.rows_before(users, np.full(len(users), len(events)))
+        positions = events.by_user.positions[spans(starts, ends - starts)]
+        shared = np.isin(pack(events.user[positions], events.item[positions]), pairs)
+        parts.append(replace(events.take(np.sort(positions[shared])), negatives=None))
+    return Events.join(parts)
+
+
+def _union(parts: Sequence[Events]) -> Events:
+    events = Events.join([part.seen_from("user") for part in parts])
+    return events.take(np.sort(np.unique(events.sequence, return_index=True)[1]))

@@ -1,0 +1,41 @@
+"""Which items a user has refused, by hiding or returning them."""
+
+import numpy as np
+
+from ensue.data.arrays import pack, unpack
+from ensue.data.histories import Histories
+from ensue.data.task import QUANTITY
+
+
+def refused_pairs(negatives: Histories, owned: Histories) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, items) with a negative event since the item was last chosen, unless only a part was returned.
+
+    A return is whole if it leaves nothing, or is of just the latest purchase. At one instant, it follows a purchase.
+    """
+    pairs, pair_of_negative = np.unique(pack(negatives.rows, negatives.items), return_inverse=True)
+    keys = pack(owned.rows, owned.items)
+    shared = np.isin(keys, pairs)
+    pair_of_purchase = pairs.searchsorted(keys[shared])
+    bought_at = owned.times[shared]
+    last_bought = np.full(len(pairs), np.iinfo(np.int64).min)
+    np.maximum.at(last_bought, pair_of_purchase, bought_at)
+
+    def total(pair: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(pair, amounts, len(pairs))
+
+    bought = np.nan_to_num(_quantities(owned)[shared], nan=1)
+    returned = np.abs(_quantities(negatives))
+    is_since = negatives.times >= last_bought[pair_of_negative]
+    is_outright = total(pair_of_negative, is_since & np.isnan(returned)) > 0
+    returned = np.nan_to_num(returned)
+    returned_since = total(pair_of_negative, returned * is_since)
+    latest_purchase = total(pair_of_purchase, bought * (bought_at == last_bought[pair_of_purchase]))
+    is_all = total(pair_of_negative, returned) >= total(pair_of_purchase, bought) * (1 - 1e-6)
+    is_whole = (returned_since > 0) & (is_all | np.isclose(returned_since, latest_purchase))
+    return unpack(pairs[is_outright | is_whole])
+
+
+def _quantities(events: Histories) -> np.ndarray:
+    """NaN where none was stated, as with a 0."""
+    quantities = events.fields.get(QUANTITY, np.zeros(len(events.items)))
+    return np.where(quantities == 0, np.nan, quantities)
