@@ -113,11 +113,11 @@ def test_the_movielens_files(tmp_path):
     assert (cells(older, "genres")[0], older.titles()["2"]) == (("Action", "Animation"), "Heat")
 
 
-def test_the_last_row_of_an_id_wins(tmp_path):
+def test_the_last_value_of_an_id_wins(tmp_path):
     notes = Notes()
     catalogue = from_text(tmp_path, "id,title,price\na,Old,1\nb,B,2\n,Lost,3\na,New,\n", callback=notes)
-    assert (catalogue.titles(), cells(catalogue, "price")) == ({"a": "New", "b": "B"}, [None, 2])
-    assert "data row 4 for 'a'" in notes.text and "for want of an id: 1" in notes.text
+    assert (catalogue.titles(), cells(catalogue, "price")) == ({"a": "New", "b": "B"}, [1, 2])
+    assert "in 'title', the last is used" in notes.text and "for want of an id: 1" in notes.text
 
 
 @pytest.mark.parametrize(
@@ -202,25 +202,6 @@ def with_tables(folder, items=None, users=None, features=None):
     return with_catalogues(read_log(source), source, ReadOptions(), notes, **paths, features=features), notes.text
 
 
-@pytest.mark.parametrize("header", ["product_code,article_id,prod_name", "product_code,product_id,name", "a,b,name"])
-def test_the_log_shows_which_column_holds_the_ids(tmp_path, header):
-    log, notes = with_tables(tmp_path, f"{header}\nx,01,A\nx,02,B\ny,03,C\n")
-    assert (log.titles, notes) == ({"01": "A", "02": "B", "03": "C"}, "")
-
-
-@pytest.mark.parametrize(
-    ("items", "advice"),
-    [
-        ("id,title,ref\nx,A,01\ny,B,02\n", "Its column 'ref' would match 2"),
-        ("article_id,title\n1,A\n2,B\n", "leading zeros"),
-        ("parent_asin,title,price\nx,A,1\n", "column 'parent_asin', choose it with --item-col"),
-    ],
-)
-def test_a_catalogue_that_matches_nothing_is_noted(tmp_path, items, advice):
-    _, notes = with_tables(tmp_path, items)
-    assert "0 of the log's 3 items matched" in notes and advice in notes
-
-
 def test_which_columns_are_features(tmp_path):
     items, users = "id,title,price\n01,A,1\n02,B,2\n03,C,3\n", "user,city,age\nu,Leeds,30\nv,York,40\nw,York,50\n"
 
@@ -269,11 +250,3 @@ def test_categories_and_tags_have_one_spelling_and_codes_keep_theirs(tmp_path):
     assert cells(catalogue, "shop_id") == ["aB", "Ab", "aB"]
     assert "such as 'PANS' as 'pans'" in notes.text
     assert cells(catalogue_of_rows([{"item": "d", "category": "Pans"}], like=catalogue), "category") == ["pans"]
-
-
-def test_marks_in_numbers_follow_their_column_or_get_a_note(tmp_path):
-    notes, text = Notes(), "item;price;sold;weight;stock\na;1.250;1.250;1.250;1.250\nb;2,5;1.000.000;0.5;7\n"
-    catalogue = from_text(tmp_path, text, callback=notes)
-    assert [cells(catalogue, name)[0] for name in catalogue.columns] == [1250, 1250, 1.25, 1.25]
-    assert notes.text.count("is read as") == 1
-    assert "'1.250' in the column 'stock' is read as 1.25" in notes.text

@@ -1,5 +1,7 @@
 """Reading a job's catalogues: which columns are features, and how well the rows match the log."""
 
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,12 +12,14 @@ from ensue.callback import Callback
 from ensue.content import default_features, merged, with_features
 from ensue.data.catalogue import Catalogue
 from ensue.data.events import Side
-from ensue.data.ids import UNKNOWN, Ids, as_text
+from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
 from ensue.io.catalogues import catalogue_of_log, read_catalogue
+from ensue.io.catalogues.joins import folded, matches
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.names import plain
+from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
 
@@ -87,41 +91,30 @@ def _refuse_unknown(names: list[str], catalogues: dict[Side, Catalogue], log: Lo
         raise EnsueError(f"Check --features. {unknown_name('column', name, dict.fromkeys(known))}")
 
 
-def _matches(texts: list[Any], known: Ids) -> int:
-    codes = known.encode(texts)
-    return len(np.unique(codes[codes != UNKNOWN]))
-
-
 def note_matches(
     catalogue: Catalogue, source: Any, side: Side, known: Ids, key: str | None, callback: Callback
 ) -> None:
-    """Says how many of the log's ids have a row, unless all do. Where few do, it looks for the cause."""
-    matched = _matches(catalogue.ids.texts, known)
-    if matched == len(known):
-        return
-    message = f"{matched:,} of the log's {len(known):,} {side}s matched a row of {describe(source)}."
-    if matched < len(known) / 2 and len(catalogue):
-        message += f" {_likely_cause(catalogue, side, known, key, matched)}"
-    callback.note(message.strip())
+    """Says how many of the log's ids have a row, unless all do, and why the others may have none."""
+    if missing := known.decode(np.flatnonzero(catalogue.ids.encode(known.texts) == UNKNOWN)):
+        count = f"{len(known) - len(missing):,} of the log's {len(known):,} {side}s"
+        cause = _likely_cause(catalogue, side, known, key, missing)
+        callback.note(f"{count} matched a row of {describe(source)}. {cause}")
 
 
-def _likely_cause(catalogue: Catalogue, side: Side, known: Ids, key: str | None, matched: int) -> str:
+def _likely_cause(catalogue: Catalogue, side: Side, known: Ids, key: str | None, missing: list[str]) -> str:
+    spare = catalogue.ids.decode(np.flatnonzero(known.encode(catalogue.ids.texts) == UNKNOWN))
+    lacking = {folded(text): text for text in missing}
+    if alike := [text for text in spare if folded(text) in lacking]:
+        example = f"{shown(alike[0])} for {shown(lacking[folded(alike[0])])}"
+        return f"{len(alike):,} more differ only in spelling, such as {example}. If they are one, spell them alike."
+    if shortened := [text for text in spare if re.fullmatch(SHORTENED, text)]:
+        return f"A spreadsheet has shortened ids, such as {shown(shortened[0])}. Export that column again, as text."
     for name, column in catalogue.columns.items():
-        if column.kind in ("text", "category"):
-            texts = column.values.tolist()
-        elif column.kind == "number":
-            texts = [as_text(number) for number in column.values.tolist()]
-        else:
-            continue
-        if (count := _matches(texts, known)) > max(matched, len(known) / 2):
-            return f"Its column {shown(name)} would match {count:,}: rename that one to {shown(key or side)}."
-    if matched > len(catalogue) / 2:  # the table is merely short
-        return ""
-    examples = f"Its ids look like {shown(catalogue.ids.texts[0])}, and the log's like {shown(known.texts[0])}."
-    unpadded = Ids(text.lstrip("0") for text in known.texts)
-    if _matches([text.lstrip("0") for text in catalogue.ids.texts], unpadded) > 2 * matched:
-        return f"{examples} One of them has lost its leading zeros: load both columns as text."
+        if column.kind in ("text", "category") and (held := matches(column.values, set(lacking))) > len(missing) / 2:
+            return f"Its column {shown(name)} holds {held:,} of the others. Use one kind of id throughout the log."
+    cause = f"It has no row for ids such as {shown(missing[0])}"
+    cause += f", and the log has no event for its {shown(spare[0])}." if spare else "."
     if catalogue.key and key and plain(catalogue.key) != plain(key):
-        advice = f"If the log also has a column {shown(catalogue.key)}, choose it with --{side}-col."
-        return f"{examples} They come from {shown(catalogue.key)} and {shown(key)}. {advice}"
-    return examples
+        cause += f" They come from the log's {shown(key)} and from {shown(catalogue.key)}. "
+        cause += f"If the log has that column too, give --{side}-col {shlex.quote(catalogue.key)}."
+    return cause

@@ -1,33 +1,60 @@
-"""What one cell of a catalogue means as text, tags, a number or a vector."""
+"""The cells of a catalogue, and what one means as text, tags or a vector."""
 
 import ast
 import json
 import math
 import re
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ensue.data.ids import as_text
-from ensue.io.reading.names import plain
+from ensue.errors import EnsueError
+from ensue.io.reading.table import shown
 
 Cell = Any  # None for a blank, a str, or a list or array from a column of real lists
+Place = Callable[[int], str]  # where a row is, for a message
 
 # How exports write a missing number, time or vector.
 NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-"}
 NO_VALUE |= {"0000-00-00", "0000-00-00 00:00:00"}
-TAG_NAMES = frozenset({"tags", "genres", "keywords", "skills", "interests", "labels", "topics"})
-_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|SEK|NOK|DKK|PLN"
-_AROUND_NUMBER = re.compile(rf"^([-+]?)(?:{_CURRENCY}) ?| ?(?:{_CURRENCY})$")
-_SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ '\u2019]\d{3})+([.,]\d+)?", re.ASCII)
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+", re.ASCII)
-_POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", re.ASCII)
 _SEPARATORS = re.compile(r"[\s,;|]+")
 _MAX_LITERAL = 100_000  # characters; Python's parser is slow, and longer cells are prose
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column before it has a kind."""
+
+    name: str
+    values: np.ndarray  # of `Cell`
+    place: Place
+    decimal: str | None = "."  # the mark in a number such as 1.250, unless the column shows it; None if unknown
+
+    def refusal(self, row: int, problem: str) -> EnsueError:
+        return EnsueError(f"{self.place(row)}: {shown(self.values[row])} in the column {shown(self.name)} {problem}.")
+
+    def converted(self, read: Callable[[Cell], Any], blank: object, problem: str) -> list[Any]:
+        """Each cell through `read`. Equal texts are read once, and share their result."""
+        known: dict[str | None, Any] = {None: blank}
+        results = []
+        for row, cell in enumerate(self.values.tolist()):
+            try:
+                if cell is not None and not isinstance(cell, str):
+                    results.append(read(cell))
+                    continue
+                if cell not in known:
+                    known[cell] = read(cell)
+                results.append(known[cell])
+            except (ValueError, RecursionError):
+                raise self.refusal(row, problem) from None
+        return results
+
+
+def is_filled(cells: np.ndarray) -> np.ndarray:
+    return np.array([cell is not None for cell in cells.tolist()], dtype=bool)
 
 
 def cell_of(value: Any) -> Cell:
@@ -87,62 +114,10 @@ def text_of(cell: Cell) -> str | None:
     return " ".join(_flattened(entries)) or None
 
 
-def tags_of(cell: Cell, name: str) -> tuple[str, ...]:
-    """Commas part tags only in a column with a name such as `tags`, since a category's own name may hold one."""
+def tags_of(cell: Cell, separator: str) -> tuple[str, ...]:
+    """`separator` is a pattern, for a cell that is no list."""
     entries = entries_of(cell)
-    if entries is None:
-        by_comma = "|" not in cell and plain(name) in TAG_NAMES
-        entries = re.split("[,;]", cell) if by_comma else cell.split("|")
-    return tuple(dict.fromkeys(_flattened(entries)))
-
-
-def _bare_number(text: str) -> str:
-    """Without a currency, full-width digits, or spaces and apostrophes between the thousands."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    text = _AROUND_NUMBER.sub(r"\1", text)
-    if _SPACED_THOUSANDS.fullmatch(text):
-        return re.sub("[ '\u2019]", "", text)
-    return text
-
-
-def has_decimal_comma(cell: Cell) -> bool:
-    """Whether the cell is a number such as 5,04 or 1.000.000, which only a decimal comma explains."""
-    if not isinstance(cell, str) or ("," not in cell and cell.count(".") < 2):
-        return False
-    text = _bare_number(cell)
-    if "," not in text:
-        return bool(_POINT_THOUSANDS.fullmatch(text))
-    return bool(_DECIMAL_COMMA.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
-
-
-def ambiguous_number(cells: list[Cell]) -> int | None:
-    """The place of a number such as 1.250 or 1,250, if no other cell shows what its mark means."""
-    marked = [row for row, cell in enumerate(cells) if isinstance(cell, str) and ("." in cell or "," in cell)]
-    if marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", _bare_number(cells[row])) for row in marked):
-        return marked[0]
-    return None
-
-
-def number_of(cell: Cell, decimal_comma: bool = False) -> float:
-    """Reads 1299.5, $1,299.50, 1.299,50 € and 1 299,5. Raises ValueError for what is no finite number.
-
-    With `decimal_comma`, 1,250 is one and a quarter, and 1.250 is over a thousand.
-    """
-    if not isinstance(cell, str):
-        raise ValueError(cell)
-    if cell in NO_VALUE:
-        return math.nan
-    text = _bare_number(cell)
-    if "," in text and not decimal_comma and _THOUSANDS.fullmatch(text):
-        text = text.replace(",", "")
-    elif "," in text and _DECIMAL_COMMA.fullmatch(text):
-        text = text.replace(".", "").replace(",", ".")
-    elif (decimal_comma or text.count(".") > 1) and _POINT_THOUSANDS.fullmatch(text):
-        text = text.replace(".", "")
-    if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
-        raise ValueError(cell)
-    return float(text)
+    return tuple(dict.fromkeys(_flattened(re.split(separator, cell) if entries is None else entries)))
 
 
 def vector_of(cell: Cell) -> np.ndarray:

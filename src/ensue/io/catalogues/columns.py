@@ -2,77 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.data.catalogue import (
-    AVAILABLE_FROM,
-    AVAILABLE_UNTIL,
-    BLANKS,
-    NO_TIME,
-    Catalogue,
-    Column,
-    Kind,
-    object_array,
-)
+from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, BLANKS, NO_TIME, Catalogue, Column, Kind, object_array
 from ensue.data.clock import to_iso
 from ensue.errors import EnsueError
-from ensue.io.catalogues.cells import (
-    NO_VALUE,
-    Cell,
-    ambiguous_number,
-    has_decimal_comma,
-    number_of,
-    tags_of,
-    text_of,
-    vector_of,
-)
-from ensue.io.catalogues.kinds import guess_kind, is_code_name, label_kind
-from ensue.io.catalogues.labels import with_one_spelling
+from ensue.io.catalogues.cells import NO_VALUE, Cell, Cells, Place, tags_of, text_of, vector_of
+from ensue.io.catalogues.kinds import guess_kind, is_code_name, label_kind, tag_separator
+from ensue.io.catalogues.labels import labels_of, with_one_spelling
+from ensue.io.catalogues.naming import AVAILABILITY
+from ensue.io.catalogues.numbers import decimal_mark, number_readings
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
 
 MAX_VECTOR_WIDTH = 8192
-AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL)
 _PLAIN_ISO = re.compile(r"((?:19|20)\d\d-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?)?)(?:Z|\+00(?::00)?)?", re.ASCII)
 _FAR_FUTURE = re.compile(r"(219\d|2[2-9]\d\d|[3-9]\d{3})-\d\d-\d\d.*|infinity")  # how exports say "no end"
 _FAR_PAST = re.compile(r"(0\d{3}|1[0-8]\d\d)-\d\d-\d\d.*|-infinity")
-
-Place = Callable[[int], str]  # where a row is, for a message
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column before it has a kind."""
-
-    name: str
-    values: np.ndarray  # of `Cell`
-    place: Place
-
-    def refusal(self, row: int, problem: str) -> EnsueError:
-        return EnsueError(f"{self.place(row)}: {shown(self.values[row])} in the column {shown(self.name)} {problem}.")
-
-    def converted(self, read: Callable[[Cell], Any], blank: object, problem: str) -> list[Any]:
-        """Each cell through `read`. Equal texts are read once, and share their result."""
-        known: dict[str | None, Any] = {None: blank}
-        results = []
-        for row, cell in enumerate(self.values.tolist()):
-            try:
-                if cell is not None and not isinstance(cell, str):
-                    results.append(read(cell))
-                    continue
-                if cell not in known:
-                    known[cell] = read(cell)
-                results.append(known[cell])
-            except (ValueError, RecursionError):
-                raise self.refusal(row, problem) from None
-        return results
 
 
 def _vectors(cells: Cells, width: int | None) -> np.ndarray:
@@ -93,8 +44,20 @@ def _vectors(cells: Cells, width: int | None) -> np.ndarray:
 
 
 def _numbers(cells: Cells) -> np.ndarray:
-    read = partial(number_of, decimal_comma=any(map(has_decimal_comma, cells.values.tolist())))
-    return np.array(cells.converted(read, np.nan, "is not a number. Correct it, or leave it blank"), dtype=np.float64)
+    def read(cell: Cell) -> dict[str, float]:
+        if (values := number_readings(cell)) or str(cell) in NO_VALUE:
+            return values
+        raise ValueError(cell)
+
+    mark = decimal_mark(cells.values.tolist()) or cells.decimal
+    numbers = np.full(len(cells.values), np.nan)
+    for row, values in enumerate(cells.converted(read, {}, "is not a number. Correct it, or leave it blank")):
+        if mark is None and len(set(values.values())) > 1:
+            raise cells.refusal(
+                row, f"may be {values['.']:g} or {values[',']:g}. Give --decimal . or --decimal , to say"
+            )
+        numbers[row] = values.get(mark or ".", max(values.values(), default=np.nan))
+    return numbers
 
 
 def _time_of(cell: Cell, reading: ReadOptions, is_bound: bool) -> int:
@@ -131,14 +94,17 @@ def _times(cells: Cells, reading: ReadOptions) -> np.ndarray:
         return candidates[0]
 
 
-def _column(cells: Cells, kind: Kind, reading: ReadOptions, width: int | None = None) -> Column:
+def _column(cells: Cells, kind: Kind, reading: ReadOptions, earlier: Column | None = None) -> Column:
     if kind == "vector":
-        return Column(kind, _vectors(cells, width))
+        return Column(kind, _vectors(cells, earlier.values.shape[1] if earlier else None))
     if kind == "time":
         return Column(kind, _times(cells, reading))
     if kind == "number":
         return Column(kind, _numbers(cells))
-    read = partial(tags_of, name=cells.name) if kind == "tags" else text_of
+    read = text_of
+    if kind == "tags":
+        has_commas = earlier is not None and any("," in tag for tag in labels_of(earlier))
+        read = partial(tags_of, separator=r"\|" if has_commas else tag_separator(cells.values.tolist()))  # type: ignore[assignment]
     return Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
 
 
@@ -157,8 +123,7 @@ def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: Read
         return _column(cells, "text", reading)
     earlier = like.columns.get(cells.name)
     if earlier is not None and (cells.name in like.features or earlier.filled().any()):
-        width = earlier.values.shape[1] if earlier.kind == "vector" else None
-        return _column(cells, earlier.kind, reading, width)
+        return _column(cells, earlier.kind, reading, earlier)
     kind = guess_kind(cells.name, cells.values)
     try:
         return _column(cells, kind, reading)
@@ -168,12 +133,6 @@ def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: Read
         instead = label_kind(cells.name, cells.values)
         callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
         return _column(cells, instead, reading)
-
-
-def note_ambiguous_numbers(cells: Cells, column: Column, callback: Callback) -> None:
-    if column.kind == "number" and (row := ambiguous_number(cells.values.tolist())) is not None:
-        problem = f"is read as {column.values[row]:g}. If that is wrong, save the column without marks for thousands"
-        callback.note(f"{cells.refusal(row, problem + ', and with a decimal point')}")
 
 
 def check_availability(catalogue: Catalogue, like: Catalogue, place: Place) -> None:

@@ -10,8 +10,8 @@ from ensue.io.reading.table import shown
 
 def with_one_spelling(name: str, column: Column, earlier: Column | None, callback: Callback) -> Column:
     """The spelling that the `earlier` rows have wins, so that rules keep matching; else the commonest."""
-    own = _labels(column)
-    known = _labels(earlier) if earlier is not None and earlier.kind == column.kind else []
+    own = labels_of(column)
+    known = labels_of(earlier) if earlier is not None and earlier.kind == column.kind else []
     chosen: dict[str, str] = {}
     for label in (*known, *own):
         chosen.setdefault(_folded(label), label)
@@ -31,7 +31,7 @@ def with_one_spelling(name: str, column: Column, earlier: Column | None, callbac
     return Column(column.kind, object_array(values))
 
 
-def _labels(column: Column) -> list[str]:
+def labels_of(column: Column) -> list[str]:
     """Commonest first."""
     counts: Counter[str] = Counter()
     for value, rows in Counter(column.values.tolist()).items():

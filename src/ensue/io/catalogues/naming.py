@@ -1,23 +1,22 @@
 """Which column of a catalogue holds the ids, which the titles, and what each is called."""
 
+import re
 from collections.abc import Iterable
 
 from ensue.callback import Callback
-from ensue.data.catalogue import Catalogue
+from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, Catalogue
 from ensue.data.events import Side
-from ensue.io.catalogues.columns import AVAILABILITY
 from ensue.io.reading.names import USUAL, plain
 from ensue.io.reading.table import shown
 
+AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL)
+
 
 def key_candidates(names: list[str], side: Side, given: Iterable[str | None]) -> list[str]:
-    """The names that suit the column of ids best. `given` are its names in the log or in an earlier catalogue."""
+    """The names that suit a column of ids, best first. `given` are its names in the log or in an earlier catalogue."""
     usual = USUAL[side]
     tiers: list[set[str]] = [*({plain(name)} for name in given if name), {side}, usual[0], {"id"}, *usual[1:]]
-    for tier in tiers:
-        if found := [name for name in names if plain(name) in tier]:
-            return found
-    return []
+    return list(dict.fromkeys(name for tier in tiers for name in names if plain(name) in tier))
 
 
 def title_column(names: list[str], like: Catalogue) -> str | None:
@@ -38,6 +37,7 @@ def settled_names(names: list[str], like: Catalogue) -> list[str]:
     settled: list[str] = []
     for position, given in enumerate(names, 1):
         name = given if given in like.columns else spellings.get(plain(given), given)
+        name = name if name in like.columns else re.sub(":(token|float)(_seq)?$", "", name)  # RecBole's types
         name = name or f"column{position}"
         while name in settled:
             name = f"{name}_{position}"

@@ -11,8 +11,8 @@ from ensue.data.catalogue import Catalogue, Column, object_array
 from ensue.data.events import Side
 from ensue.data.ids import Ids, as_text
 from ensue.errors import EnsueError
-from ensue.io.catalogues.cells import cell_of
-from ensue.io.catalogues.columns import Cells, check_availability, typed_column
+from ensue.io.catalogues.cells import Cells, cell_of
+from ensue.io.catalogues.columns import check_availability, typed_column
 from ensue.io.catalogues.naming import key_candidates, note_new_columns, settled_names, title_column
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown

@@ -29,9 +29,12 @@ class ReadOptions:
         "reading", None, "A cell that means blank; repeat for more.", "MARKER", list[str] | None
     )
     encoding: str | None = option("reading", None, "Of text files. By default UTF-8, UTF-16 or Windows-1252.")
+    decimal: str | None = option("reading", None, ". or , where a catalogue leaves 1.250 in doubt.", "MARK")
     keep_stray_times: bool | None = option("reading", None, "Keep the few rows whose time is far from all others.")
 
     def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise EnsueError(f"--decimal cannot be {self.decimal!r}. Give a point or a comma.")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

@@ -1,0 +1,80 @@
+"""Which column of a catalogue holds the log's ids, and how it spells them. The ids that match are the evidence."""
+
+import re
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.catalogue import Catalogue, object_array
+from ensue.data.events import Side
+from ensue.errors import EnsueError
+from ensue.io.catalogues.kinds import is_code_name
+from ensue.io.catalogues.naming import key_candidates, title_column
+from ensue.io.catalogues.sheets import Sheet
+from ensue.io.reading.names import plain
+from ensue.io.reading.table import shown
+
+_FEWEST_RESPELT = 3  # in a short table, one or two lookalikes may well be new: 007 is not 7
+
+
+def folded(text: str) -> str:
+    """An id without what a spreadsheet or a typist changes."""
+    return text.strip("' ").casefold().removesuffix(".0").lstrip("0")
+
+
+def matches(cells: np.ndarray, known: set[str]) -> int:
+    return len(known.intersection(folded(cell) for cell in cells.tolist() if isinstance(cell, str)))
+
+
+def key_column(sheet: Sheet, label: str, side: Side, log_name: str | None, known: set[str], callback: Callback) -> str:
+    """The column that holds most of the `known` ids. Numbers match by chance, so a telling name counts too."""
+    names = list(sheet.cells)
+    named = key_candidates(names, side, [log_name]) if sheet.named else names[:1]
+    wanted = set(map(folded, known))
+    if named and matches(sheet.cells[named[0]], wanted) == len(wanted):
+        return named[0]
+    counts = {name: matches(sheet.cells[name], wanted) for name in dict.fromkeys([*named, *names])}
+    own = [name for name in named if plain(name) in (side, plain(log_name or "")) or not sheet.named]
+    # A short table of new rows matches nothing, and its stock or its brand's id must not take over.
+    rivals = [name for name in counts if not named or name in (own or named) or counts[name] > len(wanted) / 2]
+
+    def evidence(name: str) -> int:
+        return counts[name] * (4 if name in own else 2 if name in named or is_code_name(name) else 1)
+
+    key = max(rivals, key=evidence)
+    if not named and not counts[key]:
+        if len(names) == 2:
+            return names[1] if title_column(names, Catalogue()) == names[0] else names[0]
+        raise EnsueError(
+            f"Cannot tell which column of {label} holds the {side}'s id. Its columns are: "
+            f"{', '.join(map(shown, names[:40]))}. Rename the right one to '{side}'."
+        )
+    others = [name for name in rivals if name != key and (counts[name] > counts[key] / 2 or name in named[:1])]
+    if others or key not in named:
+        rest = "".join(f" Its column {shown(name)} holds {counts[name]:,}." for name in others[:3])
+        callback.note(
+            f"The ids of {label} are read from {shown(key)}, which holds {counts[key]:,} of the log's "
+            f"{len(wanted):,} {side}s.{rest} To choose another column, rename it to '{side}'."
+        )
+    return key
+
+
+def in_log_spelling(ids: np.ndarray, known: set[str], label: str, callback: Callback) -> np.ndarray:
+    """The ids as the log spells them, where they differ only in leading zeros, letter case or an apostrophe."""
+    given = set(ids.tolist()) - {None}
+    unknown = sorted(given - known)
+    spellings = {text: text[1:] for text in unknown if re.match(r"'[-+=@\d]", text)}
+    if unknown and known - given:
+        by_fold = {folded(text): text for text in known}
+        alike = {text: by_fold[folded(text)] for text in unknown if folded(text) in by_fold}
+        tells_apart = len(by_fold) < len(known) or len(set(map(folded, given))) < len(given)
+        if not tells_apart and (len(alike) >= _FEWEST_RESPELT or len(alike) + len(given & known) > len(known) / 2):
+            spellings |= alike
+    if not spellings:
+        return ids
+    written, read = next(iter(spellings.items()))
+    callback.note(
+        f"Ids of {label} that differ from the log's spelling only in leading zeros, letter case or an apostrophe: "
+        f"{len(spellings):,}. They are read as in the log, such as {shown(written)} as {shown(read)}."
+    )
+    return object_array(spellings.get(text, text) for text in ids.tolist())
