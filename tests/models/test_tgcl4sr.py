@@ -22,7 +22,7 @@ from ensue.models.papers.tgcl4sr import model as model_module
 from ensue.models.papers.tgcl4sr.graph import Sampler, TransitionGraph
 from ensue.models.papers.tgcl4sr.losses import contrast, discrepancy
 from ensue.models.papers.tgcl4sr.sequence import gap_buckets
-from ensue.models.papers.tgcl4sr.windows import Prefixes
+from ensue.models.windows import Prefixes
 from ensue.nn.precision import mixed_precision
 from tests.logs import START, scores
 from tests.models import literal_tgcl4sr as literal

@@ -11,8 +11,9 @@ from ensue.data.clock import DAY, MINUTE, SECOND
 from ensue.data.events import Events
 from ensue.data.past import Timeline
 from ensue.models.papers.tgcl4sr.graph import Sampler, TransitionGraph
-from ensue.models.papers.tgcl4sr.windows import Windows, pad_rows
+from ensue.models.papers.tgcl4sr.padding import pad_rows
 from ensue.models.sampling import without_replacement
+from ensue.models.windows import Windows
 from tests.models import literal_tgcl4sr as literal
 
 logs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(0, 9)), min_size=1, max_size=40).map(

@@ -6,34 +6,46 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner, Model, shuffled_groups
+from ensue.models.matrices import history_matrix, user_item_matrix
 from ensue.models.memory import require_memory
 from ensue.models.negatives import unseen_items
+from ensue.models.pairwise import Pairs, PairwiseLearner, PairwiseSettings
 from ensue.models.registry import all_models, find_model
 from ensue.models.settings import LearnerSettings, Settings, Span
 from ensue.models.trainer import Trainer
+from ensue.models.windows import Examples, Windows
+from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import softmax_loss
 from ensue.nn.tables import IdTable, by_code
 
 __all__ = [
     "Batches",
     "Candidates",
+    "Dropout",
     "Events",
+    "Examples",
     "Histories",
     "IdTable",
     "Learner",
     "LearnerSettings",
     "Model",
+    "Pairs",
+    "PairwiseLearner",
+    "PairwiseSettings",
     "Past",
     "Settings",
     "Span",
     "Task",
     "Timeline",
     "Trainer",
+    "Windows",
     "all_models",
     "by_code",
     "find_model",
+    "history_matrix",
     "require_memory",
     "shuffled_groups",
     "softmax_loss",
     "unseen_items",
+    "user_item_matrix",
 ]

@@ -10,7 +10,7 @@ from ensue.data.arrays import offsets_of, scramble
 from ensue.data.clock import SECOND
 from ensue.data.events import Events, Index
 from ensue.data.ids import UNKNOWN
-from ensue.models.papers.tgcl4sr.windows import pad_rows
+from ensue.models.papers.tgcl4sr.padding import pad_rows
 from ensue.models.sampling import without_replacement
 
 _TIME_SPAN = 100.0

@@ -20,11 +20,11 @@ from ensue.models.memory import require_memory
 from ensue.models.papers.tgcl4sr.convolution import GraphEncoder
 from ensue.models.papers.tgcl4sr.graph import Sampler, TransitionGraph, View
 from ensue.models.papers.tgcl4sr.losses import contrast, discrepancy
+from ensue.models.papers.tgcl4sr.padding import pad_rows
 from ensue.models.papers.tgcl4sr.sequence import INITIAL_STD, ReadOut, SequenceEncoder, gap_buckets, linear
 from ensue.models.papers.tgcl4sr.settings import TGCL4SRSettings
-from ensue.models.papers.tgcl4sr.windows import Examples, Prefixes, Windows, pad_rows
 from ensue.models.vectors import encode_every_user
-from ensue.models.windows import history_gaps
+from ensue.models.windows import Examples, Prefixes, Windows, history_gaps
 from ensue.nn.dropout import Dropout
 from ensue.nn.softmax import log_partition
 from ensue.nn.tables import IdTable, by_code

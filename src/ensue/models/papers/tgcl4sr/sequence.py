@@ -8,8 +8,9 @@ from torch.nn import functional as F
 from ensue.data.arrays import offsets_of, spans
 from ensue.data.clock import EARLIEST, LATEST, SECOND
 from ensue.data.histories import Histories
+from ensue.models.papers.tgcl4sr.padding import pad_rows
 from ensue.models.papers.tgcl4sr.settings import TGCL4SRSettings
-from ensue.models.papers.tgcl4sr.windows import Prefixes, pad_rows
+from ensue.models.windows import Prefixes
 from ensue.nn.attention import Packing, causal_attention
 from ensue.nn.dropout import Dropout
 from ensue.nn.post_norm import PostNormBlock
