@@ -3,12 +3,14 @@ import socket
 import time
 
 import pytest
+from pydantic import ValidationError
 
 from ensue.errors import EnsueError
 from ensue.server import limits
 from ensue.server.guard import Access
+from ensue.server.requests import EventsBody, ListsBody
 from ensue.server.sockets import listen
-from tests.server.support import fetched, serving
+from tests.server.support import fetched, refusal, serving
 
 JSON = {"content-type": "application/json"}
 EVENT = {"user": "u1", "item": "i1"}
@@ -72,6 +74,42 @@ def test_its_own_names_are_let_in(model):
         for host in ("localhost:9", "[::1]:9", "[::1]", "10.0.0.7", "Shop.example:8443"):
             assert client.get(PRIVATE[0], headers={"host": host, "origin": f"http://{host}"}).status_code == 200
         assert client.get(PRIVATE[0], headers={"origin": "https://shop.example"}).status_code == 200
+
+
+@pytest.mark.parametrize("header", ["x-forwarded-for", "forwarded", "x-real-ip"])
+def test_behind_a_proxy_a_server_needs_a_key_or_to_be_told(reader, model, header):
+    headers = {header: "127.0.0.1"}
+    assert all("ENSUE_API_KEY" in refusal(reader.get(url, headers=headers), 403) for url in PRIVATE)
+    assert reader.post("/events", json={"events": [EVENT]}, headers=headers).status_code == 403
+    assert reader.get("/health", headers=headers).json() == {"status": "ok"}
+    for access in (Access(key="secret"), Access(hosts={"shop.example"})):
+        with serving(model, access) as client:
+            assert client.get(PRIVATE[1], headers=headers | {"x-api-key": "secret"}).status_code == 200
+
+
+MANY_FAULTS = [
+    (ListsBody, {"exclude": [{}] * 1000}),
+    (ListsBody, {"exclude": {str(n): [{}] for n in range(1000)}}),
+    (ListsBody, {"boost": {str(n): [] for n in range(1000)}}),
+    (ListsBody, {"requests": [{"history": [{}] * 100}] * 100}),
+    (EventsBody, {"events": [{}] * 1000}),
+]
+
+
+@pytest.mark.parametrize(("kind", "body"), MANY_FAULTS)
+def test_checking_stops_at_the_first_of_many_faults(kind, body):
+    with pytest.raises(ValidationError) as faults:
+        kind.model_validate_json(json.dumps(body), strict=True)
+    assert faults.value.error_count() <= 2
+
+
+def test_no_row_can_swell_a_reply(client, monkeypatch):
+    for column, length in (("title", limits.MAX_TITLE), ("about", limits.MAX_CELL)):
+        assert "Shorten" in refusal(client.post("/items", json={"items": [{"id": "i1", column: "x" * (length + 1)}]}))
+    client.post("/items", json={"items": [{"id": "i1", "about": "x" * 50_000}]}).raise_for_status()
+    monkeypatch.setattr(limits, "MAX_REPLY_BYTES", 200_000)
+    assert len(fetched(client, "/items", id=["i1"] * 3)["items"]) == 3
+    assert "Ask for less" in refusal(client.get("/items", params={"id": ["i1"] * 300}))
 
 
 REFUSED = {

@@ -9,13 +9,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainValidator,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
     WrapValidator,
 )
+from pydantic_core import CoreSchema
 
+from ensue.data.ids import trimmed
 from ensue.errors import EnsueError, flag_of
 from ensue.limits import MAX_ID_LENGTH, MAX_K
 
@@ -38,7 +41,8 @@ def _id_text(value: Any) -> str:
     text = str(value) if type(value) is int else value
     if not isinstance(text, str):
         raise ValueError("an id must be text or a whole number")
-    if not text.strip(" ") or len(text) > MAX_ID_LENGTH or "\0" in text:
+    text = trimmed(text)
+    if not text or len(text) > MAX_ID_LENGTH or "\0" in text:
         raise ValueError(f"an id must have 1 to {MAX_ID_LENGTH} characters, not all of them spaces and none a NUL")
     return text
 
@@ -91,8 +95,25 @@ Factor = Annotated[float, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
 
 
+def _stop_at_first_error(schema: Any) -> None:
+    """In every list and mapping. An error takes kilobytes, and a body has room for a third of a million."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_at_first_error(part)
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_at_first_error(handler.resolve_ref_schema(schema))
+        return schema
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], flag: str | None = None) -> Self:

@@ -13,6 +13,9 @@ from ensue.errors import EnsueError
 from ensue.server.wire import refusal
 
 KEY_VARIABLE = "ENSUE_API_KEY"
+_PROXY_HEADERS = frozenset(
+    (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Guard:
     def __init__(self, app: ASGIApp, access: Access, public: Collection[str]) -> None:
         self._app, self._access, self._public = app, access, public
         self._key = (access.key or "").encode(errors="surrogateescape")
+        self._is_for_this_host = not (access.key or access.hosts or access.waived)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refused = self._refusal(scope) if scope["type"] == "http" else None
@@ -46,12 +50,19 @@ class Guard:
         # A site can point its own name at this address. That gains it nothing where a key is asked for.
         if not self._key and not _is_beyond_dns(host) and _name(host) not in self._access.hosts:
             return refusal(403, "This server does not go by that host name. Start it with --allow-host NAME.")
-        foreign, keyed = self._is_foreign(headers, host), self._has_key(headers)
-        scope["trusted"] = keyed and not foreign
+        foreign = self._is_foreign(headers, host)
+        exposed = self._is_for_this_host and not _PROXY_HEADERS.isdisjoint(headers)
+        scope["trusted"] = self._has_key(headers) and not foreign and not exposed
         if scope["trusted"] or scope["path"] in self._public:
             return None
         if foreign:
             return refusal(403, "Other websites may not call this server. Call it from your own back end.")
+        if exposed:
+            return refusal(
+                403,
+                f"This request came through a proxy, and the server has no key. Start it with {KEY_VARIABLE} set, "
+                "or with --allow-host NAME if the proxy checks callers.",
+            )
         return refusal(401, "Send the API key in the header Authorization: Bearer KEY.", {"www-authenticate": "Bearer"})
 
     def _is_foreign(self, headers: dict[bytes, bytes], host: bytes) -> bool:

@@ -17,6 +17,7 @@ from ensue.server.lists import named, noted
 from ensue.server.requests import HistoryQuery, SearchQuery
 from ensue.server.service import Service
 from ensue.server.times import request_time, shown_time
+from ensue.server.wire import ReplySize
 from ensue.workflows.outcomes import MAIN
 
 _SIDES: tuple[Side, Side] = ("user", "item")
@@ -58,6 +59,7 @@ def _by_relevance(engine: Engine, side: Side, exact: str) -> Iterator[str]:
 
 def rows(engine: Engine, side: Side, texts: Sequence[str]) -> dict[str, Any]:
     catalogue, found, missing = engine.catalogue(side), [], []
+    reply_size = ReplySize()
     for text in texts:
         if catalogue is None or (row := catalogue.ids.encode([text]))[0] == UNKNOWN:
             missing.append(text)
@@ -65,6 +67,7 @@ def rows(engine: Engine, side: Side, texts: Sequence[str]) -> dict[str, Any]:
         cells = {name: column.take(row) for name, column in catalogue.columns.items() if column.kind != "vector"}
         columns = {name: _plain(cell) for name, cell in cells.items() if cell.filled()[0]}
         found.append(named(engine, side, text) | {"columns": columns})
+        reply_size.counted(found[-1])
     notes = [f"{len(missing):,} of the ids have no catalogue row, such as '{missing[0]}'."] if missing else []
     return {"items": found, **noted(notes)}
 

@@ -145,10 +145,10 @@ class Event(Strict):
     time: Time | None = Field(None, description="ISO 8601 or Unix time. By default the present.")
     id: Id | None = Field(
         None,
-        description="Makes a retry harmless. It must be unique across all users: a later event with it is dropped.",
+        description="Makes a retry harmless. The lines of one order may share it.",
     )
     type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
-    value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, say.")
+    value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, or what it was worth.")
     list_id: Id | None = Field(None, description="The list that led to this event.")
 
 

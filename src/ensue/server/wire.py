@@ -27,6 +27,21 @@ def reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = P
     return Response(body, status, headers, "application/json")
 
 
+class ReplySize:
+    """Stops a reply of many parts as soon as it is over the limit."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def counted(self, part: Any) -> bytes:
+        """The part as JSON."""
+        content = to_json(part, inf_nan_mode="null")
+        self._bytes += len(content)
+        if self._bytes > limits.MAX_REPLY_BYTES:
+            raise EnsueError(f"The reply would have over {limits.MAX_REPLY_BYTES:,} bytes. Ask for less at a time.")
+        return content
+
+
 def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     return reply({"error": message.encode(errors="replace").decode()}, status, headers)
 

@@ -1,5 +1,6 @@
 """Posted events and catalogue rows, checked in full before anything is stored."""
 
+import json
 import time
 import uuid
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from ensue.diagnostics.stray_times import is_impossible
 from ensue.engine.engine import Engine
 from ensue.errors import EnsueError
 from ensue.io.catalogues.rows import catalogue_of_rows, row_id
-from ensue.server.limits import MAX_TIME_AHEAD
+from ensue.server.limits import MAX_CELL, MAX_TIME_AHEAD, MAX_TITLE
 from ensue.server.lists import check_feedback
 from ensue.server.requests import Event
 from ensue.server.service import Service
@@ -70,7 +71,8 @@ async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict
     if like is None:
         like = Catalogue()
     try:
-        catalogue_of_rows(rows, side, like, engine.artifact.reading, callback)
+        _check_cells(rows)
+        _check_titles(catalogue_of_rows(rows, side, like, engine.artifact.reading, callback))
         keyed = [_keyed(row, side, like) for row in rows]
     except EnsueError as error:
         raise EnsueError(f"{side}s: {error} Nothing was stored.") from None
@@ -78,6 +80,19 @@ async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict
     if callback.notes:
         return {"accepted": len(rows), "notes": callback.notes}
     return {"accepted": len(rows)}
+
+
+def _check_cells(rows: Sequence[Row]) -> None:
+    for number, row in enumerate(rows, 1):
+        for name, value in row.items():
+            if len(name) + len(json.dumps(value, ensure_ascii=False)) > MAX_CELL:
+                raise EnsueError(f"Row {number}: '{name[:40]}' has over {MAX_CELL:,} characters. Shorten it.")
+
+
+def _check_titles(changes: Catalogue) -> None:
+    for text, title in changes.titles().items():
+        if len(title) > MAX_TITLE:
+            raise EnsueError(f"The title of '{text[:40]}' has over {MAX_TITLE:,} characters. Shorten it.")
 
 
 def _keyed(row: Row, side: Side, like: Catalogue) -> Row:

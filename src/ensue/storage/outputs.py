@@ -60,7 +60,7 @@ def _objection(target: Path, inputs: list[Path], kind: OutputKind) -> str | None
 
 def _is_part_of_store(target: Path) -> bool:
     """The name of a model's default store counts, even if that store is damaged or yet to be made."""
-    store = Path(re.sub("-(wal|shm)$", "", str(target)))
+    store = Path(re.sub("-(journal|wal|shm)$", "", str(target)))
     return is_store(store) or (store.suffix == ".db" and is_model(store.with_suffix("")))
 
 
