@@ -7,7 +7,17 @@ import re
 from collections.abc import Container, Iterable
 from difflib import get_close_matches
 
-_SWITCHES = ("two-sided", "same-population", "refit", "market", "explain", "facts", "ahead", "keep-stray-times")
+_SWITCHES = (
+    "two-sided",
+    "same-population",
+    "refit",
+    "market",
+    "explain",
+    "facts",
+    "ahead",
+    "force",
+    "keep-stray-times",
+)
 _CHOICES = "none|last|time|ratio|together|order|allow|exclude|auto|cpu|cuda|excel|s|ms|day-first|month-first"
 _ARGUMENT_NAMES = {"set": "settings", "user": "users", "item": "items"}
 # Users' own text stands in quotes and a whole command is still a command, so neither is reworded.

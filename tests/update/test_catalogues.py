@@ -7,7 +7,7 @@ import pytest
 from ensue import Recommender
 from ensue.storage.live import default_store, open_store
 from ensue.storage.model_file import load
-from tests.commands import HEADER, TINY_NETWORK, ensue, fitted_file, frame, lists, refused, write_csv
+from tests.commands import HEADER, TINY_NETWORK, ensue, fitted_file, frame, lists, write_csv
 from tests.update.support import LATER, ROWS, files_with
 
 COLUMNS, BRANDS = ("item", "title", "brand", "price"), ("Acme", "Bolt", "Core")
@@ -92,9 +92,3 @@ def test_features_that_stand_in_the_log_come_with_its_new_items():
     shop = Recommender("popular").fit(frame(rows, header), features=["brand"])
     shop.update(frame([("u1", "saw", LATER, "Bolt")], header)).save("shop.ensue")
     assert cell("shop.ensue", "item", "saw", "brand") == "Bolt"
-
-
-def test_rows_whose_ids_lost_their_leading_zeros_are_refused():
-    model = fitted_file(write_csv(Path("log.csv"), [(user, f"00{item[1:]}", time) for user, item, time in ROWS]))
-    rows = write_csv(Path("items.csv"), [(n, f"Tool {n}") for n in range(30)], COLUMNS[:2])
-    assert "30 items of items.csv differ from the model's only in spelling" in refused("update", model, "--items", rows)

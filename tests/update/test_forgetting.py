@@ -8,6 +8,7 @@ from ensue import EnsueError, Recommender
 from ensue.storage import copies
 from ensue.storage.live import default_store
 from ensue.storage.model_file import load
+from ensue.workflows import saving
 from tests.commands import HEADER, ensue, fitted_file, frame, lists, refused, write_csv
 from tests.update.support import LATER, ROWS, added, files_with, later_log, stored
 
@@ -26,7 +27,12 @@ def test_forgetting_reaches_the_file_and_the_store(own, tmp_path):
     store = stored(default_store(own), ("Private Person", "i1", LATER), ("u1", "Withdrawn", LATER), ("u2", "i1", LATER))
     assert added(own) == 3
     assert added(own, "--forget", "Private Person", "--forget", "u3", "--forget-item", "Withdrawn") == -14
-    assert not any(text in path.read_bytes() for path in tmp_path.iterdir() for text in (b"Private", b"Withdrawn"))
+    assert not any(
+        text in path.read_bytes()
+        for path in tmp_path.rglob("*.*")
+        if path.is_file()
+        for text in (b"Private", b"Withdrawn")
+    )
     assert added(own, "--store", store) == 0
     assert lists(own, "--user", "u3").column("item") == lists(own, "--history", "").column("item")
     assert len(set(lists(own, "--all").column("user"))) == 39
@@ -54,10 +60,10 @@ def test_every_copy_that_ensue_made_loses_the_person(own, visit):
         shutil.copy(own, copy)
     copies.kept_models(own)[0].write_bytes(own.read_bytes()[:-9])
     stored("own.ensue.db", (PERSON, "i3", LATER))
-    assert len(files_with(PERSON)) == 9
+    assert len(files_with(PERSON)) == 10
     notes = ensue("update", own, "--forget", PERSON, "--keep", 5, "--store", stored("other.db")).err
     assert files_with(PERSON) == [] and "Removed the kept model" in notes
-    assert len(copies.kept_models(own)) == 2
+    assert len(copies.kept_models(own)) == 3
 
 
 @pytest.mark.parametrize("place", [0, 4096])
@@ -74,7 +80,7 @@ def test_a_copy_that_cannot_be_removed_fails_the_erasure(own, visit, monkeypatch
     def denied(model):
         raise PermissionError(13, "Permission denied", ".tmpAb12Cd")
 
-    monkeypatch.setattr(copies, "clear_unnamed", denied)
+    monkeypatch.setattr(saving, "clear_unnamed", denied)
     notes = ensue("update", own, "--forget", PERSON, status=1).err
     assert "Cannot change .tmpAb12Cd" in notes and "Erased" not in notes
 
@@ -106,7 +112,7 @@ def test_python_erases_the_copies_when_it_saves(own, visit):
 
 def test_python_does_not_undo_another_update(own, visit):
     idle, busy = Recommender.load(own), Recommender.load(own).update(later_log())
-    ensue("update", own, later_log(steps=[9]))
+    ensue("update", own, later_log(steps=[1]))
     busy.save("elsewhere.ensue")
     with pytest.raises(EnsueError, match="Load it again"):
         busy.save(own)
@@ -115,3 +121,14 @@ def test_python_does_not_undo_another_update(own, visit):
     with pytest.raises(EnsueError, match="Load it again"):
         idle.save(own)
     assert PERSON not in load(own).dataset.users.texts
+
+
+@pytest.mark.parametrize(
+    "content", ["u3\r\n u4 \r\nlate\r\n", "\ufeffcustomer_id\nu3\nu4\nlate\n", "item,user\ni1,u3\ni1,u4\ni2,late\n"]
+)
+def test_a_file_names_those_to_forget_and_an_unknown_id_is_remembered(own, content):
+    Path("erase.txt").write_bytes(content.encode())
+    output = ensue("update", own, "--forget", "@erase.txt", "--json")
+    assert "Erased 2 of 3" in output.err and output.json["erased"] == {"users": 2, "items": 0, "events": 24}
+    assert added(own, write_csv(Path("late.csv"), [("late", "i1", LATER)])) == 0
+    assert "missing.txt" in refused("update", own, "--forget", "@missing.txt")

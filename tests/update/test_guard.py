@@ -1,3 +1,4 @@
+import os
 import shutil
 import stat
 from pathlib import Path
@@ -6,9 +7,10 @@ import pytest
 
 from ensue import EnsueError, Recommender
 from ensue.storage import copies
+from ensue.storage.live import default_store
 from ensue.storage.model_file import load
 from tests.commands import ensue, fitted_file, refused, write_csv
-from tests.update.support import LATER, ROWS, files_with, later_log
+from tests.update.support import LATER, ROWS, files_with, later_log, stored
 
 
 def test_usual_events_pass_and_set_the_usual_score(own):
@@ -21,7 +23,7 @@ def test_usual_events_pass_and_set_the_usual_score(own):
 
 def test_the_score_is_that_of_the_old_model(own):
     wanted = ensue("evaluate", own, later_log(stride=2), "--json").json["results"][0]["metrics"]["ndcg@10"]
-    ensue("update", own, "later.csv")
+    ensue("update", own, "later.csv", "--force")
     assert load(own).updates[0].ndcg == pytest.approx(wanted)
 
 
@@ -32,14 +34,68 @@ def test_the_score_is_that_of_the_old_model(own):
         ({"stride": 13}, "a drop of"),
     ],
 )
-def test_a_broken_export_is_noted_or_refused(own, model, fault, words):
+def test_a_broken_export_is_refused_every_night_unless_forced(own, model, fault, words):
     broken = later_log(**fault)
-    output = ensue("update", own, broken, "--max-drop", 0.2, "--keep", 1, status=1)
-    assert words in output.err and "Added" not in output.err
-    assert own.read_bytes() == model.read_bytes() and copies.kept_models(own) == []
-    with pytest.raises(EnsueError, match=words):
-        Recommender.load(own).update(broken, max_drop=0.2)
-    assert words in ensue("update", own, broken).err
+    for flags in ([], ["--max-drop", 0.2, "--keep", 1]):
+        output = ensue("update", own, broken, *flags, status=1)
+        assert words in output.err and "--force" in output.err and "Added" not in output.err
+        assert own.read_bytes() == model.read_bytes() and copies.kept_models(own) == []
+    with pytest.raises(EnsueError, match="force=True"):
+        Recommender.load(own).update(broken)
+    output = ensue("update", own, broken, "--force", "--json")
+    assert words in output.err and output.json["forced"] and output.json["added"]["events"] == 120
+    assert "no earlier score" in ensue("update", own, later_log([4], **fault)).err
+
+
+def test_a_busy_store_does_not_hide_a_broken_export(own):
+    stored(default_store(own), *((f"u{n % 40}", f"i{n % 30}", LATER + n) for n in range(300)))
+    assert "did not know" in refused("update", own, later_log([1], suffix="-EU"), "--max-drop", 1)
+
+
+@pytest.mark.parametrize("fault", ["renamed", "unreadable"])
+def test_the_erasures_of_a_refused_night_apply(own, fault):
+    ensue("update", own, later_log())
+    stored(default_store(own), ("u37", "i1", LATER + 9))
+    export = later_log([4], suffix="-EU") if fault == "renamed" else "missing.csv"
+    assert "Erased 1 of 1" in ensue("update", own, export, "--forget", "u37", status=1).err
+    assert files_with('u37"') == [] and len(load(own).dataset.events) == 585
+    shop = Recommender.load(own)
+    with pytest.raises(EnsueError):
+        shop.update(export, forget="u36")
+    shop.save(own)
+    ensue("rollback", own)  # the erasures have not cost the way back
+    assert len(load(own).dataset.events) == 456
+
+
+def test_a_short_or_empty_export_is_noted(own):
+    for step in (1, 2, 3):
+        ensue("update", own, later_log([step]))
+    assert "unusually short" not in ensue("update", own, later_log([4])).err
+    few = write_csv(Path("few.csv"), [("u1", "i1", LATER + 9)])
+    assert "unusually short: 1 new events, where an update usually has 40" in ensue("update", own, few).err
+    assert "it has no rows" in ensue("update", own, write_csv(Path("closed.csv"), [])).err
+
+
+def test_the_one_before_is_kept_beside_those_kept_on_request(own):
+    contents = []
+    for step, flags in enumerate([["--keep", 1], [], []], 1):
+        contents.append(own.read_bytes())
+        ensue("update", own, later_log([step]), *flags)
+    ensue("update", own, "later.csv")  # it adds nothing
+    assert [copy.read_bytes() for copy in copies.kept_models(own)] == [contents[0], contents[2]]
+    ensue("rollback", own)
+    assert own.read_bytes() == contents[2]
+
+
+def test_owner_group_and_mode_carry_over(own):
+    groups = [1234] if os.geteuid() == 0 else set(os.getgroups()) - {own.stat().st_gid}
+    owner = 4321 if os.geteuid() == 0 else os.geteuid()
+    group = next(iter(groups), own.stat().st_gid)
+    os.chown(own, owner, group)
+    own.chmod(0o640)
+    ensue("update", own, later_log())
+    for status in (path.stat() for path in (own, *copies.kept_models(own))):
+        assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (owner, group, 0o640)
 
 
 def test_a_few_misses_are_no_drop(own):
@@ -67,7 +123,7 @@ def test_rollback_goes_back_one_kept_model_at_a_time(own):
     Recommender.rollback(own)
     assert "--keep" in refused("rollback", own)
     assert own.read_bytes() == contents[1]
-    ensue("update", own, "later.csv", "--keep", 0)
+    ensue("update", own, later_log([2]), "--keep", 0)
     assert not copies.kept_folder(own).exists()
 
 

@@ -113,12 +113,14 @@ class Recommender(Asking):
         epochs: int | None = None,
         time_limit: float | None = None,
         max_drop: float | None = None,
+        force: bool = False,
         **options: Any,
     ) -> Self:
         """Add the new events of a log or of a server's live `store`, and go on training from the present weights.
 
-        `items` and `users` add or change catalogue rows. `max_drop` refuses events that are far from usual.
+        `items` and `users` add or change catalogue rows. Events that are far from usual are refused, unless `force`.
         `forget` erases users: from the `store` at once, and from the model file and its copies when you `save`.
+        It does so even if the rest is refused.
         """
         (reading, _), artifact = parse_options(options, READING), self._engine.artifact
         changes = updating.Changes(
@@ -137,21 +139,24 @@ class Recommender(Asking):
             artifact = replace(
                 artifact, models=copy.deepcopy({side: model.eval() for side, model in artifact.models.items()})
             )
-            updated = updating.update(artifact, changes, run, epochs, max_drop)
+            updated = updating.update(artifact, changes, run, epochs, max_drop, force)
             for sentence in updated.summary:
                 callback.note(sentence)
         self._fitted = Engine(updated.artifact)
+        if updated.refusal:
+            raise updated.refusal
         return self
 
     @public_call
-    def save(self, path: str | os.PathLike[str], *, keep: int | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], *, keep: int | None = None, force: bool = False) -> None:
         """Write one file, atomically, and `keep` so many earlier ones for `rollback`.
 
-        It refuses to undo an update that another process saved meanwhile. Under `torchrun`, only the first one writes.
+        Whoever was erased from the file stays erased. Unless `force`, it refuses to undo another process's update, or
+        to replace a model in use with one whose log looks broken. Under `torchrun`, only the first process writes.
         """
         if processes.rank() == 0:
             with watching(self._verbose) as callback:
-                self._fitted = Engine(save_model(self._engine.artifact, Path(path), callback, keep))
+                self._fitted = Engine(save_model(self._engine.artifact, Path(path), callback, keep, force))
 
     @classmethod
     @public_call

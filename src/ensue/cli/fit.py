@@ -23,6 +23,8 @@ def fit(
     sets: flags.Sets = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoints of an interrupted fit.")] = False,
     market: flags.Market = False,
+    force: flags.Force = False,
+    keep: flags.Keep = None,
     as_json: flags.Json = False,
     *,
     catalogues: flags.CatalogueFlags,
@@ -37,11 +39,12 @@ def fit(
 
     from ensue.models import find_model
     from ensue.storage.copies import checkpoint_folder, clear_checkpoints
-    from ensue.storage.model_file import save
     from ensue.workflows import fit as job
     from ensue.workflows.options import SPLITTING, parse_options, start_run
     from ensue.workflows.reading import read_noted
+    from ensue.workflows.saving import check_keep, log_to_fit, save_model
 
+    check_keep(keep)
     kind = find_model(model)
     kind.settings_type.parse(settings, kind.name)
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), SPLITTING)
@@ -50,7 +53,7 @@ def fit(
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
 
     def read(callback: Callback) -> "Log":
-        log = read_noted(logs, options, callback, **vars(catalogues))
+        log = log_to_fit(read_noted(logs, options, callback, **vars(catalogues)), out, callback, force)
         if leading() and not resume:  # only now, so that a mistyped command costs no checkpoint
             clear_checkpoints(out)
         return log
@@ -59,9 +62,9 @@ def fit(
         with progress_bars() as callback:
             run = start_run(running.seed, running.device, running.time_limit, callback, checkpoints)
             artifact = job.fit(read(callback), kind.name, settings, protocol, run, market)
-        if leading():
-            save(artifact, out)
-            clear_checkpoints(out)
+            if leading():
+                artifact = save_model(artifact, out, callback, keep, force)
+                clear_checkpoints(out)
     except KeyboardInterrupt:
         if checkpoints.exists():
             say("Interrupted. To go on from the last checkpoint, run the same command with --resume.")

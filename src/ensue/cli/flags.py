@@ -31,6 +31,8 @@ ModelName = Annotated[
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A model setting; repeat for more.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Force = Annotated[bool, Option("--force", help="Go ahead in spite of doubts about the log or the store.")]
+Keep = Annotated[int | None, Option(metavar="N", help="Keep so many earlier models for `ensue rollback`.")]
 Titles = Annotated[Path | None, Option("--items", metavar="FILE", help="Items and their titles.")]
 MinHistory = Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")]
 Market = Annotated[bool, Option("--market", help="Also measure both sides' lists with and without market ranking.")]

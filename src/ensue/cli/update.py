@@ -1,14 +1,19 @@
 """ensue update"""
 
+import json
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ensue.cli import flags
 from ensue.errors import EnsueError
 from ensue.progress import leading, progress_bars, say
+
+if TYPE_CHECKING:
+    from ensue.data.events import Side
 
 
 @flags.with_flag_groups
@@ -20,15 +25,17 @@ def update(
     ] = None,
     items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
     users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
-    forget: Annotated[list[str] | None, Option(metavar="USER", help="Erase a user; repeat for more.")] = None,
-    forget_item: Annotated[list[str] | None, Option(metavar="ITEM", help="Erase an item; repeat for more.")] = None,
+    forget: Annotated[list[str] | None, Option(metavar="USER", help="Erase a user, or those in @FILE.")] = None,
+    forget_item: Annotated[list[str] | None, Option(metavar="ITEM", help="Erase an item, or those in @FILE.")] = None,
     max_drop: Annotated[
         float | None,
-        Option(metavar="SHARE", help="Refuse events that score this share below usual, or whose ids are oddly new."),
+        Option(metavar="SHARE", help="Refuse events that score this share below usual. By default 0.3."),
     ] = None,
-    keep: Annotated[int | None, Option(metavar="N", help="Keep so many earlier models for `ensue rollback`.")] = None,
+    force: flags.Force = False,
+    keep: flags.Keep = None,
     epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
     out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
+    as_json: flags.Json = False,
     *,
     reading: flags.ReadingFlags,
     running: flags.RunFlags,
@@ -44,26 +51,51 @@ def update(
     from ensue.workflows.saving import check_keep, save_model
 
     target = out or model
-    in_place, erases = real_path(target) == real_path(model), bool(forget or forget_item)
+    in_place = real_path(target) == real_path(model)
+    forget_users = _ids(forget, "user")
+    forget_items = _ids(forget_item, "item")
+    erases = bool(forget_users or forget_items)
     check_keep(keep)
     if not model.is_file():
         raise EnsueError(f"There is no model file {model}. Make one with: ensue fit LOG --out {model}")
     files, store = _files_and_store(model, logs or [], store, erases, in_place)
     check_output(target, [*files, store, items, users], "model")
     options, _ = parse_options(reading.options(), READING)
-    changes = updating.Changes(files or None, options, store, items, users, None, forget or (), forget_item or ())
+    changes = updating.Changes(files or None, options, store, items, users, None, forget_users, forget_items)
 
     with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():
         run = start_run(running.seed, running.device, running.time_limit, callback)
         processes.gather(None)  # no process reads the model before the first has the lock
-        updated = updating.update(load(model, run.device), changes, run, epochs, max_drop)
-        if leading():
-            save_model(updated.artifact, target, callback, keep, store)
+        updated = updating.update(load(model, run.device), changes, run, epochs, max_drop, force)
+        artifact = updated.artifact
+        if leading() and (in_place or updated.refusal is None):
+            artifact = save_model(artifact, target, callback, keep if updated.refusal is None else None, force)
+    if updated.refusal and not in_place:
+        raise updated.refusal
     for sentence in updated.summary:
         say(sentence)
+    if updated.refusal:
+        raise updated.refusal
     if erases and not in_place:
         say(f"{model} is as it was, so those who were named are not erased from it.")
     say(f"Saved {target}.")
+    if as_json and leading():
+        print(json.dumps({"model": str(target), "version": artifact.version, **updated.figures}, indent=2))
+
+
+def _ids(given: list[str] | None, side: "Side") -> list[str]:
+    """Each is an id, or @FILE."""
+    from ensue.io.reading.pairs import read_ids_or_pairs
+
+    ids: list[str] = []
+    for text in given or ():
+        found = read_ids_or_pairs(text, True, None) if text.startswith("@") else [text]
+        if isinstance(found, dict):
+            found = list(found if side == "user" else chain(*found.values()))
+        if not found:
+            say(f"{text[1:]} holds no ids to erase.")
+        ids += found
+    return ids
 
 
 def _files_and_store(

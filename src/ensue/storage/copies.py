@@ -1,11 +1,14 @@
-"""The files that Ensue keeps beside a model: earlier models, and the checkpoints of a fit."""
+"""The files that Ensue keeps beside a model: earlier models, the checkpoints of a fit, and a server's mark."""
 
+import os
 import shutil
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from ensue.io.atomic import real_path, remove_leftovers, replacing
-from ensue.storage.outputs import is_model
+from ensue.io.atomic import copy_owner, real_path, remove_leftovers, replacing
+
+_UNASKED = ".last"  # in the name of a copy that the next one replaces
 
 
 def checkpoint_folder(model: Path) -> Path:
@@ -18,8 +21,12 @@ def kept_folder(model: Path) -> Path:
 
 def kept_models(model: Path) -> list[Path]:
     """The earlier models that `rollback` can return to, oldest first."""
-    numbered = (path for path in kept_folder(model).glob("*.ensue") if path.stem.isdecimal())
-    return sorted(numbered, key=lambda path: int(path.stem))
+    return sorted(filter(_number, kept_folder(model).glob("*.ensue")), key=_number)
+
+
+def _number(copy: Path) -> int:
+    name = copy.stem.removesuffix(_UNASKED)
+    return int(name) if name.isdecimal() else 0
 
 
 def undone_model(model: Path) -> Path:
@@ -27,11 +34,14 @@ def undone_model(model: Path) -> Path:
     return kept_folder(model) / "undone.ensue"
 
 
-def keep_copy(model: Path) -> Path:
+def keep_copy(model: Path, on_request: bool) -> Path:
     """Copy the model to the end of the kept ones."""
-    last = max((int(path.stem) for path in kept_models(model)), default=0)
-    copy = kept_folder(model) / f"{last + 1:06}.ensue"
-    copy.parent.mkdir(exist_ok=True)
+    last = max(map(_number, kept_models(model)), default=0)
+    copy = kept_folder(model) / f"{last + 1:06}{'' if on_request else _UNASKED}.ensue"
+    if not copy.parent.exists():
+        copy.parent.mkdir()
+        with suppress(PermissionError):  # after one update by root, the model's owner must still be able to update
+            copy_owner(model, copy.parent)
     copy_model(model, copy)
     return copy
 
@@ -42,14 +52,26 @@ def copy_model(source: Path, target: Path) -> None:
         shutil.copyfile(source, temporary)
 
 
-def prune(model: Path, keep: int) -> None:
-    """Remove all but the newest `keep` kept models."""
-    for path in kept_models(model)[::-1][keep:]:
-        path.unlink()
-    if not keep:
+def prune(model: Path, keep: int | None) -> None:
+    """Remove all but the newest `keep` kept models. With None, the newest stays, and so do those kept on request."""
+    newest_first = kept_models(model)[::-1]
+    unasked = [path for path in newest_first[1:] if path.stem.endswith(_UNASKED)]
+    _remove(unasked if keep is None else newest_first[keep:])
+    if keep == 0:
         undone_model(model).unlink(missing_ok=True)
     with suppress(OSError):
         kept_folder(model).rmdir()  # only if it is empty
+
+
+def served_mark(model: Path) -> Path:
+    target = real_path(model)
+    return target.with_name(f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}.served")
+
+
+def mark_served(model: Path) -> None:
+    """Tell later fits that this file is in use, wherever its store is. A server's folder may well be read-only."""
+    with suppress(OSError):
+        served_mark(model).touch()
 
 
 def clear_checkpoints(model: Path) -> None:
@@ -63,11 +85,6 @@ def clear_unfinished(model: Path) -> None:
     """Remove the copies that killed saves left. The caller holds the model's lock."""
     remove_leftovers(model)
     _remove(list(kept_folder(model).glob(".*.tmp")))
-
-
-def clear_unnamed(model: Path) -> None:
-    """Remove what a killed Ensue 0.1 left under safetensors' own name, which does not tell whose copy it is."""
-    _remove([path for path in real_path(model).parent.glob(".tmp??????") if is_model(path)])
 
 
 def _remove(paths: list[Path]) -> None:

@@ -14,9 +14,10 @@ from ensue.diagnostics.checks import columns_note, log_notes, stray_note
 from ensue.diagnostics.stray_times import CAUSE, find_strays
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_titles
-from ensue.io.reading.logs import read_with_notes
+from ensue.io.reading.logs import NoEvents, read_with_notes
 from ensue.io.reading.names import NoColumn, flag
 from ensue.workflows.catalogues import with_catalogues
+from ensue.workflows.dating import date_of, dated
 
 
 def read_noted(
@@ -32,8 +33,10 @@ def read_noted(
     extra = {} if titles is None else read_titles(titles)
     log, notes = read_checked(source, reading)
     _note_reading(log, notes, callback)
+    dates = {"item": date_of(source if items is None else items), "user": date_of(users)}
     log = with_catalogues(log, source, reading, callback, items, users, features)
-    return replace(log, titles=log.titles | extra)
+    catalogues = {side: dated(catalogue, dates[side]) for side, catalogue in log.catalogues.items()}
+    return replace(log, catalogues=catalogues, titles=log.titles | extra)
 
 
 def read_later(
@@ -50,6 +53,8 @@ def read_later(
         try:
             log, notes = read_checked(source, replace(given, **kept), known)
             break
+        except NoEvents:
+            raise
         except EnsueError as error:
             role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)
             if role is None:

@@ -1,19 +1,25 @@
-"""Saving a model so that no update is undone and nobody erased stays behind, and going back to a kept model."""
+"""Replacing a model file, by whatever route: a doubt is a refusal, an erasure lasts, and there is a way back."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from ensue.callback import Callback
 from ensue.data.erasures import Erasures
+from ensue.data.log import Log
 from ensue.errors import EnsueError
 from ensue.io.atomic import real_path
 from ensue.storage import copies
-from ensue.storage.live import Location, default_store, is_url
+from ensue.storage.live import Store, default_store, is_store, open_store
 from ensue.storage.locks import locked
-from ensue.storage.model_file import Artifact, Stamp, load, save, stamp_of
+from ensue.storage.migrations.leftovers import clear_unnamed
+from ensue.storage.model_file import Artifact, DamagedModel, Stamp, load, save, stamp_of
 from ensue.storage.outputs import check_output
-from ensue.workflows.update.erasing import caught_up, erase_from_store
+from ensue.workflows import replacing
+from ensue.workflows.erasing import log_with_erasures, with_erasures
+from ensue.workflows.shop import check_shop
 
 
 def check_keep(keep: int | None) -> None:
@@ -21,49 +27,140 @@ def check_keep(keep: int | None) -> None:
         raise EnsueError("--keep is a number of earlier models, from 0 up.")
 
 
-def save_model(
-    artifact: Artifact, path: Path, callback: Callback, keep: int | None = None, erased_store: Location | None = None
-) -> Artifact:
-    """Gives the model with its new version. With `keep`, the file that it replaces joins the kept models.
+def log_to_fit(log: Log, path: Path, callback: Callback, force: bool = False) -> Log:
+    """What `save_model` would erase or refuse, done before the training of a model for `path`."""
+    log = log_with_erasures(log, _ledger(path), callback)
+    if not force and (present := _model_in_use(path)):
+        _refuse_doubts(present, log, path)
+    return log
 
-    Copies lose the erased before the file does, so after a failure the same command finishes the work.
-    `erased_store` has lost them already.
+
+def save_model(
+    artifact: Artifact, path: Path, callback: Callback, keep: int | None = None, force: bool = False
+) -> Artifact:
+    """Gives the model as it was saved: with its new version, and without anyone who was erased at `path`.
+
+    The store and the copies lose the erased first, so after a failure the same command finishes the work.
     """
     check_keep(keep)
     check_output(path, kind="model")
     with locked(path, callback), _explained(path):
         present = stamp_of(path)
-        _refuse_to_undo(artifact, path, present)
+        is_successor = real_path(path) in artifact.origins
+        if is_successor and not force:
+            _refuse_to_undo(artifact, path, present)
+        artifact = _inheriting(artifact, _ledger(path), callback)
+        if not is_successor:
+            artifact = _succeeding(artifact, path, callback, force)
         copies.clear_unfinished(path)
-        with _keeping(path, present if keep else None):
+        is_kept = _is_worth_keeping(present, artifact, path, keep)
+        with _keeping(path, present if is_kept else None, on_request=bool(keep)):
             if artifact.dataset.erasures.beyond(present.erasures if present else Erasures()):
-                _erase_from_own_store(artifact, path, erased_store)
+                _erase_from_own_store(artifact, path, force)
                 _erase_from_copies(artifact.dataset.erasures, path, callback)
             artifact = save(artifact, path)
-        if keep is not None:
-            copies.prune(path, keep)
+        copies.prune(path, keep)
     return artifact
 
 
+def _ledger(path: Path) -> Erasures:
+    """Every erasure that is known at `path`. The copies and the store still know them if the model itself is lost."""
+    erasures = Erasures()
+    for stamp in filter(None, map(stamp_of, [path, *copies.kept_models(path)[-1:]])):
+        erasures = erasures.joined(stamp.erasures)
+    with _own_store(path) as store:
+        return erasures.joined(store.erasures()) if store else erasures
+
+
+@contextmanager
+def _own_store(path: Path) -> Iterator[Store | None]:
+    if is_store(default_store(path)):
+        with open_store(default_store(path), create=False) as store:
+            yield store
+    else:
+        yield None
+
+
+def _inheriting(artifact: Artifact, erasures: Erasures, callback: Callback) -> Artifact:
+    erased = with_erasures(artifact, erasures)
+    if count := len(artifact.dataset.events) - len(erased.dataset.events):
+        callback.note(f"Erased {count:,} events from before their user or item was forgotten.")
+    return erased
+
+
 def _refuse_to_undo(artifact: Artifact, path: Path, present: Stamp | None) -> None:
-    """An unchanged model may be put back over a later one, unless that would bring someone back."""
-    origin = artifact.origins.get(real_path(path))
-    if present is None or origin in (None, present.version):
+    """An unchanged model may be put back over a later one, unless that is from before an erasure."""
+    origin = artifact.origins[real_path(path)]
+    if present is None or origin == present.version:
         return
     if artifact.version != origin or present.erasures.beyond(artifact.dataset.erasures):
         raise EnsueError(
             f"{path} was replaced after this model was loaded, and is left as it is: saving would undo that work. "
-            "Load it again and repeat the update, or save under another name."
+            "Load it again and repeat the update, or save under another name, or give --force."
         )
 
 
+def _is_in_use(path: Path, stamp: Stamp) -> bool:
+    """Whether it has been served or updated, or took the place of one that had."""
+    was_served = default_store(path).exists() or copies.served_mark(path).exists()
+    return was_served or stamp.is_updated or stamp.generation > 0
+
+
+def _model_in_use(path: Path) -> Artifact | None:
+    """A damaged file is not worth guarding."""
+    stamp = stamp_of(path)
+    if stamp is None or not _is_in_use(path, stamp):
+        return None
+    try:
+        return load(path)
+    except DamagedModel:
+        return None
+
+
+def _succeeding(artifact: Artifact, path: Path, callback: Callback, force: bool) -> Artifact:
+    """A model from a fit or from another file, as the next one at `path`."""
+    if not path.exists():
+        copies.served_mark(path).unlink(missing_ok=True)
+    present = _model_in_use(path)
+    if present is None:
+        return artifact
+    log = replacing.log_of(artifact.dataset)
+    if not force:
+        _refuse_doubts(present, log, path)
+    if replacing.is_same_shop(present, log):
+        return artifact.changed(ancestor=present.lineage, generation=present.generation + 1)
+    callback.note(
+        f"This model shares next to no items with the one that it replaces at {path}, so that one's live store will "
+        "refuse it. Serve it with another --store, or once with --force."
+    )
+    return artifact.changed(generation=present.generation + 1)
+
+
+def _refuse_doubts(present: Artifact, log: Log, path: Path) -> None:
+    with _own_store(path) as store:
+        live_times = store.log().time if store else np.zeros(0, dtype=np.int64)
+    if doubts := replacing.doubts_of(present, log, live_times):
+        raise EnsueError(
+            f"{path} has been served or updated, and is left as it is. {' '.join(doubts)} "
+            "Check the log. If it is right, give --force, or save under another name."
+        )
+
+
+def _is_worth_keeping(present: Stamp | None, artifact: Artifact, path: Path, keep: int | None) -> bool:
+    if present is None or keep is not None:
+        return bool(keep)
+    if artifact.generation == present.generation and copies.kept_models(path):
+        return False  # an erasure alone must not cost the way back from the last real change
+    return bool(artifact.generation or artifact.dataset.erasures) or _is_in_use(path, present)
+
+
 @contextmanager
-def _keeping(path: Path, present: Stamp | None) -> Iterator[None]:
+def _keeping(path: Path, present: Stamp | None, on_request: bool) -> Iterator[None]:
     """A copy of the present file, which is dropped again if the block leaves that file as it was."""
     if present is None:
         yield
         return
-    copy = copies.keep_copy(path)
+    copy = copies.keep_copy(path, on_request)
     try:
         yield
     finally:
@@ -71,23 +168,26 @@ def _keeping(path: Path, present: Stamp | None) -> Iterator[None]:
             copy.unlink(missing_ok=True)
 
 
-def _erase_from_own_store(artifact: Artifact, path: Path, erased_store: Location | None) -> None:
-    store = default_store(path)
-    done = erased_store is not None and not is_url(erased_store) and real_path(erased_store) == real_path(store)
-    if artifact.erased_ids and store.exists() and not done:
-        erase_from_store(store, artifact.erased_ids)
+def _erase_from_own_store(artifact: Artifact, path: Path, force: bool) -> None:
+    """An erasure must not pass over a store that it cannot read, nor reach into another shop's."""
+    if default_store(path).exists():
+        with open_store(default_store(path), create=False) as store:
+            if artifact.dataset.erasures.beyond(store.erasures()):
+                if not force:
+                    check_shop(artifact, store)
+                store.erase(artifact.dataset.erasures)
 
 
 def _erase_from_copies(erasures: Erasures, path: Path, callback: Callback) -> None:
     if copies.checkpoint_folder(path).exists():
         copies.clear_checkpoints(path)
         callback.note(f"Removed the checkpoints in {copies.checkpoint_folder(path)}, which hold earlier weights.")
-    copies.clear_unnamed(path)
+    clear_unnamed(path)
     for copy in [*copies.kept_models(path), copies.undone_model(path)]:
         if not copy.exists():
             continue
         try:
-            earlier = caught_up(load(copy), erasures)
+            earlier = with_erasures(load(copy), erasures)
         except EnsueError as error:
             copy.unlink()
             callback.note(f"Removed the kept model {copy}, since nobody can be erased from it. {error}")
@@ -104,12 +204,13 @@ def roll_back(path: Path, callback: Callback) -> None:
         # A killed update can leave a copy of the present model.
         kept = [copy for copy in copies.kept_models(path) if present is None or stamp_of(copy) != present]
         if not kept:
-            raise EnsueError(f"No earlier model of {path} is kept. To keep some, give --keep N to each update.")
+            raise EnsueError(f"No earlier model of {path} is kept. To keep more than one, give --keep N to updates.")
         earlier = load(kept[-1])
+        erasures = _ledger(path)
         if path.exists():
             copies.copy_model(path, copies.undone_model(path))
-        if present and present.erasures.beyond(earlier.dataset.erasures):
-            earlier = save(caught_up(earlier, present.erasures), kept[-1])
+        if erasures.beyond(earlier.dataset.erasures):
+            earlier = save(with_erasures(earlier, erasures), kept[-1])
         copies.copy_model(kept[-1], path)
         for copy in copies.kept_models(path):
             if copy not in kept[:-1]:

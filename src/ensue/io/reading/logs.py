@@ -37,6 +37,10 @@ FIELDS = ("type", "value")
 MAX_NOTES = 5  # a folder may have the same fault in every file
 
 
+class NoEvents(EnsueError):
+    """The log is well formed, and has no rows."""
+
+
 @dataclass(frozen=True)
 class ReadLog:
     log: Log
@@ -176,7 +180,7 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
     events = causes.pop(None, 0)
     skipped = dict(sum((Counter(table.skipped) for table in tables), Counter(causes)))
     if not events and not skipped:
-        raise EnsueError(f"There are no events in {label}: it has a header and no rows. Check the export that made it.")
+        raise NoEvents(f"There are no events in {label}: it has a header and no rows. Check the export that made it.")
     if not events:
         counts = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
         raise EnsueError(f"Every row of {label} was skipped ({counts}). Check the columns and any --where.")

@@ -145,10 +145,6 @@ class Store:
         """
         erasing.erase(self._database, erasures)
 
-    def forget(self, users: Sequence[str], items: Sequence[str]) -> None:
-        now = time.time_ns()
-        self.erase(Erasures.of("user", users, now).joined(Erasures.of("item", items, now)))
-
     def copy_from(self, source: "Store") -> dict[str, int]:
         """Fill this empty store from another, all or nothing. Gives the number of rows of each table."""
         counts = {table.name: 0 for table in CONTENT}

@@ -30,12 +30,18 @@ FORMAT_VERSION = 3
 _OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|paging file", re.IGNORECASE)
 
 
+class DamagedModel(EnsueError):
+    """The file is no whole model, as opposed to one that cannot be read just now."""
+
+
 @dataclass(frozen=True)
 class Stamp:
     """What a file's header tells of it."""
 
     version: str
     erasures: Erasures
+    generation: int
+    is_updated: bool
 
 
 def save(artifact: Artifact, path: str | Path) -> Artifact:
@@ -81,8 +87,8 @@ def stamp_of(path: str | Path) -> Stamp | None:
     try:
         with _explained(path), safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
-            header = _header(metadata)
-            return Stamp(_version(metadata), Header.model_validate(header).erasures)
+            header = Header.model_validate(_header(metadata))
+            return Stamp(_version(metadata), header.erasures, header.generation, "updated" in header.report)
     except EnsueError:
         return None
 
@@ -123,6 +129,7 @@ def _explained(path: str | Path) -> Iterator[None]:
             message = f"Cannot read {path}: {error.strerror or error}."
         else:
             message = f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
+            raise DamagedModel(message) from error
         raise EnsueError(message) from error
 
 

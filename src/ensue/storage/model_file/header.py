@@ -12,7 +12,7 @@ from ensue.data.task import Task
 from ensue.storage.model_file.artifact import Artifact
 
 # What is stored as arrays, or not at all.
-_ARTIFACT_APART = ("models", "dataset", "version", "origins", "erased_ids")
+_ARTIFACT_APART = ("models", "dataset", "version", "origins")
 _DATASET_APART = ("events", "users", "items", "titles", "event_keys", "key_sequences", "catalogues")
 
 

@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 
 from ensue.data.dataset import Dataset
-from ensue.data.events import Side
+from ensue.data.erasures import Erasures
+from ensue.data.events import SIDES, Side
 from ensue.data.log import Log
 from ensue.errors import EnsueError
 from ensue.evaluation.splits import TRAIN, VALIDATION
 from ensue.io.reading import ReadOptions, read_titles
+from ensue.io.reading.logs import NoEvents
 from ensue.storage import live
 from ensue.storage.model_file import Artifact, Update
 from ensue.training import processes
 from ensue.training.run import Run
+from ensue.workflows import erasing, shop
+from ensue.workflows.dating import date_of, newer_rows
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.later import split_of
 from ensue.workflows.reading import read_later
-from ensue.workflows.update import erasing, guard
+from ensue.workflows.update import guard
 from ensue.workflows.update.additions import Additions
 
 _UPDATES_REMEMBERED = 30
@@ -44,48 +48,98 @@ class Changes:
 class Updated:
     artifact: Artifact
     summary: list[str]  # what was done, to be told once the result is safe
+    figures: dict[str, Any]  # the same, for programs
+    refusal: EnsueError | None = None  # to be raised once the erasures, which apply all the same, are safe
 
 
 def update(
-    artifact: Artifact, changes: Changes, run: Run, epochs: int | None = None, max_drop: float | None = None
+    artifact: Artifact,
+    changes: Changes,
+    run: Run,
+    epochs: int | None = None,
+    max_drop: float | None = None,
+    force: bool = False,
 ) -> Updated:
     """The models are changed in place, and the forgotten are erased from the store."""
     _check(changes, epochs, max_drop)
+    names = erasing.named(artifact.dataset, changes.forget_users, changes.forget_items)
+    if changes.store is not None:
+        ledger = processes.read_by_first(partial(_ledger_of_store, changes.store, artifact, force))
+        artifact = erasing.with_erasures(artifact, ledger)
+    try:
+        updated = _extended(artifact, changes, names, run, epochs, guard.Limits(max_drop, force))
+    except EnsueError as error:
+        if not names:
+            raise
+        erasures = processes.from_first(erasing.erasures_of(artifact.dataset, names))
+        erased = erasing.with_erasures(artifact, erasures)
+        summary, figures = _count_erased(artifact.dataset, erased.dataset, names)
+        updated = Updated(erased, summary, _figures(Update(0, 0, 0)) | figures, error)
+    if changes.store is not None and processes.rank() == 0:
+        with live.open_store(changes.store, create=False) as store:
+            store.erase(updated.artifact.dataset.erasures)
+            if updated.refusal is None:
+                shop.record_shop(updated.artifact, store)
+    return updated
+
+
+def _extended(
+    artifact: Artifact, changes: Changes, names: erasing.Names, run: Run, epochs: int | None, limits: guard.Limits
+) -> Updated:
     before = artifact.dataset
     additions = Additions(before, artifact.reading, artifact.log_columns, run.callback)
-    store_mark = _gather(additions, changes, artifact, run)
-    forget = erasing.named(additions.dataset, changes.forget_users, changes.forget_items)
-    erased = erasing.erase(additions.dataset, forget)
-    artifact = replace(artifact, dataset=erased.dataset, store_mark=store_mark, version="")
+    store_mark, end_of_log = _gather(additions, changes, artifact, run)
+    erasures = processes.from_first(erasing.erasures_of(additions.dataset, names))
+    dataset, erased_codes = erasing.dataset_with_erasures(additions.dataset, erasures)
+    artifact = replace(artifact, dataset=dataset)
 
+    is_new = dataset.events.sequence > before.events.sequence.max()
+    latest = Update(int(is_new.sum()), _new_ids(before, dataset, "user"), _new_ids(before, dataset, "item"))
     summary = [*additions.summary]
-    is_new = artifact.dataset.events.sequence > before.events.sequence.max()
-    new_users, new_items = (_new_ids(before, artifact.dataset, side) for side in ("user", "item"))
-    if additions.summary:
-        summary.append(f"New ids: {new_users:,} users and {new_items:,} items.")
-    if is_new.any():
-        fresh = split_of(artifact, artifact.dataset, np.where(is_new, VALIDATION, TRAIN))
-        score = guard.check(artifact, fresh, before, max_drop, run.callback)
-        fine_tune_all(
-            artifact.models, artifact.dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh
-        )
-        artifact = _recorded(artifact, Update(int(is_new.sum()), new_users, new_items, score.targets, score.ndcg))
-    elif artifact.dataset.catalogues != before.catalogues:
-        fine_tune_all(artifact.models, artifact.dataset.events, run, new_share=0)
+    if summary:
+        summary.append(f"New ids: {latest.new_users:,} users and {latest.new_items:,} items.")
+    if latest.events:
+        fresh = split_of(artifact, dataset, np.where(is_new, VALIDATION, TRAIN))
+        latest = guard.checked(latest, artifact, fresh, before, end_of_log, limits, run.callback)
+        fine_tune_all(artifact.models, dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh)
+        artifact = replace(artifact, updates=(*artifact.updates, latest)[-_UPDATES_REMEMBERED:])
+    elif dataset.catalogues != before.catalogues:
+        fine_tune_all(artifact.models, dataset.events, run, new_share=0)
+    erasing.erase_weights(artifact.models, dataset, erased_codes)
 
-    if forget:
-        erasing.erase_weights(artifact.models, erased)
-        if changes.store and processes.rank() == 0:
-            erasing.erase_from_store(changes.store, forget)
-        artifact = replace(
-            artifact, erased_ids={side: [*artifact.erased_ids.get(side, ()), *forget[side]] for side in forget}
-        )
-        summary += erased.summary
-    if is_new.any() or forget or additions.changed_rows:
-        artifact = replace(artifact, report=_outdated(artifact.report, int(is_new.sum())))
-    if is_new.any() and artifact.report.get("results"):
+    erased_summary, erased_figures = _count_erased(additions.dataset, dataset, names)
+    summary += erased_summary
+    has_grown = bool(latest.events or additions.changed_rows or dataset.titles.items() - before.titles.items())
+    if has_grown or names:
+        report = _outdated(artifact.report, latest.events)
+        artifact = artifact.changed(report=report, generation=artifact.generation + has_grown)
+    if store_mark != artifact.store_mark:
+        artifact = artifact.changed(store_mark=store_mark)
+    if latest.events and artifact.report.get("results"):
         summary.append(artifact.report["updated"]["note"])
-    return Updated(artifact, summary)
+    return Updated(artifact, summary, _figures(latest, additions.changed_rows) | erased_figures)
+
+
+def _figures(latest: Update, rows: int = 0) -> dict[str, Any]:
+    return {
+        "added": {"events": latest.events, "users": latest.new_users, "items": latest.new_items, "rows": rows},
+        "score": {"targets": latest.targets, "ndcg@10": latest.ndcg},
+        "forced": latest.forced,
+    }
+
+
+def _count_erased(before: Dataset, after: Dataset, names: erasing.Names) -> tuple[list[str], dict[str, Any]]:
+    counts = {f"{side}s": after.ids(side).texts.count("") - before.ids(side).texts.count("") for side in SIDES}
+    counts["events"] = len(before.events) - len(after.events)
+    if not names:
+        return [], {"erased": counts}
+    people = ", ".join(f"{counts[f'{side}s']:,} of {len(texts):,} named {side}s" for side, texts in names.items())
+    summary = [f"Erased {people} and {counts['events']:,} events."]
+    if any(counts[f"{side}s"] < len(texts) for side, texts in names.items()):
+        summary.append(
+            "The model did not know the others. They are remembered, so no earlier event of theirs is added."
+        )
+    return summary, {"erased": counts}
 
 
 def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None:
@@ -98,41 +152,52 @@ def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None
         raise EnsueError(f"--max-drop is a share from 0 to 1, such as 0.2 for a fifth, not {max_drop}.")
 
 
-def _gather(additions: Additions, changes: Changes, artifact: Artifact, run: Run) -> str | None:
-    """Add all that the sources hold, and give the new mark in the store. Files win over the store's rows."""
+def _gather(additions: Additions, changes: Changes, artifact: Artifact, run: Run) -> tuple[str | None, int]:
+    """Add all that the sources hold. Gives the new mark in the store, and the log's last sequence number."""
     mark = artifact.store_mark
     if changes.log is not None:
-        log = read_later(changes.log, changes.reading, artifact.reading, run.callback, artifact.dataset)
-        additions.add_log(log, changes.log)
+        try:
+            log = read_later(changes.log, changes.reading, artifact.reading, run.callback, artifact.dataset)
+        except NoEvents:
+            run.callback.note("This export is unusually short: it has no rows. Unless the shop was closed, check it.")
+        else:
+            additions.add_log(log, changes.log)
+    end_of_log = int(additions.dataset.events.sequence.max())
+    tables: dict[Side, Any] = {"item": changes.items, "user": changes.users}
+    dates = {side: date_of(table) for side, table in tables.items() if table is not None}
     if changes.store is not None:
         # A store grows while it is read, and all processes must see the same.
-        log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact))
+        since = min(dates.values(), default=None)
+        log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact, since))
         additions.add_live_events(log, live.store_name(changes.store))
-        for side, changed in stored.rows.items():
-            additions.add_live_rows(side, changed)
+    for side, date in dates.items():
+        additions.add_table(side, tables[side], date)
+    if changes.store is not None:
+        for side, rows in stored.rows.items():
+            if newer := newer_rows(additions.dataset.catalogues.get(side), side, rows, stored.times[side]):
+                additions.add_live_rows(side, newer)
         mark = stored.mark
-    if changes.items is not None:
-        additions.add_table("item", changes.items)
-    if changes.users is not None:
-        additions.add_table("user", changes.users)
     if changes.titles is not None:
         additions.dataset = additions.dataset.titled(read_titles(changes.titles))
-    return mark
+    return mark, end_of_log
 
 
-def _read_store(location: live.Location, artifact: Artifact) -> tuple[Log, live.Changes]:
+def _ledger_of_store(location: live.Location, artifact: Artifact, force: bool) -> Erasures:
     with live.open_store(location, create=False) as store:
-        return replace(store.log(artifact.dataset.feedback), clock=artifact.dataset.clock), store.changes(
-            artifact.store_mark
-        )
+        if not force:
+            shop.check_shop(artifact, store)
+        return store.erasures()
+
+
+def _read_store(location: live.Location, artifact: Artifact, since: int | None) -> tuple[Log, live.Changes]:
+    """With the catalogue changes after `since` too, which a file of that date must not undo."""
+    with live.open_store(location, create=False) as store:
+        log = replace(store.log(artifact.dataset.feedback), clock=artifact.dataset.clock)
+        return log, store.changes(artifact.store_mark, since)
 
 
 def _new_ids(before: Dataset, after: Dataset, side: Side) -> int:
     return sum(map(bool, after.ids(side).texts[len(before.ids(side)) :]))
-
-
-def _recorded(artifact: Artifact, latest: Update) -> Artifact:
-    return replace(artifact, updates=(*artifact.updates, latest)[-_UPDATES_REMEMBERED:])
 
 
 def _outdated(report: dict[str, Any], added: int) -> dict[str, Any]:

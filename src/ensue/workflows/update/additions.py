@@ -20,6 +20,7 @@ from ensue.io.reading import ReadOptions
 from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
 from ensue.workflows.catalogues import note_matches
+from ensue.workflows.dating import dated
 from ensue.workflows.update.spelling import check_row_spelling, check_spelling
 
 
@@ -52,7 +53,7 @@ class Additions:
             changes = catalogue_of_rows([row for row in rows if self._fits(side, row)], side, like, self.reading)
         self._add_rows(side, changes, "the live store")
 
-    def add_table(self, side: Side, source: Any) -> None:
+    def add_table(self, side: Side, source: Any, date: int) -> None:
         like, known = self.dataset.catalogues.get(side), self.dataset.ids(side)
         key = self.log_columns.get(side)
         changes = read_catalogue(source, side, self.callback, like=like, key=key, known=known, reading=self.reading)
@@ -67,7 +68,7 @@ class Additions:
                 f"The model was fitted without {side} features, so these rows give only titles and rules. "
                 f"For it to learn from them, fit again with --{side}s."
             )
-        self._add_rows(side, changes, name)
+        self._add_rows(side, dated(changes, date), name)
 
     def _add_events(self, log: Log, name: str) -> None:
         erased = int(self.dataset.erasures.covers(self.dataset.aligned(log)).sum())

@@ -1,13 +1,15 @@
 """Whether new events look like earlier ones, by how well the model foresees them and how many ids it knows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from statistics import median
 
 import numpy as np
 
 from ensue.callback import Callback
+from ensue.data.clock import DAY
 from ensue.data.dataset import Dataset
-from ensue.data.events import Events, Side
+from ensue.data.events import SIDES, Events, Side
 from ensue.errors import EnsueError
 from ensue.evaluation.evaluator import judge
 from ensue.evaluation.metrics import intervals
@@ -16,15 +18,23 @@ from ensue.evaluation.targets import targets_of
 from ensue.io.reading.table import shown
 from ensue.nn.precision import default_modes
 from ensue.ranking.scorer import Scorer
-from ensue.storage.model_file import Artifact
+from ensue.storage.model_file import Artifact, Update
 
 _METRIC = "ndcg@10"
-_NOTED_DROP = 0.3  # without --max-drop
+_MAX_DROP = 0.3
 _UPDATES_COMPARED = 7
 _FEWEST_TARGETS = 30  # for a score to be doubted, or to count toward the usual one
 _FEWEST_NEW_IDS = 10
+_NIGHTS_COMPARED = 28
+_FEWEST_UPDATES = 3  # to tell the usual size of one
 _MOST_REQUESTS, _FEWEST_REQUESTS = 3000, 300
 _MOST_CELLS = 60_000_000  # requests times items
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_drop: float | None = None
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,19 +44,51 @@ class Score:
     margin: float = 0.0  # from the score to the top of its 95% interval
 
 
-def check(artifact: Artifact, fresh: Split, before: Dataset, max_drop: float | None, callback: Callback) -> Score:
-    """Scores the model on the validation events of `fresh`, which `before` lacks. With `max_drop`, doubts refuse."""
+def checked(
+    latest: Update,
+    artifact: Artifact,
+    fresh: Split,
+    before: Dataset,
+    end_of_log: int,
+    limits: Limits,
+    callback: Callback,
+) -> Update:
+    """`latest` with the model's score on the validation events of `fresh`, which `before` lacks. A doubt refuses.
+
+    Events up to the sequence number `end_of_log` came from the log, and later ones from the live store.
+    """
     score = _score(artifact, fresh)
-    found = [_doubt_of_score(artifact, score, max_drop, callback)]
-    found += [_doubt_of_ids(fresh, before, side) for side in ("user", "item")]
-    doubts = " ".join(doubt for doubt in found if doubt)
-    if doubts and max_drop is not None:
-        raise EnsueError(
-            f"{doubts} Nothing was added or erased. Check the export; if it is right, update once without --max-drop."
-        )
+    found = [_doubt_of_score(artifact, score, limits.max_drop, callback)]
+    is_new = fresh.phase == VALIDATION
+    is_of_log = is_new & (fresh.events.sequence <= end_of_log)
+    # Apart, since a busy store's good events would hide a broken export.
+    for source in (is_of_log, is_new & ~is_of_log):
+        if source.any():
+            found += [_doubt_of_ids(fresh, source, before, side) for side in SIDES]
+    if is_of_log.any():
+        _note_if_short(latest.events, artifact, before, callback)
+    doubts = " ".join(filter(None, found))
+    if doubts and not limits.force:
+        raise EnsueError(f"{doubts} Nothing was added. Check the export; if it is right, update once with --force.")
     if doubts:
-        callback.note(f"{doubts} Check the export. --max-drop refuses such an update.")
-    return score
+        callback.note(f"{doubts} They are added all the same, and later updates will tell what is usual now.")
+    return replace(latest, targets=score.targets, ndcg=score.ndcg, forced=bool(doubts))
+
+
+def _note_if_short(count: int, artifact: Artifact, before: Dataset, callback: Callback) -> None:
+    """A holiday is short too, so this is no doubt. Until updates tell their usual size, days do."""
+    sizes = [each.events for each in artifact.updates[-_NIGHTS_COMPARED:]]
+    unit = "an update"
+    if len(sizes) < _FEWEST_UPDATES and before.clock:
+        times = before.events.time
+        recent = times[np.searchsorted(times, times[-1] - _NIGHTS_COMPARED * DAY) :]
+        sizes = np.unique(recent // DAY, return_counts=True)[1].tolist()
+        unit = "a day"
+    if sizes and count < np.quantile(sizes, 0.25) / 2:
+        callback.note(
+            f"This export is unusually short: {count:,} new events, where {unit} usually has {median(sizes):,.0f}. "
+            "If it was cut off, update again with the whole one."
+        )
 
 
 @default_modes()
@@ -63,10 +105,13 @@ def _score(artifact: Artifact, fresh: Split) -> Score:
 
 def _usual_score(artifact: Artifact) -> tuple[float, str] | None:
     """With where it comes from."""
-    scores = [each.ndcg for each in artifact.updates if each.ndcg is not None and each.targets >= _FEWEST_TARGETS]
-    if scores := scores[-_UPDATES_COMPARED:]:
+    updates = list(takewhile(lambda each: not each.forced, reversed(artifact.updates)))
+    scores = [each.ndcg for each in updates if each.ndcg is not None and each.targets >= _FEWEST_TARGETS]
+    if scores := scores[:_UPDATES_COMPARED]:
         source = "at the last update" if len(scores) == 1 else f"as the median of the last {len(scores)} updates"
         return median(scores), source
+    if len(updates) < len(artifact.updates):
+        return None  # the shop has changed since the fit
     protocol = artifact.report.get("protocol", {})
     if protocol.get("negatives") or protocol.get("min_history") or protocol.get("split") == "ratio":
         return None  # that test measured something else
@@ -86,7 +131,7 @@ def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, ca
         return None
     level, source = usual
     finding += f", against {level:.4f} {source}."
-    if score.ndcg >= level * (1 - (_NOTED_DROP if max_drop is None else max_drop)):
+    if score.ndcg >= level * (1 - (_MAX_DROP if max_drop is None else max_drop)):
         callback.note(finding)
         return None
     # A few misses in a row have an interval of no width, so the usual score's own spread is a floor.
@@ -97,9 +142,9 @@ def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, ca
     return f"{finding} That is a drop of {1 - score.ndcg / level:.0%}."
 
 
-def _doubt_of_ids(fresh: Split, before: Dataset, side: Side) -> str | None:
+def _doubt_of_ids(fresh: Split, source: np.ndarray, before: Dataset, side: Side) -> str | None:
     """Far from usual means that less than half as many events as usual name a known id."""
-    codes = fresh.events.seen_from(side).user[fresh.phase == VALIDATION]
+    codes = fresh.events.seen_from(side).user[source]
     unknown = codes[codes >= len(before.ids(side))]
     share, usual = len(unknown) / len(codes), _usual_share(before.events.seen_from(side), len(codes))
     if len(np.unique(unknown)) < _FEWEST_NEW_IDS or 1 - share >= (1 - usual) / 2:

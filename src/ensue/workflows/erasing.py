@@ -1,0 +1,98 @@
+"""Erasing users and items. Every route ends in `with_erasures`, which brings a model in line with a ledger."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.dataset import Dataset
+from ensue.data.erasures import Erasures
+from ensue.data.events import SIDES, Side, other
+from ensue.data.ids import UNKNOWN, Ids, trimmed
+from ensue.data.log import Log
+from ensue.errors import EnsueError
+from ensue.models.base import Model, unique_models
+from ensue.storage.model_file import Artifact
+from ensue.training.loop import make_ready
+
+Names = Mapping[Side, list[str]]
+
+
+def named(dataset: Dataset, users: Sequence[str], items: Sequence[str]) -> Names:
+    """The ids to erase, for each side that has any. Within one population, a person stands on both."""
+    if dataset.same_population:
+        users = items = [*users, *items]
+    sides: dict[Side, Sequence[str]] = {"user": users, "item": items}
+    return {side: list(dict.fromkeys(trimmed(text) for text in texts)) for side, texts in sides.items() if texts}
+
+
+def erasures_of(dataset: Dataset, names: Names) -> Erasures:
+    """The ledger's entries for erasing these ids now, whether the dataset knows them or not."""
+    times: dict[str, int] = {}
+    now = time.time_ns()
+    for side, texts in names.items():
+        known = dataset.ids(side)
+        stored = dataset.as_stored(side, Ids(texts)).texts
+        codes = known.encode(stored)
+        events = dataset.events.seen_from(side)
+        ahead = events.time > now  # of this machine's clock
+        until = np.full(len(known) + 1, now)  # the last place is for unknown ids
+        np.maximum.at(until, events.user[ahead], events.time[ahead])
+        for text, code in zip(stored, codes, strict=True):
+            times |= Erasures.of(side, _spellings(known, text), int(until[code])).times
+    return Erasures(times)
+
+
+def _spellings(known: Ids, text: str) -> list[str]:
+    """A log that gave the stored id 7.0 is now read as giving 7."""
+    whole = text.removesuffix(".0")
+    return [text, whole] if whole.isdecimal() and known.encode([whole])[0] == UNKNOWN else [text]
+
+
+def with_erasures(artifact: Artifact, erasures: Erasures) -> Artifact:
+    """The model without what these erasures cover, and remembering them. Its weights are changed in place."""
+    missed = erasures.beyond(artifact.dataset.erasures)
+    if not missed:
+        return artifact
+    dataset, codes = dataset_with_erasures(artifact.dataset, missed)
+    erase_weights(artifact.models, dataset, codes)
+    return artifact.changed(dataset=dataset)
+
+
+def erase_weights(models: Mapping[Side, Model], dataset: Dataset, codes: Mapping[Side, np.ndarray]) -> None:
+    if not codes:
+        return
+    for query_side, model in unique_models(models).items():
+        for side, erased in codes.items():
+            model.forget(side if query_side == "user" else other(side), erased)
+        make_ready(model, dataset.events.seen_from(query_side))
+
+
+def dataset_with_erasures(dataset: Dataset, erasures: Erasures) -> tuple[Dataset, dict[Side, np.ndarray]]:
+    """With the codes that the erased ids had. An id that has come back since keeps its code and its later events."""
+    codes = {}
+    for side in SIDES:
+        rows = dataset.catalogues[side].ids.texts if side in dataset.catalogues else []
+        texts = erasures.among(side, dict.fromkeys([*dataset.ids(side).texts, *rows, *dataset.titles]))
+        if texts:
+            dataset, codes[side] = dataset.without(side, texts, erasures.when(side, texts))
+    return replace(dataset, erasures=dataset.erasures.joined(erasures)), codes
+
+
+def log_with_erasures(log: Log, erasures: Erasures, callback: Callback) -> Log:
+    """The log that a fit may learn from: without the events that these erasures cover, or those ids' rows."""
+    covered = erasures.covers(log)
+    if covered.all():
+        raise EnsueError("Every event of the log names an id that was erased from the model at --out. Give another.")
+    if covered.any():
+        callback.note(f"Skipped {covered.sum():,} events of the log from before their user or item was forgotten.")
+        log = log.without(covered, "forgotten")
+    catalogues = {}
+    for side, catalogue in log.catalogues.items():
+        erased = erasures.among(side, catalogue.ids.texts)
+        active = log.users if side == "user" else log.items
+        gone = [text for text, code in zip(erased, active.encode(erased), strict=True) if code == UNKNOWN]
+        catalogues[side] = catalogue.without(gone) if gone else catalogue
+    return replace(log, catalogues=catalogues)

@@ -1,0 +1,141 @@
+"""A fit over a model that is in use, and the store beside it."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from ensue import EnsueError, Recommender
+from ensue.data.clock import DAY, SECOND
+from ensue.storage import copies
+from ensue.storage.live import default_store, open_store
+from ensue.storage.model_file import load
+from tests.commands import ensue, frame, refused, write_csv
+from tests.update.support import files_with, stored
+
+MODEL = Path("m.ensue")
+START = 1_700_000_000
+DAYS = [(f"u{n % 40}", f"i{n * 7 % 30}", START + n * DAY // SECOND // 10) for n in range(600)]  # ten events a day
+FILMS = [(f"viewer{n % 40}", f"film{n % 30}", START + n * 9000) for n in range(700)]
+
+
+def fit_words(rows, *words):
+    return "fit", write_csv(Path("log.csv"), rows), "--model", "popular", "--split", "none", "--out", MODEL, *words
+
+
+@pytest.fixture
+def served():
+    ensue(*fit_words(DAYS[:500]))
+    stored(default_store(MODEL))
+    ensue("update", MODEL, "--keep", 0)
+
+
+def cell(item, column):
+    catalogue = load(MODEL).dataset.catalogues["item"]
+    return catalogue.columns[column].values[catalogue.ids.encode([item])[0]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "figure"),
+    [
+        (DAYS[:30], "30 events, against 500"),
+        (DAYS[470:500], "30 events, against 500"),
+        (DAYS[::7] + DAYS[500:], "the new log has 72 events, against 500"),
+        (DAYS[:480], "lacks the 20 events"),
+        ([(user, item if item < "i2" else f"{item}-EU", at) for user, item, at in DAYS], "lacks 18 of the 30 items"),
+        (FILMS, "share 0% of their items"),
+    ],
+)
+def test_a_broken_log_does_not_replace_a_model_in_use(served, rows, figure):
+    content = MODEL.read_bytes()
+    message = refused(*fit_words(rows))
+    assert figure in message and "--force" in message
+    with pytest.raises(EnsueError, match=figure):
+        Recommender("popular").fit(frame(rows), split="none").save(MODEL)
+    assert MODEL.read_bytes() == content
+    ensue(*fit_words(rows, "--force"))
+    assert len(load(MODEL).dataset.events) == len(rows)
+    ensue("rollback", MODEL)
+    assert MODEL.read_bytes() == content
+
+
+def test_a_model_that_was_never_in_use_is_simply_replaced():
+    ensue(*fit_words(DAYS))
+    ensue(*fit_words(FILMS[:30]))
+    assert not copies.kept_folder(MODEL).exists()
+    copies.mark_served(MODEL)
+    assert "--force" in refused(*fit_words(DAYS))
+    MODEL.unlink()
+    ensue(*fit_words(DAYS))
+    ensue(*fit_words(FILMS[:30]))
+
+
+def test_a_sliding_window_passes_and_stays_guarded():
+    ensue(*fit_words(DAYS[:120]))
+    lineage = load(MODEL).lineage
+    ensue("update", MODEL, write_csv(Path("later.csv"), DAYS[:590]))
+    ensue(*fit_words(DAYS[480:], "--keep", 0))
+    assert load(MODEL).lineage == lineage and copies.kept_models(MODEL) == []
+    assert "--force" in refused(*fit_words(DAYS[:120]))
+
+
+def test_events_that_the_store_still_holds_are_no_loss(served):
+    stored(default_store(MODEL), *DAYS[500:520])
+    ensue("update", MODEL)
+    ensue(*fit_words(DAYS[:500]))
+    assert ensue("update", MODEL, "--json").json["added"]["events"] == 20
+
+
+@pytest.mark.parametrize("route", ["command", "python", "model lost"])
+def test_an_erasure_outlasts_a_fit(served, route):
+    users = write_csv(Path("users.csv"), [("u37", "mail37"), ("u1", "mail1")], ("user", "mail"))
+    ensue("update", MODEL, "--forget", "u37", "--forget", "u2")
+    rows = [*DAYS[:500], ("u2", "i1", int(time.time()) + 60)]
+    if route == "model lost":
+        for path in (MODEL, *copies.kept_models(MODEL)):
+            path.unlink()
+    if route == "python":
+        Recommender("popular").fit(frame(rows), split="none", users=users, keep_stray_times=True).save(MODEL)
+    else:
+        assert "Skipped 25 events" in ensue(*fit_words(rows, "--users", users, "--keep-stray-times")).err
+    assert files_with('"u37"') == files_with("mail37") == []
+    dataset = load(MODEL).dataset
+    assert len(dataset.events) == 476 and "u2" in dataset.users.texts
+
+
+def test_a_store_refuses_another_shop(served):
+    stored(default_store(MODEL), DAYS[500])
+    MODEL.unlink()
+    ensue(*fit_words(FILMS))
+    assert "--store" in refused("update", MODEL)
+    assert "--store" in refused("update", MODEL, "--forget", "u20")
+    ensue("update", MODEL, "--force")
+    ensue("update", MODEL)
+
+
+def test_a_store_without_a_record_is_known_by_its_events():
+    ensue(*fit_words(FILMS))
+    stored(default_store(MODEL), *DAYS[:50])
+    assert "--store" in refused("update", MODEL)
+
+
+def test_the_later_of_a_live_change_and_a_file_holds(served):
+    def items(rows, header, age=0):
+        path = write_csv(Path("items.csv"), rows, header)
+        modified = time.time_ns() - age
+        os.utime(path, ns=(modified, modified))
+        return path
+
+    with open_store(default_store(MODEL)) as store:
+        store.change("item", [{"item": "i1", "Stock": 0, "price": 0.99, "badge": "sale"}, {"item": "i2", "price": 1}])
+    ensue(*fit_words(DAYS[:500], "--items", items([("i1", 500, 3.49), ("i2", 9, 2)], ("item", "stock", "price"))))
+    with open_store(default_store(MODEL)) as store:
+        store.change("item", [{"item": "i2", "stock": 0}])
+    ensue("update", MODEL)
+    assert [cell("i1", name) for name in ("stock", "price", "badge")] == [500, 3.49, "sale"]
+    assert [cell("i2", name) for name in ("stock", "price")] == [0, 2]
+    ensue("update", MODEL, "--items", items([("i2", 7)], ("item", "stock"), age=DAY))
+    assert [cell("i2", name) for name in ("stock", "price")] == [0, 2]
+    ensue("update", MODEL, "--items", items([("i2", 7)], ("item", "stock")))
+    assert cell("i2", "stock") == 7
