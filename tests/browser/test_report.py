@@ -106,7 +106,7 @@ def test_an_ablation_without_a_baseline(page, show):
 def test_one_model_on_sets_of_targets(page, show):
     show(outcome := compared(LOG, ["popular"], split="ratio", min_history=2))
     assert "nothing to choose from" in page.inner_text("#verdict h2") and page.locator(".paired").count() == 0
-    assert "Recall@10 by events before the test" in page.inner_text("#details-user")
+    assert "Found@10 by events before the test" in page.inner_text("#details-user")
     assert outcome.split.describe()["hash"] in page.inner_text("#protocol")
 
 
@@ -174,7 +174,8 @@ def test_caveats_kinds_of_target_seeds_and_given_lists(page, tmp_path):
     assert "als given lists†" in page.inner_text(".results")
     assert f"{results['sasrec']['seeds']['std']['ndcg@10']:.4f}" in page.inner_text(".seeds tbody")
     groups = results["popular"]["groups"]
-    assert page.locator(".groups .counts td").all_inner_texts() == [str(each["targets"]) for each in groups.values()]
+    counts = [str(each["targets"]) for each in groups.values()]
+    assert page.locator(".groups .counts td").all_inner_texts()[1:] == counts
     row = page.locator(".groups tr", has_text="popular").inner_text()
     assert f"{groups['discoveries']['ndcg@10']:.4f}" in row
 
@@ -183,7 +184,7 @@ def test_a_backtest_shows_each_period_and_the_mean_with_its_interval(page, tmp_p
     log, path = write_csv(tmp_path / "log.csv", chain()), tmp_path / "report.html"
     periods = ["--every", "3d", "--periods", 8]
     printed = ensue("backtest", log, "--models", "popular,transitions", *periods, "--json", "--report", path).json
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size({"width": 320, "height": 800})
     page.goto(path.as_uri())
     assert "8 periods of 3 days" in page.inner_text("header") and page.evaluate(SPILLING) == []
     assert page.locator(".periods thead th:not(.name)").all_inner_texts() == [
@@ -195,7 +196,7 @@ def test_a_backtest_shows_each_period_and_the_mean_with_its_interval(page, tmp_p
     cells = page.locator(".periods tr", has_text="transitions").locator("td").all_inner_texts()
     assert cells == [f"{each['transitions']:.4f}" if each else "–" for each in scores]
     won = sum(each["transitions"] > each["popular"] for each in scores if each)
-    assert f"It leads in {won} of" in page.inner_text("#verdict")
+    assert f"transitions is above popular in {won}" in page.inner_text("#verdict")
     mean = next(result for result in printed["results"] if result["model"] == "transitions")
     row = page.locator(".results tr", has_text="transitions").inner_text()
     assert f"{mean['metrics']['ndcg@10']:.4f}" in row and "{:.3f}–{:.3f}".format(*mean["intervals"]["ndcg@10"]) in row
@@ -221,10 +222,22 @@ def test_calibration_sets_the_chances_given_against_those_that_came_true(page, s
 
 
 def test_nothing_is_off_screen_on_a_phone(page, market):
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size({"width": 320, "height": 800})
     page.goto(market[1].as_uri())
-    assert page.evaluate(SPILLING) == [] and page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate(SPILLING) == [] and page.evaluate("document.documentElement.scrollWidth") <= 320
     assert page.locator("#verdict-user h2").bounding_box()["y"] < 400
+
+
+def test_the_keyboard_reaches_every_section(page, market):
+    page.set_viewport_size({"width": 320, "height": 600})
+    page.goto(market[1].as_uri())
+    targets = page.locator("nav a").evaluate_all("(all) => all.map((link) => link.hash)")
+    assert targets == page.locator("section[id]").evaluate_all("(all) => all.map((each) => '#' + each.id)")
+    for _ in targets:
+        page.keyboard.press("Tab")
+        assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") != "none"
+    page.keyboard.press("Enter")
+    assert page.url.endswith(targets[-1]) and page.locator(targets[-1]).bounding_box()["y"] < 600
 
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext on the PATH")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ensue.callback import Callback
 from ensue.errors import EnsueError
 from ensue.evaluation.evaluator import allowed_for, judge
-from ensue.evaluation.metrics import intervals, metric_values
+from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import held_out, measure
 from ensue.evaluation.splits import TEST, split_log
@@ -61,16 +61,6 @@ def test_metrics_equal_their_formulas(sets, k):
                 "map": sum(found / rank for found, rank in enumerate(sorted(ranks), start=1)) / len(ranks),
             }
         )
-
-
-@pytest.mark.parametrize("users", [400, 200_000])
-def test_an_interval_is_as_wide_as_the_users_make_it(users):
-    hits = (np.random.default_rng(0).random(users) < np.linspace(0, 0.6, users)).astype(float)
-    low, high = intervals({"hr": hits}, np.arange(users))["hr"]
-    assert (low + high) / 2 == pytest.approx(hits.mean(), abs=0.1 * (high - low))
-    assert high - low == pytest.approx(2 * 1.96 * hits.std() / users**0.5, rel=0.08)
-    # More targets of the same users say nothing new.
-    assert intervals({"hr": hits.repeat(3)}, np.arange(users).repeat(3))["hr"] == pytest.approx([low, high])
 
 
 def test_equal_scores_count_against_the_target_and_nan_stops():

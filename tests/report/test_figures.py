@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ensue.data.catalogue import Catalogue, Column, object_array
 from ensue.data.ids import Ids
 from ensue.errors import EnsueError
-from ensue.evaluation.metrics import Difference, paired_test
+from ensue.evaluation.metrics import Difference
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import split_log
 from ensue.report import breakdowns, charts, market, names, samples, standings
@@ -78,9 +78,9 @@ def test_among_many_rows_the_leader_and_the_reference_keep_a_colour(outcome):
 def test_samples_show_what_came_before_and_the_hit_at_its_rank(outcome):
     found = standings.standings_of(outcome, "user")
     drawn = samples.sample_lists(found, outcome.split, names.Names(LOG, outcome.split.protocol))
-    assert len({sample.asker for sample in drawn}) == 3
+    assert len({sample.user for sample in drawn}) == 3
     for sample in drawn:
-        own = [item for user, item, _ in chain_rows() if user == sample.asker.id]
+        own = [item for user, item, _ in chain_rows() if user == sample.user.id]
         assert [entry.id for entry in sample.history] == own[: sample.history_length][::-1][:5]
         assert [entry.id for entry in sample.answers] == [own[sample.history_length]]
         for offer in sample.offers:
@@ -139,18 +139,3 @@ def test_a_failed_write_keeps_the_earlier_page(tmp_path, monkeypatch):
     with pytest.raises(EnsueError, match="No space left"):
         written(compared(LOG, ["popular"]), LOG, tmp_path)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
-
-
-def test_the_paired_test_counts_users_and_not_targets():
-    ones, zeros = np.ones((1, 300)), np.zeros(300)
-    assert paired_test(ones, zeros, np.arange(300))[0].p < 0.001
-    assert paired_test(ones, zeros, np.arange(300) % 3)[0].p == pytest.approx(2 / 2**3, abs=0.04)
-    same = paired_test(ones, ones[0], np.arange(300))[0]
-    assert (same.mean, same.low, same.high, same.p) == (0, 0, 0, 1)
-
-
-def test_the_paired_test_rarely_finds_a_gap_between_equals():
-    values = np.random.default_rng(0).normal(size=(400, 60))
-    found = paired_test(values, np.zeros(60), np.arange(60) // 2)
-    assert 0.02 < np.mean([each.p < 0.05 for each in found]) < 0.08
-    assert all(each.low < each.mean < each.high for each in found)

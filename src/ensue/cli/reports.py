@@ -7,7 +7,7 @@ from ensue.progress import harmless, leading
 
 Json = dict[str, Any]
 _MIDNIGHT = "T00:00:00Z"
-_GROUP_NAMES = {"repeats": "repeats", "discoveries": "discoveries", "unseen": "unseen", "new_items": "new items"}
+_GROUP_NAMES = {"repeats": "repeats", "discoveries": "discoveries", "unseen": "unseen", "new_items": "new {}"}
 
 
 def show_report(report: Json, as_json: bool) -> None:
@@ -79,8 +79,12 @@ def _show_groups(results: list[Json], metric: str) -> None:
     counts = {name: group["targets"] for name, group in results[0]["groups"].items() if group["targets"]}
     if set(counts.values()) == {results[0]["targets"]}:
         return
+    offered = "items" if results[0]["side"] == "user" else "users"
     groups = [name for name in _GROUP_NAMES if name in counts]
-    header = [f"{metric} on", *(f"{counts[name]:,} {_GROUP_NAMES[name]}" for name in groups)]
+    found = metric.replace("ndcg", "found")
+    if found in results[0]["groups"][groups[0]]:
+        metric = found
+    header = [f"{metric} on", *(f"{counts[name]:,} {_GROUP_NAMES[name].format(offered)}" for name in groups)]
     rows = [[_name(result), *(f"{result['groups'][name][metric]:.4f}" for name in groups)] for result in results]
     print()
     print_table(header, rows, header[1:])

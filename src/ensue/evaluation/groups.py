@@ -11,7 +11,10 @@ from ensue.evaluation.metrics import means, metric_values
 
 
 def group_metrics(judgement: Judgement, feedback: Feedback, cutoffs: Sequence[int]) -> dict[str, dict[str, float]]:
-    """For each group, its number of `targets` and their metrics. A target keeps its rank in the whole list."""
+    """For each group, its number of `targets` and their metrics. A target keeps its rank in the whole list.
+
+    A set's metrics cannot be shared out among its targets. So sets also get `found@k`, the share in the top k.
+    """
     targets = judgement.targets
     figures: dict[str, dict[str, float]] = {}
     for name, members in target_groups(targets, feedback).items():
@@ -21,6 +24,8 @@ def group_metrics(judgement: Judgement, feedback: Feedback, cutoffs: Sequence[in
             owners = targets.rows[members] if targets.as_sets else np.arange(len(ranks))
             sizes = np.unique(owners, return_counts=True)[1]
             figures[name] |= means(metric_values(ranks, sizes, cutoffs))
+            if targets.as_sets:
+                figures[name] |= {f"found@{k}": float(np.mean(ranks <= k)) for k in cutoffs}
     return figures
 
 

@@ -1,14 +1,15 @@
-"""Ranking metrics from the ranks of targets, and their uncertainty over users."""
+"""Ranking metrics from the ranks of targets, and their uncertainty. Users are independent; their targets are not."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaincinv
 
-from ensue.data.arrays import offsets_of, scramble
+from ensue.data.arrays import offsets_of
 
-_RESAMPLES = 1000
-_MOST_GROUPS = 4096
+_SIGNIFICANCE = 0.05
+_SWAPS = 1000
 
 
 def metric_values(ranks: np.ndarray, sizes: np.ndarray, cutoffs: Iterable[int]) -> dict[str, np.ndarray]:
@@ -38,24 +39,33 @@ def means(values: dict[str, np.ndarray]) -> dict[str, float]:
     return {name: float(value.mean()) for name, value in values.items()}
 
 
-def resampled_means(values: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """[resamples, metrics]: the means of `values` [metrics, n] when users are drawn again with replacement.
-
-    Very many users are drawn in random groups, which are as independent as they are and give the same spread.
-    """
-    distinct, owner = np.unique(users, return_inverse=True)
-    if len(distinct) > _MOST_GROUPS:
-        _, owner = np.unique(scramble(users) % np.uint64(_MOST_GROUPS), return_inverse=True)
-    totals = np.stack([np.bincount(owner, row) for row in values] + [np.bincount(owner)], axis=1)
-    rng, count = np.random.default_rng(0), len(totals)
-    sums = np.stack([np.bincount(rng.integers(count, size=count), minlength=count) @ totals for _ in range(_RESAMPLES)])
-    return sums[:, :-1] / sums[:, -1:]
-
-
 def intervals(values: dict[str, np.ndarray], users: np.ndarray) -> dict[str, list[float]]:
-    """The 95% bootstrap interval of each metric's mean."""
-    bounds = np.quantile(resampled_means(np.stack(list(values.values())), users), [0.025, 0.975], axis=0)
-    return dict(zip(values, bounds.T.tolist(), strict=True))
+    """The 95% interval of each metric's mean, for values from 0 to 1."""
+    _, owner, sizes = np.unique(users, return_inverse=True, return_counts=True)
+    bounds = {}
+    for name, value in values.items():
+        totals = np.bincount(owner, value)
+        bounds[name] = [_lower_bound(totals, sizes), 1 - _lower_bound(sizes - totals, sizes)]
+    return bounds
+
+
+def _lower_bound(totals: np.ndarray, sizes: np.ndarray) -> float:
+    """Gaffke's bound, as a quantile of the beta distribution that has the jackknife's mean and variance.
+
+    A sample can lack the users who would change it most, so it gets one more, of mean size, who scores 0.
+    """
+    if totals.sum() <= 0:
+        return 0.0
+    users = len(sizes)
+    totals = np.append(totals, 0)
+    sizes = np.append(sizes, sizes.mean())
+    mean = totals.sum() / sizes.sum()
+    influence = (totals - mean * sizes) / (sizes.sum() - sizes)
+    variance = np.square(influence).sum() * users**2 / ((users + 1) * (users + 2))
+    trials = mean * (1 - mean) / variance - 1
+    if trials <= 0:
+        return 0.0
+    return float(betaincinv(mean * trials, (1 - mean) * trials, _SIGNIFICANCE / 2))
 
 
 @dataclass(frozen=True)
@@ -63,21 +73,43 @@ class Difference:
     """How far one model's mean lies above another's, on the same targets."""
 
     mean: float
-    low: float  # of the 95% bootstrap interval
+    low: float  # of the 95% interval, which holds 0 exactly when p is at least 0.05
     high: float
-    p: float  # two-sided; at least 1 / (1 + the resamples)
+    p: float  # two-sided; at least 1 / (1 + the swaps)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.p < _SIGNIFICANCE
 
 
 def paired_test(values: np.ndarray, reference: np.ndarray, users: np.ndarray) -> list[Difference]:
-    """Each row of `values` [models, n] against `reference` [n].
+    """Each row of `values` [models, n] against `reference` [n], by swapping the two models for whole users.
 
-    A user's targets are not independent, so the randomisation test swaps the two models for whole users.
+    The interval is every gap that this test would not reject, so the two cannot disagree.
     """
     gaps = values - reference
-    low, high = np.quantile(resampled_means(gaps, users), [0.025, 0.975], axis=0)
-    _, owner = np.unique(users, return_inverse=True)
-    totals, rng = np.stack([np.bincount(owner, row) for row in gaps]), np.random.default_rng(0)
-    swapped = np.stack([totals @ rng.choice([-1.0, 1.0], totals.shape[1]) for _ in range(_RESAMPLES)])
-    as_large = (np.abs(swapped) >= np.abs(totals.sum(1)) - 1e-9).sum(0)
-    p = (1 + as_large) / (1 + _RESAMPLES)
-    return [Difference(*row) for row in np.stack([gaps.mean(1), low, high, p], axis=1).tolist()]
+    _, owner, sizes = np.unique(users, return_inverse=True, return_counts=True)
+    totals = np.stack([np.bincount(owner, row) for row in gaps])
+    floors = _floors(np.concatenate([totals, -totals]), sizes)
+    lows = floors[int(_SIGNIFICANCE * _SWAPS) - 1]
+    p = (1 + (floors <= 0).sum(axis=0)) / (1 + _SWAPS)
+    lows, highs = np.split(lows, 2)
+    columns = gaps.mean(axis=1), lows, -highs, np.minimum(*np.split(p, 2))
+    return [Difference(*row) for row in np.stack(columns, axis=1).tolist()]
+
+
+def _floors(totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[swaps, rows], sorted: for each random swap, the least true gap at which it is as extreme as the data.
+
+    That is the lower of two means: of the swapped users, and of the rest. One more user with one lost target stands for
+    the differences that are too rare to be in the sample.
+    """
+    totals = np.column_stack([totals, np.full(len(totals), -1.0)])
+    sizes = np.append(sizes, 1)
+    rng = np.random.default_rng(0)
+    floors = np.full((_SWAPS, len(totals)), -1.0)
+    for floor in floors:
+        swapped = rng.random(len(sizes)) < 0.5
+        if swapped.any() and not swapped.all():
+            floor[:] = np.minimum(*(totals @ half / (sizes @ half) for half in (swapped, ~swapped)))
+    return np.sort(floors.round(12), axis=0)  # rounding error must not turn a gap of 0 into a gain

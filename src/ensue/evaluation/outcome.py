@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from ensue.evaluation.heavy_users import heavy_users
 from ensue.evaluation.leaks import possible_leaks
 from ensue.evaluation.results import Caveat, Result
-from ensue.evaluation.splits import VALIDATION, Split
+from ensue.evaluation.splits import TEST, VALIDATION, Split
 
-_FEW_TARGETS = 100
+_FEW_USERS = 100
 _FEW_VALIDATION_TARGETS = 30
 
 
@@ -43,10 +46,13 @@ class Outcome:
         caveats = list(self.remarks)
         if not self.results:
             return caveats
-        caveats += self._leaks
-        fewest = min(result.targets for result in self.results)
-        if fewest < _FEW_TARGETS:
-            caveats.append(Caveat("few targets", f"The test has few targets ({fewest}), so its figures are rough."))
+        caveats += self._leaks + self._heavy_users + self._few_users()
+        if negatives := self.split.protocol.negatives:
+            message = (
+                f"Each target was ranked among at most {negatives:,} sampled negatives. Figures are far higher than "
+                "among all candidates, and the models' order can differ."
+            )
+            caveats.append(Caveat("negatives", message))
         validating = self.split.target_counts[VALIDATION]
         if self.seeds and validating < _FEW_VALIDATION_TARGETS:
             message = f"There were few validation targets ({validating}) to choose settings and epochs by."
@@ -64,6 +70,28 @@ class Outcome:
     @cached_property
     def _leaks(self) -> list[Caveat]:
         return [Caveat("leak", message) for message in possible_leaks(self.split)]
+
+    @cached_property
+    def _heavy_users(self) -> list[Caveat]:
+        caveats = []
+        for side in self.split.sides:
+            users = self.split.events.seen_from(side).user[(self.split.phase == TEST) & self.split.is_target]
+            heavy = heavy_users(users)
+            for code, text in zip(heavy, self.split.ids(side).decode(heavy), strict=True):
+                message = (
+                    f"The {side} '{text}' has {np.count_nonzero(users == code):,} of the test's {len(users):,} "
+                    f"targets. Only as many of them count as the busiest ordinary {side} has."
+                )
+                caveats.append(Caveat("heavy user", message))
+        return caveats
+
+    def _few_users(self) -> list[Caveat]:
+        """Users, and not their targets, are what intervals and p values rest on."""
+        count, side = min((len(np.unique(result.judgement.users)), result.side) for result in self.results)
+        if count >= _FEW_USERS:
+            return []
+        message = f"The test has few {side}s ({count}). Its intervals and p values allow for that."
+        return [Caveat("few targets", message)]
 
     def _rules_in_words(self) -> str:
         rules = "; ".join(_rule_in_words(*rule) for rule in self.split.describe()["rules"].items())

@@ -12,6 +12,7 @@ from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.heavy_users import capped
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, Split
 
@@ -48,6 +49,7 @@ def period_targets(split: Split, side: Side, bounds: list[int]) -> Targets:
     """A request for each user and period with targets. It sees what came before the period, and is judged on a set."""
     events = split.events.seen_from(side)
     positions = np.flatnonzero((split.phase == TEST) & split.is_target)
+    positions = capped(positions, events.user[positions])
     starts = np.array(bounds)[np.searchsorted(bounds, events.time[positions], side="right") - 1]
     start, user, item = np.unique(np.stack([starts, events.user[positions], events.item[positions]]), axis=1)
     past = Past(split.timeline(TEST).seen_from(side), user, start, start, np.zeros_like(start), ahead=True)

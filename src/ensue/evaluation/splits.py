@@ -20,6 +20,7 @@ from ensue.data.task import Feedback, Task
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.heavy_users import ordinary
 from ensue.evaluation.phases import (
     FEWEST_TIME_TARGETS,
     PHASES,
@@ -175,14 +176,16 @@ def split_log(log: Log, protocol: Protocol) -> Split:
 
 def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, int] | None:
     """Where validation and test start; None if the log cannot be split by time."""
-    times = log.time[feedback.is_target(log.fields, len(log))] if feedback.selective else log.time
+    targets = feedback.is_target(log.fields, len(log)) if feedback.selective else slice(None)
+    times = log.time[targets]
     if protocol.cuts:
         if times.min() >= protocol.cuts[0] or times.max() < protocol.cuts[1]:
             what, subject = ("targets", "Its targets run") if feedback.selective else ("events", "The log runs")
             period = f"{_spelt(times.min(), log.clock)} to {_spelt(times.max(), log.clock)}"
             raise EnsueError(f"--cuts leaves no {what} to train or to test on. {subject} from {period}.")
         return protocol.cuts
-    cuts = default_cuts(log.time, times)
+    times = times[ordinary(log.user[targets])]
+    cuts = default_cuts(log.time[ordinary(log.user)], times)
     if cuts is None and feedback.selective:
         cuts = default_cuts(times, times)
         if cuts:
@@ -198,7 +201,9 @@ def _chosen_ties(log: Log, protocol: Protocol, notes: list[str]) -> str:
         known = slice(protocol.given_rows[1])
     elif protocol.cuts:
         known = log.time < protocol.cuts[1]
-    share = tied_share(log.user[known], log.time[known])
+    users = log.user[known]
+    counted = ordinary(users)
+    share = tied_share(users[counted], log.time[known][counted])
     if share <= _TIED_SHARE:
         return "order"
     notes.append(f"{share:.0%} of events share an instant, so they count as baskets (--ties together).")
@@ -221,7 +226,9 @@ def _ordered_phases(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[E
 def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes: list[str]) -> str:
     owned = feedback.owns(events.fields, len(events)) & (phase != TEST)
     owned[first_occurrences(events)[0]] = False  # a row that stands twice is no sign that people come back
-    share = repeat_share(events.user[owned], events.item[owned])
+    users = events.user[owned]
+    counted = ordinary(users)
+    share = repeat_share(users[counted], events.item[owned][counted])
     choice, effect = ("allow", "may offer") if share >= _REPEAT_SHARE else ("exclude", "never offer")
     which = f"{' and '.join(feedback.target)} events" if len(feedback.target) < len(feedback.types) else "events"
     notes.append(f"{share:.1%} of {which} are repeats, so lists {effect} what a user has had (--repeats {choice}).")

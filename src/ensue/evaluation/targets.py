@@ -4,6 +4,7 @@ import numpy as np
 
 from ensue.data.events import Side
 from ensue.data.targets import Targets
+from ensue.evaluation.heavy_users import capped
 from ensue.evaluation.splits import Split
 
 
@@ -12,6 +13,7 @@ def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
     timeline = split.timeline(phase).seen_from(side)
     together, as_sets = protocol.ties == "together", protocol.split == "ratio"
     positions = np.flatnonzero((split.phase == phase) & split.is_target)
+    positions = capped(positions, events.user[positions])
     if protocol.min_history:
         past = timeline.before(events, positions, together)
         partners = past.mirror(np.arange(len(past)), events.item[positions].astype(np.int64))

@@ -11,16 +11,16 @@ from ensue.evaluation.outcome import Outcome
 from ensue.io.atomic import replacing
 from ensue.report import charts
 from ensue.report.market import newcomers_of
-from ensue.report.names import Names, metric_name
+from ensue.report.names import Names, figure, metric_name
 from ensue.report.samples import sample_lists
-from ensue.report.standings import is_clear, mean_scores, standings_of
+from ensue.report.standings import mean_scores, standings_of
 from ensue.version import __version__
 
 __all__ = ["write_report"]
 
 _FILTERS = {
     "count": "{:,}".format,
-    "figure": "{:.4f}".format,
+    "figure": figure,
     "signed": "{:+.4f}".format,
     "percent": "{:.1%}".format,
     "metric": metric_name,
@@ -39,7 +39,6 @@ def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
         extensions=["jinja2.ext.do"],
     )
     templates.filters |= _FILTERS
-    templates.tests["clear"] = is_clear
     split = outcome.split
     names = Names(log, split.protocol)
     sides = [standings_of(outcome, side) for side in split.sides]

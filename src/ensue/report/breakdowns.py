@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensue.data.clock import DAY, to_iso
-from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.outcome import Period
 from ensue.evaluation.results import Result
 from ensue.evaluation.splits import TEST, Split
 
 _FEW_EVENTS = 5  # the end of the first band, where models have the least to go on
 _FURTHER_BANDS = 4
+_PARTITION = ("repeats", "discoveries")  # every target is in one of these groups
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,20 @@ class Breakdown:
 
 
 def by_group(results: Sequence[Result], k: int) -> Breakdown:
-    metric, groups = f"ndcg@{k}", results[0].groups
-    labels = [name.replace("_", " ").capitalize() for name in groups]
+    """All targets, and then each group, under its key."""
+    metric, groups = _metric_of_targets(results[0], k), results[0].groups
     counts = [int(group["targets"]) for group in groups.values()]
-    means = [[result.groups[name].get(metric, np.nan) for name in groups] for result in results]
-    return Breakdown(metric, "targets", labels, counts, np.array(means))
+    means = np.array([[result.groups[name].get(metric, np.nan) for name in groups] for result in results])
+    shares = np.array([name in _PARTITION for name in groups]) * counts / results[0].targets
+    whole = np.nan_to_num(means) @ shares
+    return Breakdown(
+        metric, "targets", ["all", *groups], [results[0].targets, *counts], np.column_stack([whole, means])
+    )
+
+
+def _metric_of_targets(result: Result, k: int) -> str:
+    """A set's NDCG cannot be shared out among its targets, but the share of them that was found can."""
+    return f"found@{k}" if result.judgement.targets.as_sets else f"ndcg@{k}"
 
 
 def by_history(results: Sequence[Result], k: int) -> Breakdown:
@@ -42,12 +51,8 @@ def by_history(results: Sequence[Result], k: int) -> Breakdown:
 
 def by_popularity(results: Sequence[Result], k: int, split: Split) -> Breakdown:
     targets = results[0].judgement.targets
-    if targets.as_sets:  # a set's NDCG cannot be shared out among its items, but the share of them found can
-        metric, alone = f"recall@{k}", np.ones(len(targets), dtype=np.int64)
-        values = [metric_values(result.judgement.ranks, alone, [k])[metric] for result in results]
-    else:
-        metric = f"ndcg@{k}"
-        values = [result.values[metric] for result in results]
+    metric = _metric_of_targets(results[0], k)
+    values = [result.judgement.ranks <= k if targets.as_sets else result.values[metric] for result in results]
     earlier = split.before(TEST).seen_from(results[0].side)
     popularity = np.bincount(earlier.item, minlength=targets.past.n_items)
     return in_bands(metric, "targets", np.stack(values), popularity[targets.items])

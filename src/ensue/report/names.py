@@ -1,14 +1,16 @@
 """What the page calls things: the log's two sides, their ids, and the metrics."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ensue.data.events import Side
+from ensue.data.events import Side, other
 from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
+from ensue.io.reading.names import plain
 
 _ID_SUFFIX = re.compile(r"(?<=\w{3})([ _.-](?i:id)|(?<=[a-z])I[dD])(:token)?$")
+_NAME_COLUMNS = ("name", "fullname", "displayname", "customername", "username", "nickname", "firstname")
 _UNNAMED = re.compile(r"(column\d+)?")  # a file without a header
 
 
@@ -28,6 +30,10 @@ class Names:
         name = self.one(side)
         return f"{name}s" if name == side else f"{name} ids"
 
+    def offered(self, side: Side) -> str:
+        """What stands on the lists for `side`."""
+        return self.many(other(side))
+
     def title(self, side: Side, text: str) -> str:
         """A user without a title has the one among the items', unless that belongs to an item with the same id."""
         if side == "user" and text in self._user_titles:
@@ -38,7 +44,23 @@ class Names:
 
     @cached_property
     def _user_titles(self) -> dict[str, str]:
-        return self.log.catalogues["user"].titles() if "user" in self.log.catalogues else {}
+        """The titles of the users' catalogue, or else its column of names."""
+        catalogue = self.log.catalogues.get("user")
+        if catalogue is None:
+            return {}
+        usual = (*_NAME_COLUMNS, plain(self.one("user")) + "name")
+        named = (name for wanted in usual for name in catalogue.columns if plain(name) == wanted)
+        titles = replace(catalogue, title=catalogue.title or next(named, None)).titles()
+        return {text: title for text, title in titles.items() if isinstance(title, str)}
+
+
+def figure(value: float) -> str:
+    return f"{value:.4f}"
+
+
+def as_shown(value: float) -> float:
+    """Sentences compare figures as the tables round them."""
+    return float(figure(value))
 
 
 def metric_name(key: str) -> str:

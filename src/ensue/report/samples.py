@@ -28,12 +28,13 @@ class Offer:
     row: Row
     entries: dict[int, Entry]  # by place, from 1
     hits: list[int]  # the places of what came next
-    rank: int | None  # as measured, with equal scores counted against it; None if no target could be offered
+    rank: int | None  # as measured, with equal scores counted against it; None if no target has a place
+    reachable: bool  # whether any target could have been offered
 
 
 @dataclass(frozen=True)
 class Sample:
-    asker: Entry
+    user: Entry
     time: str | None
     history: list[Entry]  # newest first
     history_length: int
@@ -46,7 +47,7 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
     """Requests of different people, drawn without a look at how well they were answered."""
     side, judgement = standings.side, standings.leader.result.judgement
     targets = judgement.targets
-    shown = [row for row in (standings.leader, standings.rival) if row]
+    shown = [row for row in dict.fromkeys((standings.leader, standings.choice, standings.rival)) if row]
 
     def entries(whose: Side, codes: np.ndarray) -> list[Entry]:
         ids = split.items if whose == "item" else split.users
@@ -59,7 +60,9 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
         listed = entries(other(side), np.array(list(places.values()), dtype=np.int64))
         hits = [place for place, code in places.items() if code in answers]
         rank = int(ranks.min()) if np.isfinite(ranks.min()) else None
-        return Offer(row, dict(zip(places, listed, strict=True)), hits, rank)
+        return Offer(
+            row, dict(zip(places, listed, strict=True)), hits, rank, bool(row.result.judgement.reachable[own].any())
+        )
 
     order = np.random.default_rng(0).permutation(len(targets.past))
     order = order[np.argsort(targets.past.lengths[order] == 0, kind="stable")]  # a history makes a better example
@@ -72,7 +75,7 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
         events = zip(entries(other(side), history.items), _in_words(history, split.feedback), strict=True)
         samples.append(
             Sample(
-                asker=entries(side, past.user)[0],
+                user=entries(side, past.user)[0],
                 time=to_iso(past.time[0]) if split.clock else None,
                 history=[replace(entry, event=event) for entry, event in events][::-1],
                 history_length=int(past.lengths[0]),

@@ -12,9 +12,9 @@ from ensue.evaluation.metrics import Difference, paired_test
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.results import Result
 from ensue.report import breakdowns
+from ensue.report.names import as_shown
 
-SIGNIFICANCE = 0.05
-Finding = Literal["nothing found", "alone", "baseline leads", "unclear", "clear"]
+Finding = Literal["nothing found", "alone", "baseline leads", "unclear", "clear", "another is clear"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Standings:
     metric: str
     rows: list[Row]  # best first
     reference: Row  # the best baseline, or else the first model that was run
-    askers: int
+    users: int  # who were tested
     by_group: breakdowns.Breakdown
     by_history: breakdowns.Breakdown
     by_popularity: breakdowns.Breakdown
@@ -58,13 +58,24 @@ class Standings:
             return "alone"
         if self.leader.result.baseline:
             return "baseline leads"
-        return "clear" if is_clear(self.rival.over_leader) else "unclear"
+        if self.rival.over_leader.is_clear:
+            return "clear"
+        return "another is clear" if self._better_than_the_baseline else "unclear"
+
+    @property
+    def _better_than_the_baseline(self) -> list[Row]:
+        """The rows that the table marks so, best first."""
+        if not self.reference.result.baseline:
+            return []
+        return [row for row in self.rows if row.over_reference.is_clear and row.over_reference.mean > 0]
 
     @property
     def choice(self) -> Row | None:
         """The model to ship. One that does not clearly beat a baseline has not earned its upkeep."""
         if self.finding in ("clear", "baseline leads"):
             return self.leader
+        if self.finding == "another is clear":
+            return self._better_than_the_baseline[0]
         if self.finding == "unclear" and self.reference.result.baseline:
             return self.reference
         return None
@@ -75,14 +86,10 @@ class Standings:
             return [row.score]
         return [metrics[self.metric] for metrics in row.result.seeds["metrics"]]
 
-    def periods_won(self, row: Row) -> int:
-        """In how many periods of a backtest the leader is above this row."""
-        means = self.by_period.means
-        return int((means[0] > means[row.place - 1]).sum())
-
-
-def is_clear(gap: Difference) -> bool:
-    return gap.p < SIGNIFICANCE
+    def periods_above(self, *others: Row) -> int:
+        """In how many periods of a backtest the leader's figure is above those of all these rows."""
+        shown = np.array([list(map(as_shown, means)) for means in self.by_period.means])
+        return int((shown[0] > shown[[row.place - 1 for row in others]]).all(axis=0).sum())
 
 
 def standings_of(outcome: Outcome, side: Side) -> Standings:
@@ -106,7 +113,7 @@ def standings_of(outcome: Outcome, side: Side) -> Standings:
         metric=metric,
         rows=rows,
         reference=rows[reference],
-        askers=len(np.unique(users)),
+        users=len(np.unique(users)),
         by_group=breakdowns.by_group(ranked, k),
         by_history=breakdowns.by_history(ranked, k),
         by_popularity=breakdowns.by_popularity(ranked, k, outcome.split),
