@@ -91,10 +91,22 @@ def test_edited_metadata_gives_lists_or_a_refusal(path):
 
 def test_arrays_that_do_not_fit_together_are_refused(path):
     metadata, tensors = opened(path)
+    wanted = answer(path)
     for name in [name for name in tensors if not name.startswith(("user.", "keys."))]:
         for changed in ({name: tensors[name][:-1].clone()}, {name: tensors[name].double()}, {}):
             rewrite(path, metadata, {key: each for key, each in tensors.items() if key != name} | changed)
-            assert answer(path) is None, name
+            is_recounted = name.startswith("statistics.") and not changed
+            assert answer(path) == (wanted if is_recounted else None), name
+
+
+def test_positions_may_have_64_bits_and_events_any_column(path):
+    metadata, tensors = opened(path)
+    wanted = answer(path)
+    wide = {name: tensors[name].long() for name in ("events.sequence", "index.user.positions", "index.item.positions")}
+    device = tensors["events.user"] % 3
+    rewrite(path, metadata, tensors | wide | {"fields.device": device})
+    save(load(path), path)
+    assert answer(path) == wanted and opened(path)[1]["fields.device"].equal(device)
 
 
 def test_other_files_are_named_for_what_they_are(path, tmp_path):

@@ -16,7 +16,7 @@ from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, row_order
 from ensue.data.past import Timeline, Twins
-from ensue.data.task import TYPE, VALUE, Feedback
+from ensue.data.task import HIDE, TYPE, VALUE, Feedback, is_negative
 from ensue.errors import EnsueError
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
@@ -48,17 +48,13 @@ class Dataset:
 
     def aligned(self, log: Log) -> Log:
         """A later log with this dataset's type codes and spelling of ids. It may still lack a field."""
-        fields = dict(log.fields)
-        for name in fields.keys() - self.feedback.fields:
+        for name in (log.fields.keys() & {TYPE, VALUE}) - set(self.feedback.fields):
             raise EnsueError(
                 f"The model was fitted without event {name}s, so it cannot read them. "
                 f"Leave out --{name}-col, or fit a new model with it."
             )
-        if TYPE in fields:
-            codes = np.array([self.feedback.type_code(name) for name in log.types], dtype=np.int16)
-            fields[TYPE] = codes[fields[TYPE]]
         users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
-        return replace(log, users=users, items=items, fields=fields, types=self.feedback.types)
+        return replace(self.feedback.coded(log), users=users, items=items)
 
     def as_stored(self, side: Side, ids: Ids) -> Ids:
         """The same ids. Where this side holds whole numbers spelt like 7.0, a 7 gets that spelling."""
@@ -76,13 +72,29 @@ class Dataset:
     def is_new(self, log: Log) -> np.ndarray:
         """Which rows are neither copies nor erased."""
         log = self.aligned(log)
-        user = _provisional_codes(log.users, self.users)[log.user]
-        item = _provisional_codes(log.items, self.items)[log.item]
-        is_copy = recorded(log, user, item, self.events, self.event_keys, self.key_sequences)
+        negative = is_negative(log.fields, len(log))
+        is_copy = np.empty(len(log), dtype=bool)
+        # A return is no copy of a purchase, even at the same instant.
+        negatives = self.events.negatives or self.events.take(slice(0))
+        for rows, table in ((~negative, self.events), (negative, negatives)):
+            if rows.any():
+                is_copy[rows] = self._recorded(log.without(~rows, "of the other kind"), table)
         return ~is_copy & ~self.erasures.covers(log)
 
+    def _recorded(self, log: Log, table: Events) -> np.ndarray:
+        user = _provisional_codes(log.users, self.users)[log.user]
+        item = _provisional_codes(log.items, self.items)[log.item]
+        if table is self.events and table.negatives is None:
+            return recorded(log, user, item, table, self.event_keys, self.key_sequences)
+
+        def own_keys() -> tuple[np.ndarray, np.ndarray]:
+            is_own = np.isin(self.key_sequences, table.sequence)
+            return self.event_keys[is_own], self.key_sequences[is_own]
+
+        return recorded(log, user, item, table, *table.derived("own keys", own_keys, len(self.event_keys)))
+
     def extended(self, log: Log) -> tuple["Dataset", Events]:
-        """With the log's new events, and those events alone. New ids get the next codes.
+        """With the log's new events, and those events alone, negative or not. New ids get the next codes.
 
         If the log lacks types, its new events get the first target type. If it lacks values, theirs are blank.
         """
@@ -92,28 +104,32 @@ class Dataset:
         log = self.aligned(log)
         order = row_order(log, self.ties_together)
         order = order[self.is_new(log)[order]]
-        first = int(self.events.sequence.max()) + 1
+        first = self.events.next_sequence
         if first + len(order) > limits.MAX_EVENTS:
             raise EnsueError(f"A model holds at most {limits.MAX_EVENTS:,} events. Fit a new one on the recent events.")
         added = ordered_events(log, order, first)
         if not self.clock:
-            added = replace(added, time=self.events.time[-1] + SECOND * np.arange(1, len(added) + 1))
+            added = replace(added, time=Timeline.of(self.events).latest + SECOND * np.arange(1, len(added) + 1))
         user, users = _recoded(added.user, log.users, self.users)
         item, items = _recoded(added.item, log.items, self.items)
         defaults: dict[str, np.ndarray] = {
             TYPE: np.full(len(added), self.feedback.type_code(None), dtype=np.int16),
             VALUE: np.full(len(added), np.nan, dtype=np.float32),
         }
-        fields = {name: added.fields.get(name, defaults[name]) for name in self.feedback.fields}
+        fields = {name: defaults[name] for name in self.feedback.fields} | dict(added.fields)
         added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items), fields=fields)
-        dataset = replace(self, events=Events.join([self.events, added]), users=users, items=items)
+        parted = added.parted(is_negative(fields, len(added)))
+        parted = replace(parted, fields={name: values for name, values in parted.fields.items() if name != HIDE})
+        dataset = replace(self, events=Events.join([self.events, parted]), users=users, items=items)
         dataset = dataset.titled(log.titles)._with_keys(keys_of(log)[order], added.sequence)
         return dataset.described(), added
 
     def knowing(self, log: Log) -> "Dataset":
         """With the keys of the log that these events were made from, by which an update knows them again."""
-        keys = keys_of(log)
-        return self._with_keys(keys[row_order(log, self.ties_together)], self.events.sequence) if keys.any() else self
+        if log.clock and log.event_keys is None:
+            return self
+        log = self.feedback.coded(log)
+        return self._with_keys(keys_of(log)[row_order(log, self.ties_together)], np.arange(len(log), dtype=np.int32))
 
     def _with_keys(self, keys: np.ndarray, sequences: np.ndarray) -> "Dataset":
         keys, sequences = np.append(self.event_keys, keys[keys > 0]), np.append(self.key_sequences, sequences[keys > 0])
@@ -162,18 +178,21 @@ class Dataset:
         codes = ids.encode(named)
         erased_until = np.full(len(ids) + 1, NEVER)  # the last place takes the unknown ids
         erased_until[codes] = until
-        owners = self.events.seen_from(side).user
-        is_erased = self.events.time <= erased_until[owners]
+        tables = self.events.seen_from(side).tables
+        owners = np.concatenate([table.user for table in tables])
+        is_erased = np.concatenate([table.time for table in tables]) <= erased_until[owners]
         is_back = np.isin(codes, owners[~is_erased])
         texts = {text for text, back in zip(named, is_back, strict=True) if not back}
         for code in np.unique(codes[~is_back & (codes != UNKNOWN)]):
             ids.forget(code)
         codes = np.unique(codes[(codes != UNKNOWN) & (~is_back | np.isin(codes, owners[is_erased]))])
-        kept = self.events.take(~is_erased)
+        stays, negative_stays = np.split(~is_erased, [len(self.events)])
+        negatives = self.events.negatives and self.events.negatives.take(negative_stays)
+        kept = replace(self.events.take(stays), negatives=negatives or None)
         if not len(kept):
             raise EnsueError("That would erase every event. Delete the model file instead.")
         untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
-        keyed = np.isin(self.key_sequences, kept.sequence)  # a key can be a hash of an event's ids
+        keyed = np.isin(self.key_sequences, np.concatenate([table.sequence for table in kept.tables]))
         dataset = replace(
             self._with_ids(side, ids, kept),
             titles={text: title for text, title in self.titles.items() if text not in untitled},

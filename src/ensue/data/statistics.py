@@ -59,6 +59,8 @@ class ItemStatistics:
     selection: Selection = EVERY_EVENT
 
     def count(self) -> np.ndarray:
+        if self.selection == EVERY_EVENT:
+            return self.events.derived(("counts", self.events.side), lambda: np.append(self.events.by_item.degrees, 0))
         return self._table("count", self._sums)
 
     def people(self) -> np.ndarray:

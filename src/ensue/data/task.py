@@ -1,11 +1,12 @@
 """What a model is fitted for: which events are targets, what a user has, ties, repeats and sides."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ensue.data.events import Fields, Side
+from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
 
 # The fields of events that have a meaning here.
@@ -76,9 +77,12 @@ class Feedback:
         place = names.index(name) if name in names else folded.index(name.strip().casefold())
         return place if place < len(self.types) else place - len(names)
 
-    def recoded(self, codes: np.ndarray, names: Iterable[str]) -> np.ndarray:
-        """The field TYPE, from codes into other `names`."""
-        return np.array([self.type_code(name) for name in names], dtype=np.int16)[codes]
+    def coded(self, log: Log) -> Log:
+        """The log with these codes for its types."""
+        if TYPE not in log.fields:
+            return log
+        codes = np.array([self.type_code(name) for name in log.types], dtype=np.int16)
+        return replace(log, fields=log.fields | {TYPE: codes[log.fields[TYPE]]}, types=self.type_names)
 
     def encode(self, types: Iterable[str | None], values: Iterable[float | None]) -> dict[str, np.ndarray]:
         """The fields of events as callers give them, with None for what they left out."""

@@ -28,7 +28,7 @@ class LiveData:
         self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
         profiles = dataset.catalogues.get("user", Catalogue())
         self._titles: dict[Side, dict[str, str]] = {"user": profiles.titles(), "item": dict(dataset.titles)}
-        self._next_sequence = int(dataset.events.sequence.max()) + 1
+        self._next_sequence = dataset.events.next_sequence
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""

@@ -1,31 +1,45 @@
-"""Which of a log's events are targets."""
+"""Which of a log's events are targets, and which are negative."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ensue.data.log import Log
-from ensue.data.task import TYPE, VALUE, Feedback
+from ensue.data.task import HIDE, TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
+from ensue.evaluation.protocol import Protocol
 
 
-def feedback_of(log: Log, target: Sequence[str] | None, min_value: float | None) -> Feedback:
-    """Refuses choices that leave no target, and says what the log holds."""
-    if target and not log.types:
-        raise EnsueError("--target names event types. Say which column holds them, with --type-col.")
-    if min_value is not None and VALUE not in log.fields:
+def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
+    """The log in the feedback's type codes. Refuses choices that leave no target, and says what the log holds."""
+    for flag, names in (("--target", protocol.target), ("--negative-types", protocol.negative_types)):
+        if names and not log.types:
+            raise EnsueError(f"{flag} names event types. Say which column holds them, with --type-col.")
+    if protocol.min_value is not None and VALUE not in log.fields:
         raise EnsueError("--min-value is a bound on events' values. Say which column holds them, with --value-col.")
-    feedback = Feedback(log.types, log.types, VALUE in log.fields, min_value)
-    if target:
-        try:
-            codes = dict.fromkeys(map(feedback.type_code, _names(target, log.types)))
-        except EnsueError as error:
-            raise EnsueError(f"Cannot use --target. {error} {_contents(log)}") from None
-        feedback = replace(feedback, target=tuple(log.types[code] for code in codes))
-    if not feedback.is_target(log.fields, len(log)).any():
+    negative = _types_named("--negative-types", protocol.negative_types, log)
+    target = _types_named("--target", protocol.target, log)
+    types = tuple(name for name in log.types if name not in negative and name.casefold() != HIDE)
+    for name in set(target) - set(types):
+        raise EnsueError(f"The type '{name}' is negative, so it cannot be a --target. Leave it out of one of them.")
+    if log.types and not types:
+        raise EnsueError(f"Every event is negative. {_contents(log)} Name fewer --negative-types.")
+    negative = tuple(name for name in negative if name.casefold() != HIDE)
+    feedback = Feedback(types, target or types, VALUE in log.fields, protocol.min_value, negative)
+    coded = feedback.coded(log)
+    if not feedback.is_target(coded.fields, len(log)).any():
         raise EnsueError(f"No event is a target. {_contents(log)} Lower --min-value, or change --target.")
-    return feedback
+    return coded, feedback
+
+
+def _types_named(flag: str, given: Sequence[str] | None, log: Log) -> tuple[str, ...]:
+    """In the log's own spelling."""
+    known = Feedback(log.types, log.types)
+    try:
+        codes = dict.fromkeys(map(known.type_code, _names(given or (), log.types)))
+    except EnsueError as error:
+        raise EnsueError(f"Cannot use {flag}. {error} {_contents(log)}") from None
+    return tuple(known.type_names[code] for code in codes)
 
 
 def _names(target: Sequence[str], types: Sequence[str]) -> list[str]:
@@ -45,3 +59,7 @@ def _contents(log: Log) -> str:
         values = log.fields[VALUE][~np.isnan(log.fields[VALUE])]
         facts.append(f"values from {values.min():g} to {values.max():g}" if len(values) else "only blank values")
     return f"The log holds {', and '.join(facts)}."
+
+
+def feedback_of(log: Log, target: Sequence[str] | None, min_value: float | None) -> Feedback:
+    return with_feedback(log, Protocol(target=tuple(target or ()), min_value=min_value))[1]

@@ -22,6 +22,9 @@ class Protocol:
     target: Names | None = option(
         "task", None, "The event types that lists are for. By default all.", "TYPE,TYPE", list[str] | None
     )
+    negative_types: Names | None = option(
+        "task", None, "The event types that speak against an item, such as a return.", "TYPE,TYPE", list[str] | None
+    )
     min_value: float | None = option("task", None, "Events with a lower value are history, and no targets.")
     ties: Word = option("task", "auto", "auto, order, or together for baskets.", typed=str)
     repeats: Word = option("task", "auto", "auto, exclude or allow: whether to offer what a user has had.", typed=str)

@@ -20,6 +20,7 @@ from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.lineup import Variant, baselines_for, with_repeat
+from ensue.workflows.statistics import with_statistics
 from ensue.workflows.trials import note_overrun, note_unread, prepared, run_trial
 
 _BASELINE_ITEMS = 100_000  # beyond this, the baselines are left to `compare`
@@ -56,7 +57,7 @@ def fit(
         )
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)
-    return Artifact(trial.models, dataset, reading, outcome.to_json(), log_columns=log_columns)
+    return with_statistics(Artifact(trial.models, dataset, reading, outcome.to_json(), log_columns=log_columns))
 
 
 def _second_round(split: Split, run: Run) -> Split | None:

@@ -20,6 +20,7 @@ def split_of(artifact: Artifact, dataset: Dataset, phase: np.ndarray, protocol: 
         repeats="allow" if task.repeats else "exclude",
         two_sided="item" in artifact.models,
         same_population=dataset.same_population,
+        negative_types=dataset.feedback.negative or None,
         min_value=dataset.feedback.min_value,
     )
     return Split(

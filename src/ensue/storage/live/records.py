@@ -97,10 +97,12 @@ class Tail:
 def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tuple[np.ndarray, Log]:
     """(positions, log) of rows of the table of events, as a model can read them.
 
-    A model without types reads every event. One with types leaves out those of a type that it lacks.
+    A model without types reads every event, and all but a hide as a choice.
+    One with types leaves out those of a type that it lacks.
     """
     positions, log = _coded(pages, partial(_type_code, feedback=feedback))
-    return positions, replace(log, fields={name: log.fields[name] for name in feedback.fields}, types=feedback.types)
+    fields = feedback.readable(log.fields[TYPE], log.fields[VALUE])
+    return positions, replace(log, fields=fields, types=feedback.type_names if feedback.types else ())
 
 
 def log_of_every_type(rows: Sequence[tuple[Any, ...]]) -> Log:
@@ -152,6 +154,6 @@ def _coded(
 
 def _type_code(name: str | None, feedback: Feedback) -> int | None:
     try:
-        return feedback.type_code(name) if feedback.types else 0
+        return feedback.type_code(name)
     except EnsueError:
-        return None
+        return None if feedback.types else 0

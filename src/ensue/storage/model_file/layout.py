@@ -1,26 +1,20 @@
 """Which header and arrays stand for a saved model. Content that does not fit together raises an exception."""
 
-from collections.abc import Mapping
-from typing import TypeVar
-
 import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from ensue.data.dataset import Dataset
-from ensue.data.events import Events, Index
+from ensue.data.events import Events
 from ensue.data.ids import Ids
-from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.io import catalogues
 from ensue.models.base import Model, unique_models
 from ensue.models.registry import find_model, plugins_of, require_plugins
 from ensue.storage.model_file.artifact import Artifact
+from ensue.storage.model_file.events import arrays_of, events_of
 from ensue.storage.model_file.header import ARTIFACT_FIELDS, DATASET_FIELDS, Header, ModelEntry, picked
-
-T = TypeVar("T")
-_COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "sequence": np.int32}
-_FIELDS = {TYPE: np.int16, VALUE: np.float32}
+from ensue.storage.model_file.parts import prefixed, require, under
 
 
 class _Texts(BaseModel):
@@ -30,18 +24,15 @@ class _Texts(BaseModel):
 
 
 def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
-    dataset, events = artifact.dataset, artifact.dataset.events
+    dataset = artifact.dataset
     texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, titles=dataset.titles).model_dump_json()
     arrays = {"texts": np.frombuffer(bytearray(texts.encode()), dtype=np.uint8)}
-    arrays |= {f"events.{name}": getattr(events, name) for name in _COLUMNS}
-    arrays |= {f"fields.{name}": values for name, values in events.fields.items()}
+    arrays |= arrays_of(dataset.events)
     arrays |= {"keys.values": dataset.event_keys.view(np.int64), "keys.sequences": dataset.key_sequences}
-    for name, index in (("user", events.by_user), ("item", events.by_item)):
-        arrays |= {f"index.{name}.offsets": index.offsets, f"index.{name}.positions": index.positions}
     descriptions = {}
     for side, catalogue in dataset.catalogues.items():
         parts, descriptions[side] = catalogues.packed(catalogue)
-        arrays |= {f"catalogue.{side}.{name}": part for name, part in parts.items()}
+        arrays |= prefixed(f"catalogue.{side}.", parts)
 
     tensors = {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
     entries = {}
@@ -62,7 +53,7 @@ def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
 def unpacked(header: Header, tensors: dict[str, Tensor]) -> Artifact:
     dataset = _dataset(header, tensors)
     models = {
-        side: _model(entry, _under(f"{side}.", tensors), dataset.events.seen_from(side))
+        side: _model(entry, under(f"{side}.", tensors), dataset.events.seen_from(side))
         for side, entry in header.models.items()
     }
     first = models["user"]
@@ -92,49 +83,15 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
     keys, key_sequences = arrays["keys.values"].view(np.uint64), arrays["keys.sequences"]
     require(keys.shape == key_sequences.shape == (len(keys),))
     return Dataset(
-        _events(arrays, header.feedback, len(users), len(items)),
+        events_of(arrays, header.feedback, len(users), len(items)),
         users,
         items,
         titles=texts.titles,
         event_keys=keys,
         key_sequences=key_sequences,
         catalogues={
-            side: catalogues.unpacked(_under(f"catalogue.{side}.", arrays), description)
+            side: catalogues.unpacked(under(f"catalogue.{side}.", arrays), description)
             for side, description in header.catalogues.items()
         },
         **picked(DATASET_FIELDS, header),
     ).described()
-
-
-def _events(arrays: dict[str, np.ndarray], feedback: Feedback, n_users: int, n_items: int) -> Events:
-    count = len(arrays["events.time"])
-
-    def column(name: str, dtype: type, length: int = count) -> np.ndarray:
-        require(arrays[name].dtype == dtype and arrays[name].shape == (length,))
-        return arrays[name]
-
-    user, item, time, sequence = (column(f"events.{name}", dtype) for name, dtype in _COLUMNS.items())
-    fields = {name: column(f"fields.{name}", _FIELDS[name]) for name in feedback.fields}
-    if feedback.types:
-        require(_all_below(fields[TYPE], len(feedback.types)) and feedback.target)
-    require(set(feedback.target) <= set(feedback.types) and (feedback.has_values or feedback.min_value is None))
-    events = Events(user, item, time, sequence, n_users, n_items, fields=fields)
-    for side, codes, size in (("user", user, n_users), ("item", item, n_items)):
-        index = Index(column(f"index.{side}.offsets", np.int64, size + 1), column(f"index.{side}.positions", np.int32))
-        require(_all_below(codes, size) and _all_below(index.positions, count))
-        require(index.offsets[0] == 0 and index.offsets[-1] == count and index.degrees.min() >= 0)
-        events.derived(("index", side), lambda index=index: index)  # type: ignore[misc]
-    return events
-
-
-def _all_below(codes: np.ndarray, size: int) -> bool:
-    return bool(0 <= codes.min() <= codes.max() < size)
-
-
-def _under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    return {name.removeprefix(prefix): each for name, each in named.items() if name.startswith(prefix)}
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise ValueError("inconsistent content")
