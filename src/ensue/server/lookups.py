@@ -9,8 +9,9 @@ import numpy as np
 from ensue.data.catalogue import Column
 from ensue.data.clock import to_iso
 from ensue.data.events import Side, other
+from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN
-from ensue.data.task import TYPE, VALUE
+from ensue.data.task import QUANTITY, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.server.lists import named, noted
@@ -28,16 +29,21 @@ def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
         raise EnsueError("Say whose history to show, with user or item.")
     when, offered = request_time(engine, query.at), other(query.side)
     past = engine.past(query.side, [Request(query.asker, when)])
-    newest, events = past.history(query.offset + query.k), []
+    negatives = past.negatives()
+    newest = Histories.merge([past.history(query.offset + query.k), negatives]).latest(query.offset + query.k)
+    types = engine.artifact.dataset.feedback.names_in(newest.fields, len(newest.items)) if len(newest.items) else []
+    events = []
     for row in range(len(newest.items) - query.offset):
-        event = named(engine, offered, engine.ids[offered].texts[newest.items[row]])
+        event: dict[str, Any] = named(engine, offered, engine.ids[offered].texts[newest.items[row]])
         event["time"] = to_iso(newest.times[row])
-        if TYPE in newest.fields:
-            event["type"] = engine.artifact.dataset.feedback.types[newest.fields[TYPE][row]]
+        if types[row] is not None:
+            event["type"] = types[row]
+        if QUANTITY in newest.fields and newest.fields[QUANTITY][row] < 0:  # a return
+            event["quantity"] = float(str(newest.fields[QUANTITY][row]))
         if VALUE in newest.fields and not np.isnan(newest.fields[VALUE][row]):
             event["value"] = float(str(newest.fields[VALUE][row]))  # 19.99, and not the 19.989999 of its float32
         events.append(event)
-    return {"events": events, "total": int(past.lengths[0]), "at": shown_time(when)}
+    return {"events": events, "total": int(past.lengths[0] + negatives.lengths[0]), "at": shown_time(when)}
 
 
 def search(engine: Engine, query: SearchQuery) -> dict[str, Any]:

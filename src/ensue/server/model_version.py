@@ -6,9 +6,9 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.clock import SECOND
-from ensue.data.events import Side
+from ensue.data.events import Side, take_fields
 from ensue.data.query import Query
-from ensue.data.task import TYPE, VALUE
+from ensue.data.task import VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.storage.live import Row, Store, Tail
@@ -63,7 +63,7 @@ class ModelVersion:
         times = log.time[rows]
         if not engine.artifact.dataset.clock:
             times = engine.timeline.latest + SECOND * np.arange(1, len(rows) + 1)
-        types = [log.types[code] for code in log.fields[TYPE][rows]] if TYPE in log.fields else None
+        types = engine.artifact.dataset.feedback.names_in(take_fields(log.fields, rows), len(rows))
         values = log.fields[VALUE][rows].tolist() if VALUE in log.fields else None
         engine.record(log.users.decode(log.user[rows]), log.items.decode(log.item[rows]), times.tolist(), types, values)
         self.live_events += len(rows)

@@ -54,6 +54,7 @@ class PastEvent(Named):
     time: str
     type: str | None = None
     value: float | None = None
+    quantity: float | None = None  # only of a return
 
 
 class History(Strict):

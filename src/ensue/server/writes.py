@@ -37,8 +37,8 @@ async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
     dataset = engine.artifact.dataset
     check_feedback(engine, event.type, None, place)  # a value is kept for `ensue outcomes`, whatever the model
-    types = dataset.feedback.types
-    kind = types[dataset.feedback.type_code(event.type)] if types else None
+    code = dataset.feedback.type_code(event.type)
+    kind = dataset.feedback.type_names[code] if dataset.feedback.types or code else None
     live = LiveEvent(event.user, event.item, now, event.id, kind, event.value, event.list_id)
     if not dataset.clock:  # arrival gives the order, and only an id can tell two events apart
         return live._replace(id=event.id or uuid.uuid4().hex)
