@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+
+from ensue.io.scratch import scratch_folder
 
 IN_MEMORY = 400 << 20  # bytes of text whose rows are kept in memory; the rest go to the scratch folder, which is slower
 
@@ -74,14 +75,14 @@ class Database:
 
 @contextmanager
 def open_database() -> Iterator[Database]:
-    with TemporaryDirectory(prefix="ensue-") as folder:
-        settings: dict[str, Any] = {"temp_directory": folder, "autoinstall_known_extensions": False}
+    with scratch_folder() as folder:
+        settings: dict[str, Any] = {"temp_directory": str(folder), "autoinstall_known_extensions": False}
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             # This one turns a long IN list into a join, after which rows come in any order.
             connection.execute("SET disabled_optimizers = 'in_clause'")
             try:
-                yield Database(connection, Path(folder))
+                yield Database(connection, folder)
             except (RuntimeError, duckdb.InterruptException) as error:
                 if "interrupted" in str(error).lower():  # how DuckDB reports Ctrl-C
                     raise KeyboardInterrupt from None
