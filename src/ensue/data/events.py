@@ -125,6 +125,11 @@ class Events:
         return [self] if self.negatives is None else [self, self.negatives]
 
     @property
+    def total(self) -> int:
+        """The number of events, with the negative ones."""
+        return sum(map(len, self.tables))
+
+    @property
     def next_sequence(self) -> int:
         return max(int(table.sequence.max(initial=-1)) for table in self.tables) + 1
 

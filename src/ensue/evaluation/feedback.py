@@ -59,7 +59,3 @@ def _contents(log: Log) -> str:
         values = log.fields[VALUE][~np.isnan(log.fields[VALUE])]
         facts.append(f"values from {values.min():g} to {values.max():g}" if len(values) else "only blank values")
     return f"The log holds {', and '.join(facts)}."
-
-
-def feedback_of(log: Log, target: Sequence[str] | None, min_value: float | None) -> Feedback:
-    return with_feedback(log, Protocol(target=tuple(target or ()), min_value=min_value))[1]

@@ -11,7 +11,7 @@ from ensue.data.log import Log
 from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError
-from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.feedback import with_feedback
 from ensue.evaluation.heavy_users import capped
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, Split
@@ -36,7 +36,8 @@ def period_bounds(log: Log, every: int, periods: int) -> list[int]:
 
 def first_fit_protocol(log: Log, protocol: Protocol, start: int) -> Protocol:
     """As `fit` on the events before `start`: the last tenth of their targets validates, and is then learned too."""
-    is_target = feedback_of(log, protocol.target, protocol.min_value).is_target(log.fields, len(log))
+    log, feedback = with_feedback(log, protocol)
+    is_target = feedback.is_target(log.fields, len(log))
     times = np.sort(log.time[is_target & (log.time < start)])
     if not 0 < len(times) < is_target.sum():
         when = "since" if len(times) else "before"

@@ -16,10 +16,10 @@ from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, renumbered, row_order
 from ensue.data.past import Timeline, Twins
 from ensue.data.query import Rules
-from ensue.data.task import Feedback, Task
+from ensue.data.task import TYPE, Feedback, Task, is_negative
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
-from ensue.evaluation.feedback import feedback_of
+from ensue.evaluation.feedback import with_feedback
 from ensue.evaluation.heavy_users import ordinary
 from ensue.evaluation.phases import (
     FEWEST_TIME_TARGETS,
@@ -135,6 +135,7 @@ class Split:
         return options | {
             "cuts": [self.spell(cut) for cut in self.protocol.cuts] if self.protocol.cuts else None,
             "target": list(self.feedback.target) or None,
+            "negative_types": list(self.feedback.negative) or None,
             "k": list(self.protocol.k),
             "counts": dict(zip(PHASES, self.counts, strict=True)),
             "targets": dict(zip(PHASES, self.target_counts, strict=True)),
@@ -148,7 +149,7 @@ class Split:
 
 def split_log(log: Log, protocol: Protocol) -> Split:
     """The protocol's `auto` choices are made without a look at the test events."""
-    feedback = feedback_of(log, protocol.target, protocol.min_value)
+    log, feedback = with_feedback(log, protocol)
     notes: list[str] = []
     if protocol.split == "time":
         protocol = replace(protocol, cuts=_time_cuts(log, protocol, feedback, notes))
@@ -161,8 +162,12 @@ def split_log(log: Log, protocol: Protocol) -> Split:
         reason = _why_unsplit(log, protocol, feedback)
         notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
 
-    user, users = renumbered(events.user, log.users, phase)
-    item, items = renumbered(events.item, log.items, phase)
+    negative = is_negative(events.fields, len(events))
+    if count := np.count_nonzero(events.fields.get(TYPE, 0) < 0):
+        notes.append(f"{count:,} events have a negative type. Each hides its item from its user, and is no history.")
+    appearance = np.where(negative, np.int8(TEST + 1), phase)  # so that negative events change no other code
+    user, users = renumbered(events.user, log.users, appearance)
+    item, items = renumbered(events.item, log.items, appearance)
     ids: dict[Side, Ids] = {"user": users, "item": items}
     attributes = {}
     for side, catalogue in log.catalogues.items():
@@ -171,12 +176,13 @@ def split_log(log: Log, protocol: Protocol) -> Split:
         attributes[side] = catalogue.attributes(ids[side])
     sizes = len(users), len(items)
     events = Events(user, item, events.time, events.sequence, *sizes, fields=events.fields, attributes=attributes)
-    return Split(events, phase, users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
+    events = events.parted(negative)
+    return Split(events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
 
 
 def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, int] | None:
     """Where validation and test start; None if the log cannot be split by time."""
-    targets = feedback.is_target(log.fields, len(log)) if feedback.selective else slice(None)
+    targets = feedback.is_target(log.fields, len(log))
     times = log.time[targets]
     if protocol.cuts:
         if times.min() >= protocol.cuts[0] or times.max() < protocol.cuts[1]:

@@ -36,10 +36,10 @@ def erasures_of(dataset: Dataset, names: Names) -> Erasures:
         known = dataset.ids(side)
         stored = dataset.as_stored(side, Ids(texts)).texts
         codes = known.encode(stored)
-        events = dataset.events.seen_from(side)
-        ahead = events.time > now  # of this machine's clock
         until = np.full(len(known) + 1, now)  # the last place is for unknown ids
-        np.maximum.at(until, events.user[ahead], events.time[ahead])
+        for events in dataset.events.seen_from(side).tables:
+            ahead = events.time > now  # of this machine's clock
+            np.maximum.at(until, events.user[ahead], events.time[ahead])
         for text, code in zip(stored, codes, strict=True):
             times |= Erasures.of(side, _spellings(known, text), int(until[code])).times
     return Erasures(times)

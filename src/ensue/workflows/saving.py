@@ -83,7 +83,7 @@ def _own_store(path: Path) -> Iterator[Store | None]:
 
 def _inheriting(artifact: Artifact, erasures: Erasures, callback: Callback) -> Artifact:
     erased = with_erasures(artifact, erasures)
-    if count := len(artifact.dataset.events) - len(erased.dataset.events):
+    if count := artifact.dataset.events.total - erased.dataset.events.total:
         callback.note(f"Erased {count:,} events from before their user or item was forgotten.")
     return erased
 

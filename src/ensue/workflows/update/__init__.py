@@ -24,6 +24,7 @@ from ensue.workflows.dating import date_of, newer_rows
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.later import split_of
 from ensue.workflows.reading import read_later
+from ensue.workflows.statistics import with_statistics
 from ensue.workflows.update import guard
 from ensue.workflows.update.additions import Additions
 
@@ -93,12 +94,13 @@ def _extended(
     dataset, erased_codes = erasing.dataset_with_erasures(additions.dataset, erasures)
     artifact = replace(artifact, dataset=dataset)
 
-    is_new = dataset.events.sequence > before.events.sequence.max()
-    latest = Update(int(is_new.sum()), _new_ids(before, dataset, "user"), _new_ids(before, dataset, "item"))
+    is_new, *is_new_negative = (table.sequence >= before.events.next_sequence for table in dataset.events.tables)
+    added = np.count_nonzero(is_new) + np.count_nonzero(is_new_negative)
+    latest = Update(int(added), _new_ids(before, dataset, "user"), _new_ids(before, dataset, "item"))
     summary = [*additions.summary]
     if summary:
         summary.append(f"New ids: {latest.new_users:,} users and {latest.new_items:,} items.")
-    if latest.events:
+    if is_new.any():
         fresh = split_of(artifact, dataset, np.where(is_new, VALIDATION, TRAIN))
         latest = guard.checked(latest, artifact, fresh, before, end_of_log, limits, run.callback)
         fine_tune_all(artifact.models, dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh)
@@ -117,7 +119,7 @@ def _extended(
         artifact = artifact.changed(store_mark=store_mark)
     if latest.events and artifact.report.get("results"):
         summary.append(artifact.report["updated"]["note"])
-    return Updated(artifact, summary, _figures(latest, additions.changed_rows) | erased_figures)
+    return Updated(with_statistics(artifact), summary, _figures(latest, additions.changed_rows) | erased_figures)
 
 
 def _figures(latest: Update, rows: int = 0) -> dict[str, Any]:
@@ -130,7 +132,7 @@ def _figures(latest: Update, rows: int = 0) -> dict[str, Any]:
 
 def _count_erased(before: Dataset, after: Dataset, names: erasing.Names) -> tuple[list[str], dict[str, Any]]:
     counts = {f"{side}s": after.ids(side).texts.count("") - before.ids(side).texts.count("") for side in SIDES}
-    counts["events"] = len(before.events) - len(after.events)
+    counts["events"] = before.events.total - after.events.total
     if not names:
         return [], {"erased": counts}
     people = ", ".join(f"{counts[f'{side}s']:,} of {len(texts):,} named {side}s" for side, texts in names.items())
