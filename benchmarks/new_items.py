@@ -21,8 +21,9 @@ from ensue.evaluation.evaluator import judge
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import VALIDATION, Split, split_log
 from ensue.models import find_model
-from ensue.models.auto.content import tastes
 from ensue.ranking.scorer import Scorer
+from ensue.retrieval.base import Batch
+from ensue.retrieval.catalogue import profiles
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune, fit_model
 
@@ -44,7 +45,8 @@ def among_new_items(scorer: Scorer, past: Past, new: np.ndarray, wanted: np.ndar
     vectors, gains = past.item_attributes.vectors, []
     for rows in np.array_split(np.arange(len(past)), len(past) // 64):
         block, places = past.take(rows), np.searchsorted(new, wanted[rows])
-        cosines = (tastes(block, vectors)[:, 1] @ torch.from_numpy(vectors[new]).float().T).numpy()
+        decayed = profiles(Batch(block, scorer.eligible(block), with_time=False))[:, 1]
+        cosines = (decayed @ torch.from_numpy(vectors[new]).float().T).numpy()
         scores = scorer.score(block, np.tile(new, (len(rows), 1)))
         gains.append([ndcg_among(scores, places), ndcg_among(cosines, places)])
     ours, cosine = np.concatenate(gains, axis=1).mean(1)

@@ -20,7 +20,7 @@ from ensue.cli import app
 from ensue.data.clock import SECOND
 from ensue.demo import synthetic
 from ensue.models import all_models, registry
-from ensue.models.auto import learning as blending
+from ensue.models.ranker import learning
 from ensue.workflows import fitting
 from ensue.workflows import tune as tuning
 from tests.commands import HEADER, ensue, fitted_file, frame, refused, write_csv
@@ -83,7 +83,7 @@ def little_work(logs, monkeypatch):
     train, tune = fitting.train, tuning.tune
     monkeypatch.setattr(fitting, "train", lambda *given, **named: train(*given, **named | {"epochs": 1}))
     monkeypatch.setattr(tuning, "tune", lambda search, split, run, _, study: tune(search, split, run, 2, study))
-    monkeypatch.setattr(blending, "_MOST_STEPS", 2)
+    monkeypatch.setattr(learning, "_MOST_STEPS", 2)
     monkeypatch.setattr(all_models()["transitions"].settings_type, "space", {})
     for name, log in logs.items():
         monkeypatch.setattr(synthetic, name, lambda log=log: log)

@@ -39,7 +39,7 @@ class LastItem(Learner):
         last_items = history.padded(history.items, 1, "right")[:, 0]
         return self.before(self.tensor(last_items))
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         return by_code(self.query(past) @ self.after.weight.T, past.n_items)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:

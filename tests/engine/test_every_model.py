@@ -85,7 +85,7 @@ def test_rules_hold_and_lists_are_full(engine):
             ]
             assert len(answer.ids) == k or not fitting
             assert any("left to offer" in note for note in answer.notes) == (len(answer.ids) < k)
-            if fitting and model.name != "auto":  # which ranks only what its parts nominate
+            if fitting and model.name != "auto":  # which ranks only what its retrievers find
                 assert qualified[fitting[0]] <= answer.scores[-1] + 1e-3
 
 
@@ -98,6 +98,8 @@ def is_true(fact, item, request, log):
             pairs = log[log.item == named].merge(chosen, on="user")
             if not (pairs.time_x <= pairs.time_y).any():
                 return False
+            if named in request.basket:
+                return fact == {"kind": "follows", "item": named, "figure": None}
             return (named == item) == (fact["kind"] == "earlier_event") and fact.get("type") in set(found.type)
         case "repeat":
             return 0 < fact["figure"] == (own.had & (own.item == item)).sum()

@@ -26,8 +26,8 @@ class Given(Model):
         super().__init__(Settings(), split.task(split.before(TEST)))
         self.name, self.fill = "given", fill
 
-    def score_all(self, past, allowed):
-        return self.fill(allowed.shape)
+    def score_all(self, past):
+        return self.fill((len(past), past.n_items))
 
 
 def wide_split(**protocol):

@@ -1,5 +1,6 @@
-"""The blend."""
+"""The default model."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +14,18 @@ from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, VALIDATION, split_log
 from ensue.evaluation.targets import targets_of
+from ensue.features.activity import Trend
+from ensue.features.base import Feature
+from ensue.features.facts import Fact
+from ensue.features.matches import Matches
 from ensue.models import all_models
-from ensue.models.auto import AutoSettings
-from ensue.models.auto import fitting as blending
-from ensue.models.auto.fitting import BLEND
-from ensue.models.auto.own import Matches, favourites
+from ensue.models.auto import AutoSettings, components
+from ensue.models.auto.fitting import RankerFit
 from ensue.models.base import Learner
-from ensue.ranking.scorer import Scorer
+from ensue.ranking.explanations import reasons_for
+from ensue.ranking.scorer import Scorer, best_of
+from ensue.retrieval.base import Retriever
+from ensue.retrieval.history import favourites
 from ensue.training.run import Run
 from ensue.workflows.fit import fit as fit_to_keep
 from ensue.workflows.fitting import fine_tune
@@ -40,59 +46,59 @@ def habits_and_fads():
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["whole rows", "as for a large catalogue"])
-def blended(request):
+def fitted(request):
     return fit("auto", habits_and_fads(), SMALL | {"whole_rows": request.param}, k=(2, 10))
 
 
-def test_the_blend_beats_its_parts(blended):
-    trial, _ = blended
-    assert trial.models["user"].choice.tolist() == [BLEND, BLEND]
+def test_the_ranker_beats_its_parts(fitted):
+    trial, _ = fitted
+    assert trial.models["user"].pipeline.alone == [None, None]
     alone = {"tempo": {"dim": 16, "layers": 1, "epochs": 3}, "transitions": {}, "trending": {}}
     for part, settings in alone.items():
         assert trial.results[0].metrics["ndcg@10"] > 1.2 * ndcg(part, habits_and_fads(), settings)
 
 
-def test_a_filter_or_a_longer_list_moves_no_score(blended):
-    trial, split = blended
+def test_a_filter_or_a_longer_list_moves_no_score(fitted):
+    trial, split = fitted
     past, scorer = targets_of(split, TEST).past.take(np.arange(20)), Scorer(trial.models["user"])
     every = scorer.score(past, np.tile(np.arange(past.n_items), (len(past), 1)))
-    only = np.arange(0, past.n_items, 7)
-    for lists in (scorer.top(past, 5), scorer.top(past, 80), scorer.top(past, 8, only=only)):
+    few = scorer.eligible(past).narrowed(np.arange(past.n_items) % 7 == 0)
+    filtered = best_of(scorer.retrieve(past, 8, few), 8)
+    for lists in (scorer.top(past, 5), scorer.top(past, 80), filtered):
         assert lists.items.min() >= 0
         assert lists.scores == pytest.approx(np.take_along_axis(every, lists.items, 1), abs=1e-4)
-    allowed = np.where(scorer.candidates(past, only), every, -np.inf)
-    assert scorer.top(past, 1, only=only).items[:, 0].tolist() == allowed.argmax(1).tolist()
+    assert filtered.items[:, 0].tolist() == np.where(few.mask, every, -np.inf).argmax(1).tolist()
 
 
-def test_the_chances_are_calibrated(blended):
-    trial, split = blended
+def test_the_probabilities_are_calibrated(fitted):
+    trial, split = fitted
     targets = targets_of(split, TEST)
     lists = Scorer(trial.models["user"]).top(targets.past, 2)
     hits = (lists.items == targets.items[:, None]).sum()
     assert np.exp(lists.scores).sum() == pytest.approx(hits, rel=0.15)
 
 
-def test_a_time_limit_leaves_the_blend_trained():
+def test_a_time_limit_leaves_the_ranker_trained():
     split = split_log(make_log(habits_and_fads()), Protocol())
     limited = run_trial("auto", SMALL, split, Run(deadline=0)).results[0]
     assert limited.metrics["ndcg@10"] >= ndcg("trending", habits_and_fads(), {})
 
 
-def test_an_update_refits_the_blend_when_enough_is_new():
+def test_an_update_refits_the_ranker_when_enough_is_new():
     rows = habits_and_fads()
     model = fit("auto", rows[:1500], SMALL, split="none")[0].models["user"]
     whole = split_log(make_log(rows), Protocol(split="none"))
     for count, refitted in ((100, False), (1000, True)):
         events, callback = whole.events.take(slice(1500 + count)), Kept()
         fresh = replace(whole, events=events, phase=(np.arange(len(events)) >= 1500).astype(np.int8))
-        before = model.blend.mixer.weights.clone()
+        before = model.pipeline.rankers["next"].weights.clone()
         fine_tune(model, events, Run(callback=callback), new_share=0, fresh=fresh)
-        assert torch.equal(model.blend.mixer.weights, before) != refitted
+        assert torch.equal(model.pipeline.rankers["next"].weights, before) != refitted
         assert any("refitted" in note for note in callback.notes) == refitted
 
 
-def test_the_tests_targets_teach_the_blend_only_after_they_are_measured(blended):
-    trial, split = blended
+def test_the_tests_targets_teach_the_ranker_only_after_they_are_measured(fitted):
+    trial, split = fitted
     settings, callback = SMALL | {"whole_rows": trial.models["user"].settings.whole_rows}, Kept()
     artifact = fit_to_keep(make_log(habits_and_fads()), "auto", settings, split.protocol, Run(callback=callback))
     assert artifact.report["results"][0]["metrics"] == pytest.approx(trial.results[0].metrics)
@@ -106,7 +112,7 @@ def test_a_cart_gets_its_partners_and_never_itself():
     rows = [(user, f"{kit}.{part}", time) for user, kit, time in baskets for part in range(3)]
     trial, split = fit("auto", rows, SMALL, ties="together", repeats="allow")
     timeline, time = split.timeline(TEST), split.events.time[-1:]
-    assert trial.models["user"].cart_blend.requests > 0
+    assert trial.models["user"].pipeline.rankers["cart"].requests > 0
     for user in (-1, 3):
         basket = Histories(np.array([1]), split.items.encode(["7.1"]), time)
         lists = Scorer(trial.models["user"]).top(timeline.live(np.array([user]), time, basket=basket), 44)
@@ -115,16 +121,16 @@ def test_a_cart_gets_its_partners_and_never_itself():
         assert "7.1" not in offered
 
 
-def test_short_lists_do_not_depend_on_the_batch(blended):
-    trial, split = blended
+def test_candidates_do_not_depend_on_the_batch(fitted):
+    trial, split = fitted
     past, model = targets_of(split, TEST).past, trial.models["user"]
     assert scores(model, past.take(np.array([7])))[0] == pytest.approx(scores(model, past)[7], abs=1e-3)
 
 
-def test_transitions_score_alike_with_and_without_whole_rows(blended):
-    trial, split = blended
-    past, part = targets_of(split, TEST).past, trial.models["user"].transitions
-    past = replace(past, user=np.where(np.arange(len(past)) % 5, past.user, -1))  # strangers have no evidence
+def test_transitions_score_alike_with_and_without_whole_rows(fitted):
+    trial, split = fitted
+    past, part = targets_of(split, TEST).past, trial.models["user"].parts["transitions"]
+    past = replace(past, user=np.where(np.arange(len(past)) % 5, past.user, -1))  # anonymous users have no evidence
     every = np.tile(np.arange(past.n_items), (len(past), 1))
     (whole, *whole_means), (few, *few_means) = (part.scores_and_means(past, rows) for rows in (True, False))
     assert part.scores_at(past, few, every) == pytest.approx(whole.scores, abs=1e-4)
@@ -132,23 +138,23 @@ def test_transitions_score_alike_with_and_without_whole_rows(blended):
         assert found.at(every) == pytest.approx(expected.scores, abs=1e-4)
 
 
-def test_a_blend_that_loses_falls_back_on_the_best_part(monkeypatch):
-    monkeypatch.setattr(blending, "learn", lambda blend, examples, *_: torch.zeros(len(examples.useful)))
+def test_a_ranker_that_loses_falls_back_on_the_best_part(monkeypatch):
+    monkeypatch.setattr(RankerFit, "_learn", lambda self, ranker, held_out, _: np.zeros(len(held_out.useful)))
     trial, split = fit("auto", chain_rows(users=60, noise=0), SMALL | {"epochs": 1})
     model, past = trial.models["user"], targets_of(split, TEST).past
     assert np.array_equal(Scorer(model).top(past, 5).items, Scorer(model.parts["transitions"]).top(past, 5).items)
 
 
-def test_a_lead_within_chance_keeps_the_blend(monkeypatch):
-    def all_but_one(blend, examples, *_):
-        gains = examples.part_gains[:, examples.part_gains.sum(0).argmax()].clone()
+def test_a_lead_within_chance_keeps_the_ranker(monkeypatch):
+    def all_but_one(self, ranker, held_out, _):
+        gains = max(held_out.part_gains.values(), key=sum).copy()
         gains[gains.argmax()] = 0
         return gains
 
-    monkeypatch.setattr(blending, "learn", all_but_one)
+    monkeypatch.setattr(RankerFit, "_learn", all_but_one)
     callback, split = Kept(), split_log(make_log(chain_rows(users=60, noise=0)), Protocol())
     trial = run_trial("auto", SMALL | {"epochs": 1}, split, Run(callback=callback))
-    assert trial.models["user"].choice.tolist() == [BLEND, BLEND]
+    assert trial.models["user"].pipeline.alone == [None, None]
     assert any("is level with" in note for note in callback.notes)
 
 
@@ -166,7 +172,7 @@ def test_any_model_can_be_a_further_part(name):
     settings = SMALL | {"epochs": 1, "parts": name, f"{name}.epochs": 1, f"{name}.dim": 16}
     trial, split = fit("auto", chain_rows(users=30), settings, two_sided=True)
     for side, model in trial.models.items():
-        assert name in model.groups
+        assert {name, f"part {name}"} & model.pipeline.layout.columns["next"].keys()
         assert np.isfinite(scores(model, targets_of(split, TEST, side).past)).all()
 
 
@@ -184,11 +190,11 @@ def test_bad_parts_are_refused(given, message):
         AutoSettings.parse(given, "auto")
 
 
-def test_pair_signals():
+def test_pair_columns():
     history = Histories(np.array([4, 0]), np.array([5, 7, 5, 9]), SECOND * np.array([1, 2, 3, 3]))
-    had, count, age, back, _ = Matches(
-        history, np.array([[5, 7, 8], [5, 7, 8]]), SECOND * np.array([10, 10])
-    ).pair_signals()
+    out = np.empty((2, 5, 3), dtype=np.float32)
+    Matches(history, np.array([[5, 7, 8], [5, 7, 8]]), SECOND * np.array([10, 10])).describe(out)
+    had, count, age, back, _ = out.swapaxes(0, 1)
     assert had.tolist() == [[True, True, False], [False] * 3]
     assert torch.tensor(np.expm1([count[0], age[0], back[0]])[:, :2]).round().tolist() == [[2, 1], [7, 8], [0, 1]]
 
@@ -206,3 +212,69 @@ def test_a_two_sided_part_has_weights_for_each_sides_own_ids():
         choice = trial.models[side].parts["reseq"].choice(side)
         tables = [(table.side, table.num_embeddings - 1) for table in (choice.preferences, choice.traits)]
         assert tables == list(zip(("user", "item"), sizes, strict=True))
+
+
+class Even(Feature):
+    name = "even.code"
+    columns = ("is even",)
+    first_weights = {"next": 50.0}
+
+    def compute(self, batch, out):
+        out[:, 0] = batch.items % 2 == 0
+
+    def reason(self, facts, item):
+        return Fact("even", "has an even code")
+
+
+class FirstItem(Retriever):
+    name = "first item"
+
+    def retrieve(self, batch):
+        return np.zeros((len(batch.past), 1), dtype=np.int64)
+
+
+def reloaded(model):
+    fresh = type(model)(model.settings, model.task)
+    fresh.load_weights(model.state_dict())
+    return fresh
+
+
+def extend(monkeypatch):
+    monkeypatch.setattr("ensue.models.auto.pipeline.FEATURES", [Even, *reversed(components.FEATURES)])
+    monkeypatch.setattr("ensue.models.auto.pipeline.RETRIEVERS", [FirstItem, *components.RETRIEVERS])
+
+
+def test_one_class_adds_a_feature_with_its_reason_and_a_file_names_it(monkeypatch):
+    extend(monkeypatch)
+    trial, split = fit("auto", chain_rows(users=20), SMALL | {"epochs": 1}, split="none", repeats="allow")
+    model = reloaded(trial.models["user"])
+    request = split.timeline(TEST).live(np.array([0]), split.events.time[-1:])
+    (best,) = Scorer(model).top(request, 3).items
+    assert not (best % 2).any()
+    assert all("even" in [fact.kind for fact in facts] for facts in reasons_for(Scorer(model), request, best))
+    monkeypatch.undo()
+    with pytest.raises(EnsueError, match=r"feature 'even\.code'"):
+        reloaded(model)
+
+
+def test_later_features_columns_and_retrievers_change_no_fitted_answer(fitted, monkeypatch):
+    trial, split = fitted
+    model, past = trial.models["user"], targets_of(split, TEST).past
+    before, compute = scores(model, past), Trend.compute
+    extend(monkeypatch)
+    monkeypatch.setattr(Trend, "columns", ("1s", *Trend.columns))
+    monkeypatch.setattr(Trend, "compute", lambda self, batch, out: compute(self, batch, out[:, 1:]))
+    assert np.array_equal(scores(reloaded(model), past), before)
+
+
+def test_what_is_dropped_is_not_computed_and_the_rest_keeps_its_weights(fitted, monkeypatch):
+    trial, split = fitted
+    model, past = copy.deepcopy(trial.models["user"].eval()), targets_of(split, TEST).past
+    ranker = model.pipeline.rankers["next"]
+    ranker.scaler.bounds[3, ranker.features.places["trend"]] = 0
+    model.pipeline.drop(retrievers=["trending"])
+    turned_off = scores(model.eval(), past)
+    model.pipeline.drop(features=["trend"])
+    monkeypatch.setattr(Trend, "compute", None)
+    monkeypatch.setattr("ensue.models.auto.retrievers.TrendingItems.compute_scores", None)
+    assert scores(reloaded(model), past) == pytest.approx(turned_off, abs=1e-4)

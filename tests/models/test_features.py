@@ -73,15 +73,17 @@ def test_two_newcomers_to_a_market_can_match():
     assert "tea fan 200" in best_for(trial, split, "tea launch", 51, "item")
 
 
-def test_features_that_do_not_help_are_left_out_of_the_blend(monkeypatch):
-    monkeypatch.setattr("ensue.models.auto.fitting.learn", lambda blend, examples, *_, **__: examples.useful.float())
+def test_features_that_do_not_help_are_left_out_of_the_ranker(monkeypatch):
+    monkeypatch.setattr("ensue.models.auto.fitting.learn", lambda ranker, examples, _: torch.ones(len(examples)))
     items = [{"item": f"i{n}", "colour": f"colour {n * 7 % 3}"} for n in range(30)]
     trial, _, notes = fitted("auto", chain_rows(), items, settings=SMALL | {"epochs": 1})
-    model = trial.models["user"]
-    assert any("The features do not help" in note for note in notes)
-    assert [group == "likeness" or "#" in group for group in model.groups] == (
-        model.blend.signal_scaler.bounds[3] == 0
-    ).tolist()
+    columns = trial.models["user"].pipeline.layout.columns
+    assert any("The catalogue features do not help" in note for note in notes)
+    assert columns["cart"].keys() - columns["next"].keys() >= {
+        "similarity",
+        "affinity in column 0",
+        "trend in column 0",
+    }
 
 
 @pytest.mark.parametrize("negatives", [0, 16])
@@ -99,4 +101,4 @@ def test_an_item_is_not_marked_down_for_the_time_when_it_was_unavailable(negativ
     assert abs(late - old) < 0.5  # it has a seventh of the other's training events
 
     before = split.timeline(TEST).live(np.array([-1, -1]), np.array([launch - 1, launch]))
-    assert Scorer(model).eligible(before)[:, split.items.encode(["late"])[0]].tolist() == [False, True]
+    assert Scorer(model).eligible(before).mask[:, split.items.encode(["late"])[0]].tolist() == [False, True]

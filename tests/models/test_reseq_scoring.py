@@ -7,11 +7,13 @@ from numpy.testing import assert_allclose
 
 from ensue.data.clock import HOUR, MINUTE
 from ensue.data.events import Events
+from ensue.data.filters import set_eligible
 from ensue.data.past import Timeline
 from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import TEST
 from ensue.evaluation.targets import targets_of
 from ensue.ranking.scorer import Scorer
+from tests.filters import filter_of
 from tests.logs import START, fit, scores
 from tests.models.reseq_cases import (
     CLOSE,
@@ -104,8 +106,9 @@ def test_micro_rescoring_reorders_the_best_eligible_candidates_and_no_others():
     model, past = untrained(PAPER | {"score": "micro", "shortlist": 5}), requests(positions=np.arange(190, 200))
     (macro, micro), allowed = literal_scores(model, past), RNG(0).random((len(past), past.n_items)) < 0.6
     allowed[0, 3:], allowed[1] = False, False
-    with torch.no_grad():
-        results = model.score_all(past, torch.from_numpy(allowed)).numpy()
+    past = past.take(np.arange(len(past)))
+    set_eligible(past, model.task, filter_of(allowed))
+    results = scores(model, past)
     for row, result in enumerate(np.where(allowed, results, -np.inf)):
         by_macro = sorted(np.flatnonzero(allowed[row]), key=lambda item: -macro[row, item])
         expected = sorted(by_macro[:5], key=lambda item: -micro[row, item]) + by_macro[5:]

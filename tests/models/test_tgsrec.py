@@ -9,9 +9,11 @@ from torch.nn.functional import softplus
 
 from ensue.data.clock import DAY, HOUR, SECOND, WEEK
 from ensue.data.events import Events
+from ensue.data.filters import set_eligible
 from ensue.data.histories import Histories
 from ensue.data.past import Timeline
 from ensue.models.papers.tgsrec.cache import EmbeddingCache
+from tests.filters import filter_of
 from tests.logs import START, scores
 from tests.models.tgsrec_cases import (
     CLOSE,
@@ -62,9 +64,10 @@ def test_the_best_allowed_items_and_the_latest_events_items_are_read_at_the_exac
     past = live(Timeline.of(EVENTS).appended(Events.from_rows([0], [8], [END + HOUR], 60)), [1], [END + HOUR])
     exact, stale = scores(untrained(), past)[0], scores(untrained(period_hours=7, rescored=0), past)[0]
     first, second = np.argsort(-stale[:8])[:2]
-    allowed = ~torch.isin(torch.arange(9), torch.tensor([first, 8]))[None]
-    with torch.no_grad():
-        found = untrained(period_hours=7, rescored=1).score_all(past, allowed)[0]
+    model = untrained(period_hours=7, rescored=1)
+    past = past.take(np.arange(len(past)))
+    set_eligible(past, model.task, filter_of(~np.isin(np.arange(9), [first, 8])[None]))
+    found = scores(model, past)[0]
     assert not np.isclose(exact, stale, **CLOSE).any()
     assert_allclose(found, np.where(np.isin(np.arange(9), [second, 8]), exact, stale), **CLOSE)
 

@@ -12,11 +12,12 @@ from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket, gap_buckets
 from ensue.nn.bags import as_panels, panel_bags
 from ensue.nn.dropout import Dropout
-from ensue.nn.item_index import ItemIndex
 from ensue.nn.select import best_columns, best_columns_and_log_sums
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
 from ensue.nn.tables import IdTable, by_code
 from ensue.nn.transformer import Transformer
+from ensue.retrieval.index import VectorIndex
+from tests.filters import filter_of
 
 
 @pytest.fixture(params=["compiled", "torch"])
@@ -136,7 +137,7 @@ def test_a_coarse_table_gives_the_exact_top(codes, share):
         pytest.skip("no C compiler")
     allowed = torch.rand(1, codes) < share
     exact = by_code(query @ weight.T + bias, codes)[allowed]
-    coarse = ItemIndex(weight, bias).all_scores(query, allowed.numpy())[allowed]
+    coarse = VectorIndex(weight, bias).all_scores(query, 0, filter_of(allowed.numpy()))[allowed]
     assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
     assert coarse == pytest.approx(exact, abs=0.3)
 

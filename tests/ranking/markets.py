@@ -19,7 +19,7 @@ class Given(Model):
         super().__init__(Settings(), Task(*table.shape, side=side))
         self.table = table
 
-    def score_all(self, past, allowed):
+    def score_all(self, past):
         return torch.tensor(self.table[past.user], dtype=torch.float32)
 
 

@@ -136,9 +136,9 @@ def test_models_are_asked_once_beyond_a_sample_and_no_grid_of_all_pairs_is_held(
     class Counted(Given):
         asked = 0
 
-        def score_all(self, past, allowed):
+        def score_all(self, past):
             self.asked += len(past)
-            return super().score_all(past, allowed)
+            return super().score_all(past)
 
     p, q = synthetic(2000, 2000)
     scorers, pasts = {"user": Scorer(Counted(p), 16), "item": Scorer(Counted(q, "item"), 16)}, market_of(p, q)[1]

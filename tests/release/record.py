@@ -13,7 +13,6 @@ from ensue.data.clock import DAY
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import read_log
 from ensue.models.auto import Auto
-from ensue.models.auto.fitting import BLEND
 from ensue.storage.model_file import load, save
 from ensue.training.run import Run
 from ensue.workflows.fit import fit
@@ -40,17 +39,17 @@ def small_settings(name):
     return {key: 8 if key == "dim" else value for key, value in quick_settings(name).items()} | _SMALLER.get(name, {})
 
 
-def with_blend(artifact):
-    """So small a log may choose one part of `auto`, which would leave the blend untested."""
+def with_ranker(artifact):
+    """So small a log may choose one part of `auto`, which would leave the ranker untested."""
     for model in artifact.models.values():
         if isinstance(model, Auto):
-            model.choice[:] = BLEND
+            model.pipeline.alone = [None, None]
     return artifact
 
 
 def record_model(path, name, two_sided):
     protocol = Protocol(two_sided=two_sided, repeats="allow" if two_sided or name == "repeat" else "exclude")
-    save(with_blend(fit(read_log(LOG), name, small_settings(name), protocol, Run())), path)
+    save(with_ranker(fit(read_log(LOG), name, small_settings(name), protocol, Run())), path)
     write_json(path.with_suffix(".json"), lists_of(path))
 
 
@@ -60,7 +59,7 @@ def record_shop(folder):
     model = Recommender("auto", small_settings("auto"))
     model.fit(log, type="event", target="buy", value="stars", min_value=3, repeats="allow", **shop.catalogues())
     model.update(items=[shop.LAUNCH], forget=shop.FORGOTTEN).save(shop.MODEL)
-    save(with_blend(load(shop.MODEL)), shop.MODEL)
+    save(with_ranker(load(shop.MODEL)), shop.MODEL)
     write_json(shop.MODEL.with_suffix(".json"), shop.lists_of(shop.MODEL))
 
 

@@ -17,7 +17,6 @@ from ensue.data.clock import EARLIEST
 from ensue.data.events import Events
 from ensue.data.layers import overlap, with_overlap
 from ensue.data.statistics import FAINTEST, GAP, ItemStatistics, Selection, decay, gaps, increments
-from ensue.data.statistics import of_type as of_type
 
 _FADED = -5  # the log of the decay after which a running row is cleared of faint weights
 _ZERO_BELOW = math.exp(-70)  # in whole rows, so that how a row was reached does not decide its order
@@ -48,9 +47,6 @@ class Activity:
         for layer in self._layers:
             horizon = layer.horizon(trend_cutoff)
             self._now = np.maximum(self._now, np.where(horizon > 0, layer.time[horizon - 1], EARLIEST))
-        if callable(selection):
-            self._layers = list(filter(len, map(selection, self._layers)))
-            self._selection = Selection()
         self._parts = self._seen(self._layers, trend_cutoff)
 
     def count(self) -> np.ndarray:

@@ -13,12 +13,12 @@ from ensue.engine.live import LiveData
 from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
 from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_unavailable
 from ensue.errors import EnsueError
+from ensue.features.facts import Fact
 from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for
-from ensue.ranking.facts import Fact
-from ensue.ranking.likeness import Likeness
-from ensue.ranking.ranker import Lists, Ranker
 from ensue.ranking.rules import NO_SHORTFALL, RuleSet, some_of
+from ensue.ranking.scorer import Lists, Scorer
+from ensue.ranking.similarity import ItemSimilarity
 
 __all__ = ["Answer", "Engine", "Request"]
 _DEFAULTS = Query()
@@ -37,13 +37,13 @@ def _notes_on_the_clock(past: Past, row: int) -> list[str]:
 class Engine(LiveData):
     """`side` is always the one that asks. Not safe for several threads at once."""
 
-    def ranker(self, side: Side) -> Ranker:
+    def scorer(self, side: Side) -> Scorer:
         if side not in self.artifact.models:
             raise EnsueError(
                 "This model is not two-sided: it makes lists for users only. To ask for an item, fit it again with "
                 "--two-sided. For the users who would want an item, ask for its audience."
             )
-        return Ranker(self.artifact.models[side])
+        return Scorer(self.artifact.models[side])
 
     def past(self, side: Side, requests: Sequence[Request], ahead: bool = False) -> Past:
         return past_of(self, side, requests, ahead)
@@ -64,12 +64,12 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], query: Query = _DEFAULTS, rules: RuleSet | None = None
     ) -> list[Answer]:
         """A list for each request. A caller with many batches for one query can make its `rules` once."""
-        ranker, answers = self.ranker(side), dict[int, Answer]()
+        scorer, answers = self.scorer(side), dict[int, Answer]()
         rules = rules or self.rules(side, requests, query)
         for rows in batches_of(self, side, requests):
             batch = [requests[row] for row in rows]
             past = self.past(side, batch, query.ahead)
-            found = self._ranked(ranker, past, batch, query, rules)
+            found = self._ranked(scorer, past, batch, query, rules)
             if query.explained:
                 found = self.explained(past, found)
             answers.update(zip(rows, found, strict=True))
@@ -79,12 +79,12 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], items: Sequence[Sequence[str]], ahead: bool = False
     ) -> list[Answer]:
         """Each request's own items in the order given, whether or not they could be offered. Unknown ones get NaN."""
-        ranker, answers = self.ranker(side), dict[int, Answer]()
+        scorer, answers = self.scorer(side), dict[int, Answer]()
         for rows in batches_of(self, side, requests):
             past = self.past(side, [requests[row] for row in rows], ahead)
-            for places in ranker.blocks(past):
+            for places in scorer.blocks(past):
                 block = [rows[place] for place in places]
-                scores = self._scores(ranker, past.take(places), [items[row] for row in block])
+                scores = self._scores(scorer, past.take(places), [items[row] for row in block])
                 for row, asker, own in zip(block, past.user[places], scores, strict=True):
                     notes = notes_on(self, side, requests[row], asker)
                     if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own)).tolist()]:
@@ -105,9 +105,9 @@ class Engine(LiveData):
         This scores every user, so it calls `pause` now and then, in which a server can answer other requests.
         """
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
-        requests, users = [Request(item, time) for item in items], self.ranker("user")
+        requests, users = [Request(item, time) for item in items], self.scorer("user")
         past = self.past("item", requests, ahead)
-        answers = self._ranked(Ranker(Audience(users, pause)), past, requests, query)
+        answers = self._ranked(Scorer(Audience(users, pause)), past, requests, query)
         for item, code, answer, when in zip(items, codes, answers, past.availability_time, strict=True):
             if code in unavailable_at(past.user_attributes, when):
                 answer.notes.append(f"By the catalogue, '{item}' is not available {'now' if time is None else 'then'}.")
@@ -131,12 +131,12 @@ class Engine(LiveData):
         """The items that are most like this one."""
         self._known_item(item)
         requests, model = [Request(history=[item])], self.artifact.models["user"]
-        likeness = Likeness(model)
+        similarity = ItemSimilarity(model)
         applicable = query.model_copy(update={"max_repeats": None})
-        (answer,) = self._ranked(Ranker(likeness), self.past("user", requests), requests, applicable)
+        (answer,) = self._ranked(Scorer(similarity), self.past("user", requests), requests, applicable)
         if query.max_repeats is not None:
             answer.notes.append("--max-repeats has no effect, since similar items are not for a user.")
-        if likeness.is_blind:
+        if similarity.is_blind:
             answer.notes.append(
                 f"The model {model.name} knows nothing of what '{item}' is like, so this is its list for anyone. "
                 "Fit another model, or give it a catalogue with --items."
@@ -172,20 +172,20 @@ class Engine(LiveData):
         return answers
 
     def explained(self, past: Past, answers: list[Answer]) -> list[Answer]:
-        ranker, offered, result = self.ranker(past.side), other(past.side), []
+        scorer, offered, result = self.scorer(past.side), other(past.side), []
         for row, answer in enumerate(answers):
-            facts = reasons_for(ranker, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
+            facts = reasons_for(scorer, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
             result.append(self._with_reasons(answer, facts, offered))
         return result
 
     def _ranked(
-        self, ranker: Ranker, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None = None
+        self, scorer: Scorer, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None = None
     ) -> list[Answer]:
         rules, width = rules or self.rules(past.side, requests, query), min(query.k, past.n_items)
         if rules is None:
-            lists, shortfalls, common_notes = ranker.top(past, width), [NO_SHORTFALL] * len(requests), []
+            lists, shortfalls, common_notes = scorer.top(past, width), [NO_SHORTFALL] * len(requests), []
         else:
-            lists, shortfalls = rules.top(ranker, past, width, [request.asker for request in requests])
+            lists, shortfalls = rules.top(scorer, past, width, [request.asker for request in requests])
             common_notes = rules.notes
         notes = [common_notes] * len(requests)
         lengths = (lists.items >= 0).sum(axis=1)
@@ -193,13 +193,13 @@ class Engine(LiveData):
             notes[row] = [*common_notes, why_short(lengths[row], query.k, shortfalls[row], other(past.side))]
         return self.answers(past, requests, lists, notes)
 
-    def _scores(self, ranker: Ranker, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:
+    def _scores(self, scorer: Scorer, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:
         """For one block, the scores of each request's own items."""
         codes = [self.ids[other(past.side)].encode(texts) for texts in items]
         grid = np.zeros((len(codes), max(1, *map(len, codes))), dtype=np.int64)
         for cells, own in zip(grid, codes, strict=True):
             cells[: len(own)] = own.clip(min=0)
-        rows = zip(codes, ranker.score(past, grid), strict=True)
+        rows = zip(codes, scorer.score(past, grid), strict=True)
         return [np.where(own == UNKNOWN, np.nan, scores[: len(own)]) for own, scores in rows]
 
     def _with_reasons(self, answer: Answer, facts: list[list[Fact]], side: Side) -> Answer:

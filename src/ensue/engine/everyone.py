@@ -37,18 +37,16 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
     queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
     requests = {side: _everyone(engine, side, time) for side in queries}
     pasts = {side: engine.past(side, requests[side], query.ahead) for side, query in queries.items()}
-    scorers = {side: engine.ranker(side) for side in queries}
+    scorers = {side: engine.scorer(side) for side in queries}
     room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
-    only = {}
-    for side, query in queries.items():
-        if rules := engine.rules(side, requests[side], query):
-            only[side] = np.flatnonzero(rules.common_mask)
-            for note in rules.notes:
-                callback.note(note)
+    rules = {side: own for side, query in queries.items() if (own := engine.rules(side, requests[side], query))}
+    for note in (note for own in rules.values() for note in own.notes):
+        callback.note(note)
+    only = {side: np.flatnonzero(own.common_mask) for side, own in rules.items()}
     k = min(listing.query.k, max(map(len, requests.values())))
     found, done = market_lists(scorers, pasts, k, room, only=only), 0
     for side in queries:
-        plain = scorers[side].top(pasts[side], k, only.get(side))
+        plain = scorers[side].top(pasts[side], k, rules[side].common_mask if side in rules else None)
         before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
         callback.note(
             f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."

@@ -8,25 +8,9 @@ from ensue.data.attributes import Attributes
 from ensue.data.clock import SECOND, in_words, to_iso
 from ensue.data.events import Side
 from ensue.engine.live import LiveData
-from ensue.ranking.facts import Fact
+from ensue.features.facts import Fact
 from ensue.ranking.rules import Shortfall
 
-_SENTENCES = {
-    "follows": "follows {item}{details}",
-    "earlier_event": "{event}",
-    "repeat": "chosen before",
-    "popular": "popular overall",
-    "trending": "trending now{details}",
-    "well_rated": "most give it {value:g} or more",
-    "recent": "recently active",
-    "reply": "they got in touch first",
-    "other_side": "likely to choose them too",
-    "often_follows": "often follows this history",
-    "often_together": "often chosen with {item}",
-    "like": "like {item}",
-    "same": "same {column} as {item}",
-    "trending_group": "its {column} is trending",
-}
 _TYPES_IN_WORDS = {
     "in the cart": ("cart", "addtocart", "basket", "addtobasket"),
     "viewed": ("view", "pv", "pageview", "viewitem"),
@@ -86,7 +70,7 @@ def _sentence(fact: Fact, data: LiveData, side: Side) -> str:
     details = f" ({event})" if event else ""
     if fact.type is None:
         event = f"chosen {event or 'before'}"
-    return _SENTENCES[fact.kind].format(item=item, value=fact.value, column=fact.column, details=details, event=event)
+    return fact.words.format(item=item, value=fact.value, column=fact.column, details=details, event=event)
 
 
 def _event(fact: Fact) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensue.data.filters import Filter, Pairs, excluded_pairs
 from ensue.data.targets import Targets
 from ensue.evaluation.metrics import metric_values
 from ensue.ranking.rules import RuleSet
@@ -62,7 +63,7 @@ def judge(
     for number in range(processes.rank(), len(blocks), processes.count()):
         block = targets.take(blocks[number])
         allowed = allowed_for(scorer, block)
-        reachable = allowed[block.rows, block.items]
+        reachable = allowed.has(block.rows, block.items)
         if rules is None:
             candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
         else:
@@ -79,22 +80,22 @@ def judge(
     return Judgement(targets, ranks, lists, scores, reachable)
 
 
-def allowed_for(scorer: Scorer, targets: Targets) -> np.ndarray:
-    """The candidates of each request: all of them, or its targets among a fixed sample of the whole side."""
-    past, cells = targets.past, (targets.rows, targets.items)
-    allowed = scorer.eligible(past)
+def allowed_for(scorer: Scorer, targets: Targets) -> Filter:
+    """What each request ranks: every eligible item, or its targets among a fixed sample of the whole side."""
+    past = targets.past
+    eligible = scorer.eligible(past)
     if not targets.negatives:
-        return allowed
-    pool = np.ones_like(allowed)
-    pool[scorer.excluded(past)] = False
-    pool[cells] = False
-    pool[:, list(past.timeline.erased_items)] = False
+        return eligible
+    wanted = Pairs(targets.rows, targets.items)
+    known = np.ones(past.n_items, dtype=bool)
+    known[list(past.timeline.erased_items)] = False
+    whole_side = Filter(len(past), known, excluded_pairs(past, scorer.model.task))
+    pool = whole_side.without(wanted).mask
     # Seeded by the request alone, so that every model meets the same negatives, whatever its blocks.
     last_items = targets.items[np.cumsum(targets.counts) - 1]
-    sampled = np.zeros_like(allowed)
+    sampled = [wanted.where(eligible.has(wanted.rows, wanted.items))]
     for row, seed in enumerate(np.stack([past.user, past.lengths, last_items], axis=1)):
         others = np.flatnonzero(pool[row])
         drawn = np.random.default_rng(seed).choice(others, min(targets.negatives, len(others)), replace=False)
-        sampled[row, drawn] = True
-    sampled[cells] = allowed[cells]
-    return sampled
+        sampled.append(Pairs(np.full(len(drawn), row), drawn))
+    return whole_side.within(Pairs.join(sampled))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ensue.data.arrays import changes
-from ensue.data.candidates import eligible_items
+from ensue.data.filters import eligible_items
 from ensue.data.ids import UNKNOWN
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError
@@ -105,7 +105,7 @@ def _reachable(targets: Targets, split: Split) -> np.ndarray:
     task, count = split.task(split.before(TEST)), len(targets.past)
     sections = min(count, 1 + count * targets.past.n_items // _BLOCK_CELLS)
     blocks = map(targets.take, np.array_split(np.arange(count), sections))
-    return np.concatenate([eligible_items(block.past, task)[block.rows, block.items] for block in blocks])
+    return np.concatenate([eligible_items(block.past, task).has(block.rows, block.items) for block in blocks])
 
 
 def _flaws(entries: _Entries, request_owners: np.ndarray, unused_rows: int, k: int) -> list[Caveat]:

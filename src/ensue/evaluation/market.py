@@ -42,8 +42,9 @@ def market_report(
     }
     scorers = {side: Scorer(models[side]) for side in people}
     room = {side: values[people[side]] for side, values in (capacity or {}).items()}
+    takes_part = {side: np.isin(np.arange(pasts[other(side)].n_items), codes) for side, codes in people.items()}
     variants = {
-        "plain": {side: scorers[side].top(pasts[side], k, only=people[other(side)]) for side in people},
+        "plain": {side: scorers[side].top(pasts[side], k, takes_part[other(side)]) for side in people},
         "market": market_lists(scorers, pasts, k, room, beta),
     }
     return {

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ensue.data.candidates import Candidates
 from ensue.data.events import Events, Side
+from ensue.data.filters import Filter, eligible_items
 from ensue.data.past import Past
 from ensue.data.task import Task
+from ensue.features.facts import Fact, Facts
 from ensue.models.registry import register
 from ensue.models.settings import LearnerSettings, Settings
 from ensue.models.trainer import Trainer
@@ -33,6 +35,13 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+class Attribution(NamedTuple):
+    """One cause of some scores."""
+
+    effects: np.ndarray  # [requests, n]: how much it raises each
+    reason: Callable[[Facts, int], Fact | None]  # what the data says of it, for one item
+
+
 class Model(nn.Module):
     """A subclass with a `name` is registered. Its parameters and buffers are what the model file holds."""
 
@@ -40,12 +49,10 @@ class Model(nn.Module):
     settings_type: ClassVar[type[Settings]] = Settings
     serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
     reads_context: ClassVar[bool] = False  # whether it reads event types, values and the catalogues' features
-    search_is_quick: ClassVar[bool] = True  # a quick search of settings is finished whatever the time limit
-    least_search_gain: ClassVar[float] = 0.0  # the share by which searched settings must beat the defaults
     log_scores: ClassVar[bool] = True  # false where a score is a plain amount, such as a count
     personalises: ClassVar[bool] = True  # false where everyone gets the same scores
     relates_items: ClassVar[bool] = True  # whether one item in a history or basket bears on another's score
-    calibrated: ClassVar[bool] = False  # whether a score is the log of the chance that the next target is this item
+    calibrated: ClassVar[bool] = False  # whether a score is the log of the probability that this item comes next
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
 
     def __init_subclass__(cls) -> None:
@@ -73,37 +80,37 @@ class Model(nn.Module):
         best_score = default_score
         for number, (key, values) in enumerate(space.items()):
             for value in (value for value in values if value != getattr(best.settings, key)):
-                if not cls.search_is_quick and trainer.seconds_left() <= 0:
+                if not settings.search_is_quick and trainer.seconds_left() <= 0:
                     trainer.caveat("cut short", f"The time limit ended the search for the settings of {cls.name}.")
                     return best
                 model = _counted(cls, best.settings.model_copy(update={key: value}), trainer)
                 if (score := trainer.validate(model) or 0.0) > best_score:
                     best, best_score = model, score
             trainer.callback.progress(cls.name, (number + 1) / len(space))
-        return best if best_score > default_score * (1 + cls.least_search_gain) else default
+        return best if best_score > default_score * (1 + settings.least_search_gain) else default
 
     def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
-        """Catch up with a longer log, of which the share `new_share` is new. With 0, count again and train nothing."""
+        """Fine-tune on a longer log, of which the share `new_share` is new. With 0, count again and train nothing."""
         self.grow(trainer.events)
         self.refresh(trainer.events)
 
     def refresh(self, events: Events) -> None:
         """Rebuild the buffers that scoring needs, from the fitted events and the current weights."""
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
+        """A scored pool with the best `n` of the `allowed` items, or more. It may hold others, which are dropped."""
+        return Candidates(self.score_all(past).cpu().numpy())
+
+    def score(self, past: Past, items: np.ndarray) -> np.ndarray:
+        """The scores of `items` [requests, n], eligible or not: the same that `retrieve` gives them."""
+        return np.take_along_axis(self.score_all(past).cpu().numpy(), items, 1)
+
+    def score_all(self, past: Past) -> Tensor:
         """Finite float32 scores [requests, past.n_items], as a tensor that the caller may overwrite.
 
-        `eligible` marks each request's candidates before any filter, so a model may draw a short list from it.
+        A model that has this gets `retrieve` and `score` from it.
         """
         raise NotImplementedError
-
-    def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
-        """A scored pool with the best `n` of the `allowed` items, or more. It may hold others, which are dropped."""
-        return Candidates(self.score_all(past, torch.from_numpy(eligible)).cpu().numpy())
-
-    def score(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
-        """The scores of `items` [requests, n], eligible or not: the same that `retrieve` gives them."""
-        return np.take_along_axis(self.score_all(past, torch.from_numpy(eligible)).cpu().numpy(), items, 1)
 
     def vectors(self, events: Events, side: Side) -> Tensor | None:
         """[codes, dim]: what stands for the first ids of a side, as this model sees it; None if nothing does."""
@@ -111,18 +118,24 @@ class Model(nn.Module):
         widest = max(tables, key=lambda table: table.embedding_dim, default=None)
         return None if widest is None or widest.embedding_dim == 1 else widest.weight.detach()[1:]
 
-    def basket_cosines(self, past: Past, eligible: Tensor) -> Tensor | None:
+    def basket_cosines(self, past: Past) -> Tensor | None:
         """[requests, items]: each item's cosine over baskets with the request's newest; None if it counts none."""
         return None
 
-    def shares(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> dict[str, np.ndarray]:
-        """For reasons: how much each named signal raises the scores of `items` [requests, n].
+    def attributions(self, past: Past, items: np.ndarray) -> list[Attribution]:
+        """For `items` [requests, n]. A simple model is its own one cause, which counts from the mean eligible score."""
+        return [Attribution(self.above_mean(past, items), self.reason)]
 
-        A simple model is its own one signal, which counts from the mean over the eligible items.
-        """
-        scores = self.score_all(past, torch.from_numpy(eligible)).cpu().numpy()
-        mean = (scores * eligible).sum(1, keepdims=True) / np.maximum(eligible.sum(1, keepdims=True), 1)
-        return {self.name: np.take_along_axis(scores, items, 1) - mean}
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        """What the data says for an item that this model scores high. None gives no reason."""
+        return None
+
+    def above_mean(self, past: Past, items: np.ndarray) -> np.ndarray:
+        """The scores of `items` [requests, n], less each request's mean over its eligible items."""
+        scores = self.score_all(past).cpu().numpy()
+        eligible = eligible_items(past, self.task)
+        mean = (scores * eligible.mask).sum(1) / np.maximum(eligible.counts, 1)
+        return np.take_along_axis(scores, items, 1) - mean[:, None]
 
     def submodels(self) -> list["Model"]:
         """The models inside this one that are fitted on their own."""
@@ -190,7 +203,7 @@ class Learner(Model):
         return model
 
     def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
-        """Less news gets less training, so that frequent updates do not overfit."""
+        """A smaller share of new events gets less training, so that frequent updates do not overfit."""
         if not new_share:
             return
         with seeded(trainer.seed):

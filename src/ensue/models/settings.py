@@ -25,6 +25,8 @@ class Settings(BaseModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     space: ClassVar[dict[str, Span | tuple[Any, ...]]] = {}  # what `tune` searches; counting models try it when fitted
+    search_is_quick: ClassVar[bool] = True  # then a counting model finishes it whatever the time limit
+    least_search_gain: ClassVar[float] = 0.0  # the share by which its searched settings must beat the defaults
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], model: str) -> Self:

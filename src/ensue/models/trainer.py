@@ -1,6 +1,6 @@
 """What a model is handed to fit itself with. `workflows.fitting` has the one implementation."""
 
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from ensue.callback import Callback
 from ensue.data.events import Events
@@ -8,15 +8,11 @@ from ensue.data.targets import Targets
 from ensue.data.task import Task
 from ensue.models.settings import Settings
 
-if TYPE_CHECKING:
-    from ensue.models.base import Learner, Model
-
 T = TypeVar("T")
-M = TypeVar("M", bound="Model")
 
 
 class Trainer(Protocol):
-    """It offers no test targets, so they cannot choose anything."""
+    """It offers no test targets, so they cannot choose anything. A `model` is a `Model`, which imports this."""
 
     @property
     def events(self) -> Events:
@@ -38,19 +34,19 @@ class Trainer(Protocol):
     def held_out(self) -> Targets | None:
         """Targets that the model has not learned from: validation events in a fit, and the new ones in an update."""
 
-    def validate(self, model: "Model") -> float | None:
+    def validate(self, model: Any) -> float | None:
         """Mean NDCG@10 on a fixed sample of the held-out targets, if there are any."""
 
-    def fit(self, kind: type[M], settings: Settings) -> M:
+    def fit(self, kind: Any, settings: Settings) -> Any:
         """Another model of the same events."""
 
-    def train(self, model: "Learner") -> None:
+    def train(self, model: Any) -> None:
         """Run the training loop, and keep the epoch that validates best."""
 
-    def fine_tune(self, model: "Learner", epochs: int, lr_scale: float) -> None:
+    def fine_tune(self, model: Any, epochs: int, lr_scale: float) -> None:
         """Run the training loop on weights that are trained already."""
 
-    def train_briefly(self, model: "Learner") -> None:
+    def train_briefly(self, model: Any) -> None:
         """Run the training loop to its end, with no validation, checkpoint or time limit."""
 
     def share(self, fraction: float) -> Self:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
+from ensue.data.filters import Filter, Pairs
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.pool import empty_lists
-from ensue.ranking.scorer import Lists
+from ensue.ranking.scorer import Lists, empty_lists
 
 FIRST_DEPTH = 3  # times k: how far down a ranking is read at first
 
@@ -16,28 +16,35 @@ class Caps:
         self._most = {columns.column_name(name, "--max-per"): most for name, most in most_by_column.items()}
         self._columns = columns
 
-    def lists(self, best: Callable[[int, np.ndarray], Lists], k: int, allowed: np.ndarray) -> Lists:
+    def lists(self, best: Callable[[int, Filter], Lists], k: int, allowed: Filter) -> Lists:
         """Walks down the rankings that `best` gives. If a list stays short, it drops used-up values and repeats."""
-        lists, width = empty_lists(len(allowed), k), allowed.shape[1]
-        open_rows, depth = list(range(len(allowed))), FIRST_DEPTH * k
+        lists = empty_lists(allowed.requests, k)
+        n_items = len(allowed.shared)
+        open_rows = list(range(allowed.requests))
+        depth = FIRST_DEPTH * k
         while open_rows:
-            ranking, unfilled = best(min(depth, width), allowed), {}
+            ranking = best(min(depth, n_items), allowed)
+            capped = {}
             for row in open_rows:
                 items = ranking.items[row][ranking.items[row] >= 0]
                 places, used_up = self._walk(items, k)
                 if len(places) < k and len(items) == depth:
-                    unfilled[row] = items[places], used_up
+                    others = self._holding(used_up, items[places], n_items)
+                    capped[row] = Pairs(np.full(len(others), row), others)
                 else:
                     lists.items[row, : len(places)] = items[places]
                     lists.scores[row, : len(places)] = ranking.scores[row, places]
-            if unfilled:
-                allowed = allowed.copy()
-            for row, (chosen, used_up) in unfilled.items():
-                for name, values in used_up.items():
-                    allowed[row] &= ~self._columns.holding(name, values)[:width]
-                allowed[row, chosen] = True
-            open_rows, depth = list(unfilled), 2 * depth
+            if capped:
+                allowed = allowed.without(Pairs.join(list(capped.values())))
+            open_rows = list(capped)
+            depth *= 2
         return lists
+
+    def _holding(self, values: dict[str, set[Hashable]], chosen: np.ndarray, n_items: int) -> np.ndarray:
+        """The codes with any of these values, but for the chosen ones."""
+        holding = np.any([self._columns.holding(name, own)[:n_items] for name, own in values.items()], axis=0)
+        holding[chosen] = False
+        return np.flatnonzero(holding)
 
     def _walk(self, items: np.ndarray, k: int) -> tuple[list[int], dict[str, set[Hashable]]]:
         """The places of the first k items that break no cap, and for each column the values that reached theirs."""

@@ -6,35 +6,41 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ensue.data.filters import set_eligible
 from ensue.data.past import Past
+from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
-from ensue.ranking.facts import Fact, Facts
 from ensue.ranking.scorer import Scorer
 
 _EVENTS_TRIED = 20
-_MOST_NAMED = 2  # events, and as many signals
+_MOST_NAMED = 2  # events, and as many features
 _LEAST_SHARE = 0.25  # of the strongest reason of its sort
 _LEAST_EFFECT = 0.02  # in logs; of the score itself where scores are plain amounts
 
 
 @torch.no_grad()
 def reasons_for(scorer: Scorer, request: Past, items: np.ndarray) -> list[list[Fact]]:
-    """For each of one request's `items`: its strongest events, then its strongest signals."""
+    """For each of one request's `items`: its strongest events, then its strongest features."""
     if not len(items):
         return []
-    model, history = scorer.model, request.history(_EVENTS_TRIED)
-    eligible, facts = scorer.eligible(request), Facts(request, model.task)
-    levels = _levels(model, _trials(request, history.steps_back), items, eligible)
+    model = scorer.model
+    history = request.history(_EVENTS_TRIED)
+    facts = Facts(request, model.task)
+    trials = _trials(request, history.steps_back)
+    eligible = scorer.eligible(request).repeated(len(trials))
+    for each in (model, *model.submodels()):
+        set_eligible(trials, each.task, eligible)
+    levels = _levels(model, trials, np.tile(items, (len(trials), 1)))
     falls = levels[0] - levels[1:]
-    shares = model.shares(request, items[None], eligible)
+    attributions = model.attributions(request, items[None])
     reasons = []
     for column, item in enumerate(items.tolist()):
         least = _LEAST_EFFECT * (1 if model.log_scores else abs(levels[0, column]))
         places = np.flatnonzero(falls[:, column] > least)
         events = ((falls[place, column], facts.of_event(int(history.steps_back[place]), item)) for place in places)
-        effects = {name: share[0, column] for name, share in shares.items() if share[0, column] > least}
-        signals = ((effect, facts.of_signal(name, item)) for name, effect in effects.items())
-        reasons.append(_each_once([*_strongest(events), *_strongest(signals)]))
+        effects = [(each.effects[0, column], each.reason) for each in attributions]
+        features = ((effect, reason(facts, item)) for effect, reason in effects if effect > least)
+        reasons.append(_each_once([*_strongest(events), *_strongest(features)]))
     return reasons
 
 
@@ -49,13 +55,11 @@ def _trials(request: Past, steps_back: np.ndarray) -> Past:
     return replace(trials, basket=basket).without(np.where(hidden < trials.basket.lengths, -1, hidden))
 
 
-def _levels(model: Model, trials: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+def _levels(model: Model, trials: Past, items: np.ndarray) -> np.ndarray:
     """[trials, items]: scores that compare between trials. Most models' logs may shift as a whole row."""
-    eligible = eligible.repeat(len(trials), axis=0)
     if model.calibrated or not model.log_scores:
-        return model.score(trials, np.tile(items, (len(trials), 1)), eligible)
-    scores = model.score_all(trials, torch.from_numpy(eligible)).cpu().numpy()
-    return scores[:, items] - (scores * eligible).sum(1, keepdims=True) / max(1, eligible[0].sum())
+        return model.score(trials, items)
+    return model.above_mean(trials, items)
 
 
 def _each_once(facts: list[Fact]) -> list[Fact]:

@@ -1,6 +1,6 @@
 """Lists for both sides of a market at once, so that a few popular people are not offered to everyone.
 
-Each person keeps exact preferences for a short list: the partners whom they like most, given how much each is in
+Each person keeps exact preferences for a list: the partners whom they like most, given how much each is in
 demand. For every other pair, the partner's mean appeal stands in. So memory grows with the number of people and not
 with the number of pairs, and the models are not asked again while the market is solved.
 """
@@ -14,6 +14,7 @@ from scipy import sparse
 
 from ensue.data.arrays import changes, scramble
 from ensue.data.events import Side, other
+from ensue.data.filters import Filter
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.ranking.matching import Kernel, equilibrium
@@ -22,7 +23,7 @@ from ensue.ranking.scorer import Lists, Scorer, top_k
 BETA = 0.05
 _SIDES: tuple[Side, Side] = ("user", "item")
 _KEPT_PREFERENCES = 6_000_000  # on each side
-_SAMPLE_CELLS = 8_000_000  # askers times partners, from which demand is estimated
+_SAMPLE_CELLS = 8_000_000  # query users times partners, from which demand is estimated
 _SHORTEST_LIST = 100
 _MAX_CAPACITY = 1e9
 _NEAR_TIE = 1e-6
@@ -48,7 +49,7 @@ def market_lists(
     room = {side: _checked_capacity(side, pasts[side], (capacity or {}).get(side)) for side in _SIDES}
     present = {side: np.flatnonzero(room[side]) for side in _SIDES}
     users, items = (
-        _Askers(
+        _Side(
             scorers[side],
             pasts[side].take(present[side]),
             room[side][present[side]],
@@ -89,7 +90,7 @@ def _checked_capacity(side: Side, past: Past, capacity: np.ndarray | None) -> np
 
 
 @dataclass(frozen=True)
-class _Askers:
+class _Side:
     """One side of the market. Column c of its grids is the person with the code `partners[c]`."""
 
     scorer: Scorer
@@ -99,19 +100,22 @@ class _Askers:
     only: np.ndarray | None
     exclude: np.ndarray | None
 
-    def blocks(self, past: Past) -> Iterator[tuple[np.ndarray, Past, np.ndarray]]:
+    def blocks(self, past: Past) -> Iterator[tuple[np.ndarray, Past, Filter]]:
         """Rows of `past`, their requests, and which codes they may be offered."""
-        only = self.partners if self.only is None else np.intersect1d(self.partners, self.only)
+        wanted = np.zeros(past.n_items, dtype=bool)
+        wanted[self.partners if self.only is None else np.intersect1d(self.partners, self.only)] = True
+        if self.exclude is not None:
+            wanted[self.exclude] = False
         for rows in self.scorer.blocks(past):
             block = past.take(rows)
-            yield rows, block, self.scorer.candidates(block, only, self.exclude)
+            yield rows, block, self.scorer.eligible(block).narrowed(wanted)
 
     def gains(self, past: Past, beta: float) -> Iterator[np.ndarray]:
         """exp(preference / (2 beta)), in blocks of rows. Equal scores share the lowest of their ranks."""
         count = len(self.partners)
         rising = np.exp(preference(np.arange(count, 0, -1), count) / (2 * beta)).astype(np.float32)
         for _, block, allowed in self.blocks(past):
-            grid = self.scorer.scores(block, allowed).numpy().take(self.partners, axis=1)
+            grid = self.scorer.whole_rows(block, allowed).take(self.partners, axis=1)
             for row in grid:
                 order = row.argsort()
                 row[order] = np.maximum.accumulate(rising * changes(row[order]))
@@ -125,7 +129,7 @@ class _Askers:
         return equilibrium(kernel, np.full(size, self.capacity.sum() / size), their_capacity)[1]
 
     def wishes(self, their_capacity: np.ndarray, beta: float) -> Kernel:
-        """The gains on each person's short list, and elsewhere each partner's mean over those who left them off."""
+        """The gains on each person's list, and elsewhere each partner's mean over those who left them off."""
         count = len(self.partners)
         length = min(count, max(_SHORTEST_LIST, _KEPT_PREFERENCES // len(self.past)))
         weights = self.availability(their_capacity, beta) if length < count else np.ones(count)
@@ -153,7 +157,7 @@ class _Askers:
             mu = torch.from_numpy(own_turn[rows, None] + their_turn).frac_().mul_(_NEAR_TIE).add_(1).numpy()
             mu += excess[rows].toarray()
             mu *= theirs
-            np.copyto(mu, -np.inf, where=~allowed.take(self.partners, axis=1))
+            np.copyto(mu, -np.inf, where=~allowed.mask.take(self.partners, axis=1))
             mu *= own[rows, None]
             found.append(top_k(torch.from_numpy(mu), k))
         columns = np.concatenate([part.items for part in found])
@@ -161,7 +165,7 @@ class _Askers:
         return Lists(np.where(columns >= 0, self.partners[columns], -1), scores)
 
 
-def _kernel(users: _Askers, items: _Askers, beta: float) -> Kernel:
+def _kernel(users: _Side, items: _Side, beta: float) -> Kernel:
     """K_ij = exp((p_ij + q_ji) / (2 beta)), the product of the two sides' wishes."""
     forth, back = users.wishes(items.capacity, beta), items.wishes(users.capacity, beta).transposed()
     ours, theirs = sparse.csr_array(forth.excess), sparse.csr_array(back.excess)

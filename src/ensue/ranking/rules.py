@@ -13,6 +13,7 @@ import numpy as np
 
 from ensue.data.candidates import Candidates
 from ensue.data.events import other
+from ensue.data.filters import Filter, Pairs
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Past
 from ensue.data.query import Rules
@@ -20,8 +21,8 @@ from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.pool import Pool, joined, members
-from ensue.ranking.scorer import Lists, Scorer
+from ensue.ranking.pool import Pool
+from ensue.ranking.scorer import Lists, Scorer, empty_lists
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
 _IDS_NAMED = 5
@@ -41,18 +42,20 @@ NO_SHORTFALL = Shortfall()
 class RuleSet:
     """Rules, resolved against the catalogue of the side that is offered and the ids of those who ask."""
 
-    def __init__(self, rules: Rules, columns: CodedCatalogue, askers: Ids, guests: Container[str | None] = ()) -> None:
-        """`guests` ask too, though `askers` may not know them."""
-        self.rules, self.columns, self._askers = rules, columns, askers
+    def __init__(self, rules: Rules, columns: CodedCatalogue, users: Ids, asking: Container[str | None] = ()) -> None:
+        """`asking` has the query users, whom `users` may not know."""
+        self.rules = rules
+        self.columns = columns
+        self._users = users
         self.notes: list[str] = []  # about ids and rules that have no effect
         self._masks: dict[str, np.ndarray] = {}  # by flag: what each of the rules for everyone leaves
-        self._excluded: dict[str | None, np.ndarray] = {}  # by the asker's id
+        self._excluded: dict[str | None, np.ndarray] = {}  # by the user's id
         if rules.only is not None:
             self._masks["--only"] = self._mask_of(rules.only, "--only")
         if rules.filter is not None:
             self._masks["--filter"] = self._selected(rules.filter, "--filter")
         if isinstance(rules.exclude, dict):
-            self._exclude_by_asker(rules.exclude, guests)
+            self._exclude_by_user(rules.exclude, asking)
         elif rules.exclude is not None:
             self._masks["--exclude"] = ~self._mask_of(rules.exclude, "--exclude")
         self._boosts = self._boost_classes(rules.boost) if rules.boost else {}
@@ -68,47 +71,46 @@ class RuleSet:
 
         `names` are the ids of those who ask.
         """
-        blocks, shortfalls = [], []
+        lists = empty_lists(len(past), k)
+        shortfalls = []
         for rows in scorer.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            lists, left = self._apply(scorer, block, k, scorer.eligible(block), [names[row] for row in rows.tolist()])
-            blocks.append(lists)
-            for row, last in enumerate(lists.items[:, -1].tolist()):
+            found, left = self._apply(scorer, block, k, scorer.eligible(block), [names[row] for row in rows.tolist()])
+            lists.items[rows] = found.items
+            lists.scores[rows] = found.scores
+            for row, last in enumerate(found.items[:, -1].tolist()):
                 shortfalls.append(self._shortfall(left, row) if last < 0 else NO_SHORTFALL)
-        return joined(blocks, k), shortfalls
+        return lists, shortfalls
 
-    def retrieve(self, scorer: Scorer, past: Past, n: int, allowed: np.ndarray) -> tuple[Candidates, np.ndarray]:
+    def retrieve(self, scorer: Scorer, past: Past, n: int, allowed: Filter) -> tuple[Candidates, Filter]:
         """For one block, in place of `scorer.retrieve`: each list of n as a pool, and which items are on it."""
         if not self.rules.active:
             return scorer.retrieve(past, n, allowed), allowed
-        names = [None if code == UNKNOWN else self._askers.texts[code] for code in past.user.tolist()]
-        lists, _ = self._apply(scorer, past, n, allowed, names)
+        lists, _ = self._apply(scorer, past, n, allowed, self._names(past))
         order = np.argsort(lists.items, axis=1)
-        items, scores = (np.take_along_axis(each, order, 1) for each in (lists.items, lists.scores))
-        return Candidates(scores, items), members(lists, past.n_items)
+        pool = Candidates(np.take_along_axis(lists.scores, order, 1), np.take_along_axis(lists.items, order, 1))
+        return pool, allowed.within(Pairs.of_lists(lists.items))
 
     def permits(self, past: Past, rows: np.ndarray, items: np.ndarray, feedback: Feedback) -> np.ndarray:
         """Whether each (row, item) may stand on its list, if only it scores high enough."""
-        permitted = self.common_mask[items]
-        if self._excluded:
-            for place, code in enumerate(past.user[rows].tolist()):
-                name = None if code == UNKNOWN else self._askers.texts[code]
-                permitted[place] &= items[place] not in self._excluded.get(name, ())
+        permitted = self.common_mask[items] & ~self._own_exclusions(self._names(past), past.n_items).has(rows, items)
         if self.rules.max_repeats == 0:
-            owned = past.owned(feedback)
-            permitted &= ~np.isin(rows * past.n_items + items, owned.rows * past.n_items + owned.items)
+            permitted &= ~_owned(past, feedback).has(rows, items)
         return permitted
 
+    def _names(self, past: Past) -> list[str | None]:
+        return [None if code == UNKNOWN else self._users.texts[code] for code in past.user.tolist()]
+
     def _apply(
-        self, scorer: Scorer, past: Past, k: int, allowed: np.ndarray, names: Sequence[str | None]
-    ) -> tuple[Lists, list[tuple[str, np.ndarray]]]:
+        self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Sequence[str | None]
+    ) -> tuple[Lists, list[tuple[str, Filter]]]:
         """The lists, and what was allowed at the start and after each rule."""
         left = [("", allowed)]
         for flag, mask in self._masks.items():
-            allowed = allowed & mask[: past.n_items]
+            allowed = allowed.narrowed(mask)
             left.append((flag, allowed))
         if self._excluded:
-            allowed = self._without_own_exclusions(names, allowed)
+            allowed = allowed.without(self._own_exclusions(names, past.n_items))
             left.append(("--exclude", allowed))
         pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
         if self.rules.max_repeats is not None:
@@ -119,22 +121,21 @@ class RuleSet:
             return best(k, allowed), left
         lists = self._caps.lists(best, k, allowed)
         if lists.items[:, -1].min() < 0:
-            left.append(("--max-per", members(lists, past.n_items)))
+            left.append(("--max-per", allowed.within(Pairs.of_lists(lists.items))))
         return lists, left
 
-    def _shortfall(self, left: list[tuple[str, np.ndarray]], row: int) -> Shortfall:
-        steps = [(flag, np.count_nonzero(allowed[row])) for flag, allowed in left]
-        flags = tuple(flag for (_, before), (flag, after) in pairwise(steps) if after < before)
-        eligible, only = left[0][1][row], self._masks.get("--only")
-        return Shortfall(flags, only is not None and bool((only[: len(eligible)] & ~eligible).any()))
+    def _shortfall(self, left: list[tuple[str, Filter]], row: int) -> Shortfall:
+        flags = tuple(flag for (_, before), (flag, after) in pairwise(left) if after.counts[row] < before.counts[row])
+        if "--only" not in self._masks:
+            return Shortfall(flags)
+        eligible = left[0][1]
+        named = np.flatnonzero(self._masks["--only"][: len(eligible.shared)])
+        return Shortfall(flags, not eligible.has(np.full(len(named), row), named).all())
 
-    def _without_own_exclusions(self, names: Sequence[str | None], allowed: np.ndarray) -> np.ndarray:
-        allowed = allowed.copy()
-        for row, asker in enumerate(names):
-            if asker in self._excluded:
-                items = self._excluded[asker]
-                allowed[row, items[items < allowed.shape[1]]] = False
-        return allowed
+    def _own_exclusions(self, names: Sequence[str | None], n_items: int) -> Pairs:
+        by_row = {row: self._excluded[name] for row, name in enumerate(names) if name in self._excluded}
+        pairs = Pairs.join([Pairs(np.full(len(items), row), items) for row, items in by_row.items()])
+        return pairs.where(pairs.items < n_items)
 
     def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
         mask = np.zeros(len(self.columns.ids), dtype=bool)
@@ -143,16 +144,18 @@ class RuleSet:
         self._note_unknown((texts[place] for place in np.flatnonzero(codes == UNKNOWN)), flag, self.columns.side)
         return mask
 
-    def _exclude_by_asker(self, items_by_user: dict[str, list[str]], guests: Container[str | None]) -> None:
+    def _exclude_by_user(self, items_by_user: dict[str, list[str]], asking: Container[str | None]) -> None:
         exclusions = items_by_user if self.columns.side == "item" else _inverted(items_by_user)
         unknown = []
-        for asker, texts in exclusions.items():
+        for user, texts in exclusions.items():
             codes = self.columns.ids.encode(texts)
             unknown += [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]
-            self._excluded[asker] = codes[codes != UNKNOWN]
-        codes = self._askers.encode(exclusions)
-        strangers = [asker for asker, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
-        self._note_unknown((asker for asker in strangers if asker not in guests), "--exclude", other(self.columns.side))
+            self._excluded[user] = codes[codes != UNKNOWN]
+        codes = self._users.encode(exclusions)
+        unknown_users = [user for user, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
+        self._note_unknown(
+            (user for user in unknown_users if user not in asking), "--exclude", other(self.columns.side)
+        )
         self._note_unknown(unknown, "--exclude", self.columns.side)
 
     def _note_unknown(self, texts: Iterable[str], flag: str, side: str) -> None:
@@ -197,12 +200,15 @@ def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
     return users_by_item
 
 
-def _few_repeats(pool: Pool, allowed: np.ndarray, most: int) -> np.ndarray:
+def _owned(past: Past, feedback: Feedback) -> Pairs:
+    owned = past.owned(feedback)
+    return Pairs.join([Pairs(owned.rows, owned.items)])
+
+
+def _few_repeats(pool: Pool, allowed: Filter, most: int) -> Filter:
     """Of what each user has, only the best `most` stay allowed."""
-    owned = pool.past.owned(pool.scorer.model.task.feedback)
-    discoveries = allowed.copy()
-    discoveries[owned.rows, owned.items] = False
-    repeats = allowed & ~discoveries
-    if not most or not repeats.any():
-        return discoveries
-    return discoveries | members(pool.best(most, repeats), allowed.shape[1])
+    owned = _owned(pool.past, pool.scorer.model.task.feedback)
+    if most and allowed.has(owned.rows, owned.items).any():
+        best = Pairs.of_lists(pool.best(most, allowed.within(owned)).items)
+        owned = owned.where(~best.has(owned.rows, owned.items))
+    return allowed.without(owned)

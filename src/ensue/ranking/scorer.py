@@ -1,4 +1,4 @@
-"""Candidates, exclusions, ties and top-k. Validation, tests, the command line and the server all rank here."""
+"""From a model to lists: blocks, checks, ties and top-k. Validation, tests and serving all go through here."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.candidates import Candidates, eligible_items, excluded_pairs
+from ensue.data.candidates import Candidates
+from ensue.data.filters import Filter, eligible_items
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 from ensue.models.base import Model
@@ -36,62 +37,53 @@ class Scorer:
         size = self.block_rows or min(_BLOCK_ROWS, max(16, _BLOCK_CELLS // max(1, past.n_items)))
         return (np.arange(start, min(start + size, len(past))) for start in range(0, len(past), size))
 
-    def excluded(self, past: Past) -> tuple[np.ndarray, np.ndarray]:
-        return excluded_pairs(past, self.model.task)
-
-    def eligible(self, past: Past) -> np.ndarray:
-        """[requests, items]: each request's candidates before any filter. It is shared, so copy it to change it."""
-        return past.derived(("eligible", self.model.task), lambda: eligible_items(past, self.model.task))
-
-    def candidates(self, past: Past, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> np.ndarray:
-        """The eligible items that two lists of codes leave."""
-        if only is None and exclude is None:
-            return self.eligible(past)
-        wanted = np.ones(past.n_items, dtype=bool) if only is None else np.bincount(only, minlength=past.n_items) > 0
-        if exclude is not None:
-            wanted[exclude] = False
-        return self.eligible(past) & wanted
+    def eligible(self, past: Past) -> Filter:
+        """What each request may be offered, before any rule."""
+        return eligible_items(past, self.model.task)
 
     @torch.no_grad()
-    def retrieve(self, past: Past, n: int, allowed: np.ndarray) -> Candidates:
+    def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         """For one block: a pool with the best `n` of the allowed items or more, and with no others."""
-        pool = self.model.retrieve(past, n, self.eligible(past), allowed)
-        if pool.items is None:
-            self._require_finite(pool.scores)
-            np.copyto(pool.scores, -np.inf, where=~allowed)
-        else:
-            self._require_finite(pool.scores[pool.scores != -np.inf])
-            np.copyto(pool.scores, -np.inf, where=~np.take_along_axis(allowed, pool.items, 1))
+        pool = self.model.retrieve(past, n, allowed)
+        self._require_finite(pool.scores if pool.items is None else pool.scores[pool.scores != -np.inf])
+        np.copyto(pool.scores, -np.inf, where=~pool.mask(allowed))
         return pool
 
     @torch.no_grad()
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
         """For one block: the scores of `items` [requests, n], whether or not they could be offered."""
-        scores = self.model.score(past, items, self.eligible(past))
+        scores = self.model.score(past, items)
         self._require_finite(scores)
         return scores
 
     @torch.no_grad()
-    def scores(self, past: Past, allowed: np.ndarray) -> Tensor:
-        """For one block: whole rows of scores, with minus infinity for whatever is not allowed."""
-        scores = self.model.score_all(past, torch.from_numpy(self.eligible(past))).cpu()
-        self._require_finite(scores.numpy())
-        np.copyto(scores.numpy(), -np.inf, where=~allowed)
+    def whole_rows(self, past: Past, allowed: Filter | None = None) -> np.ndarray:
+        """For one block: every item's score, with minus infinity for whatever is not allowed."""
+        scores = self.model.score_all(past).cpu().numpy()
+        self._require_finite(scores)
+        if allowed is not None:
+            np.copyto(scores, -np.inf, where=~allowed.mask)
         return scores
 
-    def top(self, past: Past, k: int, only: np.ndarray | None = None, exclude: np.ndarray | None = None) -> Lists:
-        """The best k for each request. `only` and `exclude` hold item codes."""
-        lists = Lists(np.empty((len(past), k), dtype=np.int64), np.empty((len(past), k), dtype=np.float32))
+    def top(self, past: Past, k: int, among: np.ndarray | None = None) -> Lists:
+        """The best k for each request, under no rule. `among` marks the codes that take part, as in a market."""
+        lists = empty_lists(len(past), k)
         for rows in self.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            best = best_of(self.retrieve(block, k, self.candidates(block, only, exclude)), k)
-            lists.items[rows], lists.scores[rows] = best.items, best.scores
+            allowed = self.eligible(block) if among is None else self.eligible(block).narrowed(among)
+            best = best_of(self.retrieve(block, k, allowed), k)
+            lists.items[rows] = best.items
+            lists.scores[rows] = best.scores
         return lists
 
     def _require_finite(self, scores: np.ndarray) -> None:
         # A sum is much quicker than a look at every score, but it may overflow.
         if not math.isfinite(torch.from_numpy(scores).sum()) and not np.isfinite(scores).all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
+
+
+def empty_lists(count: int, k: int) -> Lists:
+    return Lists(np.full((count, k), -1, dtype=np.int64), np.full((count, k), -np.inf, dtype=np.float32))
 
 
 def best_of(pool: Candidates, k: int) -> Lists:

@@ -17,7 +17,7 @@ from ensue.evaluation.targets import targets_of
 from ensue.models import Model, find_model
 from ensue.models.settings import Span
 from ensue.nn.tables import IdTable
-from ensue.ranking.ranker import Ranker
+from ensue.ranking.scorer import Scorer
 from ensue.storage.model_file import load
 from ensue.testing.logs import START, chain_rows, fit, quick_settings, scores, signalled_rows
 from ensue.training.run import Run
@@ -35,8 +35,8 @@ def fitted_on(name, rows, seed=0, **protocol):
 
 def offered(model, split, past):
     """For each request, the score of every candidate by its id."""
-    ranker = Ranker(model)
-    grid = ranker.scores(past, ranker.candidates(past)).numpy()
+    scorer = Scorer(model)
+    grid = scorer.whole_rows(past, scorer.eligible(past))
     return [{split.items.texts[item]: row[item] for item in np.flatnonzero(row > -np.inf)} for row in grid]
 
 
@@ -123,9 +123,9 @@ class Contract:
 
     def test_given_items_score_as_retrieved_ones(self, fitted):
         model, _, past = fitted
-        ranker = Ranker(model)
-        lists = ranker.top(past, 5)
-        assert_allclose(ranker.score(past, lists.items[:, ::-1].copy())[:, ::-1], lists.scores, **CLOSE)
+        scorer = Scorer(model)
+        lists = scorer.top(past, 5)
+        assert_allclose(scorer.score(past, lists.items[:, ::-1].copy())[:, ::-1], lists.scores, **CLOSE)
 
     def test_held_out_last_events_change_no_score(self, name):
         rows = chain_rows(users=20)
@@ -179,7 +179,7 @@ class Contract:
         before, after = market.recommend_all(k=99), Recommender.load(path).recommend_all(k=99)
         assert sorted(after["user"] + after["item"]) == sorted(before["user"] + before["item"])
 
-    def test_strangers_get_finite_scores(self, fitted):
+    def test_anonymous_users_get_finite_scores(self, fitted):
         model, split, _ = fitted
         timeline = replace(split.timeline(TEST), n_users=len(split.users) + 1, n_items=len(split.items) + 2)
         time = np.array([timeline.latest, START - WEEK, timeline.latest + 500 * WEEK, timeline.latest])
@@ -198,7 +198,7 @@ class Contract:
         request = np.array([0, events.n_users, 5]), np.full(3, last + 9 * SECOND)
         assert_allclose(scores(model, layered.live(*request)), scores(model, joined.live(*request)), **CLOSE)
 
-    def test_catching_up_adds_new_ids(self, name):
+    def test_fine_tuning_adds_new_ids(self, name):
         rows = [*ROWS, *((f"late{n % 3}", f"new{n % 4}", ROWS[-1][2] + (n + 1) * SECOND) for n in range(9))]
         model, split = fitted_on(name, rows)
         assert split.before(VALIDATION).n_items < split.events.n_items

@@ -66,4 +66,4 @@ def fit(name, rows, settings=None, seed=0, **protocol):
 
 def scores(model, past):
     with torch.no_grad():
-        return model.score_all(past, torch.ones(len(past), past.n_items, dtype=torch.bool)).numpy()
+        return model.score_all(past).numpy()

@@ -1,4 +1,4 @@
-"""The default model: a blend of `tempo`, `transitions`, trends, repeats and the catalogue."""
+"""The default model: retrievers, features and a ranker over `tempo`, `transitions`, trends and the catalogue."""
 
 from ensue.models.auto.model import Auto
 from ensue.models.auto.settings import AutoSettings

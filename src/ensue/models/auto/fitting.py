@@ -1,159 +1,179 @@
-"""Fitting the blends of `auto` on events that its parts have not learned from."""
+"""Fitting the rankers of `auto` on events that its parts have not learned from."""
 
-import copy
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from ensue.data.past import Past
 from ensue.data.targets import Targets
-from ensue.models.auto.blend import Blend
-from ensue.models.auto.evidence import content_groups
-from ensue.models.auto.examples import (
-    AHEAD,
-    LAUNCH,
-    TOLD,
-    Examples,
-    cart_targets,
-    gather,
-    with_new_items,
-)
-from ensue.models.auto.learning import learn
+from ensue.models.auto.examples import AHEAD, LAUNCH, WITH_TIME, HeldOut, cart_targets, with_new_items
+from ensue.models.auto.pipeline import Pipeline
+from ensue.models.base import Model
+from ensue.models.ranker import Ranker, learn
 from ensue.models.trainer import Trainer
+from ensue.retrieval.base import CART, NEXT, Batch
 
-if TYPE_CHECKING:
-    from ensue.models.auto.model import Auto
-
-BLEND = -1
-_MOST_REQUESTS, _MOST_CARTS = 16_000, 1500
+_MOST_REQUESTS = 16_000
+_MOST_CARTS = 1500
 _MOST_CELLS = 300_000_000  # requests times items
+_BLOCK_CELLS = 1 << 21
+_BLOCK_ROWS = 256
+_FEWEST_REQUESTS = 1000  # that are gathered whatever the time limit
 _FEWEST_TARGETS = 30
+_FEWEST_NEW_TARGETS = 300  # for a refit
+_NEW_SHARE = 0.2  # for a refit: of the requests that the ranker was fitted on
 _LONG_LOG = 5_000_000  # events: such a log has launches of its own, and a copy with items hidden takes gigabytes
 _STANDARD_ERRORS = 2  # of the paired difference, beyond which a lead counts as real
-_FEWEST_NEW_TARGETS, _NEW_SHARE = 300, 0.2  # for a refit; the share is of the requests that the blend was fitted on
+_GATHERING = "gathering the ranker's examples"
 
 
-def fit_blends(model: "Auto", trainer: Trainer) -> None:
-    targets = trainer.held_out()
-    if targets is None or len(targets) < _FEWEST_TARGETS or not _fit(model, targets, trainer):
-        message = "There are too few validation events to fit the blend, so auto adds its parts with fixed weights."
-        trainer.caveat("fallen back", message)
+@dataclass(frozen=True)
+class RankerFit:
+    pipeline: Pipeline
+    parts: Mapping[str, Model]
+    batch_of: Callable[[Past], Batch]
+    trainer: Trainer
 
+    def fit(self) -> None:
+        targets = self.trainer.held_out()
+        if targets is None or len(targets) < _FEWEST_TARGETS or not self._fit(targets):
+            self.trainer.caveat(
+                "fallen back",
+                "There are too few validation events to fit the ranker, so auto adds its parts with fixed weights.",
+            )
 
-def refit_blends(model: "Auto", trainer: Trainer) -> None:
-    targets = trainer.held_out()
-    if targets is None or not len(targets):
-        return
-    if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * int(model.blend.requests):
-        trainer.callback.note(f"The blend keeps its weights: {len(targets):,} new targets are too few to refit it.")
-        return
-    trainer.callback.note(f"The blend is refitted on {len(targets):,} further targets.")
-    if not _fit(model, targets, trainer):
-        trainer.callback.note("No short list holds any of them, so the blend keeps its weights.")
+    def refit(self) -> None:
+        targets = self.trainer.held_out()
+        if targets is None or not len(targets):
+            return
+        note = self.trainer.callback.note
+        fitted_on = int(self.pipeline.rankers[NEXT].requests)
+        if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * fitted_on:
+            note(f"The ranker keeps its weights: {len(targets):,} new targets are too few to refit it.")
+            return
+        note(f"The ranker is refitted on {len(targets):,} further targets.")
+        if not self._fit(targets):
+            note("No retriever finds any of them, so the ranker keeps its weights.")
 
+    @property
+    def _uses_request_time(self) -> bool:
+        return any(part.uses_request_time for part in self.parts.values())
 
-def _fit(model: "Auto", targets: Targets, trainer: Trainer) -> bool:
-    """Whether there was anything to learn from."""
-    most = min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))
-    examples = _examples(model, targets.sample(most), most, trainer.share(0.6))
-    if not trainer.agreed(bool(examples.useful.any())):
-        return False
-    gains = _learn(model.blend, examples, min(most, len(targets.past)), trainer)
-    if model.task.item_features and model.blend.signal_scaler.bounds[3].all():
-        gains = _try_without_content(model, examples, gains, trainer)
-    _choose(model, examples, gains, trainer)
-    del examples
+    def _fit(self, targets: Targets) -> bool:
+        """Whether there was anything to learn from."""
+        pipeline = self.pipeline
+        most = min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))
+        held_out = self._held_out(targets.sample(most), most)
+        if not self.trainer.agreed(bool(held_out.useful.any())):
+            return False
+        requests = min(most, len(targets.past))
+        gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
+        trials = [feature.trial for feature in pipeline.rankers[NEXT].features.features]
+        for trial in filter(None, dict.fromkeys(trials)):
+            gains = self._try_without(trial, held_out, requests, gains)
+        self._choose(held_out, gains)
+        del held_out
+        if CART in pipeline.rankers:
+            self._fit_carts(targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS))
 
-    if model.cooccurrence is not None:
-        _fit_carts(model, targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS), trainer)
+        # Rounding may differ between machines, so every process takes the first one's choices.
+        pipeline.alone = self.trainer.agreed(pipeline.alone)
+        pipeline.ranker.load_state_dict(self.trainer.agreed(pipeline.ranker.state_dict()))
+        pipeline.eval()
+        return True
 
-    # Rounding may differ between machines, so every process takes the first one's choices.
-    own = {
-        name: each for name, each in model.state_dict().items() if name.startswith(("blend", "cart_blend", "choice"))
-    }
-    model.load_state_dict(trainer.agreed(own), strict=False)
-    model.eval()
-    return True
+    def _held_out(self, targets: Targets, most: int) -> HeldOut:
+        """Requests with their time and without it; with a catalogue, some also with items hidden."""
+        trainer = self.trainer.share(0.6)
+        count = len(targets.past)
+        variants = {WITH_TIME: targets}
+        if self._uses_request_time and 2 * count <= most:
+            variants[AHEAD] = targets.made_ahead()
+        elif self._uses_request_time:  # there are enough for each request to serve once
+            is_ahead = np.arange(count) % 3 == 0
+            variants[WITH_TIME] = targets.take(np.flatnonzero(~is_ahead))
+            variants[AHEAD] = targets.take(np.flatnonzero(is_ahead)).made_ahead()
+        blocks = []
+        for variant, each in variants.items():
+            blocks += self._gather(each, trainer.share(0.5), variant)
+        if trainer.task.item_features and len(trainer.seen) < _LONG_LOG:
+            parts = [self.parts["tempo"], self.parts["transitions"]]
+            with with_new_items(parts, targets.take(np.arange(0, count, 4)), trainer.seen) as launches:
+                blocks += self._gather(launches, trainer, LAUNCH)
+        return HeldOut.join(blocks)
 
+    @torch.no_grad()
+    def _gather(self, targets: Targets, trainer: Trainer, variant: int = WITH_TIME) -> list[HeldOut]:
+        count = len(targets.past)
+        size = min(_BLOCK_ROWS, max(16, _BLOCK_CELLS // targets.past.n_items))
+        starts = np.random.default_rng(0).permutation(np.arange(0, count, size))
+        blocks = []
+        for done, start in enumerate(starts, start=1):
+            block = targets.take(np.arange(start, min(start + size, count)))
+            blocks.append(HeldOut.of(self.pipeline.retrieve(self.batch_of(block.past)), block, variant))
+            trainer.callback.progress(_GATHERING, done / len(starts))
+            if done * size >= _FEWEST_REQUESTS and done < len(starts) and trainer.seconds_left() <= 0:
+                trainer.caveat("cut short", "The time limit left the ranker fewer examples than there were.")
+                trainer.callback.progress(_GATHERING, 1)
+                break
+        return blocks
 
-def _examples(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> Examples:
-    """Requests that are told their time and requests that are not; with features, some also with items hidden."""
-    count = len(targets.past)
-    variants = {TOLD: targets}
-    if model.uses_request_time and 2 * count <= most:
-        variants[AHEAD] = targets.made_ahead()
-    elif model.uses_request_time:  # there are enough for each request to serve once
-        is_ahead = np.arange(count) % 3 == 0
-        variants[TOLD] = targets.take(np.flatnonzero(~is_ahead))
-        variants[AHEAD] = targets.take(np.flatnonzero(is_ahead)).made_ahead()
-    blocks = []
-    for variant, each in variants.items():
-        blocks += gather(model, each, trainer.share(0.5), variant)
-    if model.task.item_features and len(trainer.seen) < _LONG_LOG:
-        with with_new_items(model, targets.take(np.arange(0, count, 4)), trainer.seen) as launches:
-            blocks += gather(model, launches, trainer, LAUNCH)
-    return Examples.join(blocks)
+    def _fit_carts(self, targets: Targets, most: int) -> None:
+        trainer = self.trainer
+        carts = [
+            cart_targets(targets, trainer.task, trainer.seen, anonymous).sample(most) for anonymous in (False, True)
+        ]
+        if len(carts[0]) < _FEWEST_TARGETS:
+            return
+        held_out = HeldOut.join([block for each in carts for block in self._gather(each, trainer.share(0.3))])
+        if trainer.agreed(bool(held_out.useful.any())):
+            self._learn(self.pipeline.rankers[CART], held_out, len(carts[0].past))
 
-
-def _fit_carts(model: "Auto", targets: Targets, most: int, trainer: Trainer) -> None:
-    carts = [cart_targets(targets, model.task, trainer.seen, visitors).sample(most) for visitors in (False, True)]
-    if len(carts[0]) < _FEWEST_TARGETS:
-        return
-    examples = Examples.join([block for each in carts for block in gather(model, each, trainer.share(0.3))])
-    if trainer.agreed(bool(examples.useful.any())):
-        _learn(model.cart_blend, examples, len(carts[0].past), trainer)
-
-
-def _learn(blend: Blend, examples: Examples, requests: int, trainer: Trainer) -> Tensor:
-    stride = 1 + len(examples.real) // 1000
-    signals = examples.signals[::stride].mT[examples.real[::stride]].float()
-    is_trained = blend.signal_scaler.is_fitted
-    for scaler, rows in ((blend.signal_scaler, signals), (blend.context_scaler, examples.context)):
-        if is_trained:
-            scaler.widen(rows)
-        else:
-            scaler.fit(rows)
-    gains = learn(blend, examples, trainer, is_trained)
-    blend.log_recall.fill_(math.log(float(examples.hits.sum() / examples.sizes.sum())))
-    blend.requests.fill_(requests)
-    return gains
-
-
-def _try_without_content(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> Tensor:
-    """Keep the catalogue's signals only where the blend does better with them."""
-    plain = copy.deepcopy(model.blend)
-    plain.signal_scaler.bounds[3, [group in content_groups(model.task) for group in model.groups]] = 0
-    plain_gains, total = learn(plain, examples, trainer, is_trained=True), float(examples.sizes.sum())
-    if gains.sum() > plain_gains.sum():
+    def _learn(self, ranker: Ranker, held_out: HeldOut, requests: int) -> np.ndarray:
+        """Returns the DCG@10 of every held-out request."""
+        gains = np.zeros(len(held_out.useful))
+        gains[held_out.useful] = learn(ranker, held_out.examples, self.trainer).numpy()
+        ranker.log_recall.fill_(math.log(float(held_out.examples.labels.sum()) / held_out.sizes.sum()))
+        ranker.requests.fill_(requests)
         return gains
-    figures = f"held-out NDCG@10 {gains.sum() / total:.4f} with them, {plain_gains.sum() / total:.4f} without"
-    trainer.callback.note(
-        f"The features do not help the blend ({figures}), so it leaves them out. They still place new items."
-    )
-    model.blend = plain
-    return plain_gains
 
+    def _try_without(self, trial: str, held_out: HeldOut, requests: int, gains: np.ndarray) -> np.ndarray:
+        """Keep the features of a trial only where the ranker does better with them."""
+        pipeline = self.pipeline
+        ranker = pipeline.rankers[NEXT]
+        smaller = ranker.without([feature.name for feature in ranker.features.features if feature.trial == trial])
+        gains_without = self._learn(smaller, held_out, requests)
+        if self.trainer.agreed(bool(gains.sum() > gains_without.sum())):
+            return gains
+        total = held_out.sizes.sum()
+        figures = f"held-out NDCG@10 {gains.sum() / total:.4f} with them, {gains_without.sum() / total:.4f} without"
+        self.trainer.callback.note(f"The {trial} features do not help the ranker ({figures}), so it leaves them out.")
+        pipeline.use(pipeline.retrievers, pipeline.rankers | {NEXT: smaller})
+        return gains_without
 
-def _choose(model: "Auto", examples: Examples, gains: Tensor, trainer: Trainer) -> None:
-    """Keep the blend unless a part clearly beats it on users that it did not learn from.
+    def _choose(self, held_out: HeldOut, gains: np.ndarray) -> None:
+        """Keep the ranker unless a part clearly beats it on users that it did not learn from.
 
-    The benefit of the doubt is the blend's: it is judged by lone members, which are weaker than their mean, and against
-    the luckiest of the parts.
-    """
-    for ahead in (False, True):
-        rows = examples.variant == (AHEAD if ahead and model.uses_request_time else TOLD)
-        best = int(examples.part_gains[rows].sum(0).argmax())
-        ours, theirs = gains[rows], examples.part_gains[rows, best]
-        lead = float((ours - theirs).sum())
-        doubt = _STANDARD_ERRORS * float((ours - theirs).std(correction=0)) * len(ours) ** 0.5
-        model.choice[int(ahead)] = best if lead < -doubt else BLEND
-        if ahead:
-            continue
-        total = float(examples.sizes[rows].sum())
-        figures = f"held-out NDCG@10 {ours.sum() / total:.4f} against {theirs.sum() / total:.4f}"
-        part = f"its best part, {list(model.parts)[best]} ({figures})"
-        if lead < -doubt:
-            trainer.caveat("fallen back", f"The blend falls back on {part}, so its chances are rough.")
-        else:
-            trainer.callback.note(f"The blend {'beats' if lead > doubt else 'is level with'} {part}.")
+        The benefit of the doubt is the ranker's: it is scored by lone members, which are weaker than their mean, and
+        against the luckiest of the parts.
+        """
+        for ahead in (False, True):
+            rows = held_out.variant == (AHEAD if ahead and self._uses_request_time else WITH_TIME)
+            totals = {name: each[rows].sum() for name, each in held_out.part_gains.items()}
+            best = max(totals, key=totals.__getitem__)
+            leads = gains[rows] - held_out.part_gains[best][rows]
+            doubt = _STANDARD_ERRORS * leads.std() * len(leads) ** 0.5
+            self.pipeline.alone[ahead] = best if leads.sum() < -doubt else None
+            if ahead:
+                continue
+            total = held_out.sizes[rows].sum()
+            figures = f"held-out NDCG@10 {gains[rows].sum() / total:.4f} against {totals[best] / total:.4f}"
+            part = f"its best part, {best} ({figures})"
+            if leads.sum() < -doubt:
+                self.trainer.caveat("fallen back", f"auto falls back on {part}, so its probabilities are rough.")
+            else:
+                verdict = "beats" if leads.sum() > doubt else "is level with"
+                self.trainer.callback.note(f"The ranker {verdict} {part}.")

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from ensue.errors import EnsueError
-from ensue.models import find_model
+from ensue.models.registry import find_model
 from ensue.models.settings import Settings
 from ensue.models.transformer.tempo import TempoSettings
 
@@ -14,13 +14,12 @@ from ensue.models.transformer.tempo import TempoSettings
 class AutoSettings(TempoSettings):
     """The settings of `tempo`, which go to that part, and these."""
 
-    parts: str = ""  # further models to blend, joined by +
-    shortlist: int = Field(100, ge=1, le=2000)  # the nominations of `tempo`; every other part has half as many
+    parts: str = ""  # further models to retrieve and score with, joined by +
+    shortlist: int = Field(100, ge=1, le=2000)  # the candidates of `tempo`; every other part has half as many
     part_settings: dict[str, dict[str, Any]] = {}  # given as PART.KEY=VALUE; after fitting, all that were used
-    whole_rows: bool = True  # counts and likeness are scored for every item; a fit turns this off for a large catalogue
-    # A fit turns these two on unless it is told otherwise. A file that does not name them was fitted without them.
-    habits: bool = False  # where repeats are allowed, read how steadily users come back for each item
-    carts: bool = False  # learn a second blend, for requests with a basket
+    whole_rows: bool = True  # counts and similarity score every item; a fit turns this off for a large catalogue
+    habits: bool = True  # where repeats are allowed, read how steadily users come back for each item
+    carts: bool = True  # learn a second ranker, for requests with a basket
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], model: str) -> Self:

@@ -16,6 +16,7 @@ from ensue.data.events import Events
 from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
+from ensue.features.facts import Fact, Facts
 from ensue.models.baselines.item_pairs import ItemPairs, strongest
 from ensue.models.settings import Settings
 
@@ -46,7 +47,10 @@ class Cooccurrence(ItemPairs):
     def refresh(self, events: Events) -> None:
         self.keep(strongest(_cosines(self._baskets(events)), self.settings.neighbours))
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return facts.often_together(item)
+
+    def score_all(self, past: Past) -> Tensor:
         return torch.from_numpy(self.scores(past, whole_rows=True).scores)
 
     def scores(self, past: Past, whole_rows: bool) -> Candidates:

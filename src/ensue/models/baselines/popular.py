@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from ensue.data.past import Past
+from ensue.features.activity import Popularity
+from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
 
 
@@ -14,5 +16,8 @@ class Popular(Model):
     log_scores = False
     personalises = relates_items = False
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return Popularity.reason(facts, item)
+
+    def score_all(self, past: Past) -> Tensor:
         return torch.from_numpy(past.activity().count())

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from ensue.data.clock import SECOND
 from ensue.data.past import Past
+from ensue.features.activity import LatestActivity
+from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
 
 
@@ -15,5 +17,8 @@ class Recency(Model):
     log_scores = False
     personalises = relates_items = False
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return LatestActivity.reason(facts, item)
+
+    def score_all(self, past: Past) -> Tensor:
         return torch.from_numpy(1 / (1 + past.activity().since_latest() / SECOND))

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from ensue.data.clock import DAY
 from ensue.data.past import Past
+from ensue.features.facts import Fact, Facts
+from ensue.features.history import Repeats
 from ensue.models.base import Model
 from ensue.models.settings import Settings
 
@@ -29,7 +31,10 @@ class Repeat(Model):
     settings_type = RepeatSettings
     relates_items = False
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return Repeats.reason(facts, item)
+
+    def score_all(self, past: Past) -> Tensor:
         trend = past.activity().decayed(self.settings.trend_half_life_days * DAY)
         scores = torch.from_numpy(trend).add_(0.01).log_().sub_(_BELOW_OWN).numpy()
 

@@ -20,6 +20,7 @@ from ensue.data.events import Events
 from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
+from ensue.features.facts import OFTEN, Fact, Facts
 from ensue.models.baselines.item_pairs import ItemPairs, even_weights, strongest
 from ensue.models.settings import Settings
 
@@ -39,6 +40,8 @@ class TransitionsSettings(Settings):
     max_length: int = Field(200, ge=1)
     neighbours: int = Field(5000, ge=1)
 
+    search_is_quick = False
+    least_search_gain = 0.03  # so many trials find small gains that do not last once the held-out events are counted
     space = {
         "smoothing": (0.02, 0.045, 0.12, 0.3, 0.9, 3.0),
         "popularity": (-0.6, -0.5, -0.4, -0.3, -0.2, -0.1, -0.04, 0.0, 0.05, 0.2),
@@ -53,8 +56,6 @@ class TransitionsSettings(Settings):
 class Transitions(ItemPairs):
     name = "transitions"
     settings_type = TransitionsSettings
-    search_is_quick = False
-    least_search_gain = 0.03  # so many trials find small gains that do not last once the held-out events are counted
     settings: TransitionsSettings
     prior: Tensor
 
@@ -100,7 +101,12 @@ class Transitions(ItemPairs):
         counted = self.is_counted(history)
         return history.where(counted), weights[counted].astype(np.float32)
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        """Counts the people who took the item after one of the user's latest items. A basket is no history."""
+        people = set().union(*(facts.followers(own, item) for own in facts.own_items if own not in facts.basket))
+        return Fact("often_follows", "often follows this history", figure=len(people)) if len(people) >= OFTEN else None
+
+    def score_all(self, past: Past) -> Tensor:
         history, weights = self.weighted(past.history(self.settings.max_length))
         (sums,) = self.sums(history, [weights], past.n_items, whole_rows=True)
         return torch.from_numpy(self._with_prior(past, sums).scores)

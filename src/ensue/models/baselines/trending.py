@@ -6,6 +6,8 @@ from torch import Tensor
 
 from ensue.data.clock import DAY
 from ensue.data.past import Past
+from ensue.features.activity import Trend
+from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
 from ensue.models.settings import Settings
 
@@ -24,5 +26,8 @@ class Trending(Model):
     personalises = relates_items = False
     settings_type = TrendingSettings
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return Trend.reason(facts, item)
+
+    def score_all(self, past: Past) -> Tensor:
         return torch.from_numpy(past.activity().decayed(self.settings.half_life_days * DAY))

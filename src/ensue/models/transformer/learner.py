@@ -11,6 +11,7 @@ from ensue.data.attributes import Attributes, rows_of
 from ensue.data.candidates import Candidates
 from ensue.data.clock import LATEST
 from ensue.data.events import Events, Side
+from ensue.data.filters import Filter, eligible_items
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner
@@ -22,9 +23,9 @@ from ensue.models.transformer.settings import SequenceSettings
 from ensue.models.transformer.targets import Sample, WindowBatch
 from ensue.nn.attention import Packing
 from ensue.nn.dropout import Dropout
-from ensue.nn.item_index import ItemIndex
 from ensue.nn.tables import IdTable
 from ensue.nn.transformer import Transformer
+from ensue.retrieval.index import VectorIndex
 
 _SPARSE_ITEMS = 50_000
 _CACHED_TOKENS = 8000
@@ -102,25 +103,24 @@ class SequenceLearner(Learner):
 
     # Scoring
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
-        return self.index(past.item_attributes).all_scores(self.queries(past), eligible.numpy())
+    def score_all(self, past: Past) -> Tensor:
+        return self.index(past.item_attributes).all_scores(self.queries(past), 0, eligible_items(past, self.task))
 
-    def retrieve(self, past: Past, n: int, eligible: np.ndarray, allowed: np.ndarray) -> Candidates:
-        scores = self.index(past.item_attributes).all_scores(self.queries(past), allowed, n)
-        return Candidates(scores.cpu().numpy())
+    def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
+        return self.index(past.item_attributes).search(self.queries(past), n, allowed)
 
-    def score(self, past: Past, items: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    def score(self, past: Past, items: np.ndarray) -> np.ndarray:
         return self.index(past.item_attributes).scores(self.queries(past), self.tensor(items)).cpu().numpy()
 
     def vectors(self, events: Events, side: Side) -> Tensor | None:
         return self.index(events.item_attributes).vectors[1:] if side == "item" else None
 
-    def index(self, attributes: Attributes) -> ItemIndex:
+    def index(self, attributes: Attributes) -> VectorIndex:
         """Every item's vector and bias, worked out once, so that features cost a request nothing."""
 
-        def build() -> ItemIndex:
+        def build() -> VectorIndex:
             if not self.task.item_features or attributes.vectors is None:
-                return ItemIndex(self.items.weight.detach(), self.item_bias.weight.detach()[:, 0])
+                return VectorIndex(self.items.weight.detach(), self.item_bias.weight.detach()[:, 0])
             codes = np.arange(-1, max(self.task.n_items, len(attributes.vectors)))
             own = self.tensor(np.where(self.has_own_row(codes), codes, -1))
             vectors = self.items.weight.new_empty(len(codes), self.settings.dim)
@@ -128,7 +128,7 @@ class SequenceLearner(Learner):
                 for start in range(0, len(codes), _ENCODED_ITEMS):
                     part = slice(start, start + _ENCODED_ITEMS)
                     vectors[part] = self.items.encode(codes[part], own[part], attributes)
-                return ItemIndex(vectors, self.item_bias(own)[:, 0])
+                return VectorIndex(vectors, self.item_bias(own)[:, 0])
 
         return self.memo("index", build, source=attributes.vectors)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ensue.storage.migrations.auto import name_auto_weights
+
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
 
@@ -16,7 +18,8 @@ _TGCL4SR_BLOCK = {
     "first_norm": "attention_norm",
     "second_norm": "output_norm",
 }
-_LATER_SETTINGS = {"stam": {"recent_targets": 0}, "tgcl4sr": {"edge_gaps": False}}  # as format 1 was fitted
+# As format 1 was fitted.
+_LATER_SETTINGS: dict[str, Header] = {"stam": {"recent_targets": 0}, "tgcl4sr": {"edge_gaps": False}}
 
 
 def migrate_header(header: Header, version: int) -> None:
@@ -81,4 +84,5 @@ _HEADER_STEPS: list[tuple[int, Callable[[Header], None]]] = [
 ]
 _ARRAY_STEPS: list[tuple[int, Callable[[Header, Tensors], None]]] = [
     (1, _rename_tgcl4sr_blocks),
+    (2, name_auto_weights),
 ]

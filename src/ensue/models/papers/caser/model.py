@@ -93,7 +93,7 @@ class Caser(Learner):
         taste = _embedded(self.users, users) if settings.use_user else torch.zeros_like(z)
         return torch.cat([z, taste, z.new_ones(size, 1)], dim=1)
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         return by_code(self._queries_of(past) @ self.outputs.weight.T, past.n_items)
 
     def vectors(self, events: Events, side: Side) -> Tensor:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ensue.data.events import SIDES, Events, Side, other
+from ensue.data.filters import eligible_items
 from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
@@ -139,14 +140,14 @@ class ReSeq(Learner):
             loss = loss + settings.distillation * (macro_margin - micro_margin.detach()).square()
         return loss.sum()
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         rescoring = self.settings.score == "micro"
         askers = self._read(past, rescoring)
         context = self._context(past, askers.asking)
         cache = self.memo(("embedding cache", past.side), self._new_cache)
         scores = cache.products(past, askers.asking).add_(context)
         if rescoring:
-            self._rescore(scores, past, eligible.to(self.device), askers, context)
+            self._rescore(scores, past, self.tensor(eligible_items(past, self.task).mask), askers, context)
         return scores
 
     def vectors(self, events: Events, side: Side) -> Tensor:

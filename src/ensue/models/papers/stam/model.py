@@ -131,7 +131,7 @@ class Stam(Learner):
         active = graph.degrees[: graph.first_item] > 0
         self.average_user = _pooled(layers)[: graph.first_item][active].sum(0) / active.sum().clamp_min(1)
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         items = self.memo("items", lambda: self.item_layers.mean(0))
         return by_code(self.fold_in(past) @ items.T, past.n_items)
 

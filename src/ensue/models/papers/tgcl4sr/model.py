@@ -184,7 +184,7 @@ class TGCL4SR(Learner):
             blocks.append(self.fuse_views(torch.cat(tuple(total / draws), dim=1)))
         self.graph_table = torch.cat(blocks)
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         histories = past.history(self.settings.max_length)
         scores = by_code(self._user_vectors(histories) @ self.items.weight.T, past.n_items)
         empty = np.flatnonzero(histories.lengths == 0)

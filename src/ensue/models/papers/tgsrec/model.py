@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ensue.data.events import Events, Side
+from ensue.data.filters import eligible_items
 from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner
@@ -71,7 +72,7 @@ class TGSRec(Learner):
             return False
         users = np.unique(events.user[-_CHECKED_EVENTS:]).astype(np.int64)
         past = Timeline.of(events).live(users, np.full(len(users), events.time[-1]))
-        best = self.score_all(past, torch.ones(len(past), past.n_items, dtype=torch.bool)).topk(_TIED_ITEMS).values
+        best = self.score_all(past).topk(_TIED_ITEMS).values
         tied = torch.isclose(best[:, 0], best[:, -1], rtol=1e-6, atol=0)
         return bool(tied.float().mean() >= _TIED_SHARE)
 
@@ -114,7 +115,7 @@ class TGSRec(Learner):
             pairs = softplus(-positive) + softplus(negative)
         return (pairs * usable).sum() / max(1, int(batch.usable.sum()))
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         cache = self.memo("embedding cache", lambda: EmbeddingCache(self.network))
         users = cache.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
         scores = users.new_empty(len(past), past.n_items)
@@ -123,7 +124,7 @@ class TGSRec(Learner):
             scores.index_copy_(0, places, self.match(users[places], items))
         if self.settings.period_hours and self.settings.layers and self.settings.rescored:
             # A period's vectors are stale. That matters for the head of the list, and for items that just had events.
-            offered = scores.where(eligible.to(scores.device), -torch.inf)
+            offered = scores.where(self.tensor(eligible_items(past, self.task).mask), -torch.inf)
             best = offered.topk(min(self.settings.rescored, past.n_items)).indices
             codes, items = cache.shortlist(past, best.cpu().numpy())
             scores.scatter_(1, self.tensor(codes), self.match(users.unsqueeze(1), items).squeeze(1))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.data.filters import Filter, eligible_items, set_eligible
 from ensue.data.past import Past
 from ensue.models.base import Model
 
@@ -13,7 +14,7 @@ _TRUSTED_EVENTS = 20  # with so many events, an item's learned vector counts hal
 _FEATURE_WEIGHT = 0.5  # beside a weight of 1 for behaviour
 
 
-class Likeness(Model):
+class ItemSimilarity(Model):
     """For one request whose history is one item, scores how like it each other item is.
 
     It is never fitted or saved. Being a model, it goes through the same scorer and rules as any list.
@@ -23,25 +24,33 @@ class Likeness(Model):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model.settings, replace(model.task, repeats=False))
-        self.name, self._model = model.name, model  # type: ignore[misc]
+        self.name = model.name  # type: ignore[misc]
+        self._model = model
         self.is_blind = False  # whether the item made no difference to the scores
 
-    def score_all(self, past: Past, eligible: Tensor) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         item = int(past.history().items[0])
-        learned, features = self._learned_cosines(past, item, eligible), self._feature_cosines(past, item)
+        learned = self._learned_cosines(past, item)
+        features = self._feature_cosines(past, item)
         if learned is None:
-            scores = self._model.score_all(past, eligible).cpu()
-            self.is_blind = torch.equal(scores, self._model.score_all(replace(past, given=None), eligible).cpu())
+            eligible = eligible_items(past, self.task)
+            scores = self._scores(replace(past), eligible)
+            self.is_blind = torch.equal(scores, self._scores(replace(past, given=None), eligible))
             if features is None:
                 self.log_scores = self._model.log_scores  # type: ignore[misc]
                 return scores
-            learned = torch.zeros_like(features) if self.is_blind else _above_the_usual(scores, eligible)
+            learned = torch.zeros_like(features) if self.is_blind else _above_the_usual(scores, eligible.mask)
             self.is_blind = False
         if features is None:
             return learned
         return (learned + _FEATURE_WEIGHT * features) / (1 + _FEATURE_WEIGHT)
 
-    def _learned_cosines(self, past: Past, item: int, eligible: Tensor) -> Tensor | None:
+    def _scores(self, past: Past, eligible: Filter) -> Tensor:
+        for each in (self._model, *self._model.submodels()):
+            set_eligible(past, each.task, eligible)
+        return self._model.score_all(past).cpu()
+
+    def _learned_cosines(self, past: Past, item: int) -> Tensor | None:
         """A vector that was learned from a few events points anywhere, so its cosines are shrunk toward 0."""
         events = past.timeline.base
         unit = self._model.memo("unit items", lambda: _centred(self._model.vectors(events, "item")))
@@ -50,7 +59,7 @@ class Likeness(Model):
             return None
         cosines = _fitted_to(unit @ unit[item], past.n_items)
         # After short training, the vectors of all best-sellers point the same way. Their baskets tell them apart.
-        if (in_baskets := self._model.basket_cosines(past, eligible)) is not None:
+        if (in_baskets := self._model.basket_cosines(past)) is not None:
             cosines = (cosines + in_baskets.cpu()) / 2
         return cosines * counts / (counts + _TRUSTED_EVENTS)
 
@@ -72,7 +81,7 @@ def _fitted_to(values: Tensor, n_items: int) -> Tensor:
     return nn.functional.pad(values.float(), (0, n_items - len(values)))[None]
 
 
-def _above_the_usual(scores: Tensor, eligible: Tensor) -> Tensor:
+def _above_the_usual(scores: Tensor, eligible: np.ndarray) -> Tensor:
     """From 0 for the median score to 1 for the best that is eligible."""
-    lift = (scores - scores.median()).clamp(min=0) * eligible
+    lift = (scores - scores.median()).clamp(min=0) * torch.from_numpy(eligible)
     return lift / lift.max().clamp(min=1e-12)

@@ -5,10 +5,11 @@ One query's time goes on reading the table, so on a large catalogue it scans a c
 
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.data.candidates import Candidates
+from ensue.data.filters import Filter
 from ensue.nn import kernels
 from ensue.nn.select import best_columns
 from ensue.nn.tables import by_code
@@ -18,7 +19,7 @@ _FEWEST_ROWS = 50_000
 _RESCORED = 512
 
 
-class ItemIndex:
+class VectorIndex:
     def __init__(self, vectors: Tensor, bias: Tensor) -> None:
         """Row `code + 1` is that item's. Row 0 stands for every other code."""
         self.vectors, self.bias = vectors, bias
@@ -28,23 +29,27 @@ class ItemIndex:
 
     def scores(self, queries: Tensor, codes: Tensor) -> Tensor:
         """Exact scores of `codes` [queries, n]."""
-        return torch.baddbmm(self.bias[self._rows(codes)][..., None], self.vectors_of(codes), queries[..., None])[
-            ..., 0
-        ]
+        bias = self.bias[self._rows(codes)]
+        return torch.baddbmm(bias[..., None], self.vectors_of(codes), queries[..., None])[..., 0]
 
-    def scans_bytes(self, queries: Tensor) -> bool:
-        """A batch shares one reading of the table, so it gains nothing."""
-        return len(queries) == 1 and len(self.vectors) > _FEWEST_ROWS and kernels.available(self.vectors)
+    def is_exact(self, queries: Tensor) -> bool:
+        """Whether `search` scores every item exactly. A batch shares one reading of the table, so it never scans."""
+        return len(queries) != 1 or len(self.vectors) <= _FEWEST_ROWS or not kernels.available(self.vectors)
 
-    def all_scores(self, queries: Tensor, allowed: np.ndarray, n: int = 0) -> Tensor:
-        """Shaped like `allowed`. After a scan, they are exact for its best `n` and more, and close for the rest."""
-        if not self.scans_bytes(queries):
-            return by_code(torch.addmm(self.bias, queries, self.vectors.T), allowed.shape[1])
+    def search(self, queries: Tensor, n: int, allowed: Filter) -> Candidates:
+        """A pool that holds the best `n` allowed items with exact scores. It may hold any others too."""
+        return Candidates(self.all_scores(queries, n, allowed).cpu().numpy())
+
+    def all_scores(self, queries: Tensor, n: int, allowed: Filter) -> Tensor:
+        """Whole rows. After a scan, they are exact for the best `n` allowed items and more, and close for the rest."""
+        n_items = len(allowed.shared)
+        if self.is_exact(queries):
+            return by_code(torch.addmm(self.bias, queries, self.vectors.T), n_items)
         table, scale, bias = self._bytes
         scores = torch.empty_like(scale)
         kernels.call("coarse_scores", queries[0].float().contiguous(), table, *table.shape[:2], scale, bias, scores)
-        scores = by_code(scores[None, : len(self.vectors)], allowed.shape[1])
-        best = best_columns(scores, _RESCORED + 2 * n, allowed)
+        scores = by_code(scores[None, : len(self.vectors)], n_items)
+        best = best_columns(scores, _RESCORED + 2 * n, allowed.mask)
         codes = torch.from_numpy(best[best >= 0])[None]
         return scores.scatter_(1, codes, self.scores(queries, codes))
 

@@ -1,0 +1,161 @@
+"""Which items each request may be offered: one mask that all share, and sparse pairs for what differs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ensue.data.arrays import changes, pack, unpack
+from ensue.data.attributes import rows_of
+from ensue.data.past import Past
+from ensue.data.task import Task
+
+_MASKED_ITEMS = 50_000  # up to here, a look-up in whole rows is quicker than a search among the pairs
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """(request, item) pairs, in any order. One may stand twice."""
+
+    rows: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of_lists(cls, items: np.ndarray) -> "Pairs":
+        """From [requests, n] codes, with -1 for none."""
+        rows, places = np.nonzero(items >= 0)
+        return cls(rows, items[rows, places])
+
+    @classmethod
+    def join(cls, parts: "list[Pairs]") -> "Pairs":
+        """Without the pairs whose item is unknown."""
+        none = np.empty(0, dtype=np.int64)
+        rows = np.concatenate([none, *(part.rows for part in parts)])
+        items = np.concatenate([none, *(part.items for part in parts)])
+        return cls(rows, items).where(items >= 0)
+
+    def where(self, keep: np.ndarray) -> "Pairs":
+        return Pairs(self.rows[keep], self.items[keep])
+
+    def distinct(self) -> "Pairs":
+        return Pairs(*unpack(self._keys))
+
+    def has(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        keys = pack(rows, items)
+        if not len(self.rows):
+            return np.zeros(keys.shape, dtype=bool)
+        return self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        keys = np.sort(pack(self.rows, self.items))
+        return keys[changes(keys)]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A request may have an item that `shared` marks, unless the pair is excluded or is missing from `only`."""
+
+    requests: int
+    shared: np.ndarray  # [items] bool
+    excluded: Pairs
+    only: Pairs | None = None
+
+    def narrowed(self, mask: np.ndarray) -> "Filter":
+        """To the items that `mask` marks, for every request."""
+        return replace(self, shared=self.shared & mask[: len(self.shared)])
+
+    def without(self, pairs: Pairs) -> "Filter":
+        return replace(self, excluded=Pairs.join([self.excluded, pairs]))
+
+    def within(self, pairs: Pairs) -> "Filter":
+        if self.only is not None:
+            pairs = pairs.where(self.only.has(pairs.rows, pairs.items))
+        return replace(self, only=Pairs.join([pairs]))
+
+    def repeated(self, count: int) -> "Filter":
+        """One request's eligible items, for so many requests."""
+        items = self.excluded.items
+        return Filter(count, self.shared, Pairs(np.arange(count).repeat(len(items)), np.tile(items, count)))
+
+    def has(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether each (row, item) is allowed. The two arrays broadcast."""
+        if len(self.shared) <= _MASKED_ITEMS:
+            return self.mask[rows, items]
+        allowed = self.shared[items] & ~self.excluded.has(rows, items)
+        return allowed if self.only is None else allowed & self.only.has(rows, items)
+
+    def allows(self, items: np.ndarray) -> np.ndarray:
+        """For `items` [requests, n]."""
+        return self.has(np.arange(self.requests)[:, None], items)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many items each request may have."""
+        if self.only is not None:
+            only = self.only.distinct()
+            return np.bincount(only.rows[self.has(only.rows, only.items)], minlength=self.requests)
+        excluded = self.excluded.distinct()
+        lost = np.bincount(excluded.rows[self.shared[excluded.items]], minlength=self.requests)
+        return np.count_nonzero(self.shared) - lost
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """[requests, items], for code that scores whole rows anyway. It is shared, so do not change it."""
+        mask = np.zeros((self.requests, len(self.shared)), dtype=bool)
+        if self.only is None:
+            mask[:] = self.shared
+        else:
+            mask[self.only.rows, self.only.items] = self.shared[self.only.items]
+        mask[self.excluded.rows, self.excluded.items] = False
+        return mask
+
+
+def excluded_pairs(past: Past, task: Task) -> Pairs:
+    """What is never offered: the basket, the query user, what they refused, and repeats unless allowed."""
+    histories = past.basket, None if task.repeats else past.owned(task.feedback)
+    parts = [Pairs(history.rows, history.items) for history in histories if history is not None]
+    parts.append(Pairs(*past.refused(task.feedback)))
+    if past.timeline.twins is not None:
+        parts.append(Pairs(np.arange(len(past)), past.timeline.twins.item_of_user[past.user]))
+    return Pairs.join(parts)
+
+
+def eligible_items(past: Past, task: Task) -> Filter:
+    """What is fitted, listed or has a visible event, and is neither unavailable nor excluded. No rule changes it."""
+    return past.derived(("eligible", task), lambda: _eligible(past, task))
+
+
+def set_eligible(past: Past, task: Task, eligible: Filter) -> None:
+    """Give made-up requests the eligible items of the real one, so that their scores compare."""
+    past.derived(("eligible", task), lambda: eligible)
+
+
+def _eligible(past: Past, task: Task) -> Filter:
+    attributes = past.item_attributes
+    shared = np.ones(past.n_items, dtype=bool)
+    shared[list(past.timeline.erased_items)] = False
+    excluded = [excluded_pairs(past, task)]
+
+    def require(items: np.ndarray, holds: np.ndarray) -> None:
+        """`holds` is [requests, items]. An item that fails for every request costs no pairs."""
+        for_some = holds.any(0)
+        shared[items[~for_some]] = False
+        rows, places = np.nonzero(~holds & for_some)
+        excluded.append(Pairs(rows, items[places]))
+
+    fitted = task.n_items if past.side == task.side else task.n_users
+    if fitted < past.n_items:
+        late = np.arange(fitted, past.n_items)
+        if attributes.listed is not None:
+            late = late[~rows_of(attributes.listed, late, False)]
+        require(late, past.has_events(fitted)[:, late - fitted])
+    times = past.availability_time[:, None]
+    for bounds, holds in ((attributes.available_from, np.less_equal), (attributes.available_until, np.greater)):
+        if bounds is not None and len(past):
+            first = holds(bounds, times.min())
+            last = holds(bounds, times.max())
+            shared[: len(bounds)] &= first | last
+            changing = np.flatnonzero(first != last)
+            require(changing, holds(bounds[changing], times))
+    return Filter(len(past), shared, Pairs.join(excluded))

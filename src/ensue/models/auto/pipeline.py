@@ -1,0 +1,134 @@
+"""Retrievers, then features, then a ranker. A score is the log of an item's probability to come next."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import nn
+
+from ensue.data.arrays import places_in
+from ensue.data.candidates import union
+from ensue.data.events import Events
+from ensue.data.filters import Filter
+from ensue.features.base import CandidateBatch
+from ensue.models.auto.components import FEATURES, RETRIEVERS, as_module, named, offered
+from ensue.models.base import Attribution
+from ensue.models.ranker import Inputs, Ranker
+from ensue.retrieval.base import CART, NEXT, Batch, Retriever, Setup
+
+
+class Layout(BaseModel):
+    """What a fitted model uses, by name. Its file holds this, so later retrievers and features change no answer."""
+
+    retrievers: list[str]
+    columns: dict[str, dict[str, list[str]]]  # by ranker and feature, in the order of the weights
+    alone: list[str | None]  # a part that answers in the ranker's place: with the request time, and ahead of it
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    """The candidates that a batch of requests decides by itself, before any filter."""
+
+    batch: Batch
+    retrievers: list[Retriever]
+    ranker: Ranker
+    items: np.ndarray  # [requests, n], sorted; `n_items` fills each row's end
+
+    @property
+    def n_items(self) -> int:
+        return self.batch.past.n_items
+
+    def further(self, n: int, allowed: Filter) -> np.ndarray | None:
+        """More items for the requests that have a filter or want a longer list, filled up with -1."""
+        wanting = (self.items < self.n_items).sum(1) < n
+        if allowed is not self.batch.eligible:
+            wanting |= allowed.counts != self.batch.eligible.counts
+        if not wanting.any():
+            return None
+        more = [retriever.retrieve_more(self.batch, n, allowed) for retriever in self.retrievers]
+        return np.where(wanting[:, None], np.concatenate(more, axis=1), -1)
+
+    def to_describe(self, items: np.ndarray) -> CandidateBatch:
+        return CandidateBatch(self.batch, np.minimum(items, self.n_items - 1))
+
+    def log_probabilities(self, further: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates with any further items, and their scores.
+
+        A further item gets the probability that it would have as the only one to join, so it moves no other score.
+        """
+        items = self.items if further is None else union([self.items, further], self.n_items)
+        logits = self.ranker.logits(self.ranker.inputs(self.to_describe(items))).numpy()
+        retrieved = items < self.n_items if further is None else self._holds(items)
+        top = logits.max(1, keepdims=True, where=retrieved, initial=-1e4)
+        odds = np.exp(logits - top, where=retrieved, out=np.zeros_like(logits))
+        log_sum = top + np.log(odds.sum(1, keepdims=True) + 1e-9)
+        if further is not None:
+            log_sum = np.where(retrieved, log_sum, np.logaddexp(log_sum, logits))
+        scores = logits - log_sum + self.ranker.log_recall.item()
+        scores[items == self.n_items] = -np.inf
+        return items, scores
+
+    def attributions(self, items: np.ndarray) -> list[Attribution]:
+        """How much each score would fall if one feature were only average for the candidates."""
+        described = union([self.items, items], self.n_items)
+        features, context = self.ranker.inputs(self.to_describe(described))
+        retrieved = torch.from_numpy(self._holds(described))[:, None]
+        average = (features * retrieved).sum(2, keepdim=True) / retrieved.sum(2, keepdim=True).clamp(min=1)
+        own = features.take_along_dim(torch.from_numpy(places_in(described, items))[:, None], 2)
+        found = self.ranker.attributions(Inputs(own, context), average)
+        return [Attribution(falls.numpy(), feature.reason) for feature, falls in found]
+
+    def _holds(self, items: np.ndarray) -> np.ndarray:
+        found = np.take_along_axis(self.items, places_in(self.items, items), 1)
+        return (found == items) & (items < self.n_items)
+
+
+class Pipeline(nn.Module):
+    """Without a `layout`, it starts with every retriever and feature that applies."""
+
+    def __init__(self, setup: Setup, layout: Layout | None = None) -> None:
+        super().__init__()
+        kinds = [NEXT] if setup.basket_pairs is None else [NEXT, CART]
+        retrievers = offered(RETRIEVERS, setup, kinds)
+        features = offered(FEATURES, setup, kinds)
+        if layout is None:
+            columns = {
+                kind: {name: list(each.columns) for name, each in features.items() if kind in each.rankers}
+                for kind in kinds
+            }
+            layout = Layout(retrievers=list(retrievers), columns=columns, alone=[None, None])
+        self.alone = layout.alone
+        rankers = {kind: Ranker(kind, named(features, own, "feature"), own) for kind, own in layout.columns.items()}
+        self.use(named(retrievers, layout.retrievers, "retriever"), rankers)
+
+    def use(self, retrievers: list[Retriever], rankers: Mapping[str, Ranker]) -> None:
+        """From now on, only these and their features are computed, refreshed and stored."""
+        self.retrievers = retrievers
+        self.rankers = dict(rankers)
+        sets = [each for ranker in rankers.values() for each in (ranker.features, ranker.context)]
+        self.features = list(dict.fromkeys(feature for each in sets for feature in each.features))
+        self.retriever = as_module(self.retrievers)
+        self.feature = as_module(self.features)
+        self.ranker = nn.ModuleDict(self.rankers)
+
+    def drop(self, retrievers: Collection[str] = (), features: Collection[str] = ()) -> None:
+        rankers = {kind: ranker.without(features) for kind, ranker in self.rankers.items()}
+        self.use([each for each in self.retrievers if each.name not in retrievers], rankers)
+
+    @property
+    def layout(self) -> Layout:
+        columns = {kind: ranker.columns for kind, ranker in self.rankers.items()}
+        return Layout(retrievers=[each.name for each in self.retrievers], columns=columns, alone=self.alone)
+
+    def refresh(self, events: Events) -> None:
+        for component in (*self.retrievers, *self.features):
+            component.refresh(events)
+
+    def retrieve(self, batch: Batch) -> Retrieved:
+        kind = CART if batch.past.basket is not None and CART in self.rankers else NEXT
+        retrievers = [each for each in self.retrievers if kind in each.rankers]
+        items = np.concatenate([retriever.retrieve(batch) for retriever in retrievers], axis=1)
+        items = np.where(batch.eligible.allows(items), items, -1)
+        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items))

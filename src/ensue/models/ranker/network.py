@@ -1,0 +1,157 @@
+"""The ranker's network."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ensue.features.base import CandidateBatch, Feature, FeatureSet
+
+MEMBERS = 3
+_HIDDEN = 32
+_CACHED_CANDIDATES = 3000  # scored at a time, so that the hidden layer stays in the cache
+# The axis along which each tensor has the columns of candidates' features, and of requests'.
+_CANDIDATE_AXES = {"scaler.bounds": 1, "weights": 1, "by_context": 2, "into_hidden": 1}
+_CONTEXT_AXES = {"context_scaler.bounds": 1, "by_context": 1, "context_into_hidden": 1}
+
+
+class Inputs(NamedTuple):
+    features: Tensor  # [requests, columns, candidates]
+    context: Tensor  # [requests, columns]
+
+
+class Scaler(nn.Module):
+    """Clamps each column to the range that was seen in fitting, and standardises it."""
+
+    bounds: Tensor  # the rows are the least, the greatest, the mean, and 1 / spread
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("bounds", torch.tensor([[-1e4], [1e4], [0.0], [1.0]]).repeat(1, width))
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.bounds[2].any())
+
+    def fit(self, rows: Tensor) -> None:
+        spread = rows.std(0, correction=0).clamp(min=0.1)
+        self.bounds = torch.stack([rows.amin(0), rows.amax(0), rows.mean(0), 1 / spread])
+
+    def widen(self, rows: Tensor) -> None:
+        """Let the range cover these rows too. Trained weights keep their meaning."""
+        low, high, mean, scale = self.bounds
+        self.bounds = torch.stack([low.minimum(rows.amin(0)), high.maximum(rows.amax(0)), mean, scale])
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x` is [..., width, n]."""
+        low, high, mean, scale = self.bounds[..., None]
+        return x.maximum(low).clamp_max_(high).sub_(mean).mul_(scale)
+
+
+class Ranker(nn.Module):
+    """The mean of several members, one for each fold of the users that it learns from.
+
+    A member is a weighted sum of the features, with weights that depend on the request, plus one hidden layer for what
+    a sum cannot say. Until it is fitted, it is the plain sum that its features' `first_weights` give.
+    """
+
+    log_recall: Tensor  # of the share of held-out targets that were candidates
+    requests: Tensor  # how many it was fitted on
+
+    def __init__(
+        self, name: str, features: Sequence[Feature], columns: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.features = FeatureSet([each for each in features if not each.per_request], columns)
+        self.context = FeatureSet([each for each in features if each.per_request], columns)
+        width = len(self.features.names)
+        context = len(self.context.names)
+        self.scaler = Scaler(width)
+        self.context_scaler = Scaler(context)
+        self.weights = nn.Parameter(torch.zeros(MEMBERS, width))
+        self.by_context = nn.Parameter(torch.zeros(MEMBERS, context, width))
+        self.into_hidden = nn.Parameter(torch.randn(MEMBERS, width, _HIDDEN) / width**0.5)
+        self.context_into_hidden = nn.Parameter(torch.randn(MEMBERS, context, _HIDDEN) / width**0.5)
+        self.hidden_bias = nn.Parameter(torch.zeros(MEMBERS, 1, _HIDDEN))
+        self.from_hidden = nn.Parameter(torch.zeros(MEMBERS, _HIDDEN))
+        self.register_buffer("log_recall", torch.zeros(()))
+        self.register_buffer("requests", torch.zeros((), dtype=torch.int64))
+        for feature in self.features.features:
+            self.weights.data[:, self.features.places[feature.name].start] = feature.first_weights.get(name, 0)
+        self._mean: tuple[Tensor, ...] | None = None
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """By feature, in the order of the weights."""
+        return self.features.columns | self.context.columns
+
+    def without(self, names: Collection[str]) -> "Ranker":
+        """A copy that neither computes nor reads these features, and keeps its weights for the others."""
+        kept = [each for each in (*self.features.features, *self.context.features) if each.name not in names]
+        with torch.random.fork_rng(devices=[]):
+            smaller = Ranker(self.name, kept, self.columns)
+        state = self.state_dict()
+        for axes, places in (
+            (_CANDIDATE_AXES, self.features.places_of(smaller.features)),
+            (_CONTEXT_AXES, self.context.places_of(smaller.context)),
+        ):
+            for name, axis in axes.items():
+                state[name] = state[name].index_select(axis, torch.tensor(places, dtype=torch.int64))
+        smaller.load_state_dict(state)
+        return smaller
+
+    def inputs(self, batch: CandidateBatch) -> Inputs:
+        features = self.features.compute(batch, batch.items.shape[1])
+        return Inputs(torch.from_numpy(features), torch.from_numpy(self.context.compute(batch)))
+
+    def scaled_context(self, context: Tensor) -> Tensor:
+        return self.context_scaler(context.T).T
+
+    def member_logits(self, number: int, features: Tensor, context: Tensor) -> Tensor:
+        """[requests, candidates], from scaled inputs."""
+        weights = self.weights[number] + context @ self.by_context[number]
+        shift = self.hidden_bias[number] + context @ self.context_into_hidden[number]
+        return _logits(features, weights, shift, self.into_hidden[number].T, self.from_hidden[number])
+
+    @torch.inference_mode()
+    def logits(self, inputs: Inputs) -> Tensor:
+        """[requests, candidates]."""
+        self._mean = self._mean or self._averaged()
+        weights, by_context, shift, context_into_hidden, *hidden = self._mean
+        context = self.scaled_context(inputs.context)
+        weights = weights.addmm(context, by_context)
+        shift = shift.addmm(context, context_into_hidden)
+        size = max(1, _CACHED_CANDIDATES // inputs.features.shape[2])
+        chunks = [slice(start, start + size) for start in range(0, len(context), size)]
+        return torch.cat(
+            [_logits(self.scaler(inputs.features[rows]), weights[rows], shift[rows], *hidden) for rows in chunks]
+        )
+
+    def attributions(self, inputs: Inputs, usual: Tensor) -> list[tuple[Feature, Tensor]]:
+        """How much each logit would fall if one feature were as in `usual` [requests, columns, 1]."""
+        whole = self.logits(inputs)
+        found = []
+        for feature in self.features.features:
+            places = self.features.places[feature.name]
+            features = inputs.features.clone()
+            features[:, places] = usual[:, places]
+            found.append((feature, whole - self.logits(Inputs(features, inputs.context))))
+        return found
+
+    def train(self, mode: bool = True) -> Self:
+        self._mean = None
+        return super().train(mode)
+
+    def _averaged(self) -> tuple[Tensor, ...]:
+        """The members' mean as one wider network."""
+        linear = self.weights.mean(0), self.by_context.mean(0)
+        shifts = self.hidden_bias.flatten(), self.context_into_hidden.transpose(0, 1).flatten(1)
+        hidden = self.into_hidden.mT.flatten(0, 1), self.from_hidden.flatten() / MEMBERS
+        return tuple(each.detach().contiguous() for each in (*linear, *shifts, *hidden))
+
+
+def _logits(features: Tensor, weights: Tensor, shift: Tensor, into_hidden: Tensor, from_hidden: Tensor) -> Tensor:
+    hidden = torch.baddbmm(shift[..., None], into_hidden.expand(len(features), -1, -1), features).relu_()
+    return torch.baddbmm(weights[:, None] @ features, from_hidden.expand(len(features), 1, -1), hidden)[:, 0]

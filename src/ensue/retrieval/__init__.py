@@ -1,0 +1,1 @@
+"""Retrievers: each proposes a few candidates for a batch of requests."""
