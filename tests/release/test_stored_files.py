@@ -10,10 +10,12 @@ import pytest
 from ensue.io.reading.instants import parse_time
 from tests.commands import ensue, write_csv
 from tests.release import shop
-from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, kinds, lists_of, served_from
+from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, lists_of, served_from
+from tests.release.surface import SNAPSHOT
 from tests.server.support import post, serving
 
-ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
+ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different ordersfrom tests.release.surface import SNAPSHOT
+
 MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
 WITH_TRENDS = ("auto", "auto-two-sided", "repeat", "reseq", "trending")
 
@@ -48,8 +50,10 @@ def assert_same_lists(found, expected):
             assert earlier >= later or earlier == pytest.approx(later, **ROUNDING), label
 
 
-def test_every_model_has_a_file():
-    assert set(kinds()) <= {path.stem for path in MODEL_FILES}, "Run: python -m tests.release.record"
+def test_every_released_model_has_a_file():
+    for release in set(SNAPSHOT.parent.glob("surface*.json")) - {SNAPSHOT}:
+        released = recorded(release)["models"].keys()
+        assert released <= {path.stem for path in MODEL_FILES}, "Run: python -m tests.release.record --files"
 
 
 @pytest.mark.parametrize("path", MODEL_FILES, ids=lambda path: path.stem)

@@ -153,7 +153,8 @@ def test_every_model_takes_live_events_and_replays_them(tmp_path, name):
 
     with serving(model) as client:
         before = scores(client, "u1")
-        for event in (("u1", "i9", END + 1), ("new", "i3", END + 2), ("u2", "fresh", END + 3), ("u1", "i4", END - 9)):
+        unseen = min(before.keys() - {each["id"] for each in fetched(client, "/history", user="u1")["events"]})
+        for event in (("u1", unseen, END + 1), ("new", "i3", END + 2), ("u2", "fresh", END + 3), ("u1", "i4", END - 9)):
             post(client, event)
             after = {user: scores(client, user) for user in ("u1", "new")}
         assert any(abs(after["u1"][item] - score) > 1e-5 for item, score in before.items())

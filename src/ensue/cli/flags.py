@@ -26,7 +26,7 @@ ModelName = Annotated[
     str,
     Option(
         help="auto, tempo, sasrec, caser, tgsrec, stam, tgcl4sr, reseq, transitions, cooccurrence, repeat, trending, "
-        "popular or recency."
+        "popular, recency, itemknn, ease, bpr, lightgcn, fpmc, gru4rec, bert4rec, or a plug-in's."
     ),
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A model setting; repeat for more.")]
