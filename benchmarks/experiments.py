@@ -1,67 +1,64 @@
-"""Simulated experiments through the store and `ensue outcomes`: how often is a difference called real?
+"""Simulated experiments, read every day with the statistics of `ensue outcomes`: how many ever name a winner?
 
-python -m benchmarks.experiments [--experiments 200] [--users 1000]
+python -m benchmarks.experiments [--experiments 200] [--days 30]
 
-Users differ widely in how many lists they ask for and in how often they follow one, as real ones do.
+Users arrive over the first half of the time. They differ widely in how often they come back, click, buy and spend.
 """
 
 import argparse
 import json
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
-from ensue.callback import Callback
-from ensue.data.clock import DAY, MINUTE
-from ensue.data.task import Feedback
-from ensue.server.variants import Experiment
-from ensue.storage.live import LiveEvent, ServedList, open_store
-from ensue.workflows.outcomes import MAIN, VariantOutcome, outcomes
+from ensue.evaluation.experiments import Arm, compare
+
+# The users of the main variant and of the other, and the share of each who buy.
+SCENARIOS = [
+    ((2000, 2000), (0.1, 0.1)),
+    ((3800, 200), (0.1, 0.1)),
+    ((100, 100), (0.5, 0.5)),
+    ((2000, 2000), (0.1, 0.15)),
+]
 
 
-def simulated_users(rng: np.random.Generator, users: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each user, the number of lists and the chance of following one, which is a tenth on average."""
-    return np.ceil(rng.lognormal(1, 1, users)).astype(int), rng.beta(1, 9, users)
+def daily_readings(rng: np.random.Generator, users: int, buying: float, days: int) -> Iterator[Arm]:
+    """One arm, as it stands at the end of each day."""
+    arrival = np.arange(users) % ((days + 1) // 2)
+    present = np.arange(days)[:, None] >= arrival
+    lists = present * rng.poisson(rng.lognormal(-1.5, 1, users), (days, users))
+    lists[arrival, np.arange(users)] += 1
+    followed = rng.binomial(lists, rng.beta(1, 9, users))
+    buyers = np.flatnonzero(rng.random(users) < buying)
+    orders = np.repeat(buyers, rng.geometric(0.5, len(buyers)))
+    cells = rng.integers(arrival[orders], days), orders
+    targets, value = np.zeros((2, days, users))
+    np.add.at(targets, cells, 1)
+    np.add.at(value, cells, rng.lognormal(3, 1.2, len(orders)))
+    totals = [each.cumsum(axis=0) for each in (lists, followed, targets, value)]
+    for day in range(days):
+        yield Arm(*(each[day, present[day]] for each in totals))
 
 
-def experiment(seed: int, users: int, lift: float) -> list[VariantOutcome]:
-    """The main variant, and one with three users in ten whose lists are followed `lift` times as often."""
-    rng, design = np.random.default_rng(seed), Experiment.parse(["new=new.ensue:30"])
-    lists, events = [], []
-    for number, (count, chance) in enumerate(zip(*simulated_users(rng, users), strict=True)):
-        user = f"{seed}-{number}"
-        variant = design.variant_of(user)
-        for visit, draw in enumerate(rng.random(count)):
-            when = 2 * visit * DAY
-            lists.append(ServedList(f"{user}-{visit}", when, "user", user, design.label, variant, "v", ["a", "b"]))
-            if draw < (chance if variant == MAIN else chance * lift):
-                events.append(LiveEvent(user, "b", when + MINUTE))
-    with tempfile.TemporaryDirectory() as folder, open_store(Path(folder, "live.db")) as store:
-        cursor = store.head()
-        store.append_lists([(served, cursor) for served in lists])
-        store.append(events)
-        return outcomes(store, Feedback(), DAY, Callback())
-
-
-def _differ_by_lists(main: VariantOutcome, variant: VariantOutcome) -> bool:
-    """The usual test, which wrongly takes each list for an independent trial."""
-    variance = sum(each.rate.value * (1 - each.rate.value) / each.lists for each in (main, variant))
-    return abs(variant.rate.value - main.rate.value) > 1.96 * variance**0.5
+def findings(seed: int, users: tuple[int, int], buying: tuple[float, float], days: int = 30) -> set[str]:
+    """Each verdict that some day's reading gave; "clicks" if one called their difference real, which it never is."""
+    rng = np.random.default_rng(seed)
+    found: set[str | None] = set()
+    for main, arm in zip(*(daily_readings(rng, *each, days) for each in zip(users, buying, strict=True)), strict=True):
+        comparison = compare(arm, main, with_value=True)
+        found |= {comparison.verdict, "clicks" if comparison.clicks.sign else None}
+    return {each for each in found if each}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--experiments", type=int, default=200)
-    parser.add_argument("--users", type=int, default=1000)
+    parser.add_argument("--days", type=int, default=30)
     arguments = parser.parse_args()
-    for lift, count in ((1, arguments.experiments), (1.5, arguments.experiments // 4)):
-        results = [experiment(seed, arguments.users, lift) for seed in range(count)]
-        called_real = sum(variant.significant for _, variant in results)
-        naive = sum(_differ_by_lists(*result) for result in results)
-        print(
-            json.dumps({"lift": lift, "experiments": count, "called_real": called_real, "if_lists_were_users": naive})
-        )
+    for users, buying in SCENARIOS:
+        found = [findings(seed, users, buying, arguments.days) for seed in range(arguments.experiments)]
+        counts = {name: sum(name in each for each in found) for name in ("better", "worse", "clicks")}
+        print(json.dumps({"users": users, "buying": buying, "experiments": len(found), **counts}))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,17 @@ from ensue.data.clock import SECOND, parse_duration, to_iso
 from ensue.progress import harmless, progress_bars
 
 if TYPE_CHECKING:
+    from ensue.evaluation.experiments import Estimate
     from ensue.workflows.outcomes import VariantOutcome
 
-_HEADER = "variant", "users", "lists", "followed", "rate", "95% interval"
+_CLICK_HEADER = "clicks", "lists", "followed", "rate", "95% interval"
+_GOALS = {"conversion": "with a target", "targets_per_user": "targets per user", "value_per_user": "value per user"}
+_VERDICTS = {
+    "better": "{} does better.",
+    "worse": "{} does worse.",
+    "mixed": "No winner: {} gains in one and loses in another.",
+    None: "No winner so far: these differences could be chance.",
+}
 
 
 def outcomes(
@@ -25,7 +33,7 @@ def outcomes(
     window: Annotated[str, Option(help="How long after a list an event without a list_id counts for it.")] = "1d",
     json: flags.Json = False,
 ) -> None:
-    """For each variant, the lists served and the share that a target event followed."""
+    """For each variant, its users' target events and their value, and the clicks on its lists."""
     duration = parse_duration(window, "--window")
 
     from ensue.storage.live import default_store, open_store
@@ -45,25 +53,63 @@ def outcomes(
 
 
 def _as_json(row: "VariantOutcome") -> dict[str, Any]:
-    return asdict(row) | {"first": to_iso(row.first), "last": to_iso(row.last), "significant": row.significant}
+    comparison = row.comparison
+    report = asdict(row) | {"first": to_iso(row.first), "last": to_iso(row.last)}
+    del report["goals"], report["comparison"]
+    for goal in _GOALS:
+        gap = comparison.goals.get(goal) if comparison else None
+        report[goal] = {"value": row.goals[goal], "difference": gap and asdict(gap)} if goal in row.goals else None
+    if comparison is None:
+        return report | dict.fromkeys(("difference", "verdict", "significant"))
+    is_decided = comparison.verdict in ("better", "worse")
+    return report | {"difference": asdict(comparison.clicks), "verdict": comparison.verdict, "significant": is_decided}
 
 
 def _print_experiment(rows: list["VariantOutcome"]) -> None:
-    first, last = min(row.first for row in rows), max(row.last for row in rows)
+    first = min(row.first for row in rows)
+    last = max(row.last for row in rows)
     name = f"Experiment {rows[0].experiment}" if rows[0].experiment else "Without variants"
     print(harmless(f"{name}, from {to_iso(first - first % SECOND)} to {to_iso(last - last % SECOND)}"))
-    print_table(_HEADER, map(_cells, rows), numbers=_HEADER[1:])
+    if with_users := [row for row in rows if row.users]:
+        _print_goals(with_users)
+        print()
+    _print_clicks(rows)
+
+
+def _print_goals(rows: list["VariantOutcome"]) -> None:
+    header = ["variant", "users", *(_GOALS[goal] for goal in rows[0].goals)]
+    print_table(header, map(_goal_cells, rows), numbers=header[1:])
     for row in rows:
-        if (gap := row.difference) is None:
-            continue
-        verdict = "This could be chance."
-        if row.significant:
-            verdict = f"{row.variant} does {'better' if gap.value > 0 else 'worse'}."
-        points = f"{100 * gap.value:+.2f} points ({100 * gap.low:+.2f} to {100 * gap.high:+.2f})"
-        print(harmless(f"{row.variant} against main: {points}. {verdict}"))
+        if row.comparison is not None:
+            print(harmless(f"{row.variant} against main:"))
+            for goal, gap in row.comparison.goals.items():
+                print(f"  {_GOALS[goal]} {_in_words(gap, in_points=goal == 'conversion')}")
+            print(harmless(_VERDICTS[row.comparison.verdict].format(row.variant)))
 
 
-def _cells(row: "VariantOutcome") -> list[str]:
-    who = [f"{row.variant}, no user", ""] if row.users is None else [row.variant, f"{row.users:,}"]
+def _print_clicks(rows: list["VariantOutcome"]) -> None:
+    print_table(_CLICK_HEADER, map(_click_cells, rows), numbers=_CLICK_HEADER[1:])
+    for row in rows:
+        if row.comparison is not None:
+            gap = row.comparison.clicks
+            finding = {1: "It gets more clicks.", -1: "It gets fewer clicks.", 0: "This could be chance."}[gap.sign]
+            print(harmless(f"{row.variant} against main: {_in_words(gap, in_points=True)}. {finding}"))
+
+
+def _goal_cells(row: "VariantOutcome") -> list[str]:
+    figures = (f"{value:.2%}" if goal == "conversion" else f"{value:,.3f}" for goal, value in row.goals.items())
+    return [row.variant, f"{row.users:,}", *figures]
+
+
+def _click_cells(row: "VariantOutcome") -> list[str]:
+    who = f"{row.variant}, no user" if row.users is None else row.variant
     interval = f"{row.rate.low:.2%} to {row.rate.high:.2%}"
-    return [*who, f"{row.lists:,}", f"{row.followed:,}", f"{row.rate.value:.2%}", interval]
+    return [who, f"{row.lists:,}", f"{row.followed:,}", f"{row.rate.value:.2%}", interval]
+
+
+def _in_words(gap: "Estimate", in_points: bool) -> str:
+    def number(value: float) -> str:
+        return f"{100 * value:+.2f}" if in_points else f"{value:+,.3f}"
+
+    interval = "no interval yet" if gap.low is None or gap.high is None else f"{number(gap.low)} to {number(gap.high)}"
+    return f"{number(gap.value)}{' points' if in_points else ''} ({interval})"

@@ -1,22 +1,22 @@
-"""Did it work? For each variant, the served lists and the share of them that a target event followed."""
+"""Did it work? For each variant: its users' target events and their value, and then the clicks on its lists."""
 
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.clock import LATEST, in_words
-from ensue.data.task import Feedback
+from ensue.data.events import SIDES, Side
+from ensue.data.task import HIDE, Feedback
 from ensue.errors import EnsueError
-from ensue.evaluation.rates import Estimate, difference, rate
+from ensue.evaluation.experiments import Arm, Comparison, Estimate, compare, share
 from ensue.storage.live import LiveEvent, ServedList, Store
 
 MAIN = "main"  # the variant of the model that a server was started with
-_ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,69 +26,109 @@ class VariantOutcome:
     first: int  # when its first and last lists were served
     last: int
     users: int | None  # None for lists without a user, which are never compared
+    goals: dict[str, float]  # empty without users
     lists: int
     followed: int
     rate: Estimate
-    difference: Estimate | None  # from the main variant of the same experiment
-
-    @property
-    def significant(self) -> bool | None:
-        if self.difference is None:
-            return None
-        return self.difference.low > 0 or self.difference.high < 0
+    comparison: Comparison | None  # with the main variant of the same experiment
 
 
 @dataclass
-class _Tally:
-    """Counts by user, for one variant of one experiment."""
+class _User:
+    since: int  # the time of their first list
+    lists: int = 0
+    followed: int = 0
 
-    served: Counter[str] = field(default_factory=Counter)
-    followed: Counter[str] = field(default_factory=Counter)
+
+@dataclass
+class _Variant:
+    users: dict[tuple[Side, str], _User] = field(default_factory=dict)  # an anonymous list is a user of its own
     first: int = LATEST
     last: int = 0
 
     def add(self, served: ServedList, followed: bool) -> None:
-        user = served.asker or served.list_id
-        self.served[user] += 1
-        self.followed[user] += followed
-        self.first, self.last = min(self.first, served.time), max(self.last, served.time)
+        user = self.users.setdefault((served.side, served.user or served.list_id), _User(served.time))
+        user.since = min(user.since, served.time)
+        user.lists += 1
+        user.followed += followed
+        self.first = min(self.first, served.time)
+        self.last = max(self.last, served.time)
 
-    def rate(self, alpha: float = _ALPHA) -> Estimate:
-        return rate(np.array(list(self.followed.values())), np.array(list(self.served.values())), alpha)
+
+@dataclass
+class _Experiment:
+    """The lists that were served with one set of variants, shares and models."""
+
+    label: str
+    variants: dict[str, _Variant] = field(default_factory=lambda: defaultdict(_Variant))
+    anonymous: _Variant = field(default_factory=_Variant)
+
+    @property
+    def first(self) -> int:
+        return min(variant.first for variant in (self.anonymous, *self.variants.values()))
+
+    @property
+    def last(self) -> int:
+        return max(variant.last for variant in (self.anonymous, *self.variants.values()))
+
+    def end(self, experiments: Iterable["_Experiment"]) -> int:
+        """When another one had taken over. Both arms stop counting at this one time."""
+        return min((max(each.first, self.last) for each in experiments if each.last > self.last), default=LATEST)
 
 
-class _Targets:
-    """The target events, by the list that they name, or else by their user and item."""
+class _Events:
+    """The store's events: as clicks, by their list or by their user and item, and as each user's targets."""
 
     def __init__(self, events: Iterable[LiveEvent], feedback: Feedback, window: int) -> None:
         self._window = window
         self.named: set[str] = set()
-        self._times: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._unnamed: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._targets: dict[tuple[Side, str], list[LiveEvent]] = defaultdict(list)
+        self._list_times: dict[str, int] = {}
+        negative = set(map(_folded, (HIDE, *feedback.negative)))
         for event in events:
-            if not _is_target(event, feedback):
+            if event.type is not None and _folded(event.type) in negative:
                 continue
             if event.list_id is None:
-                self._times[event.user, event.item].append(event.time)
+                self._unnamed[event.user, event.item].append(event.time)
             else:
                 self.named.add(event.list_id)
-        for times in self._times.values():
+            if _is_target(event, feedback):
+                for side in SIDES:
+                    self._targets[side, getattr(event, side)].append(event)
+        for times in self._unnamed.values():
             times.sort()
 
-    def follow(self, served: ServedList) -> bool:
+    def unknown_lists(self) -> int:
+        return len(self.named) - len(self._list_times)
+
+    def match(self, served: ServedList) -> bool:
+        """Whether an event names the list, or within the window its user has one on an entry of it."""
         if served.list_id in self.named:
+            self._list_times[served.list_id] = served.time
             return True
         for entry in served.items:
-            pair = (served.asker or "", entry) if served.side == "user" else (entry, served.asker or "")
-            times = self._times.get(pair, ())
+            pair = (served.user or "", entry) if served.side == "user" else (entry, served.user or "")
+            times = self._unnamed.get(pair, ())
             after = bisect_left(times, served.time)
             if after < len(times) and times[after] <= served.time + self._window:
                 return True
         return False
 
+    def targets_of(self, user: tuple[Side, str], since: int, until: int) -> list[LiveEvent]:
+        return [event for event in self._targets.get(user, ()) if since <= self._time_of(event) <= until]
+
+    def _time_of(self, event: LiveEvent) -> int:
+        """An event came after the list that it names, whatever its sender's clock says."""
+        return max(event.time, self._list_times.get(event.list_id or "", event.time))
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
 
 def _is_target(event: LiveEvent, feedback: Feedback) -> bool:
-    is_typed = feedback.types and event.type is not None
-    if is_typed and str(event.type).casefold() not in map(str.casefold, feedback.target):
+    if feedback.types and event.type is not None and _folded(event.type) not in map(_folded, feedback.target):
         return False
     if feedback.min_value is None:
         return True
@@ -96,39 +136,67 @@ def _is_target(event: LiveEvent, feedback: Feedback) -> bool:
 
 
 def outcomes(store: Store, feedback: Feedback, window: int, callback: Callback) -> list[VariantOutcome]:
-    """A list is followed if a target event names it, or if within `window` its user has one with an entry of it."""
-    targets = _Targets(store.events(), feedback, window)
-    tallies: dict[tuple[str, str, bool], _Tally] = defaultdict(_Tally)
-    unmatched, still_open, now = set(targets.named), 0, time.time_ns()
-    for served in store.lists():
-        followed = targets.follow(served)
-        tallies[served.experiment, served.variant, served.asker is None].add(served, followed)
-        unmatched.discard(served.list_id)
-        if not followed and served.time + window > now:
-            still_open += 1
-    if not tallies:
+    """Experiments in the order of time. Within each: the main variant, the others, and the lists without a user."""
+    events = _Events(store.events(), feedback, window)
+    experiments = _experiments(store.lists(), events, window, callback)
+    if not experiments:
         raise EnsueError(f"{store.name} holds no served lists. Start the server with --log-lists.")
+    if unknown := events.unknown_lists():
+        callback.note(f"Events name {unknown:,} list ids that are not stored, or have expired. They are no clicks.")
+    rows: list[VariantOutcome] = []
+    uses = Counter[str]()
+    for experiment in experiments:
+        uses[experiment.label] += 1
+        name = experiment.label
+        if uses[name] > 1:
+            name = f"{name} ({uses[name]})"
+            callback.note(f"The variants {experiment.label} were used again with other models. That is '{name}'.")
+        rows += _outcomes(name, experiment, events, experiment.end(experiments))
+    return rows
+
+
+def _experiments(lists: Iterable[ServedList], events: _Events, window: int, callback: Callback) -> list[_Experiment]:
+    experiments: dict[tuple[str, str], _Experiment] = {}
+    now = time.time_ns()
+    still_open = 0
+    for served in lists:
+        key = served.experiment, served.models if served.experiment else ""
+        if key not in experiments:
+            experiments[key] = _Experiment(served.experiment)
+        experiment = experiments[key]
+        variant = experiment.anonymous if served.user is None else experiment.variants[served.variant]
+        followed = events.match(served)
+        variant.add(served, followed)
+        still_open += not followed and served.time + window > now
     if still_open:
         callback.note(f"{still_open:,} lists are less than {in_words(window)} old, and may yet be followed.")
-    if unmatched:
-        callback.note(
-            f"Events name {len(unmatched):,} list ids that are not stored, or have expired. They are left out."
-        )
-    started: dict[str, int] = {}
-    for (experiment, _, _), tally in tallies.items():
-        started[experiment] = min(tally.first, started.get(experiment, LATEST))
-    order = sorted(tallies, key=lambda key: (started[key[0]], key[0], key[2], key[1] != MAIN, key[1]))
-    return [_outcome(tallies, *key) for key in order]
+    return sorted(experiments.values(), key=lambda experiment: experiment.first)
 
 
-def _outcome(
-    tallies: dict[tuple[str, str, bool], _Tally], experiment: str, variant: str, anonymous: bool
-) -> VariantOutcome:
-    tally, main, gap = tallies[experiment, variant, anonymous], tallies.get((experiment, MAIN, False)), None
-    if variant != MAIN and main is not None:
-        # Each further variant is another chance of a false finding, so the intervals widen (Bonferroni).
-        alpha = _ALPHA / sum(key[0] == experiment and key[1] != MAIN for key in tallies)
-        gap = difference(tally.rate(alpha), main.rate(alpha))
-    users = None if anonymous else len(tally.served)
-    counts = tally.served.total(), tally.followed.total()
-    return VariantOutcome(experiment, variant, tally.first, tally.last, users, *counts, tally.rate(), gap)
+def _outcomes(name: str, experiment: _Experiment, events: _Events, end: int) -> Iterator[VariantOutcome]:
+    labels = sorted(experiment.variants, key=lambda label: (label != MAIN, label))
+    arms = {label: _arm(experiment.variants[label], events, end) for label in labels}
+    with_value = any(arm.value.any() for arm in arms.values())
+    for label, arm in arms.items():
+        goals = {goal: ratio.value for goal, ratio in arm.goals(with_value).items()}
+        is_compared = label != MAIN and MAIN in arms
+        comparison = compare(arm, arms[MAIN], with_value, len(arms) - 1) if is_compared else None
+        variant = experiment.variants[label]
+        yield VariantOutcome(name, label, variant.first, variant.last, len(arm.lists), goals, *_clicks(arm), comparison)
+    if (variant := experiment.anonymous).users:
+        arm = _arm(variant, events, end)
+        yield VariantOutcome(name, MAIN, variant.first, variant.last, None, {}, *_clicks(arm), None)
+
+
+def _clicks(arm: Arm) -> tuple[int, int, Estimate]:
+    return int(arm.lists.sum()), int(arm.followed.sum()), share(arm.clicks())
+
+
+def _arm(variant: _Variant, events: _Events, end: int) -> Arm:
+    targets = [events.targets_of(key, user.since, end) for key, user in variant.users.items()]
+    return Arm(
+        lists=np.array([user.lists for user in variant.users.values()]),
+        followed=np.array([user.followed for user in variant.users.values()]),
+        targets=np.array(list(map(len, targets))),
+        value=np.array([sum(event.value or 0.0 for event in own) for own in targets], dtype=np.float64),
+    )

@@ -1,0 +1,135 @@
+"""An experiment is decided by what its users buy, however often it is read."""
+
+import numpy as np
+import pytest
+
+from benchmarks.experiments import findings
+from ensue.callback import Callback
+from ensue.data.clock import DAY, HOUR
+from ensue.data.task import Feedback
+from ensue.evaluation.experiments import Arm, compare
+from ensue.storage.live import LiveEvent, ServedList, default_store, open_store
+from ensue.workflows.outcomes import outcomes
+from tests.commands import chain, ensue, fitted_file, write_csv
+
+FEEDBACK = Feedback(("buy", "view"), ("buy",), True, 4, negative=("return",))
+
+
+def served(user, time=DAY, variant="main", experiment="new:50", models="a"):
+    return ServedList(f"{user}@{time}", time, "user", user, experiment, variant, "v", ["a"], models)
+
+
+def fill(path, lists, events):
+    with open_store(path) as store:
+        store.append_lists([(each, store.head()) for each in lists])
+        store.append(events)
+
+
+def read(folder, lists, events):
+    fill(folder / "live.db", lists, events)
+    with open_store(folder / "live.db") as store:
+        return outcomes(store, FEEDBACK, HOUR, Callback())
+
+
+@pytest.fixture
+def shop(tmp_path):
+    rows = [(*row, ("view", "buy")[number % 2]) for number, row in enumerate(chain())]
+    log = write_csv(tmp_path / "log.csv", rows, ("user", "item", "time", "event"))
+    return fitted_file(log, "--type-col", "event", "--target", "buy", model="popular")
+
+
+def both_arms(users=300):
+    return [served(f"{variant}{number}", variant=variant) for variant in ("main", "new") for number in range(users)]
+
+
+def test_clicks_show_but_name_no_winner_while_purchases_are_level(shop):
+    lists = both_arms()
+    clicked = lists[:30] + lists[300:420]
+    clicks = [LiveEvent(each.user, "a", DAY + 1, type="view", list_id=each.list_id) for each in clicked]
+    chosen = {each.user for each in clicked}
+    buys = [LiveEvent(each.user, "a" if each.user in chosen else "b", DAY + 2, type="buy") for each in lists]
+    fill(default_store(shop), lists, clicks + buys)
+    main, new = ensue("outcomes", shop, "--json").json["variants"]
+    assert (main["rate"]["value"], new["rate"]["value"]) == (0.1, 0.4) and new["difference"]["low"] > 0
+    assert main["targets_per_user"]["value"] == new["targets_per_user"]["value"] == 1
+    assert (new["verdict"], new["significant"], new["value_per_user"]) == (None, False, None)
+    printed = ensue("outcomes", shop).out
+    assert printed.index("No winner") < printed.index("more clicks") and "does better" not in printed
+
+
+def test_larger_orders_win(shop):
+    lists = both_arms()
+    buys = [
+        LiveEvent(each.user, "b", DAY + 2, type="buy", value=(10 if each.variant == "main" else 20) + number % 7)
+        for number, each in enumerate(lists[::2])
+    ]
+    fill(default_store(shop), lists, buys)
+    _, new = ensue("outcomes", shop, "--json").json["variants"]
+    gap = new["value_per_user"]["difference"]
+    assert (new["verdict"], new["followed"]) == ("better", 0) and 0 < gap["low"] < 5 < gap["high"]
+    assert "new does better" in ensue("outcomes", shop).out
+
+
+@pytest.mark.parametrize(
+    ("event", "followed", "targets"),
+    [
+        (LiveEvent("u", "a", DAY + HOUR, type="buy", value=4), 1, 1),
+        (LiveEvent("u", "a", DAY + HOUR, value=4), 1, 1),
+        (LiveEvent("u", "a", DAY + HOUR, type="view", value=4), 1, 0),
+        (LiveEvent("u", "a", DAY + HOUR, value=3), 1, 0),
+        (LiveEvent("u", "a", DAY + HOUR), 1, 0),
+        (LiveEvent("u", "a", DAY + HOUR, type="Return", value=4), 0, 0),
+        (LiveEvent("u", "a", DAY + HOUR, type="hide", list_id=f"u@{DAY}"), 0, 0),
+        (LiveEvent("u", "a", DAY - 1, value=4), 0, 0),
+        (LiveEvent("u", "a", DAY - 1, value=4, list_id=f"u@{DAY}"), 1, 1),
+        (LiveEvent("u", "a", DAY + HOUR + 1, value=4), 0, 1),
+        (LiveEvent("u", "b", DAY + 1, value=4), 0, 1),
+        (LiveEvent("v", "u", DAY + 1, value=4), 0, 0),
+        (LiveEvent("v", "a", 9 * DAY, value=4, list_id=f"u@{DAY}"), 1, 0),
+        (LiveEvent("u", "a", DAY + 1, value=4, list_id="another"), 0, 1),
+    ],
+)
+def test_which_events_are_clicks_and_which_are_targets(tmp_path, event, followed, targets):
+    (outcome,) = read(tmp_path, [served("u")], [event])
+    assert (outcome.followed, outcome.goals["targets_per_user"]) == (followed, targets)
+
+
+def test_other_shares_or_other_models_are_another_experiment(tmp_path):
+    lists = [
+        served("u", DAY, experiment=""),
+        served("u", 2 * DAY, "new"),
+        served("v", 2 * DAY),
+        served("u", 4 * DAY, "new", models="b"),
+    ]
+    found = read(tmp_path, lists, [LiveEvent("u", "b", days * DAY, value=4) for days in (3, 5, 6)])
+    assert [(each.experiment, each.variant, each.goals["targets_per_user"]) for each in found] == [
+        ("", "main", 0),
+        ("new:50", "main", 0),
+        ("new:50", "new", 1),
+        ("new:50 (2)", "new", 2),
+    ]
+
+
+def arm(targets, value):
+    return Arm(np.ones(len(targets)), np.zeros(len(targets)), np.array(targets), np.array(value, dtype=float))
+
+
+def test_one_user_or_a_handful_decide_nothing():
+    usual = arm([1, 0, 0, 0] * 250, [10, 0, 0, 0] * 250)
+    assert compare(arm([*usual.targets, 100_000], [*usual.value, 1e9]), usual, True).verdict is None
+    assert compare(arm([9] * 9, [90] * 9), usual, True).verdict is None
+
+
+def test_more_buyers_who_spend_less_are_no_win():
+    assert (
+        compare(arm([1, 0] * 999, [1, 0] * 999), arm([1, 0, 0, 0] * 500, [9, 0, 0, 0] * 500), True).verdict == "mixed"
+    )
+
+
+@pytest.mark.parametrize("users", [(100, 100), (400, 20)])
+def test_equal_models_read_daily_seldom_name_a_winner(users):
+    assert sum(bool(findings(seed, users, (0.3, 0.3))) for seed in range(60)) <= 3
+
+
+def test_a_real_gain_is_found():
+    assert sum("better" in findings(seed, (2000, 2000), (0.1, 0.15), days=6) for seed in range(30)) >= 24
