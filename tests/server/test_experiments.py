@@ -70,7 +70,7 @@ def test_lists_are_stored_only_when_asked_for_and_expire_and_are_forgotten(model
         with serving(model, keep_lists=DAY) as client:
             for user in ("Wanda", "u2"):
                 listed(client, user=user)
-            until(lambda: [served.asker for served in store.lists()] == ["Wanda", "u2"])
+            until(lambda: [served.user for served in store.lists()] == ["Wanda", "u2"])
             listed(client, user="Wanda")  # this one may still be on its way
             ensue("update", model, "--forget", "Wanda")
     assert not any(b"Wanda" in file.read_bytes() for file in model.parent.rglob("*") if file.is_file())
