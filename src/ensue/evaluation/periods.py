@@ -12,7 +12,7 @@ from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import with_feedback
-from ensue.evaluation.heavy_users import capped
+from ensue.evaluation.heavy_users import capped, ordinary
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, Split
 
@@ -38,10 +38,11 @@ def first_fit_protocol(log: Log, protocol: Protocol, start: int) -> Protocol:
     """As `fit` on the events before `start`: the last tenth of their targets validates, and is then learned too."""
     log, feedback = with_feedback(log, protocol)
     is_target = feedback.is_target(log.fields, len(log))
-    times = np.sort(log.time[is_target & (log.time < start)])
-    if not 0 < len(times) < is_target.sum():
-        when = "since" if len(times) else "before"
+    earlier = is_target & (log.time < start)
+    if not 0 < earlier.sum() < is_target.sum():
+        when = "since" if earlier.any() else "before"
         raise EnsueError(f"The log has no targets {when} the first cut, {to_iso(start)}. Change --every or --periods.")
+    times = np.sort(log.time[earlier][ordinary(log.user[earlier])])
     validation = int(times[len(times) * 9 // 10])
     return replace(protocol, split="time", cuts=(validation if validation > times[0] else start, start), refit=True)
 
