@@ -13,6 +13,7 @@ from ensue.data import layers as layers_module
 from ensue.data.attributes import Attributes
 from ensue.data.clock import DAY
 from ensue.data.events import Events
+from ensue.data.histories import IndexedHistories
 from ensue.data.past import Past, Timeline
 from ensue.data.pauses import PEOPLE, trend_cutoffs
 from ensue.data.statistics import of_type
@@ -53,6 +54,16 @@ def test_histories(layers, requests, side, longest, hidden):
         found = history.take(np.array([row]))
         assert list(zip(found.items, found.times, strict=True)) == own[-(longest or 999) :]
         assert past.lengths[row] == len(own)
+
+
+@given(ROWS, REQUESTS, st.sampled_from([None, 2]))
+def test_a_partition_by_user_gives_its_users_the_same_histories(rows, requests, most):
+    events = events_of(rows)
+    user, cutoff, sequence = map(np.array, zip(*requests, strict=True))
+    user = user // 2 * 2
+    whole, totals = IndexedHistories(events).read(user, cutoff, sequence, most)
+    own, own_totals = IndexedHistories(events.take(events.user % 2 == 0)).read(user, cutoff, sequence, most)
+    np.testing.assert_equal((vars(own), own_totals), (vars(whole), totals))
 
 
 def weight(age):
@@ -103,7 +114,7 @@ def test_a_pause_ends_alike_in_training_and_live(seed):
         seen = int(np.searchsorted(times, cutoff))
         for start in range(1, seen):
             is_long = times[start] - times[start - 1] > max(DAY, times[start - 1] - times[max(0, start - 16)])
-            if is_long and len(set(users[start:seen])) < PEOPLE and seen - start < start:
+            if is_long and len(set(users[start:seen])) < PEOPLE and seen - start <= start:
                 return times[start]
         return cutoff
 

@@ -188,10 +188,6 @@ class Events:
             return earlier
         return bisect_rows(self.sequence, earlier, np.searchsorted(self.time, time, side="right"), sequence)
 
-    def own_rows(self, user: np.ndarray, cutoff: np.ndarray, sequence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(start, end) in `by_user.positions` of each user's events before a cutoff."""
-        return self.by_user.rows_before(user, self.horizon(cutoff, sequence))
-
 
 def _size(codes: np.ndarray) -> int:
     return int(codes.max(initial=-1)) + 1

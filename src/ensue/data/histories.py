@@ -1,9 +1,9 @@
-"""A batch of histories."""
+"""A batch of histories, and where they are read from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -24,14 +24,6 @@ class Histories:
     @classmethod
     def empty(cls, rows: int) -> "Histories":
         return cls(np.zeros(rows, dtype=np.int64), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
-
-    @classmethod
-    def of(cls, events: Events, starts: np.ndarray, ends: np.ndarray, most: int | None = None) -> "Histories":
-        """The newest `most` events of each row that `Events.own_rows` gave."""
-        lengths = ends - starts if most is None else np.minimum(ends - starts, most)
-        positions = events.by_user.positions[spans(ends - lengths, lengths)]
-        items = events.item[positions].astype(np.int64)
-        return cls(lengths, items, events.time[positions], take_fields(events.fields, positions))
 
     @classmethod
     def merge(cls, parts: Sequence["Histories"]) -> "Histories":
@@ -98,3 +90,30 @@ class Histories:
         last = width - 1 if align == "right" else self.lengths[self.rows] - 1
         grid[self.rows, last - self.steps_back] = values
         return grid
+
+
+class HistorySource(Protocol):
+    """A request's answer depends on its user's events alone, so partitions by user can give it."""
+
+    def read(
+        self, user: np.ndarray, cutoff: np.ndarray, sequence: np.ndarray, most: int | None
+    ) -> tuple[Histories, np.ndarray]:
+        """Each user's newest `most` events before (cutoff, sequence), and the number of all of them."""
+
+
+@dataclass(frozen=True)
+class IndexedHistories:
+    """From events that are in memory, or mapped."""
+
+    events: Events
+
+    def read(
+        self, user: np.ndarray, cutoff: np.ndarray, sequence: np.ndarray, most: int | None
+    ) -> tuple[Histories, np.ndarray]:
+        events = self.events
+        starts, ends = events.by_user.rows_before(user, events.horizon(cutoff, sequence))
+        totals = ends - starts
+        lengths = totals if most is None else np.minimum(totals, most)
+        positions = events.by_user.positions[spans(ends - lengths, lengths)]
+        items = events.item[positions].astype(np.int64)
+        return Histories(lengths, items, events.time[positions], take_fields(events.fields, positions)), totals

@@ -10,7 +10,7 @@ import numpy as np
 from ensue.data.activity import Activity
 from ensue.data.attributes import Attributes
 from ensue.data.events import Events, Side, other
-from ensue.data.histories import Histories
+from ensue.data.histories import Histories, HistorySource, IndexedHistories
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.layers import stacked
 from ensue.data.negatives import refused_pairs
@@ -53,6 +53,10 @@ class Timeline:
     @property
     def base(self) -> Events:
         return self.layers[0]
+
+    @property
+    def history_sources(self) -> list[HistorySource]:
+        return [IndexedHistories(layer) for layer in self.layers]
 
     @property
     def negative_layers(self) -> tuple[Events, ...]:
@@ -203,8 +207,9 @@ class Past:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The length of each whole history, without reading it."""
-        lengths = sum(ends - starts for starts, ends in self._own_rows) + sum(part.lengths for part in self._sent)
-        assert isinstance(lengths, np.ndarray)
+        if "recorded" not in self._derived:
+            self._read_recorded(0)
+        lengths = self._derived["recorded"] + sum(part.lengths for part in self._sent)
         return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
 
     def activity(self, items: np.ndarray | None = None, selection: Selection = EVERY_EVENT) -> Activity:
@@ -240,20 +245,21 @@ class Past:
         seen[own.rows[late], own.items[late] - first_item] = True
         return seen
 
-    @cached_property
-    def _own_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [layer.own_rows(self.user, self.cutoff, self.sequence) for layer in self.timeline.layers]
+    def _read_recorded(self, most: int | None) -> tuple[Histories, ...]:
+        found = [source.read(self.user, self.cutoff, self.sequence, most) for source in self.timeline.history_sources]
+        parts, totals = zip(*found, strict=True)
+        self._derived["recorded"] = sum(totals)
+        return parts
 
     def _read(self, max_length: int | None) -> Histories:
         most = None if max_length is None else max_length + (self.hidden is not None)
-        layers = zip(self.timeline.layers, self._own_rows, strict=True)
-        merged = Histories.merge([*(Histories.of(layer, *rows, most) for layer, rows in layers), *self._sent])
+        merged = Histories.merge([*self._read_recorded(most), *self._sent])
         return merged if self.hidden is None else merged.where(merged.steps_back != self.hidden[merged.rows])
 
     def _read_negatives(self) -> Histories:
         parts = [Histories.empty(len(self))]
         for layer in self.timeline.negative_layers:
-            parts.append(Histories.of(layer, *layer.own_rows(self.user, self.cutoff, self.sequence)))
+            parts.append(IndexedHistories(layer).read(self.user, self.cutoff, self.sequence, None)[0])
         if self.given is not None:
             parts.append(self.given.where(is_negative(self.given.fields, len(self.given.items))))
         return Histories.merge(parts)

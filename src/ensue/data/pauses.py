@@ -51,7 +51,7 @@ def _window(layers: Sequence[Events], first: int, last: int) -> tuple[np.ndarray
 def _pauses(time: np.ndarray, user: np.ndarray, earlier: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pause, the times of the first event after it and of the event that ends it. Both are sorted.
 
-    In a log of very few people, a pause also ends once as many events have followed it as came before.
+    In a log of very few people, a pause also ends once more events have followed it than came before.
     """
     after = np.flatnonzero(np.diff(time) > _SHORTEST) + 1
     pace = time[after - 1] - time[np.maximum(after - _PACE_EVENTS, 0)]
@@ -60,7 +60,7 @@ def _pauses(time: np.ndarray, user: np.ndarray, earlier: int) -> tuple[np.ndarra
         after = after[after >= _PACE_EVENTS]
     ends = np.empty(len(after), dtype=np.int64)
     for number, start in enumerate(after.tolist()):
-        end = start + _until_enough_people(user[start:], most=earlier + start - 1)
+        end = start + _until_enough_people(user[start:], most=earlier + start)
         ends[number] = time[end] if end < len(time) else np.iinfo(np.int64).max
     return time[after], np.maximum.accumulate(ends)
 

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from ensue.data.arrays import offsets_of, spans
+from ensue.data.arrays import offsets_of, pack, spans, unpack
 from ensue.data.candidates import Candidates
 from ensue.data.histories import Histories
 from ensue.data.task import Task
@@ -81,13 +81,13 @@ class ItemPairs(Model):
         table = self.evidence
         lengths = table.indptr[history.items + 1] - table.indptr[history.items]
         entries = spans(table.indptr[history.items], lengths)
-        keys = (np.repeat(history.rows, lengths) << 32) + table.indices[entries]
+        keys = pack(np.repeat(history.rows, lengths), table.indices[entries])
         keys, key_of_entry = np.unique(keys, return_inverse=True)
-        rows = keys >> 32
+        rows, named = unpack(keys)
         counts = np.bincount(rows, minlength=len(history.lengths))
         cells = rows, np.arange(len(keys)) - offsets_of(counts)[rows]
         items = np.full((len(counts), counts.max(initial=1)), n_items - 1)
-        items[cells] = keys & 0xFFFFFFFF
+        items[cells] = named
         pools = [Candidates(np.full(items.shape, -np.inf, dtype=np.float32), items) for _ in weights]
         for pool, each in zip(pools, weights, strict=True):
             pool.scores[cells] = np.bincount(key_of_entry, np.repeat(each, lengths) * table.data[entries], len(keys))
@@ -126,7 +126,7 @@ def _cut(table: sparse.csr_array, count: int) -> sparse.csr_array:
     places = spans(table.indptr[long], lengths[long])
     rows = np.repeat(long.astype(np.int64), lengths[long])
     # Positive floats sort as their bits do.
-    order = np.argsort((rows << 32) - table.data[places].view(np.int32), kind="stable")
+    order = np.argsort(pack(rows, -table.data[places].view(np.int32)), kind="stable")
     kept[places[order[spans(offsets_of(lengths[long])[:-1] + count, lengths[long] - count)]]] = False
     offsets = offsets_of(np.minimum(lengths, count)).astype(np.int32)
     return sparse.csr_array((table.data[kept], table.indices[kept], offsets), table.shape)

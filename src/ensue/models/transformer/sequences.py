@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ensue.data.arrays import changes, offsets_of, spans
+from ensue.data.arrays import changes, offsets_of, pack, spans
 from ensue.data.events import Events, Fields, take_fields
 from ensue.data.histories import Histories
 from ensue.data.past import Past
@@ -54,7 +54,7 @@ class Sequences:
         """Whether the user already had each event's item."""
         if feedback not in self._repeated:
             owners = np.repeat(np.arange(len(self.lengths), dtype=np.int64), np.diff(self.step_starts[self.offsets]))
-            keys = (owners << 32) | self.items
+            keys = pack(owners, self.items)
             order = np.argsort(keys, kind="stable")
             owns = feedback.owns(self.fields, len(keys))[order]
             earlier = np.cumsum(owns, dtype=np.int32) - owns  # events of any pair after which a user has the item

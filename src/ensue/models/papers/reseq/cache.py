@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import scramble
+from ensue.data.arrays import pack, scramble
 from ensue.data.events import Events
 from ensue.data.past import Past
 
@@ -30,7 +30,7 @@ def history_hashes(past: Past, rows: np.ndarray, items: np.ndarray) -> np.ndarra
 
 def _cumulative_hashes(events: Events) -> np.ndarray:
     def build() -> np.ndarray:
-        identities = events.user.astype(np.int64) << 32 | events.sequence
+        identities = pack(events.user, events.sequence)
         hashes = scramble(scramble(events.time) ^ identities.view(np.uint64))
         return np.append(np.uint64(0), np.cumsum(hashes[events.by_item.positions]))
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ensue.data.activity import Activity
+from ensue.data.arrays import pack, unpack
 from ensue.data.clock import DAY, HOUR, MINUTE
 from ensue.data.past import Past
 from ensue.models.papers.reseq.packing import pick
@@ -45,13 +46,13 @@ def partner_signals(past: Past, candidates: np.ndarray | None) -> tuple[np.ndarr
     """(rows, columns, signals [cells, 4]) where a candidate is a recent partner. None stands for every candidate."""
     history = past.history(_REMEMBERED)
     history = history.where(history.items >= 0)
-    newest_first = (history.rows << 32 | history.items)[::-1]
+    newest_first = pack(history.rows, history.items)[::-1]
     keys, newest, counts = np.unique(newest_first, return_index=True, return_counts=True)
     if candidates is None or not len(keys):
-        found = np.flatnonzero(keys & 0xFFFFFFFF < past.n_items)
-        rows, columns = keys[found] >> 32, keys[found] & 0xFFFFFFFF
+        found = np.flatnonzero(unpack(keys)[1] < past.n_items)
+        rows, columns = unpack(keys[found])
     else:
-        wanted = np.arange(len(past))[:, None] << 32 | candidates
+        wanted = pack(np.arange(len(past))[:, None], candidates)
         places = np.searchsorted(keys, wanted)
         rows, columns = np.nonzero(keys.take(places, mode="clip") == wanted)
         found = places[rows, columns]

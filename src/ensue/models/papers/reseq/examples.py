@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ensue.data.arrays import pack
 from ensue.data.events import SIDES, Events, Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN
@@ -48,7 +49,7 @@ class _People:
         """Add the users of `past`, whose histories have these lengths, and give their numbers."""
         first = sum(map(len, self._pasts))
         self._pasts.append(past)
-        self._keys.append(past.user << 32 | lengths)
+        self._keys.append(pack(past.user, lengths))
         return first + np.arange(len(past))
 
     def deduplicated(self) -> tuple[Past, np.ndarray]:

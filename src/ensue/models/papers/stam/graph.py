@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import changes, offsets_of
+from ensue.data.arrays import changes, offsets_of, pack
 from ensue.data.events import Events
 from ensue.data.histories import Histories
 
@@ -17,7 +17,7 @@ _LEAST_FILL = 0.75  # of a block's width, by its shortest row
 
 def without_repeats(histories: Histories) -> Histories:
     """Only the latest event of each repeated partner. Partners are codes from 0."""
-    keys = (histories.rows << 32) | histories.items
+    keys = pack(histories.rows, histories.items)
     order = np.argsort(keys, kind="stable")[::-1]
     keep = np.zeros(len(keys), dtype=bool)
     keep[order[changes(keys[order])]] = True

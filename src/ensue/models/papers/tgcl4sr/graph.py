@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ensue.data.arrays import offsets_of, scramble
+from ensue.data.arrays import offsets_of, pack, scramble, unpack
 from ensue.data.clock import SECOND
 from ensue.data.events import Events, Index
 from ensue.data.ids import UNKNOWN
@@ -156,8 +156,9 @@ class Sampler:
 
 def _unique_pairs(items: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct (item, horizon) pairs, and each entry's row among them."""
-    keys, rows = np.unique(horizons.astype(np.int64) << 32 | (items + 1), return_inverse=True)
-    return (keys & 0xFFFFFFFF) - 1, keys >> 32, rows
+    keys, rows = np.unique(pack(horizons, items), return_inverse=True)
+    horizons, items = unpack(keys)
+    return items, horizons, rows
 
 
 def _shifted(rows: Sequence[np.ndarray], grids: Sequence[Edges]) -> np.ndarray:
