@@ -1,4 +1,4 @@
-"""Whether new events look like earlier ones, by how well the model foresees them and how many ids it knows."""
+"""Whether new events look like earlier ones, by how well the model foresees them and by their ids."""
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -7,26 +7,21 @@ from statistics import median
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.data.clock import DAY
 from ensue.data.dataset import Dataset
-from ensue.data.events import SIDES, Events, Side
 from ensue.errors import EnsueError
 from ensue.evaluation.evaluator import judge
-from ensue.evaluation.metrics import intervals
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.evaluation.targets import targets_of
-from ensue.io.reading.table import shown
 from ensue.nn.precision import default_modes
 from ensue.ranking.scorer import Scorer
 from ensue.storage.model_file import Artifact, Update
+from ensue.workflows.update import unusual
 
 _METRIC = "ndcg@10"
 _MAX_DROP = 0.3
 _UPDATES_COMPARED = 7
 _FEWEST_TARGETS = 30  # for a score to be doubted, or to count toward the usual one
-_FEWEST_NEW_IDS = 10
-_NIGHTS_COMPARED = 28
-_FEWEST_UPDATES = 3  # to tell the usual size of one
+_STANDARD_ERRORS = 3  # a job runs for hundreds of nights, and a 95% interval would fail on several
 _MOST_REQUESTS, _FEWEST_REQUESTS = 3000, 300
 _MOST_CELLS = 60_000_000  # requests times items
 
@@ -41,7 +36,7 @@ class Limits:
 class Score:
     targets: int = 0
     ndcg: float | None = None
-    margin: float = 0.0  # from the score to the top of its 95% interval
+    standard_error: float = 0.0
 
 
 def checked(
@@ -64,31 +59,18 @@ def checked(
     # Apart, since a busy store's good events would hide a broken export.
     for source in (is_of_log, is_new & ~is_of_log):
         if source.any():
-            found += [_doubt_of_ids(fresh, source, before, side) for side in SIDES]
-    if is_of_log.any():
-        _note_if_short(latest.events, artifact, before, callback)
+            events = fresh.events.take(source)
+            found.append(unusual.doubt_of_ids(events.user, fresh.users, before, "user"))
+            found.append(unusual.doubt_of_ids(events.item, fresh.items, before, "item"))
+            found.append(unusual.doubt_of_top_items(events.item, before))
+    if is_of_log.any() and (note := unusual.note_of_size(latest.events, artifact.updates, before)):
+        callback.note(note)
     doubts = " ".join(filter(None, found))
     if doubts and not limits.force:
         raise EnsueError(f"{doubts} Nothing was added. Check the export; if it is right, update once with --force.")
     if doubts:
         callback.note(f"{doubts} They are added all the same, and later updates will tell what is usual now.")
     return replace(latest, targets=score.targets, ndcg=score.ndcg, forced=bool(doubts))
-
-
-def _note_if_short(count: int, artifact: Artifact, before: Dataset, callback: Callback) -> None:
-    """A holiday is short too, so this is no doubt. Until updates tell their usual size, days do."""
-    sizes = [each.events for each in artifact.updates[-_NIGHTS_COMPARED:]]
-    unit = "an update"
-    if len(sizes) < _FEWEST_UPDATES and before.clock:
-        times = before.events.time
-        recent = times[np.searchsorted(times, times[-1] - _NIGHTS_COMPARED * DAY) :]
-        sizes = np.unique(recent // DAY, return_counts=True)[1].tolist()
-        unit = "a day"
-    if sizes and count < np.quantile(sizes, 0.25) / 2:
-        callback.note(
-            f"This export is unusually short: {count:,} new events, where {unit} usually has {median(sizes):,.0f}. "
-            "If it was cut off, update again with the whole one."
-        )
 
 
 @default_modes()
@@ -99,8 +81,13 @@ def _score(artifact: Artifact, fresh: Split) -> Score:
     targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))
     judgement = judge(Scorer(artifact.models["user"]), targets)
     values = judgement.values([10])[_METRIC]
-    _, high = intervals({_METRIC: values}, judgement.users)[_METRIC]
-    return Score(len(targets), float(values.mean()), high - float(values.mean()))
+    return Score(len(targets), float(values.mean()), _standard_error(values, judgement.users))
+
+
+def _standard_error(values: np.ndarray, users: np.ndarray) -> float:
+    """Of the mean, where only users are independent."""
+    _, owner = np.unique(users, return_inverse=True)
+    return float(np.linalg.norm(np.bincount(owner, values - values.mean())) / len(values))
 
 
 def _usual_score(artifact: Artifact) -> tuple[float, str] | None:
@@ -134,33 +121,9 @@ def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, ca
     if score.ndcg >= level * (1 - (_MAX_DROP if max_drop is None else max_drop)):
         callback.note(finding)
         return None
-    # A few misses in a row have an interval of no width, so the usual score's own spread is a floor.
-    margin = max(score.margin, 2 * (level * (1 - level) / score.targets) ** 0.5)
+    # A few misses in a row have no spread, so the usual score's own spread is a floor.
+    margin = max(_STANDARD_ERRORS * score.standard_error, 2 * (level * (1 - level) / score.targets) ** 0.5)
     if score.targets < _FEWEST_TARGETS or level - score.ndcg <= margin:
         callback.note(f"{finding} On so few events, that can be chance.")
         return None
     return f"{finding} That is a drop of {1 - score.ndcg / level:.0%}."
-
-
-def _doubt_of_ids(fresh: Split, source: np.ndarray, before: Dataset, side: Side) -> str | None:
-    """Far from usual means that less than half as many events as usual name a known id."""
-    codes = fresh.events.seen_from(side).user[source]
-    unknown = codes[codes >= len(before.ids(side))]
-    share, usual = len(unknown) / len(codes), _usual_share(before.events.seen_from(side), len(codes))
-    if len(np.unique(unknown)) < _FEWEST_NEW_IDS or 1 - share >= (1 - usual) / 2:
-        return None
-    ids = fresh.users if side == "user" else fresh.items
-    return (
-        f"{share:.0%} of the new events name {side}s that the model did not know, such as "
-        f"{shown(ids.texts[unknown[0]])}; {usual:.0%} is usual."
-    )
-
-
-def _usual_share(events: Events, count: int) -> float:
-    """Among the last `count` events, or at most the last half: the share whose user had no event before those."""
-    start = len(events) - min(count, len(events) // 2)
-    if start == len(events):
-        return 1.0
-    known = np.zeros(events.n_users, dtype=bool)
-    known[events.user[:start]] = True
-    return float(1 - known[events.user[start:]].mean())
