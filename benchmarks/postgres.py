@@ -1,4 +1,4 @@
-"""A PostgreSQL server of one's own, in a temporary folder, for tests and benchmarks."""
+"""PostgreSQL servers and a pooler of one's own, in temporary folders, for tests and benchmarks."""
 
 import os
 import secrets
@@ -6,8 +6,9 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -18,7 +19,11 @@ _OWNER = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as
 def programs() -> Path | None:
     """The folder of PostgreSQL's programs, which Debian keeps off the PATH."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    return Path(found).parent if found else None
+    return Path(found).resolve().parent if found else None
+
+
+def pooler_program() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def free_port() -> int:
@@ -27,12 +32,20 @@ def free_port() -> int:
 
 
 class Postgres:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._port, self.password = folder, free_port(), secrets.token_hex(8)
+    def __init__(self, folder: Path, primary: "Postgres | None" = None) -> None:
+        """With `primary`, a standby of it."""
+        self._folder = folder
+        self.port = free_port()
+        self.password: str = primary.password if primary else secrets.token_hex(8)
         (folder / "password").write_text(self.password)
         if _OWNER:
             shutil.chown(folder, _OWNER)
-        self._run("initdb", "--username=ensue", "--pwfile=password", "--auth=password", "--encoding=UTF8", "--no-sync")
+        if primary:
+            source = f"--dbname={primary.url()}"
+            self._run("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            account = ("--username=ensue", "--pwfile=password", "--auth=password")
+            self._run("initdb", *account, "--encoding=UTF8", "--no-sync")
 
     def _run(self, program: str, *arguments: str, check: bool = True) -> None:
         folder = programs()
@@ -42,15 +55,18 @@ class Postgres:
         subprocess.run(command, cwd=self._folder, user=_OWNER, check=check, stdout=subprocess.DEVNULL)
 
     def start(self) -> None:
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c shared_buffers=32MB"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c shared_buffers=32MB"
         self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
 
     def crash(self) -> None:
         """Stop at once, so that the next start has to recover."""
         self._run("pg_ctl", "stop", "--mode=immediate", check=False)
 
+    def promote(self) -> None:
+        self._run("pg_ctl", "promote", "--wait")
+
     def url(self, database: str = "postgres") -> str:
-        return f"postgresql://ensue:{self.password}@127.0.0.1:{self._port}/{database}"
+        return f"postgresql://ensue:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self) -> str:
         """The URL of an empty one."""
@@ -61,11 +77,46 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres() -> Iterator[Postgres]:
+def running_postgres(primary: Postgres | None = None) -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), primary)
         server.start()
         try:
             yield server
         finally:
             server.crash()
+
+
+@contextmanager
+def running_pooler(server: Postgres, url: str) -> Iterator[str]:
+    """The URL of the same database through PgBouncer, which lends one session to every transaction."""
+    port = free_port()
+    pooled = url.replace(f":{server.port}/", f":{port}/")
+    settings = f"""
+[databases]
+* = host=127.0.0.1 port={server.port} user=ensue password={server.password}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 1
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pooler.ini").write_text(settings)
+        if _OWNER:
+            shutil.chown(folder, _OWNER)
+        with subprocess.Popen([str(pooler_program()), "--quiet", "pooler.ini"], cwd=folder, user=_OWNER) as pooler:
+            try:
+                while pooler.poll() is None and not _answers(pooled):
+                    time.sleep(0.02)
+                yield pooled
+            finally:
+                pooler.kill()
+
+
+def _answers(url: str) -> bool:
+    with suppress(psycopg.OperationalError), psycopg.connect(url):
+        return True
+    return False

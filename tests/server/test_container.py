@@ -38,7 +38,9 @@ def test_the_image_is_made_of_what_is_there_and_does_not_run_as_root():
     assert set(re.search(r"/source\[(.*)\]", DOCKERFILE)[1].split(",")) <= extras.keys()
     assert int(re.search(r"^USER (\d+)$", DOCKERFILE, re.MULTILINE)[1]) > 0
     name, *words = instruction("CMD")
-    assert get_command(app).commands[name].make_context(name, words).params["port"] == 8000
+    flags = get_command(app).commands[name].make_context(name, words).params
+    volume = re.search(r"^VOLUME (\S+)$", DOCKERFILE, re.MULTILINE)[1]
+    assert flags["port"] == 8000 and flags["store"].startswith(f"{volume}/")
 
 
 def test_the_two_replicas_share_postgres_and_pass_the_health_check(model, postgres):

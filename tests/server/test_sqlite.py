@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from ensue.errors import EnsueError
-from ensue.storage.live import FORMAT_VERSION, LiveEvent, ServedList, StoreError, is_store, open_store, sqlite
+from ensue.storage.live import FORMAT_VERSION, LiveEvent, ServedList, StoreError, erasing, is_store, open_store, sqlite
 from ensue.storage.migrations.live_store import sqlite_steps
 from tests.release import shop
 from tests.release.stored import STORE
-from tests.server.test_store import erase
+from tests.server.test_store import erase, served
 
 
 def bytes_in(folder):
@@ -30,6 +30,20 @@ def test_forgetting_leaves_no_trace_while_the_store_is_open_elsewhere(tmp_path):
         content = bytes_in(tmp_path)
         assert b"user2!" in content and not any(text in content for text in (b"user3!", b"item5!", b"Secretville"))
         assert len(server.log()) == sum(n % 7 != 3 and n % 11 != 5 for n in range(3000))
+
+
+def test_an_item_leaves_many_lists_in_short_turns_and_without_a_rewrite(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_QUICKLY_REWRITTEN", 0)
+    monkeypatch.setattr(erasing, "_LISTS_AT_ONCE", 100)
+    with open_store(tmp_path / "live.db") as store:
+        cursor = store.head()
+        store.append_lists([(served(n, "u", ["kept", "item5!"]), cursor) for n in range(1000)])
+        statements = []
+        store._database._connection.set_trace_callback(statements.append)
+        erase(store, "item", "item5!")
+        assert statements.count("COMMIT") > 10 and "VACUUM" not in statements
+        assert [each.items for each in store.lists()] == [["kept", ""]] * 1000
+        assert b"item5!" not in bytes_in(tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["text", "database", "later"])

@@ -205,3 +205,13 @@ def test_a_wrong_password_is_not_repeated(postgres):
     with pytest.raises(EnsueError, match="password authentication failed") as refusal:
         open_store(postgres.url().replace(postgres.password, "secret"))
     assert "secret" not in str(refusal.value)
+
+
+def test_a_mark_skips_the_events_that_a_model_holds(store):
+    store.append([LiveEvent("a", "b", 1), LiveEvent("last", "b", 2)])
+    log, changes = store.contents(SHOP, None)
+    store.append([LiveEvent("c", "d", 3)])
+    tail = store.since(store.start(changes.mark))
+    assert (len(log), rows_of(tail.log), tail.stale) == (2, [("c", "d", 3)], False)
+    erase(store, "user", "last")
+    assert rows_of(store.since(store.start(changes.mark)).log) == [("a", "b", 1), ("c", "d", 3)]

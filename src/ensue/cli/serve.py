@@ -36,6 +36,7 @@ def serve(
     no_api_key: Annotated[bool, Option("--no-api-key", help="Allow any address without an API key.")] = False,
     access_log: Annotated[bool, Option("--access-log", help="Print each request, with the ids in its query.")] = False,
     device: flags.Device = "cpu",
+    force: flags.Force = False,
 ) -> None:
     """Answer over HTTP, take live events, and pick up the model file whenever it is replaced."""
     if keep_lists is not None and not log_lists:
@@ -50,7 +51,7 @@ def serve(
     from ensue.storage.live import default_store
 
     experiment = Experiment.parse(variant or ())
-    settings = Settings(model, store or default_store(model), experiment, retention, workers, device, access_log)
+    settings = Settings(model, store or default_store(model), experiment, retention, workers, device, access_log, force)
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
     with listen(host, port, access) as listener, suppress(KeyboardInterrupt):

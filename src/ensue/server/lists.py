@@ -6,25 +6,28 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 
 from ensue.data.events import Side, other
 from ensue.data.query import HistoryEntry, Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.errors import EnsueError, as_fields
+from ensue.server.limits import MAX_TITLE
 from ensue.server.model_version import ModelVersion
 from ensue.server.requests import FIELD_NAMES, Audience, OneList, Options, Question, Similar
 from ensue.server.service import Service
 from ensue.server.times import read_time, shown_time
 from ensue.server.turns import ROWS_PER_TURN, give_way, in_turns
+from ensue.server.wire import ReplySize
 from ensue.storage.live import ServedList
 from ensue.workflows.outcomes import MAIN
 
 
 def named(engine: Engine, side: Side, text: str) -> dict[str, Any]:
     title = engine.title(side, text)
-    return {"id": text} if title is None else {"id": text, "title": title}
+    if title is None:
+        return {"id": text}
+    return {"id": text, "title": title if len(title) <= MAX_TITLE else f"{title[: MAX_TITLE - 1]}…"}
 
 
 def noted(notes: Sequence[str]) -> dict[str, list[str]]:
@@ -68,13 +71,15 @@ async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> b
     for row, question in enumerate(query.questions()):
         requests.append(engine_request(service.engine, question, f"requests.{row}.", query.at))
         groups[service.settings.experiment.variant_of(question.asker), question.side].append(row)
-    size, parts = 1 if query.explained else ROWS_PER_TURN, [b""] * len(requests)
+    size = 1 if query.explained else ROWS_PER_TURN
+    parts = [b""] * len(requests)
+    reply_size = ReplySize()
     for (variant, side), group in groups.items():
         for start in range(0, len(group), size):
             rows = group[start : start + size]
             replies = _answered(service, variant, side, [requests[row] for row in rows], query)
             for row, reply in zip(rows, replies, strict=True):
-                parts[row] = to_json(reply, inf_nan_mode="null")
+                parts[row] = reply_size.counted(reply)
             await give_way(caller)
     return b'{"results":[%b]}' % b",".join(parts)
 
@@ -112,7 +117,8 @@ def _served(
     list_id = f"{now:016x}{secrets.token_hex(8)}"  # in the order of time, which keeps the store's index compact
     if service.list_log is not None:
         experiment = service.settings.experiment.label
-        served = ServedList(list_id, now, side, request.asker, experiment, variant, engine.artifact.version, answer.ids)
+        origin = (experiment, variant, engine.artifact.version)
+        served = ServedList(list_id, now, side, request.asker, *origin, answer.ids, service.models)
         service.list_log.add(served, version.cursor)
     entries = [named(engine, other(side), text) for text in answer.ids]
     for name, values in (("score", answer.scores.tolist()), ("reasons", answer.reasons), ("facts", answer.facts)):

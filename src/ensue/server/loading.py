@@ -3,18 +3,26 @@
 from pathlib import Path
 
 from ensue.callback import Callback
+from ensue.server.model_copy import private_copy
 from ensue.server.model_version import ModelVersion
 from ensue.server.settings import Settings
+from ensue.server.workers import Worker
+from ensue.storage.copies import mark_served
 from ensue.storage.live import open_store
 from ensue.storage.model_file import Artifact, load
 from ensue.training.processes import choose_device
+from ensue.workflows.shop import join_store
 
 
 class ModelFile:
     """Loading is slow, and has a connection to the store of its own, so that it can run on another thread."""
 
-    def __init__(self, path: Path, settings: Settings, callback: Callback) -> None:
-        self.path, self._settings, self._callback = path, settings, callback
+    def __init__(self, path: Path, is_main: bool, settings: Settings, worker: Worker, callback: Callback) -> None:
+        self.path = path
+        self._is_main = is_main
+        self._settings = settings
+        self._worker = worker
+        self._callback = callback
         self._seen = self._tried = self._signature()
 
     def is_replaced(self) -> bool:
@@ -28,22 +36,38 @@ class ModelFile:
     def try_again(self) -> None:
         self._tried = ()
 
-    def load(self, old: Artifact | None = None) -> ModelVersion:
-        """`old` is the file that this one replaces. Only the first load may make the store."""
-        # Workers share a mapped file's memory. A lone process copies it, and so outlives a file that is overwritten.
-        artifact = load(self.path, choose_device(self._settings.device), mapped=self._settings.workers > 1)
-        with open_store(self._settings.store, create=old is None, like=self.path) as store:
-            if old is None:
+    def load(self, served: ModelVersion | None = None) -> ModelVersion:
+        """`served` is the version that this one replaces. Only the first load may make the store, or force it."""
+        artifact = self._read()
+        is_first = served is None
+        force = self._settings.force if served is None else artifact.version == served.engine.artifact.version
+        with open_store(self._settings.store, create=is_first, like=self.path) as store:
+            if is_first and self._is_main and self._worker.number == 0:
                 store.check()
-            store.erase(artifact.dataset.erasures)
+            artifact = join_store(artifact, store, force, self._is_main)
             version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._callback)
         version.warm_up()
+        mark_served(self.path)
         return version
 
-    def replay(self, version: ModelVersion) -> ModelVersion:
-        """The same model, with the store read again from its start."""
+    def replay(self, served: ModelVersion) -> ModelVersion:
+        """The same model, with the store read again."""
+        artifact = served.engine.artifact
         with open_store(self._settings.store, create=False) as store:
-            return ModelVersion(version.engine.artifact, version.written, store, self._callback)
+            if artifact.dataset.erasures.beyond(store.erasures()):  # a restored backup
+                store.erase(artifact.dataset.erasures)
+            if not store.erasures().beyond(artifact.dataset.erasures):
+                return ModelVersion(artifact, served.written, store, self._callback)
+        return self.load(served)  # erasing changes weights, and these are in use
+
+    def _read(self) -> Artifact:
+        """A lone process reads the file into its memory. Workers share theirs."""
+        device = choose_device(self._settings.device)
+        signature = self._signature()
+        if self._worker.folder is None or not signature:
+            return load(self.path, device)
+        with private_copy(self.path, self._worker.folder / "-".join(map(str, signature))) as copy:
+            return load(copy, device, mapped=True)
 
     def _signature(self) -> tuple[int, ...]:
         try:

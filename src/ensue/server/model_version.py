@@ -13,6 +13,7 @@ from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.storage.live import Row, Store, Tail
 from ensue.storage.model_file import Artifact
+from ensue.workflows.dating import newer_rows
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class ModelVersion:
         self.engine, self.written = Engine(artifact), written  # the file's modification time
         self.cursor = store.start(artifact.store_mark)
         self.live_events = 0
-        self.stale = False  # whether it counts something that the store no longer holds
+        # Whether it counts something that the store no longer holds. An erasure can come at any moment of a load.
+        self.stale = bool(store.erasures().beyond(artifact.dataset.erasures))
         self._callback, self._noted = callback, set[str]()
         self.count(self.arrivals(store))
 
@@ -49,7 +51,8 @@ class ModelVersion:
         tail = arrivals.tail
         # Changes come first: if counting fails and is tried again, it is harmless to apply them twice.
         for side, rows in tail.rows.items():
-            self._change(side, rows)
+            if newer := newer_rows(self.engine.artifact.dataset.catalogues.get(side), side, rows, tail.times[side]):
+                self._change(side, newer)
         for cause in tail.log.skipped:
             self._note_once(f"The model version {self.engine.artifact.version} leaves out live events of {cause}.")
         if len(arrivals.rows):

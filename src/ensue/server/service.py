@@ -38,7 +38,9 @@ class Service:
         self.problems, self.unknown_ids = Problems(callback), UnknownIds()
         self.loads, self.failed_loads, self.accepted = 1, 0, 0
         paths = {MAIN: settings.model} | {variant.name: variant.path for variant in settings.experiment.variants}
-        self._files = {name: ModelFile(path, settings, callback) for name, path in paths.items()}
+        self._files = {
+            name: ModelFile(path, name == MAIN, settings, self.worker, callback) for name, path in paths.items()
+        }
         self._loader = ThreadPoolExecutor(1)
         # On the thread of later loads, which can then reuse its memory.
         self.versions = {name: self._loader.submit(file.load).result() for name, file in self._files.items()}
@@ -52,6 +54,12 @@ class Service:
     def engine(self) -> Engine:
         """The main model's."""
         return self.versions[MAIN].engine
+
+    @property
+    def models(self) -> str:
+        """Which model each variant has, by names that outlast updates. Another model makes another experiment."""
+        artifacts = {name: version.engine.artifact for name, version in self.versions.items()}
+        return ",".join(f"{name}={each.models['user'].name}/{each.lineage}" for name, each in artifacts.items())
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -156,13 +164,13 @@ class Service:
             with self.problems.watching("erasures", name):
                 if self.versions[name].stale:
                     await self._replay(name)
+            if self.problems.has("erasures", name):
+                await asyncio.sleep(_RELOAD_SECONDS)
 
     async def _reload(self, name: str) -> None:
         file, loop = self._files[name], asyncio.get_running_loop()
         try:
-            await self._swap(
-                name, await loop.run_in_executor(self._loader, file.load, self.versions[name].engine.artifact)
-            )
+            await self._swap(name, await loop.run_in_executor(self._loader, file.load, self.versions[name]))
         except Exception as error:
             self.failed_loads += 1
             self.problems.report("model", error, name)

@@ -16,3 +16,4 @@ class Settings:
     workers: int = 1
     device: str = "cpu"
     access_log: bool = False
+    force: bool = False  # start even on the store of another shop

@@ -28,7 +28,7 @@ class Worker:
     """A process's place among those on its port. By default it is alone."""
 
     number: int = 0
-    folder: Path | None = None  # where workers leave their metrics for each other
+    folder: Path | None = None  # where workers leave their metrics and copies of models for each other
     last_writes: MutableSequence[int] = field(default_factory=lambda: [0])  # shared memory; by the monotonic clock
 
     def announce_write(self) -> None:

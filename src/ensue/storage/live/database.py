@@ -39,8 +39,8 @@ class Database(ABC):
         """A transaction that holds the write lock, and is durable when it ends."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Clear away what is left of deleted rows."""
+    def scrub(self, users: bool) -> None:
+        """Clear away what is left of deleted rows. `users` says whether those may have been any user's own."""
 
     @abstractmethod
     def check(self) -> None:
@@ -75,6 +75,14 @@ class Database(ABC):
         for chunk in chunks(keys):
             self.execute(f"DELETE FROM {table.name} WHERE {table.key} IN {_places(chunk)}", chunk)
 
+    def update(self, table: Table, column: str, cells: Sequence[tuple[Any, Any]]) -> None:
+        """`cells` has a row's key and its new value."""
+        for chunk in chunks(cells):
+            keys = [key for key, _ in chunk]
+            choice = f"CASE {table.key}{' WHEN ? THEN ?' * len(chunk)} END"
+            statement = f"UPDATE {table.name} SET {column} = {choice} WHERE {table.key} IN {_places(keys)}"
+            self.execute(statement, [*chain(*chunk), *keys])
+
     def matching(self, table: Table, columns: Sequence[str], wanted: Sequence[Values]) -> list[Values]:
         """The rows that have one of the wanted combinations in these columns."""
         conditions = " AND ".join(f"{name} = wanted.column{number}" for number, name in enumerate(columns, 1))
@@ -104,9 +112,9 @@ def position_after(last: int) -> int:
     return max(last + 1, time.time_ns())
 
 
-def chunks(rows: Sequence[T]) -> Iterator[Sequence[T]]:
-    for start in range(0, len(rows), _STATEMENT_ROWS):
-        yield rows[start : start + _STATEMENT_ROWS]
+def chunks(rows: Sequence[T], size: int = _STATEMENT_ROWS) -> Iterator[Sequence[T]]:
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]
 
 
 def _places(values: Sequence[Any]) -> str:

@@ -10,19 +10,27 @@ from ensue.storage.live.events import EventRow
 from ensue.storage.live.records import ServedList
 from ensue.storage.live.schema import CHANGES, ERASED_EVENTS, ERASURES, EVENTS, LISTS
 
+_LISTS_AT_ONCE = 1000
+
 
 class Ledger:
     """Erasures, asked about one id at a time."""
 
     def __init__(self, erasures: Erasures) -> None:
         self.erasures = erasures
+        self.sides_met: set[Side] = set()  # of the erased ids that it was asked about
         self.when = lru_cache(maxsize=1 << 17)(self._when)
 
     def _when(self, side: Side, text: str) -> int:
-        return int(self.erasures.when(side, [text])[0]) if self.erasures else NEVER
+        time = int(self.erasures.when(side, [text])[0])
+        if time != NEVER:
+            self.sides_met.add(side)
+        return time
 
     def covers(self, event: EventRow) -> bool:
         """By its arrival too, since an event can be dated ahead."""
+        if not self.erasures:
+            return False
         erased = max(self.when("user", event.user), self.when("item", event.item))
         return min(event.time, event.received or event.time) <= erased
 
@@ -41,11 +49,12 @@ def read_ledger(database: Database, only_pending: bool = False) -> Erasures:
 
 def erase(database: Database, erasures: Erasures) -> None:
     """Also finishes what an earlier call was stopped in."""
-    if erasures.beyond(read_ledger(database)):
+    new = erasures.beyond(read_ledger(database))
+    if new:
         with database.writing():
-            new = erasures.beyond(read_ledger(database)).times
-            database.delete(ERASURES, list(new))
-            database.insert(ERASURES, [(key, time, 1) for key, time in new.items()])
+            new = erasures.beyond(read_ledger(database))  # another process may have been first
+            database.delete(ERASURES, list(new.times))
+            database.insert(ERASURES, [(key, time, 1) for key, time in new.times.items()])
             _tell_readers(database)
     pending = read_ledger(database, only_pending=True)
     if not pending:
@@ -56,7 +65,7 @@ def erase(database: Database, erasures: Erasures) -> None:
             erase_page(database, ledger, page)
     with database.writing():
         _tell_readers(database)
-    database.scrub()
+    database.scrub(users="user" in ledger.sides_met or pending != new)
     for chunk in chunks(list(pending.times.items())):
         with database.writing():
             for entry in chunk:
@@ -86,11 +95,12 @@ def _erase_changes(database: Database, ledger: Ledger, page: list[Values]) -> No
 
 
 def _erase_lists(database: Database, ledger: Ledger, page: list[Values]) -> None:
-    changed = {each.list_id: kept for each in map(ServedList.of_row, page) if (kept := ledger.cleaned(each)) != each}
-    for chunk in chunks(list(changed.items())):
+    changed = [(each.list_id,) for each in map(ServedList.of_row, page) if ledger.cleaned(each) != each]
+    for batch in chunks(changed, _LISTS_AT_ONCE):
         with database.writing():
-            for list_id, kept in chunk:
-                if kept is None:
-                    database.delete(LISTS, [list_id])
-                else:
-                    database.execute("UPDATE lists SET items = ? WHERE list_id = ?", (json.dumps(kept.items), list_id))
+            rows = database.matching(LISTS, ("list_id",), batch)  # another erasure may have changed them
+            cleaned = {row[0]: ledger.cleaned(ServedList.of_row(row)) for row in rows}
+            database.delete(LISTS, [list_id for list_id, kept in cleaned.items() if kept is None])
+            database.update(
+                LISTS, "items", [(kept.list_id, json.dumps(kept.items)) for kept in cleaned.values() if kept]
+            )

@@ -4,21 +4,21 @@ It has a rollback journal. A write-ahead log needs shared memory, which network 
 machines lack, and would be applied to a backup that is copied over the file.
 """
 
-import os
 import sqlite3
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ensue.errors import EnsueError
+from ensue.io.atomic import copy_permissions
 from ensue.storage.live.database import LOCK_SECONDS, Database, Values
 from ensue.storage.live.records import StoreError
 from ensue.storage.live.schema import FORMAT_VERSION
 from ensue.storage.migrations.live_store import sqlite_steps
 
 _APPLICATION_ID = b"Ensu"
+_QUICKLY_REWRITTEN = 32 << 20  # bytes
 _SETTINGS = ("synchronous = EXTRA", "fullfsync = ON", "secure_delete = ON", "cell_size_check = ON")
 
 
@@ -62,8 +62,13 @@ class SQLite(Database):
             yield
         self._check_in_place()
 
-    def scrub(self) -> None:
-        self.execute("VACUUM")  # a page that was split can keep stale copies of its rows
+    def scrub(self, users: bool) -> None:
+        """Deleted rows are overwritten. But a page that was split keeps stale copies, and the indexes of users split.
+
+        Only a rewrite clears those, and writers wait for it.
+        """
+        if users or self._path.stat().st_size < _QUICKLY_REWRITTEN:
+            self.execute("VACUUM")
 
     def check(self) -> None:
         finding = self.execute("PRAGMA quick_check(1)")[0][0]
@@ -130,14 +135,9 @@ def _create_like(path: Path, like: Path) -> None:
     """Make an empty file, unless there is one, that nobody can read who cannot read `like`."""
     with suppress(FileExistsError):
         path.touch(mode=0o600, exist_ok=False)
-        status = like.stat()
-        mode = stat.S_IMODE(status.st_mode) & 0o666 | 0o600
-        if os.name == "posix":
-            try:
-                os.chown(path, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
-            except PermissionError:
-                mode &= ~0o070  # these were another group's rights
-        path.chmod(mode)
+        with suppress(PermissionError):  # outside that group, the file stays private
+            copy_permissions(like, path)
+        path.chmod(path.stat().st_mode | 0o600)
 
 
 def _file_identity(path: Path) -> tuple[int, int] | None:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, compress
 from typing import Self
 
@@ -70,20 +71,28 @@ class Store:
         rows = (row for row in chain.from_iterable(pages) if since is None or row[0] > after or row[-1] > since)
         return Changes(*_latest(rows), f"{head.store}:{head.change}")
 
+    def contents(self, feedback: Feedback, mark: str | None, since: int | None = None) -> tuple[Log, Changes]:
+        """`log` and `changes`, with a mark that stands for both. A server then need not read those events."""
+        event = self.head().event
+        changes = self.changes(mark, since)
+        return self.log(feedback), replace(changes, mark=f"{changes.mark}:{event}")
+
     def head(self) -> Cursor:
         """The cursor after everything that is stored."""
-        return self._head_and_whether_it_follows(Cursor("", 0, 0, 0))[0]
+        return self._head_and_reached(Cursor("", 0, 0, 0))[0]
 
     def start(self, mark: str | None = None) -> Cursor:
-        """The cursor before every event, and after the catalogue changes that `mark` stands for."""
+        """The cursor after what a model file with this mark holds."""
         head = self.head()
-        store, _, position = (mark or "").partition(":")
-        held = "SELECT coalesce(max(position), 0) FROM changes WHERE position <= ?"
-        change = self._database.execute(held, (int(position),))[0][0] if store == head.store else 0
-        return head._replace(event=0, change=change)
+        store, change, event, *_ = [*(mark or "").split(":"), "0", "0"]
+        if store != head.store:
+            return head._replace(event=0, change=0)
+        reached = self._head_and_reached(head._replace(event=int(event), change=int(change)))[1]
+        # Without the marked event, this may be a backup with other events before it. Reading again does no harm.
+        return reached if reached.event == int(event) else reached._replace(event=0)
 
     def since(self, cursor: Cursor, feedback: Feedback = _NO_FEEDBACK) -> Tail:
-        head, follows = self._head_and_whether_it_follows(cursor)
+        head, reached = self._head_and_reached(cursor)
         events: Iterable[list[Values]] = []
         changes: Iterable[list[Values]] = []
         if head.event > cursor.event:
@@ -92,7 +101,8 @@ class Store:
         if head.change > cursor.change:
             changes = self._database.pages(CHANGES, after=cursor.change, last=head.change)
         positions, log = log_of(events, feedback)
-        return Tail(head, log, positions, positions > cursor.event, *_latest(chain.from_iterable(changes)), not follows)
+        rows, times = _latest(chain.from_iterable(changes))
+        return Tail(head, log, positions, positions > cursor.event, rows, times, stale=reached != cursor)
 
     def append_lists(self, lists: Sequence[tuple[ServedList, Cursor]]) -> int:
         """Store lists, each with the cursor that its server had reached, and say how many were taken.
@@ -171,15 +181,15 @@ class Store:
             self._ledgers = {position: erasing.Ledger(erasing.read_ledger(self._database))}
         return self._ledgers[position]
 
-    def _head_and_whether_it_follows(self, cursor: Cursor) -> tuple[Cursor, bool]:
-        """It follows the cursor if the store still holds all that was read up to there."""
+    def _head_and_reached(self, cursor: Cursor) -> tuple[Cursor, Cursor]:
+        """The second is the last cursor up to this one that the store has: the same, if all that was read holds."""
         last = "(SELECT coalesce(max(position), 0) FROM {} {})".format
         heads = f"{last('events', '')}, {last('changes', '')}"
         reached = f"{last('events', 'WHERE position <= ?')}, {last('changes', 'WHERE position <= ?')}"
         query = f"SELECT id, erasure, {heads}, {reached} FROM identity"
         row = self._database.execute(query, (cursor.event, cursor.change))[0]
         head = Cursor(*row[:4])
-        return head, head._replace(event=row[4], change=row[5]) == cursor
+        return head, head._replace(event=row[4], change=row[5])
 
     def _led_by_repeated(self, pages: Iterable[list[Values]], cursor: Cursor) -> list[list[Values]]:
         """The pages after a cursor, led by the events before it that one of theirs repeats."""

@@ -1,0 +1,43 @@
+"""A copy of a model file that workers map together. A mapped file that is overwritten would change under them."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from ensue.errors import EnsueError
+
+
+@contextmanager
+def private_copy(path: Path, shared: Path) -> Iterator[Path]:
+    """Workers that load at one time share the copy by the name `shared`. It has no name once they have mapped it."""
+    own = shared.with_name(f"{shared.name}.{os.getpid()}")
+    lock = FileLock(shared.with_name("copying.lock"))
+    try:
+        with lock:
+            _link_or_copy(path, shared, own)
+        try:
+            yield own
+        except EnsueError as error:
+            raise EnsueError(str(error).replace(str(own), str(path))) from None
+    finally:
+        with lock:
+            own.unlink(missing_ok=True)
+            shared.unlink(missing_ok=True)
+
+
+def _link_or_copy(path: Path, shared: Path, own: Path) -> None:
+    try:
+        if shared.exists():
+            own.hardlink_to(shared)
+        else:
+            shutil.copyfile(path, own)
+            shared.hardlink_to(own)
+    except OSError as error:
+        raise EnsueError(
+            f"Cannot copy {path} into {shared.parent} for the workers: {error.strerror or error}. "
+            "Check that the file can be read, or set TMPDIR to a folder with room."
+        ) from None
