@@ -32,8 +32,9 @@ def free_port() -> int:
 
 
 class Postgres:
-    def __init__(self, folder: Path, primary: "Postgres | None" = None) -> None:
-        """With `primary`, a standby of it."""
+    def __init__(self, folder: Path, primary: "Postgres | None" = None, fsync: bool = True) -> None:
+        """With `primary`, a standby of it. Without `fsync` it starts sooner, and survives all but a power cut."""
+        self._fsync = fsync
         self._folder = folder
         self.port = free_port()
         self.password: str = primary.password if primary else secrets.token_hex(8)
@@ -56,7 +57,7 @@ class Postgres:
 
     def start(self) -> None:
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c shared_buffers=32MB"
-        self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
+        self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options} -c fsync={self._fsync}")
 
     def crash(self) -> None:
         """Stop at once, so that the next start has to recover."""
@@ -77,9 +78,9 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres(primary: Postgres | None = None) -> Iterator[Postgres]:
+def running_postgres(primary: Postgres | None = None, fsync: bool = True) -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(folder), primary)
+        server = Postgres(Path(folder), primary, fsync)
         server.start()
         try:
             yield server

@@ -33,7 +33,7 @@ def reader(fitted, tmp_path_factory):
 def postgres():
     if programs() is None:
         pytest.skip("PostgreSQL is not installed.")
-    with running_postgres() as server:
+    with running_postgres(fsync=False) as server:
         yield server
 
 

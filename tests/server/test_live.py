@@ -114,7 +114,7 @@ def test_a_forgotten_user_is_gone_from_server_and_disk(tmp_path, told_of_store):
         assert (seen(client, "Wanda Secret"), seen(client, "stays")) == ([], ["i2"])
         assert post(client, ("Wanda Secret", "i3", END)) == (0, 1)
         assert fetched(client, "/search", side="user", text="Wanda")["items"] == []
-        assert not any(b"Wanda" in file.read_bytes() for file in tmp_path.iterdir())
+        assert not any(b"Wanda" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
 def test_erasing_from_the_store_alone_is_followed(client, model):

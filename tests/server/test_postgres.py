@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from benchmarks.postgres import pooler_program, running_pooler, running_postgres
+from benchmarks.postgres import pooler_program, programs, running_pooler, running_postgres
 from benchmarks.replicas import until
 from ensue.storage.live import LiveEvent, open_store
 from tests.server.support import health_once, post, seen, serving
@@ -85,10 +85,11 @@ def test_a_pooler_gets_its_session_back_as_it_was(model, postgres):
             assert (sql(url, session), sql(url, "SELECT * FROM events")) == (before, [("of the shop",)])
 
 
+@pytest.mark.skipif(programs() is None, reason="PostgreSQL is not installed.")
 def test_a_server_finds_the_primary_and_counts_what_a_promoted_standby_holds(model):
-    with running_postgres() as primary:
+    with running_postgres(fsync=False) as primary:
         open_store(primary.url()).close()
-        with running_postgres(primary) as standby:
+        with running_postgres(primary, fsync=False) as standby:
             url = f"postgresql://ensue:{primary.password}@127.0.0.1:{primary.port},127.0.0.1:{standby.port}/postgres"
             with serving(model, store=url) as client:
                 primary.crash()
