@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.data.arrays import changes
+from ensue.data.arrays import changes, pack
 from ensue.data.filters import eligible_items
 from ensue.data.ids import UNKNOWN
 from ensue.data.targets import Targets
@@ -86,8 +86,8 @@ def _entries(rows: RankedRows, items: np.ndarray, owners: np.ndarray, kept: np.n
 def _judge(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split) -> Judgement:
     """`owners` has the list of each request."""
     known = entries.item != UNKNOWN
-    keys, first = np.unique((entries.owner[known] << 32) | entries.item[known], return_index=True)
-    wanted = (owners[targets.rows] << 32) | targets.items
+    keys, first = np.unique(pack(entries.owner[known], entries.item[known]), return_index=True)
+    wanted = pack(owners[targets.rows], targets.items)
     reachable = _reachable(targets, split)
     found = np.isin(wanted, keys) & reachable
     ranks = np.full(len(targets), np.inf)
@@ -110,7 +110,7 @@ def _reachable(targets: Targets, split: Split) -> np.ndarray:
 
 def _flaws(entries: _Entries, request_owners: np.ndarray, unused_rows: int, k: int) -> list[Caveat]:
     known = entries.item != UNKNOWN
-    distinct = len(np.unique((entries.owner[known] << 32) | entries.item[known]))
+    distinct = len(np.unique(pack(entries.owner[known], entries.item[known])))
     has_list = np.isin(request_owners, entries.owner)
     lengths = np.unique(entries.owner, return_counts=True)[1]
     is_tied = (entries.rank > entries.place + 1) & (entries.place < k)
