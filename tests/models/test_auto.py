@@ -240,8 +240,8 @@ def reloaded(model):
 
 
 def extend(monkeypatch):
-    monkeypatch.setattr("ensue.models.auto.pipeline.FEATURES", [Even, *reversed(components.FEATURES)])
-    monkeypatch.setattr("ensue.models.auto.pipeline.RETRIEVERS", [FirstItem, *components.RETRIEVERS])
+    monkeypatch.setattr(components, "FEATURES", [Even, *reversed(components.FEATURES)])
+    monkeypatch.setattr(components, "RETRIEVERS", [FirstItem, *components.RETRIEVERS])
 
 
 def test_one_class_adds_a_feature_with_its_reason_and_a_file_names_it(monkeypatch):

@@ -154,3 +154,53 @@ except EnsueError as error:
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": paths}, text=True)
     assert "that name belongs to ensue.models" in printed
     assert "last_item" in refused("recommend", "model.ensue", "--user", "u1")
+
+
+COMPONENTS = """import numpy as np
+from ensue.models import Fact, Feature, Retriever, add_to_auto
+
+@add_to_auto
+class Even(Feature):
+    name = "even"
+    columns = ["code"]
+    first_weights = {{"next": 50}}
+
+    def compute(self, batch, out):
+        {compute}
+
+    def reason(self, facts, item):
+        return Fact("even", "has an even code")
+
+@add_to_auto
+class First(Retriever):
+    name = "first"
+
+    def retrieve(self, batch):
+        return np.full((len(batch.past), 1), {code})
+"""
+QUICK_AUTO = "--set", "epochs=1", "--set", "dim=8", "--split", "none", "--plugin", "more.py", "--out", "auto.ensue"
+
+
+@pytest.fixture
+def more(log):
+    def write(compute="out[:, 0] = batch.items % 2 == 0", code=0):
+        log.with_name("more.py").write_text(COMPONENTS.format(compute=compute, code=code))
+
+    yield write
+    registry.ADDED_TO_AUTO.clear()
+
+
+def test_a_file_adds_a_feature_and_a_retriever_to_auto(log, more):
+    more()
+    ensue("fit", log, *QUICK_AUTO)
+    assert "has an even code" in ensue("recommend", "auto.ensue", "--user", "u1", "-k", 1, "--explain").out
+    registry.ADDED_TO_AUTO.clear()
+    assert "feature 'even'" in refused("recommend", "auto.ensue", "--user", "u1")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [({"compute": "pass"}, "Even (more.py)"), ({"code": 999}, "First (more.py)")]
+)
+def test_a_faulty_feature_or_retriever_is_named(log, more, fault, words):
+    more(**fault)
+    assert words in refused("fit", log, *QUICK_AUTO)

@@ -1,4 +1,4 @@
-"""Whether the chances that a model gives its list entries come true."""
+"""Whether the probabilities that a model gives its list entries come true."""
 
 import numpy as np
 
@@ -8,20 +8,20 @@ _EDGES = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 def calibration_table(judgement: Judgement) -> list[dict[str, float]]:
-    """For each band of chances: the mean `predicted` chance of its entries, and the share `observed` to be the target.
+    """For each band of probabilities: the mean `predicted` probability of its entries, and the share `observed` to be the target.
 
-    The scores must be logs of chances. Each target tries each entry of its list once, and `count` is those tries.
+    The scores must be logs of probabilities. Each target tries each entry of its list once, and `count` is those tries.
     """
     rows = judgement.targets.rows
     listed = judgement.lists[rows] >= 0
     hits = (judgement.lists[rows] == judgement.targets.items[:, None])[listed]
-    chances = np.exp(judgement.scores[rows][listed].astype(np.float64))
-    bands = np.digitize(chances, _EDGES[1:-1])
+    probabilities = np.exp(judgement.scores[rows][listed].astype(np.float64))
+    bands = np.digitize(probabilities, _EDGES[1:-1])
     return [
         {
             "low": _EDGES[band],
             "high": _EDGES[band + 1],
-            "predicted": float(chances[bands == band].mean()),
+            "predicted": float(probabilities[bands == band].mean()),
             "observed": float(hits[bands == band].mean()),
             "count": int((bands == band).sum()),
         }

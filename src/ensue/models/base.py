@@ -15,13 +15,13 @@ from ensue.data.filters import Filter, eligible_items
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.features.facts import Fact, Facts
-from ensue.models.registry import register
 from ensue.models.settings import LearnerSettings, Settings
 from ensue.models.trainer import Trainer
 from ensue.nn.tables import IdTable
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Model")
+ON_DEFINITION: list[Callable[[type["Model"]], None]] = []  # called for each subclass with a `name`
 _FINE_TUNE_EPOCHS = 0.2  # as a share of the epochs of a fit
 _FINE_TUNE_LR_SCALE = 0.5
 _LARGE_NEW_SHARE = 0.2  # the share of new events that gets the whole of that training
@@ -57,7 +57,8 @@ class Model(nn.Module):
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
-            register(cls)
+            for call in ON_DEFINITION:
+                call(cls)
 
     def __init__(self, settings: Any, task: Task) -> None:
         """Build the network from the settings and sizes alone: loading a file has nothing else."""

@@ -41,14 +41,37 @@ def guard(kind: Any, origin: str) -> None:
     for name in _CALLED:
         method = inspect.getattr_static(kind, name)
         if isinstance(method, classmethod | staticmethod):
-            setattr(kind, name, type(method)(_guarded(method.__func__, name, plugin, kind.__module__)))
+            setattr(
+                kind, name, type(method)(_guarded(method.__func__, name, plugin, kind.__module__, _CHECKS.get(name)))
+            )
         else:
-            setattr(kind, name, _guarded(method, name, plugin, kind.__module__))
+            setattr(kind, name, _guarded(method, name, plugin, kind.__module__, _CHECKS.get(name)))
 
 
-def _guarded(method: Callable[..., Any], name: str, plugin: str, module: str) -> Callable[..., Any]:
-    check = _CHECKS.get(name)
+def guard_component(kind: Any, origin: str) -> None:
+    """The same for a retriever or a feature."""
+    plugin = f"The plug-in {kind.__name__} ({origin})"
+    for name in ("__init__", "refresh", "compute", "reason", "retrieve", "retrieve_more"):
+        if inspect.isfunction(method := inspect.getattr_static(kind, name, None)):
+            method = _checked_columns(method) if name == "compute" else method
+            check = _codes if name.startswith("retrieve") else None
+            setattr(kind, name, _guarded(method, name, plugin, kind.__module__, check))
 
+
+def _checked_columns(compute: Callable[..., None]) -> Callable[..., None]:
+    @wraps(compute)
+    def checked(feature: Any, batch: Any, out: np.ndarray) -> None:
+        out.fill(np.nan)
+        compute(feature, batch, out)
+        if not np.isfinite(out).all():
+            raise ValueError("some of out is unwritten, NaN or infinite")
+
+    return checked
+
+
+def _guarded(
+    method: Callable[..., Any], name: str, plugin: str, module: str, check: Callable[..., Any] | None
+) -> Callable[..., Any]:
     @wraps(method)
     def guarded(*arguments: Any, **named: Any) -> Any:
         with blamed_on(plugin, module):
@@ -92,6 +115,14 @@ def _pool(pool: Any, past: Past, *_: Any, **__: Any) -> Candidates:
     if pool.items is not None and not ((pool.items >= 0) & (pool.items < past.n_items)).all():
         raise _Unusable(f"item codes outside 0 to {past.n_items - 1}")
     return pool
+
+
+def _codes(items: Any, batch: Any, *_: Any, **__: Any) -> np.ndarray:
+    _require(items, np.ndarray)
+    _require(items, np.ndarray, (len(batch.past), *items.shape[-1:]))
+    if items.dtype.kind != "i" or not ((items >= -1) & (items < batch.past.n_items)).all():
+        raise _Unusable(f"other values than item codes from -1 to {batch.past.n_items - 1}")
+    return items
 
 
 def _require(value: Any, kind: type, shape: tuple[int, ...] | None = None) -> None:

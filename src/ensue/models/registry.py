@@ -10,15 +10,17 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from ensue.errors import EnsueError, unknown_name
-from ensue.models.guard import blamed_on, guard
+from ensue.features.base import Feature
+from ensue.models.base import ON_DEFINITION, Model
+from ensue.models.guard import blamed_on, guard, guard_component
+from ensue.retrieval.base import Component, Retriever
 
-if TYPE_CHECKING:
-    from ensue.models.base import Model
-
-REGISTRY: dict[str, type["Model"]] = {}
+C = TypeVar("C", bound=Component)
+REGISTRY: dict[str, type[Model]] = {}
+ADDED_TO_AUTO: list[type[Component]] = []
 PLUGIN_FILES: list[Path] = []  # those loaded so far, which a further process must load too
 _PACKAGE = "ensue.models"  # also the group of entry points
 _FAMILIES = ("baselines", "transformer", "papers")
@@ -26,7 +28,7 @@ _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _HOW_TO_ADD = "For a plug-in's model, install its package, give `--plugin FILE.py`, or in Python import its module."
 
 
-def register(kind: type["Model"]) -> None:
+def register(kind: type[Model]) -> None:
     name = kind.name
     if not _is_own(kind):
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -40,7 +42,19 @@ def register(kind: type["Model"]) -> None:
     REGISTRY[name] = kind
 
 
-def find_model(model: "str | type[Model]") -> type["Model"]:
+ON_DEFINITION.append(register)
+
+
+def add_to_auto(kind: type[C]) -> type[C]:
+    """A class decorator: every later fit of `auto` starts with this retriever or feature too."""
+    if not isinstance(kind, type) or not issubclass(kind, Retriever | Feature):
+        raise EnsueError(f"auto cannot take {kind!r}. Give a subclass of Retriever or Feature.")
+    guard_component(kind, origin(kind))
+    ADDED_TO_AUTO[:] = [*(each for each in ADDED_TO_AUTO if not _redefines(kind, each)), kind]
+    return kind
+
+
+def find_model(model: str | type[Model]) -> type[Model]:
     """The model of a name. A class stands for itself, if it is the one that holds its name."""
     if not isinstance(model, str):
         if not any(model is kind for kind in REGISTRY.values()):
@@ -57,7 +71,7 @@ def find_model(model: "str | type[Model]") -> type["Model"]:
     return REGISTRY[name]
 
 
-def all_models() -> dict[str, type["Model"]]:
+def all_models() -> dict[str, type[Model]]:
     for point in _entry_points():
         _load_entry_point(point)
     return dict(sorted(_with_built_ins().items()))
@@ -76,14 +90,15 @@ def load_plugin(path: Path) -> None:
     assert spec is not None and spec.loader is not None
     module = sys.modules[module_name] = module_from_spec(spec)
     before = dict(REGISTRY)
+    added = len(ADDED_TO_AUTO)
     with blamed_on(f"The plug-in {path.name}", module_name):
         spec.loader.exec_module(module)
-    if all(_is_own(kind) for name, kind in REGISTRY.items() if name not in before):
+    if len(ADDED_TO_AUTO) == added and all(_is_own(kind) for name, kind in REGISTRY.items() if name not in before):
         raise EnsueError(f"The plug-in {path.name} adds no model. Define a subclass of Model with a `name` in it.")
     PLUGIN_FILES.append(path)
 
 
-def plugins_of(model: "Model") -> dict[str, str]:
+def plugins_of(model: Model) -> dict[str, str]:
     """The origin of each model from outside that this one is or holds, by name."""
     kinds = {type(part) for part in model.modules()}
     return {name: origin(kind) for name, kind in REGISTRY.items() if kind in kinds and not _is_own(kind)}
@@ -114,7 +129,7 @@ def _modules() -> dict[str, str]:
     return paths
 
 
-def _built_in(name: str) -> type["Model"] | None:
+def _built_in(name: str) -> type[Model] | None:
     if name not in _modules():
         return None
     import_module(_modules()[name])
@@ -122,7 +137,7 @@ def _built_in(name: str) -> type["Model"] | None:
     return kind if kind and _is_own(kind) else None
 
 
-def _with_built_ins() -> dict[str, type["Model"]]:
+def _with_built_ins() -> dict[str, type[Model]]:
     for name in _modules():
         _built_in(name)
     return REGISTRY

@@ -79,7 +79,9 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
 def note_overrun(run: Run) -> None:
     over = -run.seconds_left()
     if over >= 1:
-        run.callback.note(f"This went {over:.0f} s past --time-limit: baselines, blends and tests are always finished.")
+        run.callback.note(
+            f"This went {over:.0f} s past --time-limit: baselines, rankers and tests are always finished."
+        )
 
 
 def fit_sides(name: str, given: Mapping[str, Any], split: Split, run: Run, phase: int = TEST) -> Trial:

@@ -43,7 +43,7 @@ class Search:
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any]) -> "Search":
-        """The model's own space, less what is given. A blend is searched through one of its parts."""
+        """The model's own space, less what is given. `auto` is searched through one of its parts."""
         kind = find_model(name)
         settings = kind.settings_type.parse(given, kind.name)
         model, settings = settings.searched_part() or (kind.name, settings)

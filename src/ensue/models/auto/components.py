@@ -1,6 +1,6 @@
 """The retrievers and features that a fit starts from. To add one, write its class and name it here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -14,6 +14,7 @@ from ensue.features.catalogue import Affinity, GroupTrend, Similarity
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
 from ensue.models.auto.retrievers import BasketItems, PartItems, TempoItems, TransitionItems, TrendingItems
+from ensue.models.registry import ADDED_TO_AUTO
 from ensue.retrieval.base import Component, Retriever, Setup
 from ensue.retrieval.catalogue import GroupLeaders, SimilarItems
 from ensue.retrieval.history import Approaches, Favourites, LatestItems
@@ -55,11 +56,13 @@ FEATURES: list[type[Feature]] = [
 ]
 
 
-def offered(kinds: Sequence[type[C]], setup: Setup, rankers: Iterable[str]) -> dict[str, C]:
-    """By name, those that apply and serve one of the rankers."""
+def offered(base: type[C], setup: Setup, rankers: Iterable[str]) -> dict[str, C]:
+    """By name, the retrievers or the features that apply and serve one of the rankers."""
     found: dict[str, C] = {}
-    for kind in kinds:
-        for each in kind.instances(setup) if set(kind.rankers) & set(rankers) else ():
+    for kind in (*RETRIEVERS, *FEATURES, *ADDED_TO_AUTO):
+        if not issubclass(kind, base) or set(kind.rankers).isdisjoint(rankers):
+            continue
+        for each in kind.instances(setup):
             if found.setdefault(each.name, each) is not each:
                 raise EnsueError(f"{kind.__name__} reuses the name '{each.name}'. Give it one of its own.")
     return found

@@ -12,8 +12,8 @@ from ensue.data.arrays import places_in
 from ensue.data.candidates import union
 from ensue.data.events import Events
 from ensue.data.filters import Filter
-from ensue.features.base import CandidateBatch
-from ensue.models.auto.components import FEATURES, RETRIEVERS, as_module, named, offered
+from ensue.features.base import CandidateBatch, Feature
+from ensue.models.auto.components import as_module, named, offered
 from ensue.models.base import Attribution
 from ensue.models.ranker import Inputs, Ranker
 from ensue.retrieval.base import CART, NEXT, Batch, Retriever, Setup
@@ -91,8 +91,8 @@ class Pipeline(nn.Module):
     def __init__(self, setup: Setup, layout: Layout | None = None) -> None:
         super().__init__()
         kinds = [NEXT] if setup.basket_pairs is None else [NEXT, CART]
-        retrievers = offered(RETRIEVERS, setup, kinds)
-        features = offered(FEATURES, setup, kinds)
+        retrievers = offered(Retriever, setup, kinds)
+        features = offered(Feature, setup, kinds)
         if layout is None:
             columns = {
                 kind: {name: list(each.columns) for name, each in features.items() if kind in each.rankers}
