@@ -8,7 +8,7 @@ _EDGES = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 def calibration_table(judgement: Judgement) -> list[dict[str, float]]:
-    """For each band of probabilities: the mean `predicted` probability of its entries, and the share `observed` to be the target.
+    """For each band: its entries' mean `predicted` probability, and the share `observed` to be the target.
 
     The scores must be logs of probabilities. Each target tries each entry of its list once, and `count` is those tries.
     """

@@ -1,4 +1,4 @@
-"""All that a model, a retriever or a feature needs. docs/own-model.md explains these names, and they are promised to stay."""
+"""What a model, a retriever or a feature needs. docs/own-model.md explains these names, which are here to stay."""
 
 from ensue.data.candidates import Candidates
 from ensue.data.events import Events

@@ -79,9 +79,7 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
 def note_overrun(run: Run) -> None:
     over = -run.seconds_left()
     if over >= 1:
-        run.callback.note(
-            f"This went {over:.0f} s past --time-limit: baselines, rankers and tests are always finished."
-        )
+        run.callback.note(f"This went {over:.0f} s past --time-limit: baselines, rankers and tests always finish.")
 
 
 def fit_sides(name: str, given: Mapping[str, Any], split: Split, run: Run, phase: int = TEST) -> Trial:
