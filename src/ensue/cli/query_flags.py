@@ -1,4 +1,4 @@
-"""The flags of a request's options, made from their one declaration in `core.query`."""
+"""The flags of a request's options, made from their one declaration in `data.query`."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ from ensue.progress import say
 if TYPE_CHECKING:
     from ensue.io.reading import ReadOptions
 
-_GIVEN_ONCE = ("--only", "--exclude", "--filter", "--basket")  # to keep only the last would offer what must not be
+_GIVEN_ONCE = ("--filter", "--basket")  # to keep only the last would offer what must not be
 _FLAG = re.compile(r"--?[a-z]")
 
 
@@ -32,21 +32,36 @@ class RuleFlags:
     @property
     def files(self) -> list[str]:
         """The files that the flags name, which no output may replace."""
-        return [text[1:] for text in self._id_lists.values() if text.startswith("@")]
+        return [text[1:] for texts in self._id_lists.values() for text in texts if text.startswith("@")]
 
     def parsed(self, reading: "ReadOptions | None" = None) -> Query:
         """Reads any files. `reading` holds the log's own names for the user and item columns."""
-        from ensue.io.reading.pairs import read_ids_or_pairs
-
-        ids = {name: read_ids_or_pairs(text, name == "exclude", reading) for name, text in self._id_lists.items()}
-        for name, text in self._id_lists.items():
-            if text.startswith("@") and not ids[name]:
-                say(f"{text[1:]} holds no ids for {flag_of(name)}.")
+        ids = {name: _read_ids(name, texts, reading) for name, texts in self._id_lists.items()}
         return Query.parse(self._given | ids)
 
     @property
-    def _id_lists(self) -> dict[str, str]:
-        return {name: text for name, text in self._given.items() if (form := flag_form(name)) and form.ids}
+    def _id_lists(self) -> dict[str, list[str]]:
+        return {name: texts for name, texts in self._given.items() if (form := flag_form(name)) and form.ids}
+
+
+def _read_ids(name: str, texts: list[str], reading: "ReadOptions | None") -> list[str] | dict[str, list[str]]:
+    """What every use of one flag names, added up."""
+    from ensue.io.reading.pairs import read_ids_or_pairs
+
+    for_everyone: list[str] = []
+    by_user: dict[str, list[str]] = {}
+    for text in texts:
+        ids = read_ids_or_pairs(text, name == "exclude", reading)
+        if text.startswith("@") and not ids:
+            say(f"{text[1:]} holds no ids for {flag_of(name)}.")
+        if isinstance(ids, dict):
+            for user, items in ids.items():
+                by_user.setdefault(user, []).extend(items)
+        else:
+            for_everyone += ids
+    if for_everyone and by_user:
+        raise EnsueError("--exclude takes ids for everyone or files of user and item, but not both. Give one kind.")
+    return by_user or for_everyone
 
 
 class ListFlags(RuleFlags):
@@ -80,9 +95,9 @@ def _parameter(name: str) -> inspect.Parameter:
     kind: Any = field.annotation
     description = field.description
     if form is not None:  # `Query` converts the text
-        kind = list[str] | None if form.repeatable else str | None
+        kind = list[str] | None if form.repeatable or form.ids else str | None
         description = f"{description}{' Give a,b,c or @FILE.' if form.ids else ''}"
-        description = f"{description}{' Repeat for more.' if form.repeatable else ''}"
+        description = f"{description}{' Repeat for more.' if form.repeatable or form.ids else ''}"
     option = Option(flag_of(name), metavar=None if form is None else form.metavar, help=description)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=Annotated[kind, option]
