@@ -14,6 +14,8 @@ Kind = Literal["text", "category", "tags", "number", "time", "vector"]
 NO_TIME = np.iinfo(np.int64).min
 NO_GROUP = -1
 AVAILABLE_FROM, AVAILABLE_UNTIL = "available_from", "available_until"
+WITHDRAWN_AT = "withdrawn_at"  # a second end, so that an item which comes back has its own `available_until` again
+AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL, WITHDRAWN_AT)
 BLANKS: dict[Kind, object] = {
     "text": None,
     "category": None,
@@ -82,6 +84,10 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def title_of(self, text: str) -> str | None:
+        (row,) = self.ids.encode([text])
+        return None if self.title is None or row == UNKNOWN else self.columns[self.title].values[row]
+
     def titles(self) -> dict[str, str]:
         """Titles by id."""
         if self.title is None:
@@ -120,11 +126,12 @@ class Catalogue:
             column = self.columns[name]
             return by_code(np.where(column.filled(), column.values, unbounded), unbounded)
 
+        ends = [end for name in (AVAILABLE_UNTIL, WITHDRAWN_AT) if (end := bound(name, LATEST + 1)) is not None]
         return Attributes(
             vectors=by_code(self.vectors, 0),
             groups=by_code(self.groups, NO_GROUP),
             group_names=self.group_names,
             listed=listed if self.features else None,
             available_from=bound(AVAILABLE_FROM, EARLIEST),
-            available_until=bound(AVAILABLE_UNTIL, LATEST + 1),
+            available_until=np.minimum.reduce(ends) if ends else None,
         )

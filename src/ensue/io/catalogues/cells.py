@@ -5,7 +5,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,16 +40,11 @@ class Cells:
 
     def converted(self, read: Callable[[Cell], Any], blank: object, problem: str) -> list[Any]:
         """Each cell through `read`. Equal texts are read once, and share their result."""
-        known: dict[str | None, Any] = {None: blank}
+        read_text = cache(read)
         results = []
         for row, cell in enumerate(self.values.tolist()):
             try:
-                if cell is not None and not isinstance(cell, str):
-                    results.append(read(cell))
-                    continue
-                if cell not in known:
-                    known[cell] = read(cell)
-                results.append(known[cell])
+                results.append(blank if cell is None else read_text(cell) if isinstance(cell, str) else read(cell))
             except (ValueError, RecursionError):
                 raise self.refusal(row, problem) from None
         return results
@@ -75,23 +72,17 @@ def cell_of(value: Any) -> Cell:
 
 def entries_of(cell: Cell) -> list[Any] | None:
     """The entries of a real list, or of one written as JSON or Python write it. None for any other cell."""
-    if isinstance(cell, np.ndarray):
-        return cell.tolist()
     if not isinstance(cell, str):
-        return list(cell)
+        return cell.tolist() if isinstance(cell, np.ndarray) else list(cell)
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
-    try:
+    with suppress(ValueError, RecursionError):
         return json.loads(cell)
-    except (ValueError, RecursionError):
-        pass
-    if not cell.startswith(("['", '["', "[[")) or len(cell) > _MAX_LITERAL:
-        return None
-    try:
-        # NumPy prints no commas, and Python would join the neighbouring strings into one.
-        return list(ast.literal_eval(re.sub(r"'\s+'", "', '", cell)))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
+    if cell.startswith(("['", '["', "[[")) and len(cell) <= _MAX_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join the neighbouring strings into one.
+            return list(ast.literal_eval(re.sub(r"'\s+'", "', '", cell)))
+    return None
 
 
 def _flattened(entries: list[Any]) -> list[str]:
@@ -109,9 +100,7 @@ def text_of(cell: Cell) -> str | None:
     if isinstance(cell, str) and not cell.startswith(('["', "['", "[]")):
         return cell
     entries = entries_of(cell)
-    if entries is None:
-        return cell
-    return " ".join(_flattened(entries)) or None
+    return cell if entries is None else " ".join(_flattened(entries)) or None
 
 
 def tags_of(cell: Cell, separator: str) -> tuple[str, ...]:

@@ -1,21 +1,31 @@
 """From cells to typed columns. Files, frames and live rows all come through here."""
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, BLANKS, NO_TIME, Catalogue, Column, Kind, object_array
+from ensue.data.catalogue import (
+    AVAILABILITY,
+    AVAILABLE_FROM,
+    AVAILABLE_UNTIL,
+    BLANKS,
+    NO_TIME,
+    Catalogue,
+    Column,
+    Kind,
+    object_array,
+)
 from ensue.data.clock import to_iso
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import NO_VALUE, Cell, Cells, Place, tags_of, text_of, vector_of
-from ensue.io.catalogues.kinds import guess_kind, is_code_name, label_kind, tag_separator
-from ensue.io.catalogues.labels import labels_of, with_one_spelling
-from ensue.io.catalogues.naming import AVAILABILITY
+from ensue.io.catalogues.kinds import BAR, are_categories, guess_kind, is_code_name, tag_separator
 from ensue.io.catalogues.numbers import decimal_mark, number_readings
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
@@ -30,32 +40,23 @@ def _vectors(cells: Cells, width: int | None) -> np.ndarray:
     vectors = cells.converted(vector_of, (), "is not a list of finite numbers. Correct it, or leave it blank")
     lengths = Counter(len(vector) for vector in vectors if len(vector))
     width = width or max(lengths, key=lengths.__getitem__, default=1)
-    if width > MAX_VECTOR_WIDTH:
-        row = next(row for row, vector in enumerate(vectors) if len(vector) == width)
-        raise cells.refusal(row, f"has {width:,} numbers; the limit is {MAX_VECTOR_WIDTH:,}. Use shorter vectors")
-    matrix = np.full((len(vectors), width), np.nan, dtype=np.float32)
-    for row, vector in enumerate(vectors):
-        if len(vector) == width:
-            matrix[row] = vector
-        elif len(vector):
-            problem = f"has length {len(vector)}, but the other vectors have length {width}"
-            raise cells.refusal(row, f"{problem}. Give them all one length, or leave it blank")
-    return matrix
+    for row, length in enumerate(map(len, vectors)):
+        if length > MAX_VECTOR_WIDTH:
+            raise cells.refusal(row, f"has {length:,} numbers; the limit is {MAX_VECTOR_WIDTH:,}. Use shorter vectors")
+        if length not in (0, width):
+            raise cells.refusal(row, f"has length {length}, but the other vectors have length {width}. Make them equal")
+    blank = np.full(width, np.nan, dtype=np.float32)
+    return np.array([vector if len(vector) else blank for vector in vectors], dtype=np.float32).reshape(-1, width)
 
 
 def _numbers(cells: Cells) -> np.ndarray:
-    def read(cell: Cell) -> dict[str, float]:
-        if (values := number_readings(cell)) or str(cell) in NO_VALUE:
-            return values
-        raise ValueError(cell)
-
     mark = decimal_mark(cells.values.tolist()) or cells.decimal
     numbers = np.full(len(cells.values), np.nan)
-    for row, values in enumerate(cells.converted(read, {}, "is not a number. Correct it, or leave it blank")):
+    for row, values in enumerate(cells.converted(number_readings, {}, "")):
+        if not values and cells.values[row] is not None and str(cells.values[row]) not in NO_VALUE:
+            raise cells.refusal(row, "is not a number. Correct it, or leave it blank")
         if mark is None and len(set(values.values())) > 1:
-            raise cells.refusal(
-                row, f"may be {values['.']:g} or {values[',']:g}. Give --decimal . or --decimal , to say"
-            )
+            raise cells.refusal(row, "has two readings. Give --decimal . or --decimal , to name the decimal mark")
         numbers[row] = values.get(mark or ".", max(values.values(), default=np.nan))
     return numbers
 
@@ -94,62 +95,76 @@ def _times(cells: Cells, reading: ReadOptions) -> np.ndarray:
         return candidates[0]
 
 
-def _column(cells: Cells, kind: Kind, reading: ReadOptions, earlier: Column | None = None) -> Column:
+def _labels(column: Column | None) -> list[str]:
+    """Its categories or tags, commonest first."""
+    values = column.values.tolist() if column and column.kind in ("category", "tags") else []
+    counts = Counter(label for value in values for label in ((value,) if isinstance(value, str) else value or ()))
+    return [label for label, _ in counts.most_common()]
+
+
+def _with_one_spelling(name: str, column: Column, known: list[str], callback: Callback) -> Column:
+    """`PANS` and `pans` are one. The spelling that is `known` wins, so that rules keep matching; else the commonest."""
+    own = _labels(column)
+    chosen: dict[str, str] = {}
+    usual = {}
+    for label in (*known, *own):
+        usual[label] = chosen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+    if not (respelt := [label for label in own if usual[label] != label]):
+        return column
+    callback.note(
+        f"Values of the column {shown(name)} that differ from another only in letter case or spacing: "
+        f"{len(respelt):,}. They are read as that one, such as {shown(respelt[0])} as {shown(usual[respelt[0]])}."
+    )
+    if column.kind == "tags":
+        return Column("tags", object_array(tuple(dict.fromkeys(map(usual.get, tags))) for tags in column.values))
+    return Column(column.kind, object_array(map(usual.get, column.values)))
+
+
+def _column(cells: Cells, kind: Kind, earlier: Column | None, reading: ReadOptions, callback: Callback) -> Column:
     if kind == "vector":
         return Column(kind, _vectors(cells, earlier.values.shape[1] if earlier else None))
     if kind == "time":
         return Column(kind, _times(cells, reading))
     if kind == "number":
         return Column(kind, _numbers(cells))
-    read = text_of
-    if kind == "tags":
-        has_commas = earlier is not None and any("," in tag for tag in labels_of(earlier))
-        read = partial(tags_of, separator=r"\|" if has_commas else tag_separator(cells.values.tolist()))  # type: ignore[assignment]
-    return Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
+    known = _labels(earlier)
+    separator = BAR if any("," in label for label in known) else tag_separator(cells.values.tolist())
+    read: Any = partial(tags_of, separator=separator) if kind == "tags" else text_of
+    column = Column(kind, object_array(cells.converted(read, BLANKS[kind], "is nested too deeply. Give a flat list")))
+    return column if is_code_name(cells.name) else _with_one_spelling(cells.name, column, known, callback)
 
 
 def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, callback: Callback) -> Column:
     """The cells with the kind that their column has in `like`, or else with a guessed one."""
-    column = _of_its_kind(cells, like, title, reading, callback)
-    if column.kind in ("category", "tags") and not is_code_name(cells.name):
-        return with_one_spelling(cells.name, column, like.columns.get(cells.name), callback)
-    return column
-
-
-def _of_its_kind(cells: Cells, like: Catalogue, title: str | None, reading: ReadOptions, callback: Callback) -> Column:
-    if cells.name in AVAILABILITY:
-        return _column(cells, "time", reading)
-    if cells.name == title:
-        return _column(cells, "text", reading)
+    if cells.name in (*AVAILABILITY, title):
+        return _column(cells, "text" if cells.name == title else "time", None, reading, callback)
     earlier = like.columns.get(cells.name)
     if earlier is not None and (cells.name in like.features or earlier.filled().any()):
-        return _column(cells, earlier.kind, reading, earlier)
+        return _column(cells, earlier.kind, earlier, reading, callback)
     kind = guess_kind(cells.name, cells.values)
     try:
-        return _column(cells, kind, reading)
+        return _column(cells, kind, None, reading, callback)
     except EnsueError as error:
         if kind not in ("number", "time"):
             raise
-        instead = label_kind(cells.name, cells.values)
+        texts = [str(cell) for cell in cells.values if cell is not None]
+        instead: Kind = "category" if are_categories(cells.name, texts) else "text"
         callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
-        return _column(cells, instead, reading)
+        return _column(cells, instead, None, reading, callback)
 
 
-def check_availability(catalogue: Catalogue, like: Catalogue, place: Place) -> None:
-    """Refuses an end before its start. Where the rows give only one of the two, the other is that of `like`."""
-    bounds = []
-    for name in AVAILABILITY:
-        if name in catalogue.columns:
-            bounds.append(catalogue.columns[name].values)
-        elif name in like.columns:
-            bounds.append(like.columns[name].take(like.ids.encode(catalogue.ids.texts)).values)
-        else:
-            return
-    start, end = bounds
-    backwards = np.flatnonzero((end != NO_TIME) & (end < start))
-    if len(backwards):
-        row = int(backwards[0])
-        raise EnsueError(
-            f"{place(row)}: {AVAILABLE_UNTIL} ({to_iso(end[row])}) is before {AVAILABLE_FROM} ({to_iso(start[row])}) "
-            f"for {shown(catalogue.ids.texts[row])}. Correct one of them, or leave it blank."
-        )
+def check_changes(changes: Catalogue, like: Catalogue, place: Place, callback: Callback) -> None:
+    """Notes new columns, and refuses an end before its start. Where the rows give only one, `like` has the other."""
+    new = [shown(name) for name in changes.columns if name not in (*like.columns, *AVAILABILITY)]
+    if new and like.columns:
+        callback.note(f"New columns, which rules can use but models read only after a new fit: {', '.join(new)}.")
+    rows = like.ids.encode(changes.ids.texts)
+    bounds = {name: like.columns[name].take(rows) for name in AVAILABILITY if name in like.columns} | changes.columns
+    if AVAILABLE_FROM in bounds and AVAILABLE_UNTIL in bounds:
+        start = bounds[AVAILABLE_FROM].values
+        end = bounds[AVAILABLE_UNTIL].values
+        for row in np.flatnonzero((end != NO_TIME) & (end < start)):
+            raise EnsueError(
+                f"{place(row)}: {AVAILABLE_UNTIL} ({to_iso(end[row])}) is before {AVAILABLE_FROM} "
+                f"({to_iso(start[row])}) for {shown(changes.ids.texts[row])}. Correct one of them, or leave it blank."
+            )

@@ -14,6 +14,7 @@ from ensue.io.reading.names import plain
 from ensue.io.reading.spellings import readings
 
 SAMPLE_SIZE = 5000
+BAR = r"\|"
 LABEL_LENGTH = 60  # characters; longer values are prose
 TAG_WORDS = 3.5  # on average
 MOST = 0.75  # a column is taken for numbers or times although some cells are not, so that those get a message
@@ -47,16 +48,9 @@ def is_code_name(name: str) -> bool:
     return bool(_CODE_NAME.search(name))
 
 
-def _are_codes(name: str, cells: list[Cell]) -> bool:
-    """Whether numbers stand for categories, as 007 and a `brand_id` do."""
-    if is_code_name(name) or _CATEGORY_NAME.fullmatch(plain(name)):
-        return True
-    return any(re.fullmatch(r"'?0\d+", str(cell)) for cell in cells)
-
-
 def tag_separator(cells: list[Cell]) -> str:
     """A pattern for what parts a column's tags. Beside bars, a comma is part of a tag."""
-    return r"\|" if any(isinstance(cell, str) and "|" in cell for cell in cells) else "[,;]"
+    return BAR if any(isinstance(cell, str) and "|" in cell for cell in cells) else "[,;]"
 
 
 def _are_tags(name: str, texts: list[str]) -> bool:
@@ -77,10 +71,10 @@ def _are_tags(name: str, texts: list[str]) -> bool:
     for tags in lists:
         for place, tag in enumerate(tags):
             places[tag].add(place)
-    return separator == r"\|" or fmean(len(places[tag]) > 1 for tags in lists for tag in tags[1:]) >= 0.5
+    return separator == BAR or fmean(len(places[tag]) > 1 for tags in lists for tag in tags[1:]) >= 0.5
 
 
-def _are_categories(name: str, texts: list[str]) -> bool:
+def are_categories(name: str, texts: list[str]) -> bool:
     if _TEXT_NAME.search(plain(name)) or fmean(map(len, texts)) > 2 * LABEL_LENGTH:
         return False
     if _CATEGORY_NAME.search(plain(name)):
@@ -101,22 +95,17 @@ def guess_kind(name: str, cells: np.ndarray) -> Kind:
     lists = [cell for cell in sample if entries_of(cell) is not None]
     texts = [cell for cell in sample if isinstance(cell, str)]
     if len(texts) < len(sample) or len(lists) >= len(sample) / 2:
-        lengths = [len(tag) for cell in lists for tag in tags_of(cell, r"\|")]
+        lengths = [len(tag) for cell in lists for tag in tags_of(cell, BAR)]
         is_prose = _TEXT_NAME.search(plain(name)) or fmean(lengths or [0]) > LABEL_LENGTH
         return "text" if is_prose else "tags"
     if fmean(bool(number_readings(text)) for text in texts) >= MOST:
-        return "category" if _are_codes(name, filled) else "number"
+        is_padded = any(re.fullmatch(r"'?0\d+", str(cell)) for cell in filled)  # 007 is a code, as a brand_id is
+        return "category" if is_padded or is_code_name(name) or _CATEGORY_NAME.fullmatch(plain(name)) else "number"
     if fmean(any(time is not None for time in readings(text)) for text in texts) >= MOST:
         return "time"
     if _are_tags(name, texts):
         return "tags"
-    return "category" if _are_categories(name, texts) else "text"
-
-
-def label_kind(name: str, cells: np.ndarray) -> Kind:
-    """The kind for a column whose cells can only be kept as they are written."""
-    texts = [str(cell) for cell in cells[:: len(cells) // SAMPLE_SIZE + 1].tolist() if cell is not None]
-    return "category" if texts and _are_categories(name, texts) else "text"
+    return "category" if are_categories(name, texts) else "text"
 
 
 def looks_like_titles(name: str, cells: np.ndarray) -> bool:

@@ -3,13 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from ensue.callback import Callback
-from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, Catalogue
+from ensue.data.catalogue import AVAILABILITY, Catalogue
 from ensue.data.events import Side
 from ensue.io.reading.names import USUAL, plain
-from ensue.io.reading.table import shown
-
-AVAILABILITY = (AVAILABLE_FROM, AVAILABLE_UNTIL)
 
 
 def key_candidates(names: list[str], side: Side, given: Iterable[str | None]) -> list[str]:
@@ -43,9 +39,3 @@ def settled_names(names: list[str], like: Catalogue) -> list[str]:
             name = f"{name}_{position}"
         settled.append(name)
     return settled
-
-
-def note_new_columns(names: Iterable[str], like: Catalogue, callback: Callback) -> None:
-    new = [shown(name) for name in names if name not in like.columns and name not in AVAILABILITY]
-    if new and like.columns:
-        callback.note(f"New columns, which rules can use but models read only after a new fit: {', '.join(new)}.")

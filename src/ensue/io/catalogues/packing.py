@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL, NO_GROUP, Catalogue, Column, Kind, object_array
+from ensue.data.catalogue import AVAILABILITY, NO_GROUP, Catalogue, Column, Kind, object_array
 from ensue.data.ids import Ids
 
 _IDS = TypeAdapter(list[str])
@@ -31,7 +31,7 @@ def _json_bytes(values: list[Any]) -> np.ndarray:
 def packed(catalogue: Catalogue) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Named arrays, and a header that JSON can hold."""
     arrays = {"ids": _json_bytes(catalogue.ids.texts)}
-    for index, column in enumerate(catalogue.columns.values()):
+    for index, (name, column) in enumerate(catalogue.columns.items()):
         if column.kind in _LABELS:
             labels: dict[Any, int] = {}
             codes = [labels.setdefault(value, len(labels)) for value in column.values.tolist()]
@@ -39,23 +39,13 @@ def packed(catalogue: Catalogue) -> tuple[dict[str, np.ndarray], dict[str, Any]]
             arrays[f"labels.{index}"] = _json_bytes(list(labels))
         else:
             arrays[f"values.{index}"] = column.values
-    for index, name in enumerate(catalogue.columns):
         if name in catalogue.dates:
             dates = catalogue.dates[name]
             arrays[f"dates.{index}"] = dates[:1] if (dates == dates[:1]).all() else dates  # mostly one file's
     arrays |= {f"encoder.{name}": array for name, array in catalogue.encoder.items()}
-    if catalogue.vectors is not None:
-        arrays["vectors"] = catalogue.vectors
-    if catalogue.groups is not None:
-        arrays["groups"] = catalogue.groups
-    header = _Header(
-        kinds=[(name, column.kind) for name, column in catalogue.columns.items()],
-        title=catalogue.title,
-        features=catalogue.features,
-        key=catalogue.key,
-        group_names=catalogue.group_names,
-    )
-    return arrays, header.model_dump(mode="json")
+    arrays |= {name: array for name in ("vectors", "groups") if (array := getattr(catalogue, name)) is not None}
+    kinds = [(name, column.kind) for name, column in catalogue.columns.items()]
+    return arrays, _Header.model_validate(vars(catalogue) | {"kinds": kinds}).model_dump(mode="json")
 
 
 def unpacked(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Catalogue:
@@ -91,7 +81,7 @@ def _is_consistent(catalogue: Catalogue) -> bool:
         shape = (column.values.dtype, column.values.ndim)
         if len(column.values) != rows or shape != _TYPES.get(column.kind, (object, 1)):
             return False
-        if name in (AVAILABLE_FROM, AVAILABLE_UNTIL) and column.kind != "time":
+        if name in AVAILABILITY and column.kind != "time":
             return False
     if not {catalogue.title, *catalogue.features, *catalogue.group_names} <= {None, *columns}:
         return False

@@ -12,8 +12,8 @@ from ensue.data.events import Side
 from ensue.data.ids import Ids, as_text
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import Cells, cell_of
-from ensue.io.catalogues.columns import check_availability, typed_column
-from ensue.io.catalogues.naming import key_candidates, note_new_columns, settled_names, title_column
+from ensue.io.catalogues.columns import check_changes, typed_column
+from ensue.io.catalogues.naming import key_candidates, settled_names, title_column
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.table import shown
 
@@ -74,8 +74,7 @@ def catalogue_of_rows(
         column = typed_column(cells, like, title, reading, callback)
         columns[name] = _over_earlier(column, np.array(list(entries)), like.columns.get(name), earlier_rows)
     catalogue = Catalogue(ids, columns, title)
-    check_availability(catalogue, like, lambda code: f"Row {last_rows[code]}")
-    note_new_columns(columns, like, callback)
+    check_changes(catalogue, like, lambda code: f"Row {last_rows[code]}", callback)
     return catalogue
 
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from ensue import limits
 from ensue.callback import Callback
-from ensue.data.catalogue import Catalogue, object_array
+from ensue.data.catalogue import AVAILABILITY, Catalogue, object_array
 from ensue.data.events import Side
 from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.io.catalogues import products
 from ensue.io.catalogues.cells import Cells, is_filled
-from ensue.io.catalogues.columns import check_availability, typed_column
+from ensue.io.catalogues.columns import check_changes, typed_column
 from ensue.io.catalogues.joins import in_log_spelling, key_column
 from ensue.io.catalogues.kinds import SAMPLE_SIZE, looks_like_titles
-from ensue.io.catalogues.naming import AVAILABILITY, note_new_columns, title_column
+from ensue.io.catalogues.naming import title_column
 from ensue.io.catalogues.numbers import decimal_mark
 from ensue.io.catalogues.rows import catalogue_of_rows
 from ensue.io.catalogues.sheets import Sheet, cell_expression, header_of, read_sheet, selected
@@ -75,8 +75,7 @@ def read_catalogue(
         columns = [replace(cells, decimal=mark) for cells in columns]
     typed = {cells.name: typed_column(cells, like, title, reading, callback) for cells in columns}
     catalogue = Catalogue(ids, typed, title, key=key)
-    check_availability(catalogue, like, lambda code: sheet.place(list(row_ids).index(ids.texts[code])))
-    note_new_columns(typed, like, callback)
+    check_changes(catalogue, like, lambda code: sheet.place(list(row_ids).index(ids.texts[code])), callback)
     return catalogue
 
 
