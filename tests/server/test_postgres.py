@@ -25,7 +25,7 @@ FORMAT_2 = """
     INSERT INTO erasures VALUES (0);
     CREATE TABLE identity (id text NOT NULL, format_version integer NOT NULL);
     INSERT INTO identity VALUES ('old', 2);
-    INSERT INTO events ("user", item, time) VALUES ('Wanda', 'x', 1), ('Wanda', 'y', 2);
+    INSERT INTO events ("user", item, time) VALUES ('Wanda', 'x', 1), ('Wanda ', ' y', 2);
     INSERT INTO changes (side, id, content) VALUES ('item', 'x', '{"item": "x"}'), ('item', 'y', '{"item": "y"}');
     INSERT INTO lists VALUES ('list1', 1, 'user', 'Wanda', '', 'main', 'abc', '["x"]');
     ANALYZE;

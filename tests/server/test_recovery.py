@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.replicas import Replica, until
 from ensue.storage.live import LiveEvent, StoreError, default_store, open_store
+from ensue.storage.model_file import load
 from tests.commands import ensue
 from tests.server.support import fetched, health_once, post, seen, serving, write_model
 
@@ -84,3 +85,13 @@ def test_workers_outlive_a_model_file_that_is_overwritten_in_place(model, tmp_pa
     finally:
         replica.process.terminate()
         replica.process.join()
+
+
+def test_a_start_reads_no_event_that_an_update_took_from_the_store(model):
+    with serving(model) as client:
+        post(client, ("new", "i1"), ("new", "i2"))
+    ensue("update", model, "--store", default_store(model))
+    with open_store(default_store(model)) as store:
+        assert len(store.since(store.start(load(model).store_mark)).log) == 0
+    with serving(model) as client:
+        assert seen(client, "new") == ["i1", "i2"]

@@ -1,5 +1,6 @@
 """ensue copy-store"""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -12,9 +13,10 @@ def copy_store(
     target: Annotated[str, Argument(metavar="TO", help="A new store, such as postgresql://host/db.")],
 ) -> None:
     """Copy a live store into an empty one, as from SQLite into PostgreSQL. Stop its servers first."""
-    from ensue.storage.live import open_store
+    from ensue.storage.live import is_url, open_store
 
-    with open_store(source, create=False) as old, open_store(target) as new:
+    like = None if is_url(source) else Path(source)
+    with open_store(source, create=False) as old, open_store(target, like=like) as new:
         counts = new.copy_from(old)
         say(
             f"Copied {counts['events']:,} events, {counts['changes']:,} catalogue changes and {counts['lists']:,} "

@@ -2,6 +2,8 @@
 
 import time
 
+from ensue.data.ids import PADDING
+
 _SQLITE_FROM_1 = (
     "ALTER TABLE events ADD COLUMN type TEXT",
     "ALTER TABLE events ADD COLUMN value REAL",
@@ -50,4 +52,14 @@ def _from_2() -> tuple[str, ...]:
         "CREATE TABLE erased_events (hash text PRIMARY KEY, time bigint)",
         "ALTER TABLE identity ADD COLUMN erasure bigint NOT NULL DEFAULT 0",
         "ALTER TABLE identity ADD COLUMN shop text",
+        # An id with padding could no longer be asked for, or erased.
+        _trimming("events", '"user"'),
+        _trimming("events", "item"),
+        _trimming("changes", "id"),
+        _trimming("lists", '"user"'),
     )
+
+
+def _trimming(table: str, column: str) -> str:
+    trimmed = f"ltrim(rtrim({column}, '{PADDING}'), '{PADDING}')"
+    return f"UPDATE {table} SET {column} = {trimmed} WHERE {trimmed} NOT IN ({column}, '')"

@@ -194,8 +194,8 @@ def _ledger_of_store(location: live.Location, artifact: Artifact, force: bool) -
 def _read_store(location: live.Location, artifact: Artifact, since: int | None) -> tuple[Log, live.Changes]:
     """With the catalogue changes after `since` too, which a file of that date must not undo."""
     with live.open_store(location, create=False) as store:
-        log = replace(store.log(artifact.dataset.feedback), clock=artifact.dataset.clock)
-        return log, store.changes(artifact.store_mark, since)
+        log, changes = store.contents(artifact.dataset.feedback, artifact.store_mark, since)
+    return replace(log, clock=artifact.dataset.clock), changes
 
 
 def _new_ids(before: Dataset, after: Dataset, side: Side) -> int:
