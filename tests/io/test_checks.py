@@ -71,7 +71,7 @@ def test_stray_times_move_no_list(tmp_path):
     assert "Every time in this log" in refused("update", clean, write_csv(tmp_path / "later.csv", later[1:]))
 
 
-FEW_USERS = "Most rows have no user. If a column of visitors or sessions is filled, name it with --user-col."
+FEW_USERS = "Most rows have no user. If a column of visitors or sessions is filled, name it with --visitor-col."
 
 
 def notes(folder, rows, *words, header=("user", "item", "time")):

@@ -47,6 +47,7 @@ def _log_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     period = f"{summary['first']} to {summary['last']}" if summary["first"] else "no clock: the order of the rows"
     return [
         *((name, f"{summary[name]:,}") for name in ("events", "users", "items")),
+        *([("returns", f"{summary['returns']:,}")] if summary["returns"] else []),
         ("period", period),
         ("columns", ", ".join(f"{role} = {name}" for role, name in summary["columns"].items())),
         ("first row", ", ".join(f"{role} = {text}" for role, text in summary["first_row"].items())),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ensue import limits
+from ensue.data.aliases import Aliases, aliases_where, attributed, joined_aliases
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import LATEST, SECOND
 from ensue.data.erasures import NEVER, Erasures
@@ -36,6 +37,7 @@ class Dataset:
     feedback: Feedback = field(default_factory=Feedback)
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)
     erasures: Erasures = field(default_factory=Erasures)
+    aliases: Aliases = field(default_factory=dict)
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items
@@ -47,12 +49,13 @@ class Dataset:
         )
 
     def aligned(self, log: Log) -> Log:
-        """A later log with this dataset's type codes and spelling of ids. It may still lack a field."""
+        """A later log with this dataset's type codes, logins and spelling of ids. It may still lack a field."""
         for name in (log.fields.keys() & {TYPE, VALUE}) - set(self.feedback.fields):
             raise EnsueError(
                 f"The model was fitted without event {name}s, so it cannot read them. "
                 f"Leave out --{name}-col, or fit a new model with it."
             )
+        log = log.attributed(self.aliases)
         users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
         return replace(self.feedback.coded(log), users=users, items=items)
 
@@ -101,6 +104,8 @@ class Dataset:
         if log.clock != self.clock:
             remedy = "Name its time column." if self.clock else "Give --time-col none."
             raise EnsueError(f"The model was fitted {'with' if self.clock else 'without'} a clock. {remedy}")
+        if log.aliases:
+            return self.with_aliases(log.aliases).extended(replace(log, aliases={}))
         log = self.aligned(log)
         order = row_order(log, self.ties_together)
         order = order[self.is_new(log)[order]]
@@ -124,12 +129,32 @@ class Dataset:
         dataset = dataset.titled(log.titles)._with_keys(keys_of(log)[order], added.sequence)
         return dataset.described(), added
 
+    def with_aliases(self, aliases: Aliases) -> "Dataset":
+        """With further logins, and the visitors' events given to their users. A visitor left without any is gone."""
+        names = list({user for logins in aliases.values() for _, user in logins})
+        erased = dict(zip(names, self.erasures.when("user", names).tolist(), strict=True))
+        aliases = joined_aliases(self.aliases, aliases_where(aliases, lambda _, time, user: time > erased[user]))
+        before = np.concatenate([table.user for table in self.events.tables])
+        user, users = attributed(
+            before, np.concatenate([each.time for each in self.events.tables]), self.users, aliases
+        )
+        for code in np.setdiff1d(before[before != user], user):
+            users.forget(code)
+        own, negative = np.split(user, [len(self.events)])
+        negatives = self.events.negatives and replace(
+            self.events.negatives, user=negative, n_users=len(users), _derived={}
+        )
+        events = replace(self.events, user=own, negatives=negatives)
+        return replace(self._with_ids("user", users, events), aliases=aliases).described()
+
     def knowing(self, log: Log) -> "Dataset":
-        """With the keys of the log that these events were made from, by which an update knows them again."""
+        """With the keys and logins of the log that these events were made from, by which an update knows them again."""
+        users = set(self.users.texts) if log.aliases else set()
+        dataset = replace(self, aliases=aliases_where(log.aliases, lambda _, __, user: user in users))
         if log.clock and log.event_keys is None:
-            return self
+            return dataset
         log = self.feedback.coded(log)
-        return self._with_keys(keys_of(log)[row_order(log, self.ties_together)], np.arange(len(log), dtype=np.int32))
+        return dataset._with_keys(keys_of(log)[row_order(log, self.ties_together)], np.arange(len(log), dtype=np.int32))
 
     def _with_keys(self, keys: np.ndarray, sequences: np.ndarray) -> "Dataset":
         keys, sequences = np.append(self.event_keys, keys[keys > 0]), np.append(self.key_sequences, sequences[keys > 0])
@@ -192,10 +217,12 @@ class Dataset:
         if not len(kept):
             raise EnsueError("That would erase every event. Delete the model file instead.")
         untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
+        erased_users = set(named) if side == "user" else set()
         keyed = np.isin(self.key_sequences, np.concatenate([table.sequence for table in kept.tables]))
         dataset = replace(
             self._with_ids(side, ids, kept),
             titles={text: title for text, title in self.titles.items() if text not in untitled},
+            aliases=aliases_where(self.aliases, lambda visitor, _, user: not {visitor, user} & erased_users),
             event_keys=self.event_keys[keyed],
             key_sequences=self.key_sequences[keyed],
             catalogues={own: each.without(texts) if own == side else each for own, each in self.catalogues.items()},

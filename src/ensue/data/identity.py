@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import changes, scramble, spans
+from ensue.data.arrays import changes, pack, scramble, spans
 from ensue.data.events import Events, Fields, take_fields
 from ensue.data.log import Log
 from ensue.data.ordering import pair_hashes
-from ensue.data.task import TYPE, VALUE
+from ensue.data.task import QUANTITY, TYPE, VALUE
 
 COMPARED = (TYPE, VALUE)  # the fields in which copies agree
 _RESOLUTION = 1000  # nanoseconds: many formats keep only microseconds, and the event is still the same
-_BLOCK = 1 << 16  # rows whose hashes fit in the cache
+_ODD = 0x5851F42D4C957F2D  # a multiplier that spreads times over all 64 bits
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def copies(log: Log, starts: Sequence[int] = (0,)) -> np.ndarray:
     is_copy = np.zeros(len(log), dtype=bool)
     if len(starts) == 1 and log.event_keys is None:
         return is_copy
-    hashes = _hashes_of(log, log.user, log.item)
+    hashes = _hashes_of(log, log.user, _signed_items(log))
     # Few rows have anything in common with another, and only those need a closer look.
     ids = np.minimum(hashes.key, ~hashes.key)
     rows = np.flatnonzero(_recurs(hashes.moment) | ((ids > 0) & _recurs(hashes.content ^ ids)))
@@ -86,15 +86,28 @@ def recorded(
 
 def first_occurrences(events: Events | Log) -> tuple[np.ndarray, np.ndarray]:
     """The rows that repeat an earlier one in user, item, time, type and value, and that earliest row for each."""
-    moments = np.empty(len(events), dtype=np.uint64)
-    for start in range(0, len(events), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        content = _content(events.user[block], events.item[block], take_fields(events.fields, block))
-        moments[block] = _moment(content, events.time[block])
-    rows = np.flatnonzero(_recurs(moments))
-    _, first, group = np.unique(moments[rows], return_index=True, return_inverse=True)
+    rows = _may_recur(events) if len(events) else np.zeros(0, dtype=np.int64)
+    fields = take_fields(events.fields, rows)
+    moments = _moment(_content(events.user[rows], _signed_items(events)[rows], fields), events.time[rows])
+    _, first, group = np.unique(moments, return_index=True, return_inverse=True)
     originals = rows[first[group]]
     return rows[originals != rows], originals[originals != rows]
+
+
+def _may_recur(events: Events | Log) -> np.ndarray:
+    """The rows that share their instant with another. Out of time order, those that share its user and item too."""
+    steps = np.diff(events.time)
+    if steps.min(initial=0) >= 0:
+        is_tied = steps < _RESOLUTION
+        return np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
+    return np.flatnonzero(_recurs(events.time // _RESOLUTION * _ODD + pack(events.user, events.item)))
+
+
+def _signed_items(events: Events | Log) -> np.ndarray:
+    """A return is no copy of a purchase, even at the same instant."""
+    return (
+        np.where(events.fields[QUANTITY] < 0, ~events.item, events.item) if QUANTITY in events.fields else events.item
+    )
 
 
 def _originals(hashes: _Hashes, sources: Sequence[np.ndarray]) -> np.ndarray:

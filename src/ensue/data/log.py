@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ensue.data.aliases import Aliases, attributed, joined_aliases
 from ensue.data.catalogue import Catalogue
 from ensue.data.events import Side, take_fields
 from ensue.data.ids import Ids
@@ -29,9 +30,19 @@ class Log:
     types: tuple[str, ...] = ()
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)  # only for a side that has one
     stamped: np.ndarray | None = None  # True where the time is the server's, since the event came without one
+    labels: dict[str, list[str]] = field(default_factory=dict)  # what the codes of a further field stand for
+    aliases: Aliases = field(default_factory=dict)  # the logins that the rows show
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def attributed(self, known: Aliases) -> "Log":
+        """With visitors' events given to the users that they logged in as, here or as is `known` from before."""
+        user, users = attributed(self.user, self.time, self.users, joined_aliases(known, self.aliases))
+        if user is self.user:
+            return self
+        user, users = _renumbered(user, users)
+        return replace(self, user=user, users=users)
 
     def without(self, rows: np.ndarray, cause: str) -> "Log":
         """The log as if it had never had the rows of this mask, except that they are counted as skipped."""

@@ -9,18 +9,22 @@ import numpy as np
 from ensue.data.clock import to_iso
 from ensue.data.events import Side
 from ensue.data.identity import first_occurrences
-from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.ids import Ids
 from ensue.data.log import Log
+from ensue.data.task import QUANTITY
 from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.table import shown
 
 NULL_MARKERS = (
     "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none", "undefined", "(not set)", "-",
 )  # fmt: skip
+# Ids that shops give to everyone who did not log in, but that may be real too.
+GUEST_MARKERS = ("0", "-1", "guest", "anonymous", "unknown", "00000000-0000-0000-0000-000000000000")
+GUEST_LEAD = 2  # times as many rows as the next id has
 LARGE_SHARE = 0.2  # of the rows, and
 LARGE_LEAD = 5  # times as many as the next id has
 MIN_ROWS = 50  # below this, shares say nothing
-_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+_NUMBER = re.compile(r"(?<=\0)0*(\d+)(?:\.0)?(?=\0)")
 
 
 def columns_note(log: Log) -> str:
@@ -35,9 +39,8 @@ def columns_note(log: Log) -> str:
     if "value" in log.fields:
         value = log.fields["value"][0]
         samples["value"] = "blank" if np.isnan(value) else f"{value:g}"
-    return (
-        "Columns: " + ", ".join(f"{role} = {name} (first {samples[role]})" for role, name in log.columns.items()) + "."
-    )
+    firsts = {role: f" (first {sample})" for role, sample in samples.items()}
+    return "Columns: " + ", ".join(f"{role} = {name}{firsts.get(role, '')}" for role, name in log.columns.items()) + "."
 
 
 def stray_note(log: Log, stray: np.ndarray, left_out: bool) -> str:
@@ -62,7 +65,14 @@ def log_notes(log: Log) -> list[str]:
             "view would be, but no target sees its copy and they do not turn repeats on."
         )
     if log.skipped.get("blank user", 0) > len(log):
-        notes.append("Most rows have no user. If a column of visitors or sessions is filled, name it with --user-col.")
+        notes.append(
+            "Most rows have no user. If a column of visitors or sessions is filled, name it with --visitor-col."
+        )
+    if "quantity" in log.columns:
+        notes.append(
+            f"Rows whose {shown(log.columns['quantity'])} is below 0: {(log.fields[QUANTITY] < 0).sum():,}. They are "
+            "returns, and no purchases. If they are something else, give --quantity-col none."
+        )
     if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):
         notes.append(f"Events with a blank value: {blank:,}. They are history, and reach no --min-value.")
     return notes
@@ -70,11 +80,12 @@ def log_notes(log: Log) -> list[str]:
 
 def _placeholder_notes(side: Side, counts: np.ndarray, ids: Ids) -> list[str]:
     """For ids that seem to stand for "unknown": by their spelling, or by having far more rows than any other."""
-    suspects = [code for code in ids.encode(NULL_MARKERS).tolist() if code != UNKNOWN]
+    suspects = sorted(map(ids.texts.index, set(NULL_MARKERS).intersection(ids.texts)))
     total, largest = counts.sum(), int(counts.argmax())
     if total >= MIN_ROWS and len(counts) > 2 and largest not in suspects:
         runner_up = np.partition(counts, -2)[-2]
-        if counts[largest] >= max(LARGE_SHARE * total, LARGE_LEAD * runner_up):
+        is_guest = ids.texts[largest].lower() in GUEST_MARKERS and counts[largest] >= GUEST_LEAD * runner_up
+        if is_guest or counts[largest] >= max(LARGE_SHARE * total, LARGE_LEAD * runner_up):
             suspects.append(largest)
     notes = []
     for code in suspects:
@@ -90,13 +101,12 @@ def _placeholder_notes(side: Side, counts: np.ndarray, ids: Ids) -> list[str]:
 
 def _spelling_notes(side: Side, ids: Ids) -> list[str]:
     """For ids such as 7, 007 and 7.0, or Ada and ada."""
-    plain = {text: simple for text in ids.texts if (simple := _simplest(text)) != text}
-    first: dict[str, str] = {}
-    pairs = []
-    for (text, simple), code in zip(plain.items(), ids.encode(plain.values()), strict=True):
-        twin = simple if code != UNKNOWN else first.setdefault(simple, text)
-        if twin != text:
-            pairs.append((text, twin))
+    simplest = _simplest(ids.texts)
+    if simplest == ids.texts:
+        return []
+    first = {text: text for text, simple in zip(ids.texts, simplest, strict=True) if text == simple}
+    twins = ((text, first.setdefault(simple, text)) for text, simple in zip(ids.texts, simplest, strict=True))
+    pairs = [(text, twin) for text, twin in twins if twin != text]
     if not pairs:
         return []
     return [
@@ -115,8 +125,9 @@ def _shortened_notes(side: Side, ids: Ids) -> list[str]:
     ]
 
 
-def _simplest(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).strip().lower()
-    if (text.startswith("0") or text.endswith(".0")) and (number := _NUMBER.fullmatch(text)):
-        return number[1]
-    return text
+def _simplest(texts: list[str]) -> list[str]:
+    """Each without letter case, leading zeros or a last ".0". Joined into one text, they take a few calls in all."""
+    joined = unicodedata.normalize("NFKC", "\0" + "\0".join(text.replace("\0", "") for text in texts) + "\0").lower()
+    if "\x000" in joined or ".0\0" in joined:
+        joined = _NUMBER.sub(r"\1", joined)
+    return joined.split("\0")[1:-1]

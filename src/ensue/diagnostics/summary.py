@@ -1,5 +1,6 @@
 """What a log is like, before any model sees it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ensue.data.catalogue import Catalogue
 from ensue.data.clock import to_iso
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
+from ensue.data.task import QUANTITY
 from ensue.diagnostics.intensity import sequential_intensity
 
 _QUANTILES = {"min": 0.0, "p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p99": 0.99, "max": 1.0}
@@ -38,11 +40,15 @@ def repeat_share(user: np.ndarray, item: np.ndarray) -> float:
 
 def summarise(log: Log) -> dict[str, Any]:
     """Counts and diagnostics of a log with at least one event, as plain values that JSON can hold."""
+    is_return = log.fields[QUANTITY] < 0 if QUANTITY in log.fields else np.zeros(len(log), dtype=bool)
+    if not is_return.all():
+        log = replace(log.without(is_return, "returns"), skipped=log.skipped)
     lengths = np.bincount(log.user)
     quantiles = np.quantile(lengths[lengths > 0], list(_QUANTILES.values()), method="inverted_cdf")
     intensity = sequential_intensity(log.user, log.item, log.time)
     return {
         "events": len(log),
+        "returns": int(is_return.sum()),
         "users": len(log.users),
         "items": len(log.items),
         "first": to_iso(log.time.min()) if log.clock else None,

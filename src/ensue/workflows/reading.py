@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ensue.callback import Callback
+from ensue.data.aliases import Aliases
 from ensue.data.clock import to_iso
 from ensue.data.dataset import Dataset
 from ensue.data.log import Log
@@ -48,10 +49,11 @@ def read_later(
     """
     kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
     known = np.zeros(0, dtype=np.int64) if dataset is None or not dataset.clock else dataset.events.time
+    aliases = dataset.aliases if dataset else None
     described, lacking = _described(kept), []
     while True:
         try:
-            log, notes = read_checked(source, replace(given, **kept), known)
+            log, notes = read_checked(source, replace(given, **kept), known, aliases)
             break
         except NoEvents:
             raise
@@ -69,9 +71,11 @@ def read_later(
     return log
 
 
-def read_checked(source: Any, reading: ReadOptions, known: np.ndarray | None = None) -> tuple[Log, list[str]]:
-    """The log without stray times, and the notes on it. `known` are a fitted model's times, for a later log."""
-    read = read_with_notes(source, reading)
+def read_checked(
+    source: Any, reading: ReadOptions, known: np.ndarray | None = None, aliases: Aliases | None = None
+) -> tuple[Log, list[str]]:
+    """The log without stray times, and the notes on it. For a later log, `known` are a model's times."""
+    read = read_with_notes(source, reading, aliases=aliases)
     log, notes = read.log, list(read.notes)
     if log.clock and not reading.keep_stray_times:
         strays = find_strays(log.time, known)

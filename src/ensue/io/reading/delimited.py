@@ -87,13 +87,11 @@ def _tidy_copy(database: Database, blocks: Iterable[str], label: str, layout: La
                 block = quoted_or_comment.sub(r"\1", block)
             if layout.separator == " ":
                 block = re.sub(r'("[^"]*")|^ +| +$|( ) +', r"\1\2", block, flags=re.MULTILINE)
-            elif (
-                '"' in block and ' "' in block
-            ):  # padding before an opening quote would make the quote part of the cell
+            elif '"' in block and ' "' in block:  # padding before an opening quote would put the quote in the cell
                 block = re.sub(rf'("[^"]*")|(^|{separator}) +(?=")', r"\1\2", block, flags=re.MULTILINE)
             copy.marks.update(mark for mark in _MARKS if mark[0] in block and mark in block)
             file.write(block)
-        file.write(f"\n{END_MARK}\n")
+        file.write(f"\n{END_MARK}{layout.separator * (layout.width - 1)}\n")
     return copy
 
 
@@ -120,7 +118,10 @@ def _parsed(database: Database, copy: _Copy, escape: str, kept: list[int]) -> st
     """A relation of the trimmed cells, NULL where blank and in the columns that are not `kept`."""
     layout, label = copy.layout, copy.label
     try:
-        stored = database.stored(_query(copy, escape, kept), copy.path.stat().st_size)
+        try:  # rows that are all as wide as the table are read much faster
+            stored = database.stored(_query(copy, escape, kept, 0), copy.path.stat().st_size)
+        except duckdb.InvalidInputException:
+            stored = database.stored(_query(copy, escape, kept, SPARE_COLUMNS), copy.path.stat().st_size)
     except duckdb.InvalidInputException as error:
         line = re.search(r"Line: (\d+)", str(error))
         place = f"{label}, near line {line[1]}" if line else label
@@ -139,10 +140,10 @@ def _parsed(database: Database, copy: _Copy, escape: str, kept: list[int]) -> st
     return database.create("VIEW", f"SELECT {', '.join(cells)}, line FROM {stored} WHERE line < {count}")
 
 
-def _query(copy: _Copy, escape: str, kept: list[int]) -> str:
+def _query(copy: _Copy, escape: str, kept: list[int], spare: int) -> str:
     """The `kept` cells of each row, any `surplus` cell (or the end mark), and whether it has `swallowed` other rows."""
     layout = copy.layout
-    raw = [f"raw{index}" for index in range(layout.width + SPARE_COLUMNS)]
+    raw = [f"raw{index}" for index in range(layout.width + spare)]
     padding = "".join(character for character in PADDING if character in copy.marks)
     cells = [trimmed_text(column, padding) if padding else column for column in raw]
     if "\\N" in copy.marks:
@@ -152,7 +153,7 @@ def _query(copy: _Copy, escape: str, kept: list[int]) -> str:
     # DuckDB cannot pad short rows in parallel if a cell may hold a line end.
     source = (
         f"read_csv({literal(copy.path)}, columns = {{{types}}}, delim = {literal(layout.separator)}, "
-        f"quote = '{quote}', escape = '{escape}', parallel = {not quote}, null_padding = true, "
+        f"quote = '{quote}', escape = '{escape}', parallel = {not (quote and spare)}, null_padding = {spare > 0}, "
         f"header = false, auto_detect = false, new_line = '\\n', max_line_size = {limits.MAX_ROW_BYTES})"
     )
     is_row = f"coalesce({', '.join(cells)}) IS NOT NULL"
@@ -161,12 +162,15 @@ def _query(copy: _Copy, escape: str, kept: list[int]) -> str:
     if layout.header and layout.width > 1:  # files joined end to end repeat it
         same = (f"coalesce({cell}, '') = {literal(name)}" for cell, name in zip(cells, layout.header, strict=False))
         is_row += f" AND NOT ({' AND '.join(same)})"
+        is_row = f"CASE WHEN {cells[1]} <> {literal(layout.header[1])} THEN true ELSE {is_row} END"  # a shortcut
     swallowed = "false"
     if quote:
         own = raw[: layout.width]
         text = f"concat({f', {literal(layout.separator)}, '.join(own)})"
         several = " OR ".join(f"contains({column}, chr(10))" for column in own)
         swallowed = f"CASE WHEN {several} THEN regexp_matches({text}, {literal(layout.several_rows)}) ELSE false END"
-    surplus = f"CASE WHEN raw0 = '{END_MARK}' THEN raw0 ELSE coalesce({', '.join(cells[layout.width :])}) END"
+    surplus = (
+        f"CASE WHEN raw0 = '{END_MARK}' THEN raw0 ELSE coalesce({', '.join([*cells[layout.width :], 'NULL'])}) END"
+    )
     selected = [*(f"{cells[index]} AS c{index}" for index in kept), f"{surplus} AS surplus"]
     return f"SELECT {', '.join(selected)}, {swallowed} AS swallowed FROM {source} WHERE {is_row}"

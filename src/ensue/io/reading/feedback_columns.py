@@ -1,4 +1,4 @@
-"""The columns of event types and event values."""
+"""The columns of event types, values and quantities."""
 
 import re
 import shlex
@@ -41,20 +41,28 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
 
 
-def read_values(database: Database, rows: str) -> np.ndarray:
-    """float32 for the `value` column, with NaN for a blank."""
-    number = number_expression("value")
-    is_faulty = f"{is_no_number(database, rows, 'value')} OR abs({number}) > {np.finfo(np.float32).max}"
-    if faulty := first_row(database, rows, "value", is_faulty):
+def read_numbers(database: Database, rows: str, role: str, option: str) -> np.ndarray:
+    """float32 for a column, with NaN for a blank. `option` is the flag that names it."""
+    cell = f'"{role}"'
+    number = number_expression(cell)
+    is_faulty = f"{is_no_number(database, rows, cell)} OR abs({number}) > {np.finfo(np.float32).max}"
+    if faulty := first_row(database, rows, cell, is_faulty):
         common = database.rows(
-            f"SELECT value FROM {rows} WHERE value IS NOT NULL GROUP BY value ORDER BY count(*) DESC, value LIMIT 8"
+            f"SELECT {cell} FROM {rows} WHERE {cell} IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 8"
         )
         raise EnsueError(
             f"{faulty[0]}: the value {shown(faulty[1])} is not a plain number such as 4 or 1234.5. "
             f"The column's commonest values are {', '.join(shown(text) for (text,) in common)}. "
-            "Correct it, name a blank with --null, or check --value-col. For kinds of event, use --type-col."
+            f"Correct it, name a blank with --null, or check {option}. For kinds of event, use --type-col."
         )
     return database.arrays(f"SELECT coalesce(CAST({number} AS FLOAT), CAST('nan' AS FLOAT)) FROM {rows}")[0]
+
+
+def read_quantities(database: Database, rows: str) -> np.ndarray:
+    """float32, with NaN for a blank. Nobody asked for the column, so a cell such as "-2 kg" gives its sign at least."""
+    sign = r"CASE WHEN regexp_matches(quantity, '^[-\x{2212}(] ?[\d.,]|\d-$') THEN -1 ELSE CAST('nan' AS FLOAT) END"
+    number = number_expression("quantity", "FLOAT")
+    return database.arrays(f"SELECT CAST(coalesce({number}, {sign}) AS FLOAT) FROM {rows}")[0]
 
 
 def suggestion(database: Database, rows: str, role: str, name: str) -> str | None:

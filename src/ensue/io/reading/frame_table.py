@@ -1,4 +1,4 @@
-"""A pandas, Polars or Arrow table as a `Table`. Columns that are not wanted are never looked at."""
+"""A pandas, Polars or Arrow table, or an Arrow stream, as a `Table`. Unwanted columns are not converted."""
 
 from importlib import import_module
 from typing import Any
@@ -11,6 +11,10 @@ from ensue.io.reading.table import Table, Wanted, made_up_names, numbered
 
 def frame_table(database: Database, frame: Any, wanted: Wanted) -> Table:
     kind = table_kind(frame)
+    if kind is None:
+        stream = _copied(database, frame)
+        relation, types = numbered(database, stream)
+        return Table(relation, "the stream", list(database.types(stream)), types, frame=True)
     if kind == "pandas" and any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     if kind == "polars":
@@ -22,7 +26,7 @@ def frame_table(database: Database, frame: Any, wanted: Wanted) -> Table:
         raise EnsueError("The table has no columns. Pass one with a row for each event.")
     named = names != [str(index) for index in range(len(names))]
     kept = [index for index, name in enumerate(names) if not named or wanted(index, name)] or [0]
-    source = {"pandas": _from_pandas, "polars": _from_polars, "arrow": _from_arrow}[str(kind)](database, frame, kept)
+    source = {"pandas": _from_pandas, "polars": _from_polars, "arrow": _from_arrow}[kind](database, frame, kept)
     cells = ", ".join(f"c{index}" if index in kept else "CAST(NULL AS VARCHAR)" for index in range(len(names)))
     relation, types = numbered(database, database.create("VIEW", f"SELECT {cells} FROM {source}"))
     return Table(relation, "the table", names if named else made_up_names(len(names)), types, named, frame=True)

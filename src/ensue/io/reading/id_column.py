@@ -22,6 +22,7 @@ from ensue.io.reading.table import (
 )
 
 _WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.0"
+_LONG_FLOAT = r"-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)"
 _GUARDED_FORMULA = r"^'('*\s*[=@+-])"  # an apostrophe keeps a spreadsheet from running such an id
 _LIST_OR_RECORD = r"""\[(["'\d{].*)?\]|\{(\s*u?["'].*:.*)?\}"""
 
@@ -61,26 +62,28 @@ def id_expression(database: Database, table: Table, index: int) -> tuple[str, bo
     text, whole = text_expression(database, table, index)
     if table.types[index] not in ("VARCHAR", "JSON"):
         return text, whole
-    if all_match(_LIST_OR_RECORD, first_cells(database, table, index)):
+    cells = first_cells(database, table, index)
+    is_sequence = table.names[index].endswith(":token_seq") and any(" " in cell for cell in cells)  # RecBole's lists
+    if is_sequence or all_match(_LIST_OR_RECORD, cells):
         raise _not_ids(database, table, index)
-    is_record = f"(prefix({text}, '[') OR prefix({text}, '{{')) AND json_valid({text})"
-    if table.json and database.first(f"SELECT 1 FROM {table.relation} WHERE {is_record}"):
+    # One scan finds the few ids that need a closer look.
+    is_odd = f"prefix({text}, '[') OR prefix({text}, '{{') OR prefix({text}, chr(39)) OR contains({text}, 'e+')"
+    odd = database.create("TABLE", f"SELECT DISTINCT {text} AS id FROM {table.relation} WHERE {is_odd}")
+    if table.json and database.first(f"SELECT 1 FROM {odd} WHERE id[1] IN ('[', '{{') AND json_valid(id)"):
         raise _not_ids(database, table, index)
+    if database.first(f"SELECT 1 FROM {odd} WHERE regexp_full_match(id, '{_LONG_FLOAT}')"):
+        raise _inexact(table, index)
     if has_whole_floats(database, table, index):
         return f"({text})[:-3]", False
-    if table.trimmed:
-        unguarded = f"regexp_replace({text}, {literal(_GUARDED_FORMULA)}, '\\1')"
-        return f"CASE WHEN prefix({text}, chr(39)) THEN {unguarded} ELSE {text} END", False
+    if table.trimmed and database.first(f"SELECT 1 FROM {odd} WHERE prefix(id, chr(39))"):
+        return f"regexp_replace({text}, {literal(_GUARDED_FORMULA)}, '\\1')", False
     return text, False
 
 
 def has_whole_floats(database: Database, table: Table, index: int) -> bool:
     """Whether a file has only ids such as 7.0, as pandas writes integers once one of them is missing."""
-    if (
-        table.frame
-        or table.types[index] != "VARCHAR"
-        or not all_match(_WHOLE_FLOAT, first_cells(database, table, index))
-    ):
+    cells = first_cells(database, table, index) if table.types[index] == "VARCHAR" and not table.frame else []
+    if not all_match(_WHOLE_FLOAT, cells):
         return False
     return not database.first(f"SELECT 1 FROM {table.relation} WHERE NOT regexp_full_match(c{index}, '{_WHOLE_FLOAT}')")
 
@@ -88,6 +91,13 @@ def has_whole_floats(database: Database, table: Table, index: int) -> bool:
 def _not_ids(database: Database, table: Table, index: int) -> EnsueError:
     remedy = paths_hint(database, table) or " Give each id a row of its own."
     return EnsueError(f"In {table.label}, the column {shown(table.names[index])} holds lists or records.{remedy}")
+
+
+def _inexact(table: Table, index: int) -> EnsueError:
+    return EnsueError(
+        f"In {table.label}, the column {shown(table.names[index])} holds ids as floating-point numbers too large to "
+        "be exact, so different ones would count as one. Export or load it as text, from where the digits are whole."
+    )
 
 
 def _float_text(database: Database, table: Table, index: int) -> tuple[str, bool]:
@@ -98,10 +108,7 @@ def _float_text(database: Database, table: Table, index: int) -> tuple[str, bool
         f"FROM {table.relation} WHERE NOT isnan({column})"
     )
     if (largest or 0) >= 2 ** (24 if table.types[index] == "FLOAT" else 53):
-        raise EnsueError(
-            f"In {table.label}, the column {shown(table.names[index])} holds ids as floating-point numbers too large "
-            "to be exact. Load it as text or as integers."
-        )
+        raise _inexact(table, index)
     value = f"CAST({column} AS BIGINT)" if whole else column
     return f"CASE WHEN NOT isnan({column}) THEN CAST({value} AS VARCHAR) END", bool(whole)
 
@@ -113,12 +120,12 @@ def _binary_text(database: Database, table: Table, column: str) -> str:
     return f"decode({column})"
 
 
-def _distinct(database: Database, rows: str, text: str) -> str:
-    return database.create("TABLE", f"SELECT DISTINCT {text} AS text FROM {rows} ORDER BY 1")
+def encode(database: Database, rows: str, text: str, position: str = "position") -> tuple[np.ndarray, list[str]]:
+    """An int32 code for each row's `text` (SQL, never NULL), and the sorted texts that the codes stand for.
 
-
-def _codes(database: Database, rows: str, text: str, position: str, distinct: str) -> tuple[np.ndarray, list[str]]:
-    # A join returns rows in any order, so each carries a position. Rows that were left out leave gaps among those.
+    A join returns rows in any order, so they need a rising `position`. Numbering them here would keep it to one thread.
+    """
+    distinct = database.create("TABLE", f"SELECT DISTINCT {text} AS text FROM {rows} ORDER BY 1")
     positions, found = database.arrays(
         f"SELECT CAST(position AS UINTEGER), CAST(code AS INTEGER) "
         f"FROM (SELECT {text} AS text, {position} AS position FROM {rows}) "
@@ -131,27 +138,18 @@ def _codes(database: Database, rows: str, text: str, position: str, distinct: st
     return codes[codes >= 0], texts.tolist()
 
 
-def encode(database: Database, rows: str, text: str) -> tuple[np.ndarray, list[str]]:
-    """An int32 code for each row's `text` (SQL, never NULL), and the sorted texts that the codes stand for."""
-    return _codes(database, rows, text, "row_number() OVER ()", _distinct(database, rows, text))
-
-
 def encode_ids(database: Database, rows: str, side: str) -> tuple[np.ndarray, list[str]]:
-    """`encode` for the column "user" or "item", within the limits on ids.
-
-    `rows` have a rising `position`, since numbering them here would keep the join to one thread.
-    """
+    """`encode` for the column "user" or "item", within the limits on ids."""
     column = f'"{side}"'
-    distinct = _distinct(database, rows, column)
-    count, longest = database.first(f"SELECT count(*), max(length(text)) FROM {distinct}")
-    if count > limits.MAX_IDS:
+    codes, texts = encode(database, rows, column)
+    if len(texts) > limits.MAX_IDS:
         raise EnsueError(
-            f"The log has {count:,} {side}s; the limit is {limits.MAX_IDS:,}. Check --{side}-col, or use --where."
+            f"The log has {len(texts):,} {side}s; the limit is {limits.MAX_IDS:,}. Check --{side}-col, or use --where."
         )
     too_long = f"length({column}) > {limits.MAX_ID_LENGTH}"
-    if longest > limits.MAX_ID_LENGTH and (found := first_row(database, rows, column, too_long)):
+    if max(map(len, texts)) > limits.MAX_ID_LENGTH and (found := first_row(database, rows, column, too_long)):
         raise EnsueError(
             f"{found[0]}: the {side} {shown(found[1])} is longer than {limits.MAX_ID_LENGTH} characters. "
             f"Check --{side}-col, or shorten the ids."
         )
-    return _codes(database, rows, column, "position", distinct)
+    return codes, texts

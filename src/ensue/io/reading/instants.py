@@ -11,8 +11,9 @@ import numpy as np
 
 from ensue.data.clock import DAY, EARLIEST, LATEST, SECOND
 from ensue.errors import EnsueError
-from ensue.io.reading.spellings import ORDERS, Readings, from_datetime, readings
+from ensue.io.reading.spellings import ORDERS, Readings, from_datetime, from_local, readings, split_zone
 from ensue.io.reading.table import shown
+from ensue.io.reading.zones import find_zone
 
 UNITS = {"s": SECOND, "ms": 1_000_000, "us": 1000, "ns": 1, "excel": DAY}  # in nanoseconds
 _UNIT_NAMES = {"seconds": "s", "milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
@@ -82,19 +83,29 @@ def scaled(whole: Any, billionths: Any, unit: str) -> Any:
     return whole * UNITS[unit] + billionths // (SECOND // UNITS[unit])
 
 
-def text_readings(text: str, time_format: str | None) -> Readings:
+def text_readings(text: str, time_format: str | None, zone: str | None) -> Readings:
     """What `text` may mean under each order of day and month, as far as --time-format leaves that open."""
     if time_format is None:
-        return readings(text)
+        return readings(text, zone)
     if time_format in ORDERS:
-        return (readings(text)[ORDERS.index(time_format)],) * len(ORDERS)
+        return (readings(text, zone)[ORDERS.index(time_format)],) * len(ORDERS)
     try:
-        return (from_datetime(datetime.strptime(text, time_format)),) * len(ORDERS)
+        return (_in_zone(datetime.strptime(text, time_format), zone),) * len(ORDERS)
     except (ValueError, re.error):
         return (None,) * len(ORDERS)
 
 
-def unreadable(time_format: str | None) -> str:
+def _in_zone(moment: datetime, zone: str | None) -> int | None:
+    time = from_datetime(moment)
+    return from_local(time, None, zone) if zone and moment.tzinfo is None else time
+
+
+def unreadable(text: str, time_format: str | None, zone: str | None) -> str:
+    """Why a time has no reading, and the remedy."""
+    bare, name = split_zone(text)
+    name = name.upper() if name else zone
+    if name and not find_zone(name) and any(text_readings(bare, time_format, None)):
+        return f"is in the zone {shown(name)}, which is ambiguous or unknown. Name it like --time-zone America/Chicago"
     return UNREADABLE if time_format is None else f"does not match --time-format {shown(time_format)}. Correct either"
 
 
@@ -111,45 +122,38 @@ def _from_number(value: object, whole: int, billionths: int, unit: str | None) -
     return scaled(whole, billionths, unit or unit_by_size(whole))
 
 
-def _from_text(text: str, unit: str | None, time_format: str | None) -> int:
+def _from_text(text: str, unit: str | None, time_format: str | None, zone: str | None) -> int:
     if text.lower() == "now":
         return time.time_ns()
     if not is_pattern(time_format) and _NUMBER.fullmatch(text):
         numerator, denominator = Decimal(text.replace(",", ".")).as_integer_ratio()
         return _from_number(text, *divmod((2 * numerator * BILLION + denominator) // (2 * denominator), BILLION), unit)
-    meanings = {meaning for meaning in text_readings(text, time_format) if meaning is not None}
+    meanings = {meaning for meaning in text_readings(text, time_format, zone) if meaning is not None}
     if len(meanings) != 1:
-        raise _refusal(text, AMBIGUOUS if meanings else unreadable(time_format))
+        raise _refusal(text, AMBIGUOUS if meanings else unreadable(text, time_format, zone))
     return meanings.pop()
 
 
-def _nanoseconds(value: Any, unit: str | None, time_format: str | None) -> int:
-    if isinstance(value, str):
-        return _from_text(value.strip(), unit, time_format)
+def _nanoseconds(value: Any, unit: str | None, time_format: str | None, zone: str | None) -> int:
     if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
         if not -(10**19) < int(value) < 10**19:
             raise EnsueError(f"A time of 20 digits or more {OUT_OF_RANGE}.")
-        return _from_text(str(value), unit, time_format)
+        value = str(value)
+    if isinstance(value, str):
+        return _from_text(value.strip(), unit, time_format, zone)
     if isinstance(value, float | np.floating) and math.isfinite(value):
         whole, steps = math.floor(value), float_steps(unit)
         return _from_number(value, whole, math.floor((float(value) - whole) * steps + 0.5) * (BILLION // steps), unit)
-    if hasattr(value, "to_datetime64"):  # pandas keeps nanoseconds, which datetime does not
-        value = value.to_datetime64()
-    if isinstance(value, np.datetime64) and not np.isnat(value):
-        return _from_text(str(np.datetime_as_string(value, unit="ns")), None, None) if _fits(value) else LATEST + 1
-    if isinstance(value, date):
-        return from_datetime(value if isinstance(value, datetime) else datetime(value.year, value.month, value.day))
+    if isinstance(value, date):  # a pandas time is one too, and spells its nanoseconds
+        return _from_text(value.isoformat(), None, None, zone)
+    if isinstance(value, np.datetime64):
+        return _from_text(str(value if "T" in str(value) else value.astype("datetime64[D]")), None, None, None)
     raise _refusal(value, UNREADABLE)
 
 
-def _fits(value: np.datetime64) -> bool:
-    """Whether a cast to nanoseconds is safe: NumPy overflows without a word."""
-    return re.match(r"(19|20|21)\d\d(-|$)", str(value)) is not None
-
-
-def parse_time(value: Any, time_unit: str | None = None, time_format: str | None = None) -> int:
+def parse_time(value: Any, unit: str | None = None, time_format: str | None = None, zone: str | None = None) -> int:
     """Nanoseconds since 1970 for a text, number, date, datetime, NumPy or pandas time, or "now". No zone means UTC."""
-    nanoseconds = _nanoseconds(value, checked_unit(time_unit), time_format)
+    nanoseconds = _nanoseconds(value, checked_unit(unit), time_format, zone)
     if not EARLIEST <= nanoseconds <= LATEST:
         raise _refusal(value, OUT_OF_RANGE)
     return nanoseconds

@@ -1,39 +1,33 @@
-"""From tables to a `Log`: which rows, what was left out, and what was guessed."""
+"""From tables to a `Log`: which rows are events, what was left out, and what was guessed."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ensue import limits
+from ensue.data.aliases import Aliases, aliases_of
 from ensue.data.clock import SECOND
 from ensue.data.events import SIDES
 from ensue.data.identity import copies
 from ensue.data.ids import Ids
 from ensue.data.log import Log
+from ensue.data.task import QUANTITY, TYPE, VALUE
 from ensue.errors import EnsueError
-from ensue.io.database import Database, literal
-from ensue.io.reading.feedback_columns import read_types, read_values, suggestion
-from ensue.io.reading.id_column import (
-    encode_ids,
-    event_key_expression,
-    has_whole_floats,
-    id_expression,
-    text_expression,
-)
-from ensue.io.reading.nested import with_paths
-from ensue.io.reading.numbers import SHORTENED
-from ensue.io.reading.options import ReadOptions
+from ensue.io.database import Database
+from ensue.io.reading.feedback_columns import read_numbers, read_quantities, read_types, suggestion
+from ensue.io.reading.id_column import encode, encode_ids, event_key_expression
+from ensue.io.reading.options import FurtherColumn, ReadOptions
+from ensue.io.reading.parts import FIELDS, Part, part_of
 from ensue.io.reading.paths import describe
-from ensue.io.reading.roles import choose_columns, date_and_clock, likely_column, may_be_used
+from ensue.io.reading.roles import may_be_used
 from ensue.io.reading.sources import opened
-from ensue.io.reading.table import Table, all_match, first_cells, unless_missing
-from ensue.io.reading.time_column import read_times, time_expression
-from ensue.io.reading.where import with_condition
+from ensue.io.reading.table import Table
+from ensue.io.reading.time_column import read_times
 
-FIELDS = ("type", "value")
 MAX_NOTES = 5  # a folder may have the same fault in every file
 
 
@@ -48,55 +42,49 @@ class ReadLog:
     suggestions: list[str]  # for columns that look like types or values, and were not asked for
 
 
-@dataclass(frozen=True)
-class _Part:
-    """One table, as a view with a column for each role and the `cause` of leaving a row out."""
-
-    view: str
-    columns: dict[str, str]
-    likely: dict[str, str]  # columns that stand in the view as "type" or "value" only to be suggested
-    integer: dict[str, bool]
-    notes: list[str]
-
-
 def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa: B008 (it is frozen)
-    """The events of a path, folder, glob, list of paths, or pandas, Polars or Arrow table, in the order of its rows."""
+    """The events of a path, folder, glob, list of paths, table or Arrow stream, in the order of its rows."""
     return read_with_notes(source, options).log
 
 
-def read_with_notes(source: Any, options: ReadOptions) -> ReadLog:
-    with opened(source, options.column_names, options, partial(may_be_used, options)) as (database, tables):
-        parts = [_part(database, table, options) for table in tables]
-        rows = _joined(database, parts)
-        events, skipped = _count(database, rows, tables, describe(source))
-        rows = database.create("VIEW", f"FROM {rows}" + (" WHERE cause IS NULL" if skipped else ""))
-        log = _log(database, rows, events, parts, options, skipped)
+def read_with_notes(
+    source: Any, options: ReadOptions, further: Sequence[FurtherColumn] = (), aliases: Aliases | None = None
+) -> ReadLog:
+    """`aliases` are the logins that a model knows already."""
+    names = [*options.column_names, *(str(each.column) for each in further)]
+    with opened(source, names, options, partial(may_be_used, options, further)) as (database, tables):
+        parts = [part_of(database, table, options, further) for table in tables]
+        notes = [note for part in parts for note in part.notes]
+        if len(notes) > MAX_NOTES:
+            notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more such notes on the other files."]
+        every_row = _joined(database, parts)
+        has_visitors = any("visitor" in part.columns for part in parts)
+        if has_visitors and _ids_clash(database, every_row):
+            apart = """coalesce(login, 'visitor:' || visitor) AS "user", 'visitor:' || visitor AS visitor"""
+            every_row = database.create("VIEW", f"SELECT * REPLACE ({apart}) FROM {every_row}")
+            notes.append("Some visitors have the id of another person's user, so each is named like 'visitor:7'.")
+        events, skipped = _count(database, every_row, tables, describe(source))
+        rows = database.create("VIEW", f"FROM {every_row}" + (" WHERE cause IS NULL" if skipped else ""))
+        log = _with_fields(_log(database, rows, events, parts, options), database, rows, parts, options, further)
+        log = replace(log, skipped=skipped, aliases=_logins(database, every_row, log) if has_visitors else {})
         log = log.without(copies(log, _file_starts(database, tables, parts)), "copies")
         suggestions = [suggestion(database, rows, role, name) for role, name in parts[0].likely.items()]
-    notes = [note for part in parts for note in part.notes]
-    if len(notes) > MAX_NOTES:
-        notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more such notes on the other files."]
-    return ReadLog(log, notes, [each for each in suggestions if each])
+    return ReadLog(log.attributed(aliases or {}), notes, [each for each in suggestions if each])
 
 
-def _log(
-    database: Database, rows: str, events: int, parts: list[_Part], options: ReadOptions, skipped: dict[str, int]
-) -> Log:
+def _log(database: Database, rows: str, events: int, parts: list[Part], options: ReadOptions) -> Log:
     settled = asdict(options)
     if options.clock:
-        time, settled["time_format"] = read_times(database, rows, options.time_unit, options.time_format)
+        time, settled["time_format"] = read_times(
+            database, rows, options.time_unit, options.time_format, options.time_zone
+        )
     else:
         time = np.arange(events, dtype=np.int64) * SECOND
-    (user, users), (item, items) = (encode_ids(database, rows, side) for side in SIDES)
+    user, users = encode_ids(database, rows, "user")
+    item, items = encode_ids(database, rows, "item")
     keys = None
     if any("event_id" in part.columns for part in parts):
         (keys,) = database.arrays(f"SELECT CAST({event_key_expression('event_id')} AS UBIGINT) FROM {rows}")
-    fields: dict[str, np.ndarray] = {}
-    types: tuple[str, ...] = ()
-    if options.reads("type"):
-        fields["type"], types = read_types(database, rows)
-    if options.reads("value"):
-        fields["value"] = read_values(database, rows)
     first = parts[0]
     return Log(
         user,
@@ -106,64 +94,53 @@ def _log(
         Ids(items, first.integer["item"]),
         clock=options.clock,
         titles=_titles(database, rows) if options.reads("title") else {},
-        skipped=skipped,
-        columns={role: first.columns[role] for role in (*SIDES, "time", *FIELDS) if role in first.columns},
+        columns={role: first.columns[role] for role in (*SIDES, "time", *FIELDS, "visitor") if role in first.columns},
         event_keys=keys,
         settled=settled,
-        fields=fields,
-        types=types,
     )
 
 
-def _part(database: Database, table: Table, options: ReadOptions) -> _Part:
-    table = with_paths(database, table, options.column_names)
-    split = date_and_clock(database, table) if options.time is None else None
-    required: list[str] = [*SIDES, "time"] if options.clock and not split else list(SIDES)
-    chosen = choose_columns(database, table, options, required)
-    columns = {role: table.names[index] for role, index in chosen.items()}
-    values = dict.fromkeys(("time", "title", "event_id", *FIELDS), "CAST(NULL AS VARCHAR)")
-    integer, likely, notes = {}, {}, list(table.notes)
-    for role, index in chosen.items():
-        values[role], whole = _expression(database, table, role, index)
-        integer[role] = whole and table.frame
-        if role in SIDES and has_whole_floats(database, table, index):
-            notes.append(f"Every {role} in {table.label} is written like 7.0, and was read like 7.")
-        if role == "time" and table.trimmed and all_match(SHORTENED, cells := first_cells(database, table, index)):
-            notes.append(
-                f"The times in {table.label} are written like {cells[0]}, as a spreadsheet shortens them, so their "
-                "last digits and the order of events are lost. Use the export itself, not a copy saved from there."
+def _with_fields(
+    log: Log, database: Database, rows: str, parts: list[Part], options: ReadOptions, further: Sequence[FurtherColumn]
+) -> Log:
+    if options.reads("type"):
+        log.fields[TYPE], types = read_types(database, rows)
+        log = replace(log, types=types)
+    if options.reads("value"):
+        log.fields[VALUE] = read_numbers(database, rows, "value", "--value-col")
+    if name := next((part.columns["quantity"] for part in parts if "quantity" in part.columns), None):
+        log.fields[QUANTITY] = read_quantities(database, rows)
+        if (log.fields[QUANTITY] < 0).any():  # until then it changes nothing
+            log.columns["quantity"] = name
+    for number, each in enumerate(further):
+        if each.is_number:
+            log.fields[each.field] = read_numbers(database, rows, f"further {number}", each.flag)
+        else:
+            log.fields[each.field], log.labels[each.field] = encode(
+                database, rows, f"""coalesce("further {number}", '')"""
             )
-    for role in FIELDS:
-        if getattr(options, role) is None:
-            found = likely_column(database, table, role, list(chosen.values()))
-            if found is not None:
-                values[role] = f"CAST(c{found} AS VARCHAR)"
-                likely[role] = table.names[found] if table.named else str(found + 1)
-    if split:
-        values["time"] = " || ' ' || ".join(f"CAST(c{index} AS VARCHAR)" for index in split)
-        columns["time"] = " + ".join(table.names[index] for index in split)
-    needed = [role for role in (*SIDES, "time", "type") if role in columns]
-    causes = [f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in needed]
-    if options.where is not None:
-        table = with_condition(database, table, options.where)
-        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by --where'")
-    selected = ", ".join(f'{value} AS "{role}"' for role, value in values.items())
-    query = f"SELECT {selected}, CASE {' '.join(causes)} END AS cause, {literal(table.label)} AS label, line"
-    return _Part(database.create("VIEW", f"{query} FROM {table.relation}"), columns, likely, integer, notes)
+    return log
 
 
-def _expression(database: Database, table: Table, role: str, index: int) -> tuple[str, bool]:
-    """SQL for a column in its role, and whether it holds integer ids."""
-    if role == "time":
-        return time_expression(f"c{index}", table.types[index]), False
-    if role == "value":
-        return unless_missing(f"CAST(c{index} AS INTEGER)" if table.types[index] == "BOOLEAN" else f"c{index}"), False
-    if role in ("title", "event_id"):
-        return text_expression(database, table, index)
-    return id_expression(database, table, index)
+def _ids_clash(database: Database, rows: str) -> bool:
+    """Whether an id is both a visitor's and a user's, and no row says that they are one person."""
+    both = f"SELECT visitor FROM {rows} WHERE visitor IS NOT NULL INTERSECT SELECT login FROM {rows}"
+    return bool(database.first(f"FROM (({both}) EXCEPT SELECT login FROM {rows} WHERE login = visitor)"))
 
 
-def _joined(database: Database, parts: list[_Part]) -> str:
+def _logins(database: Database, rows: str, log: Log) -> Aliases:
+    """A row with both ids links them, also where it has no item, as that of a login itself has none."""
+    is_link = "login <> visitor AND time IS NOT NULL AND coalesce(cause, 'blank item') = 'blank item'"
+    links = database.create("VIEW", f"FROM {rows} WHERE {is_link}")
+    if not database.first(f"SELECT 1 FROM {links}"):
+        return {}
+    time, _ = read_times(database, links, *(log.settled[name] for name in ("time_unit", "time_format", "time_zone")))
+    visitor, visitors = encode_ids(database, links, "visitor")
+    user, users = encode_ids(database, links, "user")
+    return aliases_of(visitor, user, time, Ids(visitors), Ids(users))
+
+
+def _joined(database: Database, parts: list[Part]) -> str:
     """All rows, with a rising `position`."""
     if len(parts) == 1:
         return database.create("VIEW", f"SELECT *, line AS position FROM {parts[0].view}")
@@ -189,7 +166,7 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
     return events, skipped
 
 
-def _file_starts(database: Database, tables: list[Table], parts: list[_Part]) -> list[int]:
+def _file_starts(database: Database, tables: list[Table], parts: list[Part]) -> list[int]:
     """The number of events before each file."""
     if len(tables) == len(tables[0].starts) == 1:
         return [0]

@@ -13,16 +13,19 @@ def _spelt(nouns: str, endings: str) -> set[str]:
     return {noun + ending for noun in nouns.split() for ending in endings.split()}
 
 
-_PEOPLE = "user customer cust client visitor member buyer shopper reviewer listener viewer reader player student person"
+_PEOPLE = "user customer cust client member buyer shopper reviewer listener viewer reader player student person"
 _THINGS = "item product prod article movie film book song track video game listing content offer job stock"
 _ACTS = {"event", "action", "behavior", "behaviour", "interaction", "activity"}
 _ID = "id no number code key uuid idx"
+_VISITORS = _spelt("visitor anonymous anon", _ID) | {"visitor", "userpseudoid", "domainuserid"}
 
 # For each role, tiers of plain names: a later tier is tried only if no earlier one matches.
 USUAL: dict[str, list[set[str]]] = {
     "user": [
         _spelt(_PEOPLE, _ID) | {"user", "uid"},
+        _spelt("visitor", _ID),
         set(_PEOPLE.split()) | _spelt(_PEOPLE, "name email") | {"accountid", "account"},
+        _VISITORS,
         {"sessionid", "session"},
     ],
     "item": [
@@ -37,13 +40,16 @@ USUAL: dict[str, list[set[str]]] = {
         {"date", "eventdate", "tdat"}
         | _spelt("order invoice purchase transaction review rating visit click sale", "date time timestamp datetime")
         | _spelt("ordered purchased viewed clicked watched played rated sent occurred matched applied", "at on"),
-        {"createdat", "createdon", "created", "day"},
+        {"createdat", "createdon", "created", "datecreated", "day"},
     ],
     "title": [
         {"title"} | _spelt(_THINGS, "title"),
         {"name"} | _spelt(_THINGS, "name"),
         {"description", "label"},
     ],
+    "visitor": [_VISITORS],
+    "quantity": [{"quantity", "qty"}, _spelt("item product line lineitem order orderline orderlines", "quantity qty")],
+    "zone": [{"timezone"}],
     "event_id": [{"eventid"}],
     "type": [{"type", "eventname"} | _spelt("event action behavior behaviour interaction activity", "type") | _ACTS],
     "value": [{"rating", "ratings", "stars", "starrating", "score", "overall", "bookrating"}],
@@ -71,7 +77,7 @@ def usual_names(*roles: str) -> set[str]:
 
 # The names that show a line to be a header, and those that may get a role in a log without being asked for.
 KNOWN = usual_names("user", "item", "time", "title", "event_id") | {name for name in _PAIRED if len(name) > 1}
-GUESSED = usual_names("user", "item", "time", "event_id", "type", "value") | _PAIRED
+GUESSED = usual_names("user", "item", "time", "event_id", "type", "value", "quantity", "zone") | _PAIRED
 
 
 class NoColumn(EnsueError):
@@ -94,6 +100,10 @@ def flag(role: str) -> str:
 def listing(table: Table) -> str:
     names = [name if name.isprintable() and len(name) <= 60 else shown(name) for name in table.names[:40]]
     return ", ".join(names) + (", ..." if len(table.names) > 40 else "")
+
+
+def described_columns(table: Table) -> str:
+    return f"Its columns are: {listing(table)}." if table.named else "It has no header."
 
 
 def named_column(table: Table, given: str | int, option: str) -> int:
@@ -139,6 +149,6 @@ def find_column(table: Table, role: str, given: Column = None, taken: Sequence[i
         return named_column(table, given, flag(role))
     found = usual_columns(table, role, taken)
     if len(found) > 1:
-        rivals = " or ".join(shown(table.names[index]) for index in found)
-        raise EnsueError(f"In {table.label}, the {role} could be {rivals}. Choose one with {flag(role)}.")
+        either = " or ".join(shown(table.names[index]) for index in found)
+        raise EnsueError(f"In {table.label}, the {role} could be {either}. Choose one with {flag(role)}.")
     return found[0] if found else None

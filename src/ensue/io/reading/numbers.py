@@ -11,7 +11,8 @@ _DECIMAL_COMMA = r"[-+]?(\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)"
 
 def number_expression(text: str, kind: str = "DOUBLE") -> str:
     """SQL for `text` as a number of this kind; NULL where it is none."""
-    bare = f"regexp_replace({text}, '{_DECORATION}', '', 'g')"
+    signed = rf"regexp_replace({text}, '^\x{{2212}}(.*)|^\((.*)\)$|^(.*\d)-$', '-\1\2\3')"  # as ledgers write it
+    bare = f"regexp_replace({signed}, '{_DECORATION}', '', 'g')"
     respelt = (
         f"CASE WHEN regexp_full_match({bare}, '{_COMMA_THOUSANDS}') THEN replace({bare}, ',', '') "
         f"WHEN regexp_full_match({bare}, '{_DECIMAL_COMMA}') THEN replace(replace({bare}, '.', ''), ',', '.') "

@@ -3,14 +3,27 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from ensue.errors import EnsueError
 from ensue.io.reading.instants import is_pattern, parse_time
+from ensue.io.reading.zones import find_zone
 from ensue.options import column, option
 
 T = TypeVar("T")
+_ROLES = ("user", "item", "time", "type", "value", "title", "event_id", "visitor", "quantity")
 Column = str | int | None  # a name, a position from 1, or None to look for the usual names
+
+
+@dataclass(frozen=True)
+class FurtherColumn:
+    """A column to carry into `Log.fields`: as float32 with NaN for a blank, or as codes into `Log.labels`."""
+
+    field: str
+    column: str | int
+    flag: str  # that named it, for messages
+    is_number: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,17 +35,23 @@ class ReadOptions:
     value: Column = column("The column of event values, such as ratings.")
     title: Column = column("The column of item titles.")
     event_id: Column = column("The ids by which updates know an event, or none.")
+    visitor: Column = column("The column of ids from before a login, or none. Usual names are found.")
+    quantity: Column = column("The column in which a number below 0 is a return, or none. Usual names are found.")
     time_unit: str | None = option("reading", None, "s, ms, us, ns or excel. By default told by size.")
     time_format: str | None = option("reading", None, "day-first, month-first, year-first or a strptime pattern.")
+    time_zone: str | None = option("reading", None, "Of times that give none, such as Europe/Paris. By default UTC.")
     where: str | None = option("reading", None, 'Keep the rows that meet a SQL condition: "Quantity > 0".')
     null: str | Sequence[str] | None = option(
         "reading", None, "A cell that means blank; repeat for more.", "MARKER", list[str] | None
     )
     encoding: str | None = option("reading", None, "Of text files. By default UTF-8, UTF-16 or Windows-1252.")
     decimal: str | None = option("reading", None, ". or , where a catalogue leaves 1.250 in doubt.", "MARK")
+    fill_down: bool | None = option("reading", None, "A row without user and time belongs to the order above it.")
     keep_stray_times: bool | None = option("reading", None, "Keep the few rows whose time is far from all others.")
 
     def __post_init__(self) -> None:
+        if self.time_zone is not None and not find_zone(self.time_zone):
+            raise EnsueError(f"--time-zone cannot be {self.time_zone!r}. Give one such as America/Chicago or +05:30.")
         if self.decimal not in (None, ".", ","):
             raise EnsueError(f"--decimal cannot be {self.decimal!r}. Give a point or a comma.")
         try:
@@ -41,7 +60,7 @@ class ReadOptions:
             raise EnsueError(f"--encoding cannot be {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
 
     def reads(self, role: str) -> bool:
-        """Whether a column was given for "title", "type" or "value"."""
+        """Whether a column was given for the role."""
         return getattr(self, role) is not None and not _is_none(getattr(self, role))
 
     @property
@@ -51,7 +70,7 @@ class ReadOptions:
     @property
     def given(self) -> list[str | int]:
         """The columns that were given, for any role."""
-        columns = (self.user, self.item, self.time, self.title, self.event_id, self.type, self.value)
+        columns = (getattr(self, role) for role in _ROLES)
         return [column for column in columns if column is not None and not _is_none(column)]
 
     @property
@@ -59,25 +78,20 @@ class ReadOptions:
         return not _is_none(self.time)
 
     @property
-    def event_ids(self) -> bool:
-        return not _is_none(self.event_id)
-
-    @property
     def column_names(self) -> list[str]:
         """The names given, which help to find the header among title lines."""
         return [name for name in self.given if isinstance(name, str) and not name.isdecimal()]
 
     def parse_time(self, value: Any) -> int:
-        return self.as_in_the_log(lambda unit, time_format: parse_time(value, unit, time_format))
+        return self.as_in_the_log(partial(parse_time, value))
 
-    def as_in_the_log(self, read: Callable[[str | None, str | None], T]) -> T:
+    def as_in_the_log(self, read: Callable[[str | None, str | None, str | None], T]) -> T:
         """Times outside the log, read with its unit and format. Those that miss its pattern may be ISO or Unix time."""
         unit = self.time_unit if self.clock else "s"
-        if not is_pattern(self.time_format):
-            return read(unit, self.time_format)
-        with suppress(EnsueError):
-            return read(unit, self.time_format)
-        return read(unit, None)
+        if is_pattern(self.time_format):
+            with suppress(EnsueError):
+                return read(unit, self.time_format, self.time_zone)
+        return read(unit, None if is_pattern(self.time_format) else self.time_format, self.time_zone)
 
 
 def _is_none(column: Column) -> bool:

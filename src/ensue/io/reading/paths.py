@@ -29,7 +29,7 @@ def find_files(source: Any) -> list[Path]:
     files: dict[Path, Path] = {}
     for entry in entries:
         path = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path.expanduser fails on names such as ~$log.csv)
-        matches = [path] if path.exists() else _matches(path)
+        matches = [path] if split_sheet(path)[0].exists() else _matches(path)
         found = [file for match in matches for file in _files_in(match)]
         if not found:
             raise EnsueError(f"No file was found at {entry}. Check the path.")
@@ -38,6 +38,14 @@ def find_files(source: Any) -> list[Path]:
     if list(files.values()) != [path]:  # one file that is named outright is read, whatever lies beside it
         _refuse_versioned({folder for file in files for folder in file.parents})
     return [file for file in files.values() if not _MARKER.fullmatch(file.name)] or list(files.values())
+
+
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """The workbook and the sheet that FILE#SHEET names."""
+    file, mark, sheet = path.name.partition("#")
+    return (
+        (path.parent / file, sheet) if mark and not path.exists() and (path.parent / file).is_file() else (path, None)
+    )
 
 
 def _matches(pattern: Path) -> list[Path]:

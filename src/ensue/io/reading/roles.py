@@ -1,27 +1,28 @@
 """Which column of a log serves in which role."""
 
+from collections.abc import Sequence
+
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.layout import is_date
-from ensue.io.reading.names import GUESSED, NoColumn, find_column, flag, listing, plain, usual_columns
+from ensue.io.reading.names import GUESSED, NoColumn, described_columns, find_column, flag, plain, usual_columns
 from ensue.io.reading.nested import paths_hint
-from ensue.io.reading.options import ReadOptions
+from ensue.io.reading.options import FurtherColumn, ReadOptions
 from ensue.io.reading.table import SAMPLE_ROWS, Table, all_match, first_cells, shown
 
 _UNIX_TIME = r"([6-9]|1\d|20)\d{8}(\d{3}){0,3}(\.\d+)?"  # 1989 to 2036
 _RATING = r"(\d|10)([.,][05])?"
 
 
-def may_be_used(options: ReadOptions, index: int, name: str) -> bool:
+def may_be_used(options: ReadOptions, further: Sequence[FurtherColumn], index: int, name: str) -> bool:
     """Whether a column's name or position gives it any chance of a role. The others need not be read."""
     name = plain(name)
     if name in GUESSED or name.endswith(("date", "time")):
         return True
     if options.where is not None and (name in plain(options.where + ".") or f'"{index + 1}"' in options.where):
         return True
-    return any(
-        str(given).lstrip("0") == str(index + 1) or plain(str(given)).startswith(name) for given in options.given
-    )
+    given = map(str, (*options.given, *(each.column for each in further)))
+    return any(column.lstrip("0") == str(index + 1) or plain(column).startswith(name) for column in given)
 
 
 def date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
@@ -35,14 +36,21 @@ def date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
 
 
 def choose_columns(database: Database, table: Table, options: ReadOptions, required: list[str]) -> dict[str, int]:
-    """The column for each of the `required` roles, for each other role that was given, and for events' own ids."""
-    roles = [*required, *(role for role in ("title", "type", "value") if options.reads(role))]
-    if options.event_ids:
-        roles.append("event_id")
+    """The column for each of the `required` roles, for each that was given, and for those found by their names."""
+    roles = [*required, *filter(options.reads, ("title", "type", "value", "event_id", "visitor", "quantity"))]
     try:
-        return _choose(table, options, roles, required, {} if table.named else _by_position(database, table, options))
+        chosen = _choose(table, options, roles, required, {} if table.named else _by_position(database, table, options))
     except NoColumn as error:
         raise NoColumn(f"{error}{paths_hint(database, table)}", error.option) from None
+    unnamed = {"event_id": options.event_id, "quantity": options.quantity}
+    if options.clock:
+        unnamed |= {"visitor": options.visitor, "zone": options.time_zone}
+    elif "visitor" in chosen:
+        raise EnsueError("A visit is told by its times, so --visitor-col needs a time column. Leave one of them out.")
+    for role in (role for role, given in unnamed.items() if given is None):
+        if found := usual_columns(table, role, list(chosen.values())):
+            chosen[role] = found[0]
+    return chosen
 
 
 def _choose(
@@ -62,10 +70,10 @@ def _choose(
             raise EnsueError(f"The column {shown(table.names[index])} is given twice. Check {flag(role)}.")
         chosen[role] = index
     if missing := [role for role in required if role not in chosen]:
-        found = f"Its columns are: {listing(table)}." if table.named else "It has no header."
         clockless = " For a log without a clock, give --time-col none." if "time" in missing else ""
         raise NoColumn(
-            f"Cannot tell which column of {table.label} holds the {' or the '.join(missing)}. {found} "
+            f"Cannot tell which column of {table.label} holds the {' or the '.join(missing)}. "
+            f"{described_columns(table)} "
             f"Give {' and '.join(map(flag, missing))}, as a name or a position from 1 to {len(table.names)}.{clockless}"
         )
     return chosen

@@ -36,10 +36,10 @@ def opened(
     """
     try:
         with open_database() as database:
-            if table_kind(source):
+            if table_kind(source) or hasattr(source, "__arrow_c_stream__"):
                 tables = [frame_table(database, source, wanted)]
             else:
-                tables = list(_file_tables(database, find_files(source), given_names, options.encoding, wanted))
+                tables = _headed(_file_tables(database, find_files(source), given_names, options.encoding, wanted))
             if not tables:
                 raise EnsueError(f"{describe(source)} is empty. Check the export that made it.")
             yield database, [_with_blanks(database, table, options.null_markers) for table in tables]
@@ -75,10 +75,10 @@ def _file_tables(
 ) -> Iterator[Table]:
     for parquet, group in groupby(paths, is_parquet):
         if parquet:
-            # Files that name or type their columns differently are tables of their own, as text files are.
-            for _, alike in groupby(group, lambda path: database.types(f"FROM read_parquet({_quoted(path)})")):
+            # Files that differ in their columns or their folder's, as in event=buy, are tables of their own.
+            for _, alike in groupby(group, lambda path: (partitions(path), database.types(_scan([path])))):
                 files = list(alike)
-                yield _parquet_table(database, files, describe(files))
+                yield _with_partitions(database, _parquet_table(database, files, describe(files)), files[0])
             continue
         for path in group:
             plain, notes = unpacked(database, path)
@@ -92,23 +92,30 @@ def _file_tables(
                 yield _with_partitions(database, replace(table, notes=(*table.notes, *notes)), path)
 
 
-def _quoted(path: Path) -> str:
-    return literal(glob.escape(str(path.absolute())))
+def _headed(found: Iterator[Table]) -> list[Table]:
+    """A part without a header has that of the part before it, as after `split`."""
+    tables: list[Table] = []
+    for table in found:
+        if tables and table.named != tables[-1].named:
+            before = tables[-1]
+            if table.named or len(table.names) != len(before.names):
+                raise EnsueError(f"Only one of {before.label} and {table.label} has a header. Give each file its own.")
+            note = f"{table.label} has no header, so it was read with that of the file before it."
+            table = replace(table, names=before.names, named=True, notes=(*table.notes, note))
+        tables.append(table)
+    return tables
+
+
+def _scan(paths: list[Path]) -> str:
+    files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
+    return f"FROM read_parquet([{files}], hive_partitioning = false)"
 
 
 def _parquet_table(database: Database, paths: list[Path], label: str) -> Table:
-    files = ", ".join(map(_quoted, paths))
-    read = f"FROM read_parquet([{files}], "
-    view = database.create("VIEW", f"{read} hive_partitioning = false)")
-    own = database.types(view)
-    # A folder such as date=2024-03-05 adds a column, but must not replace the files' own, finer one.
-    keys = {name.lower() for name in partitions(paths[0])}
-    if keys and not keys & {name.lower() for name in own}:
-        view = database.create("VIEW", f"{read} hive_types_autocast = false)")
+    view = database.create("VIEW", _scan(paths))
     relation, types = numbered(database, view)
-    sizes = [database.first(f"SELECT num_rows FROM parquet_file_metadata({_quoted(path)})")[0] for path in paths[:-1]]
-    starts = tuple(accumulate(sizes, initial=1))
-    return Table(relation, label, list(database.types(view)), types, added=len(types) - len(own), starts=starts)
+    sizes = (database.first(f"SELECT count(*) {_scan([path])}")[0] for path in paths[:-1])
+    return Table(relation, label, list(database.types(view)), types, starts=tuple(accumulate(sizes, initial=1)))
 
 
 def _with_partitions(database: Database, table: Table, path: Path) -> Table:

@@ -3,7 +3,8 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 
-from ensue.data.clock import DAY, HOUR, MINUTE, SECOND
+from ensue.data.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from ensue.io.reading.zones import utc_offset
 
 ORDERS = ("day-first", "month-first", "year-first")
 Readings = tuple[int | None, ...]  # nanoseconds under each of ORDERS; None where that order gives no date
@@ -24,6 +25,11 @@ _CLOCK = re.compile(
     r"(?:,? at |[ ,t_]+|:|^)(?P<hour>\d\d?)(?=:| ?[ap]\.?m)"
     rf"(?::(?P<minute>\d\d)(?::{_SECONDS})?)? ?(?:(?P<half>[ap])\.?m\b\.?)? ?{_ZONE}(?= |,|$)",
     re.ASCII,
+)
+_OWN_OFFSET = re.compile(r"(?::\d\d|t\d{4})[\d.,]* ?(?:[ap]\.?m\.? ?)?(?:z\b|utc|gmt|[-+]\d)", re.ASCII)
+_ZONE_NAME = re.compile(
+    rf"(?<=[\dmz.])(?: ?[\[(](.+)[\])]| (?!(?:utc|gmt|{'|'.join(_MONTHS)})\b)([a-z]{{3,5}}|[a-z]+/[\w/+-]+))"
+    r"(?= \d{4}$|$)"
 )
 _WEEKDAY = re.compile(r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b")
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -61,11 +67,36 @@ def _instant(year: str, month: str, day: str, since_midnight: int | None) -> int
     return days * DAY + since_midnight
 
 
-def readings(text: str) -> Readings:
-    """What a date with an optional time and zone may mean. A clear spelling means the same under every order."""
-    if len(text) > 80:
+def readings(text: str, zone: str | None = None) -> Readings:
+    """What a date with an optional time may mean. A clear spelling means the same under every order.
+
+    `zone` is for a time that gives none, or whose abbreviation stands for several.
+    """
+    if len(text) > 100:
         return _UNREADABLE
+    text, name = split_zone(text)
+    times = _as_written(text)
+    if not (name or zone) or _OWN_OFFSET.search(text):
+        return times
+    return tuple(None if time is None else from_local(time, name, zone) for time in times)
+
+
+def split_zone(text: str) -> tuple[str, str | None]:
+    """The text in lower case and without the name of a zone, and that name."""
     text = " ".join(text.lower().split())
+    name = _ZONE_NAME.search(text) if ":" in text else None
+    return (text[: name.start()] + text[name.end() :], name[1] or name[2]) if name else (text, None)
+
+
+def from_local(time: int, name: str | None, zone: str | None) -> int | None:
+    """The instant at which a clock showed `time`. The arguments are those of `utc_offset`."""
+    if not EARLIEST <= time <= LATEST:
+        return time  # it is refused for its year
+    offset = utc_offset(datetime(1970, 1, 1) + timedelta(seconds=time // SECOND), name, zone)
+    return None if offset is None else time - int(offset.total_seconds()) * SECOND
+
+
+def _as_written(text: str) -> Readings:
     if iso := _ISO.fullmatch(text):
         return (_instant(iso[1], iso[2], iso[3], _since_midnight(iso.groupdict())),) * len(ORDERS)
     since_midnight: int | None = 0

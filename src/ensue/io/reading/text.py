@@ -16,6 +16,7 @@ from ensue.io.reading.table import Table, Wanted, shown
 
 BLOCK = 1 << 20  # characters
 _CELL_LINES = 1000  # how far a block is extended, so as not to end inside a quoted cell
+_XML_START = re.compile(r"\s*<(\?xml|!doctype|!--|(rss|feed|html|table)[\s>]|\w+[^<>,;\t]*>\s*<)", re.IGNORECASE)
 _JSON_START = re.compile(r"""(?:\s|(?:#|//|```).*\n)*+(?=(\[)\s*[{\]]|\{\s*(?:["}]|u?'))""")
 
 
@@ -75,6 +76,8 @@ def _table(
     head = next(blocks, None)
     if head is None:
         return None
+    if _XML_START.match(head):
+        raise EnsueError(f"{label} is XML or HTML, which Ensue does not read. Export it as CSV, TSV or JSON.")
     start = _JSON_START.match(head)
     if start is None:
         return delimited_table(database, head, blocks, label, given_names, wanted)

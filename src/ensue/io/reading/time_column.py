@@ -1,10 +1,10 @@
 """A whole column of times. The unit of numbers and the order of day and month are decided once, from all of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.data.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from ensue.data.clock import EARLIEST, LATEST, SECOND
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading import instants
@@ -16,7 +16,9 @@ _MISSING = np.iinfo(np.int64).min
 _TOO_LATE = LATEST + 1
 _NO_FRACTION = np.zeros(1, dtype=np.int64)
 # The commonest forms, which DuckDB converts without a Python object for each.
-_ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+](0\d|1[0-4]):[0-5]\d)?)?"
+_ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[-+](0\d|1[0-4])(:?[0-5]\d)?)?)?"
+_ISO_NANOSECONDS = r"(19|20|21)\d\d-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:\d\d\.\d{7,9}Z?"
+ZONE_MARK = "\x1f"  # between a time and the zone that another column gives it
 
 
 def time_expression(column: str, kind: str) -> str:
@@ -35,9 +37,10 @@ class _Column:
     database: Database
     rows: str
     orders: list[str]  # of day and month, where the values allowed only one; shared with every part of the column
+    zone: str | None
 
     def where(self, condition: str) -> "_Column":
-        return _Column(self.database, f"(FROM {self.rows} WHERE {condition})", self.orders)
+        return replace(self, rows=f"(FROM {self.rows} WHERE {condition})")
 
     def select(self, expressions: str) -> list[np.ndarray]:
         return self.database.arrays(f"SELECT {expressions} FROM {self.rows}")
@@ -47,16 +50,19 @@ class _Column:
         if faulty.any():
             query = f"SELECT label, line, CAST(time AS VARCHAR) FROM {self.rows} LIMIT 1 OFFSET {faulty.argmax()}"
             label, line, value = self.database.rows(query)[0]
-            raise EnsueError(f"{label}, data row {line}: the time {shown(value)} {problem}.")
+            raise EnsueError(f"{label}, data row {line}: the time {shown(value.partition(ZONE_MARK)[0])} {problem}.")
 
 
 def read_times(
-    database: Database, rows: str, time_unit: str | None, time_format: str | None
+    database: Database, rows: str, time_unit: str | None, time_format: str | None, zone: str | None
 ) -> tuple[np.ndarray, str | None]:
     """int64 nanoseconds for the `time` column of `rows` (not empty, and with no NULL), and the format now known."""
-    column, kind = _Column(database, rows, []), database.types(rows)["time"]
+    column = _Column(database, rows, [], zone)
+    kind = database.types(rows)["time"]
     unit = instants.checked_unit(time_unit)
-    if is_instant(kind):
+    if is_instant(kind) and zone:
+        times = _from_spellings(column, "CAST(time AS VARCHAR)", None)
+    elif is_instant(kind):
         within = "time >= TIMESTAMP '1899-01-01' AND time < TIMESTAMP '2191-01-01'"
         (times,) = column.select(f"coalesce(epoch_ns(CASE WHEN {within} THEN time END), {_TOO_LATE})")
     elif instants.is_pattern(time_format):
@@ -87,21 +93,20 @@ def _from_text(column: _Column, unit: str | None, time_format: str | None) -> np
 
 
 def _plain_integers(column: _Column) -> np.ndarray | None:
-    """The commonest case, in one pass. DuckDB's cast also takes 1.5 and 0x1F, so each number must spell its text."""
+    """The commonest case, in one pass. DuckDB's cast would round a number with a fraction."""
     if not column.database.first(f"SELECT time FROM {column.rows}")[0].isdecimal():
         return None
-    numbers = f"SELECT time, TRY_CAST(time AS BIGINT) AS number FROM {column.rows}"
-    query = f"SELECT CASE WHEN CAST(number AS VARCHAR) = time THEN number ELSE -1 END FROM ({numbers})"
-    (whole,) = column.database.arrays(query)
+    (whole,) = column.select("coalesce(CASE WHEN NOT contains(time, '.') THEN TRY_CAST(time AS BIGINT) END, -1)")
     return whole if whole.min() >= 0 else None
 
 
 def _from_dates(column: _Column, time_format: str | None) -> np.ndarray:
-    zoned = "length(time) > 24 AND time[-3] = ':'"
-    local = f"TRY_CAST(CASE WHEN {zoned} THEN time[:-7] ELSE rtrim(time, 'Z') END AS TIMESTAMP_NS)"
-    size = f"CAST(time[-5:-4] AS BIGINT) * {HOUR} + CAST(time[-2:] AS BIGINT) * {MINUTE}"
-    offset = f"CASE WHEN {zoned} THEN ({size}) * (CASE WHEN time[-6] = '-' THEN -1 ELSE 1 END) ELSE 0 END"
-    iso = f"CASE WHEN regexp_full_match(time, '{_ISO}') THEN epoch_ns({local}) - {offset} END"
+    if column.zone:
+        return _from_spellings(column, "time", time_format)
+    iso = (
+        f"CASE WHEN regexp_full_match(time, '{_ISO}') THEN epoch_ns(TRY_CAST(time AS TIMESTAMPTZ)) "
+        f"WHEN regexp_full_match(time, '{_ISO_NANOSECONDS}') THEN epoch_ns(TRY_CAST(time AS TIMESTAMP_NS)) END"
+    )
     (times,) = column.select(f"coalesce({iso}, CAST('{_MISSING}' AS BIGINT))")
     if (others := times == _MISSING).any():
         times[others] = _from_spellings(column.where(f"{iso} IS NULL"), "time", time_format)
@@ -110,23 +115,23 @@ def _from_dates(column: _Column, time_format: str | None) -> np.ndarray:
 
 def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.ndarray:
     """Each distinct spelling is parsed once."""
-    codes, texts = encode(column.database, column.rows, text)
+    codes, texts = encode(column.database, column.rows, text, "row_number() OVER ()")
     meanings = np.empty((len(texts), len(instants.ORDERS)), dtype=np.int64)
-    for code, spelling in enumerate(texts):
-        meanings[code] = [
-            _MISSING if time is None else time if EARLIEST <= time <= LATEST else _TOO_LATE
-            for time in instants.text_readings(spelling, time_format)
-        ]
+    for code, marked in enumerate(texts):
+        spelling, _, zone = marked.partition(ZONE_MARK)
+        found = instants.text_readings(spelling, time_format, zone or column.zone)
+        if found.count(None) == len(found):
+            column.refuse(codes == code, instants.unreadable(spelling, time_format, zone or column.zone))
+        meanings[code] = [_MISSING if time is None else min(max(time, EARLIEST - 1), _TOO_LATE) for time in found]
     valid = meanings != _MISSING
-    column.refuse(~valid.any(axis=1)[codes], instants.unreadable(time_format))
     best = valid.sum(axis=0).argmax()
     column.refuse(
         ~valid[codes, best],
         f"is not {instants.ORDERS[best]}, as other rows are. Write all dates one way, and name it with --time-format",
     )
-    rivals = meanings[:, valid.all(axis=0)]
-    column.refuse((rivals != rivals[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
-    if rivals.shape[1] == 1:
+    possible = meanings[:, valid.all(axis=0)]
+    column.refuse((possible != possible[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
+    if possible.shape[1] == 1:
         column.orders.append(instants.ORDERS[best])
     return meanings[codes, best]
 

@@ -1,7 +1,6 @@
 """Compressed files, archives and workbooks, as plain files in a scratch folder. The content tells the format."""
 
 import bz2
-import csv
 import gzip
 import lzma
 import shutil
@@ -13,8 +12,10 @@ from typing import IO, Any
 
 from ensue import limits
 from ensue.errors import EnsueError
-from ensue.io.database import Database, first_line
+from ensue.io.database import Database
+from ensue.io.reading.paths import split_sheet
 from ensue.io.reading.table import shown
+from ensue.io.reading.workbooks import sheet_as_csv
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,6 +35,7 @@ _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdErro
 def unpacked(database: Database, path: Path) -> tuple[Path, list[str]]:
     """A text or Parquet file with the content of `path`, and notes on what was left out."""
     label = str(path)
+    path, sheet = split_sheet(path)
     if not path.is_file():  # a pipe can be read only once
         with path.open("rb") as pipe, (path := database.new_file()).open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
@@ -46,9 +48,11 @@ def unpacked(database: Database, path: Path) -> tuple[Path, list[str]]:
             if library:
                 path = _copied(database, library.open(path), label, room)
             elif start.startswith(_XLS) or (start.startswith(_ZIP) and _is_workbook(path, label, room)):
-                return _first_sheet(database, path, label)
+                return sheet_as_csv(database, path, label, sheet)
             elif start.startswith(_ZIP):
                 path = _copied(database, _only_member(path, label), label, room)
+            elif sheet is not None:
+                raise EnsueError(f"No file was found at {label}, and only a workbook has sheets. Check the path.")
             else:
                 return path, []
         except _DAMAGE:
@@ -93,32 +97,3 @@ def _is_workbook(path: Path, label: str, room: int) -> bool:
     with zipfile.ZipFile(path) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()), room, label)
         return any(name.startswith("xl/workbook.") for name in archive.namelist())
-
-
-def _first_sheet(database: Database, path: Path, label: str) -> tuple[Path, list[str]]:
-    """As CSV, so that titles and blank rows are passed over as they are there."""
-    try:
-        from python_calamine import CalamineError, CalamineWorkbook
-    except ImportError:
-        raise EnsueError(f"{label} is an Excel workbook. Run: pip install 'ensue[xlsx]', or save it as CSV.") from None
-    copy = database.new_file()
-    try:
-        with path.open("rb") as file:
-            workbook = CalamineWorkbook.from_filelike(file)
-        sheets = [sheet for sheet in map(workbook.get_sheet_by_name, workbook.sheet_names) if sheet.height]
-    except CalamineError as error:
-        raise EnsueError(f"Cannot read the workbook {label} ({first_line(error)}). Save the sheet as CSV.") from None
-    if not sheets:
-        return copy, []
-    with copy.open("w", encoding="utf-8", newline="") as text:
-        text.write("sep=,\n")
-        csv.writer(text).writerows(map(_as_typed, row) for row in sheets[0].iter_rows())
-    if len(sheets) == 1:
-        return copy, []
-    others = ", ".join(shown(sheet.name) for sheet in sheets[1:])
-    return copy, [f"Of {label}, only the sheet {shown(sheets[0].name)} was read. To read {others}, save each as CSV."]
-
-
-def _as_typed(cell: object) -> object:
-    """A workbook keeps every number as a float."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell

@@ -5,6 +5,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from ensue.data.aliases import Aliases
 from ensue.data.dataset import Dataset
 from ensue.data.events import Events
 from ensue.data.ids import Ids
@@ -21,12 +22,13 @@ class _Texts(BaseModel):
     users: list[str]
     items: list[str]
     titles: dict[str, str]
+    aliases: Aliases = {}
 
 
 def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     dataset = artifact.dataset
-    texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, titles=dataset.titles).model_dump_json()
-    arrays = {"texts": np.frombuffer(bytearray(texts.encode()), dtype=np.uint8)}
+    texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, titles=dataset.titles, aliases=dataset.aliases)
+    arrays = {"texts": np.frombuffer(bytearray(texts.model_dump_json().encode()), dtype=np.uint8)}
     arrays |= arrays_of(dataset.events)
     arrays |= {"keys.values": dataset.event_keys.view(np.int64), "keys.sequences": dataset.key_sequences}
     descriptions = {}
@@ -87,6 +89,7 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
         users,
         items,
         titles=texts.titles,
+        aliases=texts.aliases,
         event_keys=keys,
         key_sequences=key_sequences,
         catalogues={
