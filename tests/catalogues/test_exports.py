@@ -80,6 +80,14 @@ def test_rows_without_id_and_title_add_tags_to_the_product_above():
     assert sorted(offered('"Product Tags" HAS \'Pizza\' AND "Sales Price" < 30')) == PIZZAS
 
 
+def test_differing_values_are_tags_only_where_the_column_can_hold_them(tmp_path):
+    text = "item,genre\n" + "".join(f"{SKUS[n]},{genre}\n" for n in N for genre in GENRES[n])
+    assert cells(from_text(tmp_path, text), "genre")[0] == ("Pizza", "Bars")
+    earlier = from_text(tmp_path, "item,genre\na,Pizza\nb,Cafes\nb,Bars\n")
+    assert cells(earlier, "genre") == ["Pizza", "Bars"]
+    assert cells(from_text(tmp_path, text, like=earlier), "genre")[0] == "Bars"
+
+
 def test_an_untitled_product_takes_nothing_from_one_with_its_price(tmp_path):
     assert from_text(tmp_path, "item,title,price\na,Pan,1\nb,Pot,2\nc,,2\n").titles() == {"a": "Pan", "b": "Pot"}
 

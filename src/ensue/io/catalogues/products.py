@@ -94,7 +94,17 @@ def continued(sheet: Sheet, ids: np.ndarray, title: str) -> np.ndarray:
     return ids
 
 
-def product_cells(sheet: Sheet, codes: np.ndarray, ids: Ids, title: str | None, callback: Callback) -> list[Cells]:
+def _adds_up(name: str, values: np.ndarray, torn_share: float, like: Catalogue) -> bool:
+    """Whether an id's differing values are all its tags. A few ids with two brands were corrected."""
+    if name in like.columns:
+        return like.columns[name].kind == "tags"
+    kind = guess_kind(name, values)
+    return kind == "tags" or (kind == "category" and torn_share > 0.1)
+
+
+def product_cells(
+    sheet: Sheet, codes: np.ndarray, ids: Ids, title: str | None, like: Catalogue, callback: Callback
+) -> list[Cells]:
     """A cell for each id: the last that is not blank, or all of them as tags. `codes` says whose each row is."""
     columns = []
     choices: dict[str, list[str]] = defaultdict(list)
@@ -105,8 +115,7 @@ def product_cells(sheet: Sheet, codes: np.ndarray, ids: Ids, title: str | None, 
         cells = np.where(last == UNKNOWN, None, values[last])
         replaced = rows[rows != last[codes[rows]]]
         torn = {codes[row] for row in replaced if str(values[row]) != str(cells[codes[row]])}
-        # A few ids with two brands were corrected; many with two genres have both.
-        if len(torn) > max(1, len(ids) / 10) and name != title and guess_kind(name, values) in ("category", "tags"):
+        if torn and name != title and _adds_up(name, values, (len(torn) - 1) / len(ids), like):
             separator = tag_separator(values.tolist())
             cells = object_array([] for _ in ids.texts)
             for row in rows:
@@ -119,5 +128,5 @@ def product_cells(sheet: Sheet, codes: np.ndarray, ids: Ids, title: str | None, 
     if repeats := counts.total() - len(ids):
         example = shown(ids.texts[counts.most_common(1)[0][0]])
         rest = "".join(f" Of differing values in {', '.join(names)}, {choice}." for choice, names in choices.items())
-        callback.note(f"Rows that repeat an id, such as {example}: {repeats:,}. An id's rows are read as one.{rest}")
+        callback.note(f"Further rows of one id, such as {example}: {repeats:,}. An id's rows are read as one.{rest}")
     return columns

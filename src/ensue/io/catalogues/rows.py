@@ -7,9 +7,9 @@ import numpy as np
 
 from ensue import limits
 from ensue.callback import Callback
-from ensue.data.catalogue import Catalogue, Column, object_array
+from ensue.data.catalogue import Catalogue, object_array
 from ensue.data.events import Side
-from ensue.data.ids import Ids, as_text
+from ensue.data.ids import UNKNOWN, Ids, as_text
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import Cells, cell_of
 from ensue.io.catalogues.columns import check_changes, typed_column
@@ -72,17 +72,10 @@ def catalogue_of_rows(
         numbers, values = zip(*entries.values(), strict=True)
         cells = Cells(name, object_array(values), lambda row, numbers=numbers: f"Row {numbers[row]}")  # type: ignore[misc]
         column = typed_column(cells, like, title, reading, callback)
-        columns[name] = _over_earlier(column, np.array(list(entries)), like.columns.get(name), earlier_rows)
+        # An id whose rows leave this field out keeps its earlier value.
+        is_kept = name in like.columns and like.columns[name].kind == column.kind
+        columns[name] = like.columns[name].take(earlier_rows) if is_kept else column.take(np.full(len(ids), UNKNOWN))
+        columns[name].values[list(entries)] = column.values
     catalogue = Catalogue(ids, columns, title)
     check_changes(catalogue, like, lambda code: f"Row {last_rows[code]}", callback)
     return catalogue
-
-
-def _over_earlier(column: Column, codes: np.ndarray, earlier: Column | None, earlier_rows: np.ndarray) -> Column:
-    """`column` at `codes`, and the earlier values at the other ids."""
-    if earlier is not None and earlier.kind == column.kind:
-        result = earlier.take(earlier_rows)
-    else:
-        result = column.take(np.full(len(earlier_rows), -1))
-    result.values[codes] = column.values
-    return result

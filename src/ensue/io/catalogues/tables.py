@@ -115,7 +115,7 @@ def _products(
             f"{sheet.place(list(row_ids).index(longest))}: the id {shown(longest)} is longer than "
             f"{limits.MAX_ID_LENGTH} characters. Shorten the ids."
         )
-    return ids, title, products.product_cells(sheet, ids.encode(row_ids), ids, title, callback)
+    return ids, title, products.product_cells(sheet, ids.encode(row_ids), ids, title, like, callback)
 
 
 def _title(sheet: Sheet, key: str, like: Catalogue) -> str | None:
