@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ensue import Recommender
 from ensue.data.ids import Ids
 from ensue.io.catalogues.numbers import number_readings
 from ensue.io.reading import ReadOptions
@@ -203,3 +204,49 @@ def test_a_mark_in_doubt_is_not_guessed(tmp_path, mark, value):
 
 def test_a_decimal_mark_is_a_point_or_a_comma():
     assert "a point or a comma" in refused("fit", "log.csv", "--decimal", "x")
+
+
+def test_items_that_a_file_lacks_are_counted_withdrawn_and_brought_back():
+    rows = list(zip(SKUS, TITLES, strict=True))
+    fit(SKUS, table("item,title", rows))
+    fewer = table("item,title", rows[5:], "fewer.csv")
+    notes = ensue("update", "model.ensue", "--items", fewer).err
+    assert len(offered()) == 30
+    ensue("update", "model.ensue", "--items", fewer, re.search(r"on offer: 5,.* give (\S+)\.", notes)[1])
+    assert offered() == dict(rows[5:])
+    assert "lacks" not in ensue("update", "model.ensue", "--items", fewer).err
+    Recommender.load("model.ensue").update(items=dict(rows[:-1]), withdraw_missing=True).save("model.ensue")
+    assert offered() == dict(rows[:-1])
+
+
+def test_a_cut_off_file_withdraws_nothing_unless_forced():
+    fit(SKUS, table("item,title", zip(SKUS, TITLES, strict=True)))
+    update = ["update", "model.ensue", "--withdraw-missing"]
+    assert "--items" in refused(*update)
+    update += ["--items", table("item,title", [("S100", "A")])]
+    assert "29 of 30" in refused(*update) and len(offered()) == 30
+    ensue(*update, "--force")
+    assert offered() == {"S100": "A"}
+
+
+def test_separate_titles_are_a_column_and_change_no_score():
+    fit(SKUS, table("item,brand", zip(SKUS, BRANDS, strict=True)))
+    Recommender.load("model.ensue").update(titles={"S101": "Pan", "u1": "Ann"}).save("model.ensue")
+    assert offered("title = 'Pan' AND brand = 'Vell'") == {"S101": "Pan"}
+    assert sorted(offered()) == SKUS
+    ensue("update", "model.ensue", "--forget", "u1")
+    assert b"Ann" not in Path("model.ensue").read_bytes()
+
+
+def test_repeated_lists_of_ids_add_up():
+    fit(SKUS, table("item,title", zip(SKUS, TITLES, strict=True)))
+    Path("ids.txt").write_text("S103\nS104\n")
+    ask = ["--user", "ann", "--only", "S100,S101", "--only", "S102", "--only", "@ids.txt"]
+    assert set(lists("model.ensue", *ask, "--exclude", "S100", "--exclude", "@ids.txt").column("item")) == {
+        "S101",
+        "S102",
+    }
+    for item in ("S100", "S101"):
+        ask += ["--exclude", f"@{table('user,item', [('ann', item)], f'{item}.csv')}"]
+    assert set(lists("model.ensue", *ask).column("item")) == {"S102", "S103", "S104"}
+    assert "not both" in refused("recommend", "model.ensue", *ask, "--exclude", "S102")

@@ -23,7 +23,9 @@ def test_a_new_row_is_offered_and_a_changed_one_obeys_the_filter(engine):
     assert set(listed(engine, filter="price > 50").ids) == {"new", "i2"}
     assert (engine.title("item", "new"), engine.title("item", "i2")) == ("tea of kind1", "cups of kind0")
     assert engine.title("item", engine.similar("new", Query(k=1)).ids[0]) == "tea of kind1"
-    assert "new" not in engine.artifact.dataset.items.texts and "new" not in engine.artifact.dataset.titles
+    assert "new" not in engine.artifact.dataset.items.texts and not engine.artifact.dataset.catalogues["item"].title_of(
+        "new"
+    )
 
     engine.change("item", [{"id": "i2", "available_until": "2020-01-01"}])
     assert listed(engine, filter="price > 50").ids == ["new"]

@@ -110,6 +110,7 @@ class Recommender(Asking):
         titles: Any = None,
         items: Any = None,
         users: Any = None,
+        withdraw_missing: bool = False,
         epochs: int | None = None,
         time_limit: float | None = None,
         max_drop: float | None = None,
@@ -119,6 +120,7 @@ class Recommender(Asking):
         """Add the new events of a log or of a server's live `store`, and go on training from the present weights.
 
         `items` and `users` add or change catalogue rows. Events that are far from usual are refused, unless `force`.
+        With `withdraw_missing`, items that `items` lacks are no longer offered.
         `forget` erases users: from the `store` at once, and from the model file and its copies when you `save`.
         It does so even if the rest is refused.
         """
@@ -132,6 +134,7 @@ class Recommender(Asking):
             titles=titles,
             forget_users=id_texts(forget) or (),
             forget_items=id_texts(forget_items) or (),
+            withdraw_missing=withdraw_missing,
         )
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, time_limit, callback)

@@ -113,13 +113,13 @@ def _show_examples(artifact: "Artifact", log: "Log", callback: Callback) -> None
         # With views and carts, the moment just before a purchase shows what they tell.
         request = Request(asker, int(events.time[-1]) - SECOND if log.types else None)
         history = engine.past(side, [request]).history(_EVENTS_SHOWN)
-        latest = [log.titles[text] for text in engine.ids[offered].decode(history.items)]
+        latest = [str(engine.title(offered, text)) for text in engine.ids[offered].decode(history.items)]
         if log.types:
             types = (artifact.dataset.feedback.types[code] for code in history.fields[TYPE])
             latest = [f"{title} ({name})" for title, name in zip(latest, types, strict=True)]
         print(f"\nThe latest events of {asker}: {'; '.join(latest)}. What comes next:\n")
         show_lists(listing.lists(side, [request]))
-    if LAUNCH["item"] in log.titles:
+    if engine.title("item", str(LAUNCH["item"])):
         print(f"\n{LAUNCH['title']} has just been launched, and has no events. By its catalogue row, it is like:\n")
         show_lists([Listing(engine, callback, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
 

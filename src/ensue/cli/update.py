@@ -25,6 +25,9 @@ def update(
     ] = None,
     items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
     users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
+    withdraw_missing: Annotated[
+        bool, Option("--withdraw-missing", help="Stop offering the items that --items lacks.")
+    ] = False,
     forget: Annotated[list[str] | None, Option(metavar="USER", help="Erase a user, or those in @FILE.")] = None,
     forget_item: Annotated[list[str] | None, Option(metavar="ITEM", help="Erase an item, or those in @FILE.")] = None,
     max_drop: Annotated[
@@ -61,7 +64,9 @@ def update(
     files, store = _files_and_store(model, logs or [], store, erases, in_place)
     check_output(target, [*files, store, items, users], "model")
     options, _ = parse_options(reading.options(), READING)
-    changes = updating.Changes(files or None, options, store, items, users, None, forget_users, forget_items)
+    changes = updating.Changes(
+        files or None, options, store, items, users, None, forget_users, forget_items, withdraw_missing
+    )
 
     with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():
         run = start_run(running.seed, running.device, running.time_limit, callback)

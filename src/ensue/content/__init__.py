@@ -3,5 +3,6 @@
 from ensue.content.choice import default_features
 from ensue.content.encoding import with_features
 from ensue.content.merging import merged
+from ensue.content.titles import with_titles
 
-__all__ = ["default_features", "merged", "with_features"]
+__all__ = ["default_features", "merged", "with_features", "with_titles"]

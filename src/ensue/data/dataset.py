@@ -1,4 +1,4 @@
-"""Everything recorded that a fitted model answers from: events, ids, titles and catalogues."""
+"""Everything recorded that a fitted model answers from: events, ids and catalogues."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from ensue.data.aliases import Aliases, aliases_where, attributed, joined_aliase
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import LATEST, SECOND
 from ensue.data.erasures import NEVER, Erasures
-from ensue.data.events import Events, Side, other
+from ensue.data.events import Events, Side
 from ensue.data.identity import keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
@@ -28,7 +28,6 @@ class Dataset:
     events: Events
     users: Ids
     items: Ids
-    titles: dict[str, str] = field(default_factory=dict)
     event_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.uint64))  # sorted
     clock: bool = True
     ties_together: bool = False
@@ -126,7 +125,7 @@ class Dataset:
         parted = added.parted(is_negative(fields, len(added)))
         parted = replace(parted, fields={name: values for name, values in parted.fields.items() if name != HIDE})
         dataset = replace(self, events=Events.join([self.events, parted]), users=users, items=items)
-        dataset = dataset.titled(log.titles)._with_keys(keys_of(log)[order], added.sequence)
+        dataset = dataset._with_keys(keys_of(log)[order], added.sequence)
         return dataset.described(), added
 
     def with_aliases(self, aliases: Aliases) -> "Dataset":
@@ -165,12 +164,6 @@ class Dataset:
         """Those of the ids that were erased, and that no later event has brought back."""
         erased = self.erasures.among(side, texts)
         return [text for text, code in zip(erased, self.ids(side).encode(erased), strict=True) if code == UNKNOWN]
-
-    def titled(self, titles: dict[str, str]) -> "Dataset":
-        """With further titles, except those of forgotten ids."""
-        gone = set(self.forgotten("item", titles))
-        gone |= {text for text in self.forgotten("user", titles) if self.items.encode([text])[0] == UNKNOWN}
-        return replace(self, titles=self.titles | {text: title for text, title in titles.items() if text not in gone})
 
     def with_catalogue(self, side: Side, catalogue: Catalogue) -> "Dataset":
         """With one side's catalogue replaced. If it has features, its new ids get the next codes."""
@@ -216,16 +209,18 @@ class Dataset:
         kept = replace(self.events.take(stays), negatives=negatives or None)
         if not len(kept):
             raise EnsueError("That would erase every event. Delete the model file instead.")
-        untitled = {text for text in texts if self.ids(other(side)).encode([text])[0] == UNKNOWN}
+        catalogues = {own: each.without(texts) if own == side else each for own, each in self.catalogues.items()}
+        names = catalogues.get("item")
+        if side == "user" and names and list(names.columns) == [names.title]:  # bare titles may name either side
+            catalogues["item"] = names.without(texts.difference(self.items.texts))
         erased_users = set(named) if side == "user" else set()
         keyed = np.isin(self.key_sequences, np.concatenate([table.sequence for table in kept.tables]))
         dataset = replace(
             self._with_ids(side, ids, kept),
-            titles={text: title for text, title in self.titles.items() if text not in untitled},
             aliases=aliases_where(self.aliases, lambda visitor, _, user: not {visitor, user} & erased_users),
             event_keys=self.event_keys[keyed],
             key_sequences=self.key_sequences[keyed],
-            catalogues={own: each.without(texts) if own == side else each for own, each in self.catalogues.items()},
+            catalogues=catalogues,
         )
         return dataset.described(), codes
 

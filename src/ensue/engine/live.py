@@ -26,8 +26,6 @@ class LiveData:
         self.artifact, self.timeline = artifact, dataset.timeline()
         self.ids = {side: Ids(dataset.ids(side).texts, dataset.ids(side).integer) for side in SIDES}
         self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
-        profiles = dataset.catalogues.get("user", Catalogue())
-        self._titles: dict[Side, dict[str, str]] = {"user": profiles.titles(), "item": dict(dataset.titles)}
         self._next_sequence = dataset.events.next_sequence
 
     def parse_time(self, value: Any) -> int:
@@ -48,17 +46,13 @@ class LiveData:
 
     @property
     def has_titles(self) -> bool:
-        return any(self._titles.values())
+        return any(each.catalogue.title for each in self.columns.values() if each.catalogue)
 
     def title(self, side: Side, text: str) -> str | None:
         """A user without a title has the one among the items', unless that belongs to an item with the same id."""
-        if side == "item" or text in self._titles["user"]:
-            return self._titles[side].get(text)
-        if text in self._titles["item"] and (
-            self.artifact.dataset.same_population or self.code("item", text) == UNKNOWN
-        ):
-            return self._titles["item"][text]
-        return None
+        own, items = (self.catalogue(each) or Catalogue() for each in (side, "item"))
+        is_same = self.artifact.dataset.same_population or self.code("item", text) == UNKNOWN
+        return own.title_of(text) or (items.title_of(text) if is_same else None)
 
     def record(
         self,
@@ -94,10 +88,6 @@ class LiveData:
     def _merge(self, side: Side, before: Catalogue | None, changes: Catalogue) -> Catalogue:
         catalogue = merged(before, changes)
         self.columns[side].change(catalogue, changes.ids.texts)
-        if catalogue.title in changes.columns:
-            for text in changes.ids.texts:
-                self._titles[side].pop(text, None)
-            self._titles[side] |= replace(changes, title=catalogue.title).titles()
         return catalogue
 
     def _add(self, side: Side, texts: Sequence[str]) -> np.ndarray:

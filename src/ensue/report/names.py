@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ensue.data.catalogue import Catalogue
 from ensue.data.events import Side, other
 from ensue.data.log import Log
 from ensue.evaluation.protocol import Protocol
@@ -40,7 +41,7 @@ class Names:
             return self._user_titles[text]
         if side == "user" and not self.protocol.same_population and self.log.items.encode([text])[0] >= 0:
             return ""
-        return self.log.titles.get(text, "")
+        return self.log.titles.get(text) or self.log.catalogues.get("item", Catalogue()).title_of(text) or ""
 
     @cached_property
     def _user_titles(self) -> dict[str, str]:

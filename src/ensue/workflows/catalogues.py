@@ -34,7 +34,7 @@ def with_catalogues(
     features: str | Sequence[str] | None = None,
     embed: bool = True,
 ) -> Log:
-    """The log with its catalogues and their titles. Without `embed`, features are named but get no vectors."""
+    """The log with its catalogues, whose titles win. Without `embed`, features are named but get no vectors."""
     names = _feature_names(features)
     reading = replace(reading, time_format=log.settled.get("time_format", reading.time_format))
     sides: dict[Side, tuple[Any, Ids]] = {"item": (items, log.items), "user": (users, log.users)}
@@ -61,8 +61,9 @@ def with_catalogues(
         if not chosen and names != []:
             callback.note(f"Models read no column of --{side}s. Name those that they should read with --features.")
         catalogues[side] = with_features(catalogue, chosen) if embed else replace(catalogue, features=chosen)
-    titles = catalogues["item"].titles() if "item" in catalogues else {}
-    return replace(log, catalogues=catalogues, titles=log.titles | titles)
+    held = catalogues["item"].titles() if log.titles and "item" in catalogues else {}
+    titles = {text: title for text, title in log.titles.items() if text not in held}
+    return replace(log, catalogues=catalogues, titles=titles)
 
 
 def _feature_names(features: str | Sequence[str] | None) -> list[str] | None:

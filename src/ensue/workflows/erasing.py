@@ -74,8 +74,8 @@ def dataset_with_erasures(dataset: Dataset, erasures: Erasures) -> tuple[Dataset
     """With the codes that the erased ids had. An id that has come back since keeps its code and its later events."""
     codes = {}
     for side in SIDES:
-        rows = dataset.catalogues[side].ids.texts if side in dataset.catalogues else []
-        texts = erasures.among(side, dict.fromkeys([*dataset.ids(side).texts, *rows, *dataset.titles]))
+        rows = [text for catalogue in dataset.catalogues.values() for text in catalogue.ids.texts]
+        texts = erasures.among(side, dict.fromkeys([*dataset.ids(side).texts, *rows]))
         if texts:
             dataset, codes[side] = dataset.without(side, texts, erasures.when(side, texts))
     return replace(dataset, erasures=dataset.erasures.joined(erasures)), codes

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ensue.content import with_titles
 from ensue.data.dataset import Dataset
 from ensue.data.log import Log
 from ensue.evaluation.market import market_report
@@ -72,12 +73,11 @@ def _dataset_of(split: Split, log: Log) -> Dataset:
         split.events,
         split.users,
         split.items,
-        log.titles,
         clock=log.clock,
         ties_together=split.protocol.ties == "together",
         same_population=split.protocol.same_population,
         feedback=split.feedback,
-        catalogues=split.catalogues,
+        catalogues=with_titles(split.catalogues, log.titles, split.users, split.items),
     )
     return dataset.knowing(log)
 

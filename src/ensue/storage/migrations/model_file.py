@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ensue.storage.migrations.auto import name_auto_weights
+from ensue.storage.migrations.titles import move_titles
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
@@ -84,5 +85,6 @@ _HEADER_STEPS: list[tuple[int, Callable[[Header], None]]] = [
 ]
 _ARRAY_STEPS: list[tuple[int, Callable[[Header, Tensors], None]]] = [
     (1, _rename_tgcl4sr_blocks),
+    (2, move_titles),
     (2, name_auto_weights),
 ]

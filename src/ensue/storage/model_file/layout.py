@@ -21,13 +21,12 @@ from ensue.storage.model_file.parts import prefixed, require, under
 class _Texts(BaseModel):
     users: list[str]
     items: list[str]
-    titles: dict[str, str]
     aliases: Aliases = {}
 
 
 def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     dataset = artifact.dataset
-    texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, titles=dataset.titles, aliases=dataset.aliases)
+    texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, aliases=dataset.aliases)
     arrays = {"texts": np.frombuffer(bytearray(texts.model_dump_json().encode()), dtype=np.uint8)}
     arrays |= arrays_of(dataset.events)
     arrays |= {"keys.values": dataset.event_keys.view(np.int64), "keys.sequences": dataset.key_sequences}
@@ -88,7 +87,6 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
         events_of(arrays, header.feedback, len(users), len(items)),
         users,
         items,
-        titles=texts.titles,
         aliases=texts.aliases,
         event_keys=keys,
         key_sequences=key_sequences,

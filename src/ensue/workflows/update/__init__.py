@@ -20,13 +20,14 @@ from ensue.storage.model_file import Artifact, Update
 from ensue.training import processes
 from ensue.training.run import Run
 from ensue.workflows import erasing, shop
-from ensue.workflows.dating import date_of, newer_rows
+from ensue.workflows.dating import date_of, dated, newer_rows
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.later import split_of
 from ensue.workflows.reading import read_later
 from ensue.workflows.statistics import with_statistics
 from ensue.workflows.update import guard
 from ensue.workflows.update.additions import Additions
+from ensue.workflows.update.withdrawal import changed_after, withdrawals
 
 _UPDATES_REMEMBERED = 30
 
@@ -43,6 +44,7 @@ class Changes:
     titles: Any = None
     forget_users: Sequence[str] = ()
     forget_items: Sequence[str] = ()
+    withdraw_missing: bool = False  # `items` is the whole catalogue
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,9 @@ def _extended(
     artifact: Artifact, changes: Changes, names: erasing.Names, run: Run, epochs: int | None, limits: guard.Limits
 ) -> Updated:
     before = artifact.dataset
-    additions = Additions(before, artifact.reading, artifact.log_columns, run.callback)
-    store_mark, end_of_log = _gather(additions, changes, artifact, run)
+    of_files = {name: value for name in ("encoding", "null", "decimal") if (value := getattr(changes.reading, name))}
+    additions = Additions(before, replace(artifact.reading, **of_files), artifact.log_columns, run.callback)
+    store_mark, end_of_log = _gather(additions, changes, artifact, run, limits.force)
     erasures = processes.from_first(erasing.erasures_of(additions.dataset, names))
     dataset, erased_codes = erasing.dataset_with_erasures(additions.dataset, erasures)
     artifact = replace(artifact, dataset=dataset)
@@ -111,7 +114,7 @@ def _extended(
 
     erased_summary, erased_figures = _count_erased(additions.dataset, dataset, names)
     summary += erased_summary
-    has_grown = bool(latest.events or additions.changed_rows or dataset.titles.items() - before.titles.items())
+    has_grown = bool(latest.events or additions.changed_rows)
     if has_grown or names:
         report = _outdated(artifact.report, latest.events)
         artifact = artifact.changed(report=report, generation=artifact.generation + has_grown)
@@ -148,13 +151,17 @@ def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None
     sources = changes.log, changes.store, changes.items, changes.users, changes.titles
     if all(source is None for source in sources) and not changes.forget_users and not changes.forget_items:
         raise EnsueError("There is nothing to update with. Give a log, a live --store, --items, --users or --forget.")
+    if changes.withdraw_missing and changes.items is None:
+        raise EnsueError("--withdraw-missing needs the whole catalogue. Give it with --items.")
     if epochs is not None and epochs < 1:
         raise EnsueError("--epochs must be at least 1.")
     if max_drop is not None and not 0 <= max_drop <= 1:
         raise EnsueError(f"--max-drop is a share from 0 to 1, such as 0.2 for a fifth, not {max_drop}.")
 
 
-def _gather(additions: Additions, changes: Changes, artifact: Artifact, run: Run) -> tuple[str | None, int]:
+def _gather(
+    additions: Additions, changes: Changes, artifact: Artifact, run: Run, force: bool
+) -> tuple[str | None, int]:
     """Add all that the sources hold. Gives the new mark in the store, and the log's last sequence number."""
     mark = artifact.store_mark
     if changes.log is not None:
@@ -172,15 +179,21 @@ def _gather(additions: Additions, changes: Changes, artifact: Artifact, run: Run
         since = min(dates.values(), default=None)
         log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact, since))
         additions.add_live_events(log, live.store_name(changes.store))
-    for side, date in dates.items():
-        additions.add_table(side, tables[side], date)
+    listed = {side: additions.add_table(side, tables[side], date) for side, date in dates.items()}
+    if "item" in listed:
+        date = dates["item"]
+        spared = () if changes.store is None else changed_after(stored, date)
+        ends = withdrawals(
+            additions.dataset, listed["item"], date, spared, changes.withdraw_missing, force, run.callback
+        )
+        additions.add_withdrawals(dated(ends, date))
     if changes.store is not None:
         for side, rows in stored.rows.items():
             if newer := newer_rows(additions.dataset.catalogues.get(side), side, rows, stored.times[side]):
                 additions.add_live_rows(side, newer)
         mark = stored.mark
     if changes.titles is not None:
-        additions.dataset = additions.dataset.titled(read_titles(changes.titles))
+        additions.add_titles(read_titles(changes.titles))
     return mark, end_of_log
 
 

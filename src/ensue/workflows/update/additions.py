@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.content import merged
+from ensue.content import merged, with_titles
 from ensue.data.catalogue import Catalogue
 from ensue.data.dataset import Dataset
 from ensue.data.events import Side
@@ -38,6 +38,26 @@ class Additions:
         self._note_missing_fields(log)
         self._add_events(log, "the log")
         self._add_rows_of_log(log, source)
+        self.add_titles(log.titles)
+
+    def add_titles(self, titles: Mapping[str, str]) -> None:
+        """Those of forgotten ids are left out."""
+        dataset = self.dataset
+        gone = set(dataset.forgotten("item", titles))
+        gone |= set(dataset.forgotten("user", titles)).difference(dataset.items.texts)
+        held = (
+            {pair for catalogue in dataset.catalogues.values() for pair in catalogue.titles().items()} if titles else ()
+        )
+        changed = {text: title for text, title in titles.items() if text not in gone and (text, title) not in held}
+        for side, catalogue in with_titles(dataset.catalogues, changed, dataset.users, dataset.items).items():
+            if catalogue is not dataset.catalogues.get(side):
+                self.dataset = self.dataset.with_catalogue(side, catalogue)
+        self.changed_rows += len(changed)
+
+    def add_withdrawals(self, changes: Catalogue) -> None:
+        if len(changes):
+            self.dataset = self.dataset.with_catalogue("item", merged(self.dataset.catalogues["item"], changes))
+            self.changed_rows += len(changes)
 
     def add_live_events(self, log: Log, store: str) -> None:
         for cause, count in log.skipped.items():
@@ -53,7 +73,8 @@ class Additions:
             changes = catalogue_of_rows([row for row in rows if self._fits(side, row)], side, like, self.reading)
         self._add_rows(side, changes, "the live store")
 
-    def add_table(self, side: Side, source: Any, date: int) -> None:
+    def add_table(self, side: Side, source: Any, date: int) -> Ids:
+        """Gives the ids that it lists."""
         like, known = self.dataset.catalogues.get(side), self.dataset.ids(side)
         key = self.log_columns.get(side)
         changes = read_catalogue(source, side, self.callback, like=like, key=key, known=known, reading=self.reading)
@@ -69,6 +90,7 @@ class Additions:
                 f"For it to learn from them, fit again with --{side}s."
             )
         self._add_rows(side, dated(changes, date), name)
+        return changes.ids
 
     def _add_events(self, log: Log, name: str) -> None:
         erased = int(self.dataset.erasures.covers(self.dataset.aligned(log)).sum())
@@ -122,15 +144,6 @@ class Additions:
         earlier = self.dataset.catalogues.get(side)
         catalogue = merged(earlier, changes)
         self.dataset = self.dataset.with_catalogue(side, catalogue)
-        if side == "item":
-            self._retitle(changes)
         new = len(catalogue) - len(earlier or ())
         self.changed_rows += len(changes)
         self.summary.append(f"Added {new:,} {side} rows from {name}; {len(changes) - new:,} replaced earlier values.")
-
-    def _retitle(self, changes: Catalogue) -> None:
-        """A title that a row blanks goes too."""
-        if changes.title is not None:
-            named = set(changes.ids.texts)
-            others = {text: title for text, title in self.dataset.titles.items() if text not in named}
-            self.dataset = replace(self.dataset, titles=others).titled(changes.titles())

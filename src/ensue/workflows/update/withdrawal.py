@@ -1,0 +1,55 @@
+"""Items that a catalogue file no longer lists."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ensue.callback import Callback
+from ensue.data.catalogue import NO_TIME, WITHDRAWN_AT, Catalogue, Column
+from ensue.data.dataset import Dataset
+from ensue.data.ids import Ids
+from ensue.errors import EnsueError
+from ensue.io.reading.table import shown
+from ensue.storage.live import Changes
+
+
+def changed_after(stored: Changes, date: int) -> set[str]:
+    """The items with a live change later than `date`."""
+    rows = zip(stored.rows.get("item", ()), stored.times.get("item", ()), strict=True)
+    return {row["item"] for row, times in rows if max(times.values(), default=date) > date}
+
+
+def withdrawals(
+    dataset: Dataset, listed: Ids, date: int, spared: Collection[str], withdraw: bool, force: bool, callback: Callback
+) -> Catalogue:
+    """Changes that bring back the items which a file of this date lists and, with `withdraw`, end all others.
+
+    Those that are `spared`, or have later events, are newer than the file.
+    """
+    catalogue = dataset.catalogues.get("item", Catalogue())
+    ends = catalogue.columns.get(WITHDRAWN_AT)
+    gone = set() if ends is None else set(catalogue.ids.decode(np.flatnonzero(ends.filled())))
+    back = [text for text in listed.texts if text in gone]
+    if back:
+        callback.note(f"Withdrawn items that are listed again, and back on offer: {len(back):,}.")
+    active = dataset.items.decode(np.unique(dataset.events.item[dataset.events.time > date]))
+    passed_over = {"", *gone, *listed.texts, *spared, *active}
+    missing = [text for text in catalogue.ids.texts if text not in passed_over]
+    on_offer = len(catalogue) - len(gone)
+    if withdraw:
+        if len(missing) > on_offer / 2 and not force:
+            raise EnsueError(
+                f"--withdraw-missing would withdraw {len(missing):,} of {on_offer:,} items. "
+                "Check that --items holds the whole catalogue, or give --force."
+            )
+        missing = list(dict.fromkeys([*missing, *(text for text in dataset.items.texts if text not in passed_over)]))
+        callback.note(f"Items that --items lacks, and that are withdrawn: {len(missing):,}.")
+    elif missing:
+        callback.note(
+            f"Items that --items lacks, and that stay on offer: {len(missing):,}, such as {shown(missing[0])}. "
+            "If it holds the whole catalogue, give --withdraw-missing."
+        )
+        missing = []
+    end = date if dataset.clock else dataset.events.time[-1]
+    times = np.array([NO_TIME] * len(back) + [end] * len(missing), dtype=np.int64)
+    return Catalogue(Ids([*back, *missing]), {WITHDRAWN_AT: Column("time", times)})
