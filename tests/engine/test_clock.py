@@ -35,6 +35,8 @@ def test_similar_items_python_and_the_server_go_by_the_clock(model):
     assert DATED & set(Recommender.load(model).recommend(history=history, k=99)["item"]) == {"i2"}
     with serving(model) as client:
         assert DATED & set(listed(client, user="u1", k=99)) == {"i2"}
+        reply = client.post("/recommend", json={"history": history, "k": 99}).json()
+        assert DATED & {entry["id"] for entry in reply["items"]} == {"i2"}
         similar = client.get("/similar", params={"item": "i0", "k": 99}).json()
         assert DATED & {entry["id"] for entry in similar["items"]} == {"i2"}
 

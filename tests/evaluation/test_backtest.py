@@ -59,7 +59,7 @@ def test_a_backtests_list_is_the_one_that_fit_and_update_would_serve():
     result, (first, second, _) = outcome.periods[1].results[0], outcome.periods
     model = package.Recommender("transitions", result.settings)
     model.fit(frame([row for row in ROWS if row[2] * SECOND < first.start]), split="none", repeats="exclude")
-    model.update(frame([row for row in ROWS if row[2] * SECOND < second.start]))
+    model.update(frame([row for row in ROWS if row[2] * SECOND < second.start]), force=True)
     served = model.recommend(outcome.split.users.decode(result.judgement.users), at=second.start // SECOND, ahead=True)
     assert served["item"].tolist() == outcome.split.items.decode(result.judgement.lists.ravel())
 

@@ -14,6 +14,11 @@ from tests.logs import START, chain_rows, make_log
 LOGS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(0, 25)), min_size=1, max_size=90)
 
 
+def in_seconds(rows):
+    """Like rows within a microsecond would be copies of one event."""
+    return [(user, item, time * SECOND) for user, item, time in rows]
+
+
 def split_of(rows, **protocol):
     return split_log(make_log(rows), Protocol(**protocol))
 
@@ -43,7 +48,7 @@ def test_tied_events_keep_their_rows_order_or_see_nothing_of_each_other():
 
 def test_a_target_sees_others_events_strictly_before_it():
     rows = [("other", "x", time) for time in (10, 20, 30)] + [("u", "y", time) for time in (1, 5, 10, 25, 30, 31)]
-    split = split_of(rows, cuts=(5, 5), ties="order")
+    split = split_of(in_seconds(rows), cuts=(5 * SECOND, 5 * SECOND), ties="order")
     past = targets_of(split, TEST).past
     counts = past.activity().count()[past.user == split.users.encode(["u"]), split.items.encode(["x"])]
     assert counts.tolist() == [0, 0, 2, 2, 3]
@@ -90,13 +95,13 @@ def test_others_held_out_events_are_never_visible(kind):
 def test_min_history_counts_both_parties(rows, least, side):
     rows = [(0, 0, 0)] + [(user, item, time) for time, (user, item, _) in enumerate(rows, start=1)]
     earlier = [[sum(each[n] == row[n] for each in rows[: row[2]]) for n in (0, 1)] for row in rows]
-    targets = targets_of(split_of(rows, cuts=(1, 1), min_history=least), TEST, side)
-    assert targets.past.time.tolist() == [time for time, counts in enumerate(earlier) if min(counts) >= least]
+    targets = targets_of(split_of(in_seconds(rows), cuts=(1, 1), min_history=least), TEST, side)
+    assert list(targets.past.time // SECOND) == [time for time, counts in enumerate(earlier) if min(counts) >= least]
 
 
 def test_automatic_choices_are_made_and_told():
     def chosen(rows, **protocol):
-        split = split_of(rows, **protocol)
+        split = split_of(in_seconds(rows), **protocol)
         assert f"--repeats {split.protocol.repeats}" in " ".join(split.notes)
         return split.protocol.ties, split.protocol.repeats
 

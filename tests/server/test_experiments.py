@@ -59,6 +59,19 @@ def test_an_experiment_from_serving_to_its_outcome(model, location):
     assert "old does worse" in ensue("outcomes", model, "--store", location).out
 
 
+def test_a_variants_name_with_another_model_is_another_experiment(model):
+    for name, kind in (("a", "popular"), ("a", "popular"), ("b", "trending")):
+        path = model.with_name(f"{name}.ensue")
+        if not path.exists():
+            write_model(path, kind)
+        with serving(model, experiment=Experiment.parse([f"new={path}:50"]), keep_lists=DAY) as client:
+            client.post("/recommend", json={"requests": [{"user": user} for user in USERS]}).raise_for_status()
+    lists = Counter()
+    for row in ensue("outcomes", model, "--json").json["variants"]:
+        lists[row["experiment"]] += row["lists"]
+    assert lists == {"new:50": 80, "new:50 (2)": 40}
+
+
 def test_lists_are_stored_only_when_asked_for_and_expire_and_are_forgotten(model):
     with serving(model) as client:
         assert len({fetched(client, "/recommend", user="u1")["list_id"] for _ in range(3)}) == 3

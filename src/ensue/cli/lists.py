@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 _FORMATS = ("table", "csv", "json", "parquet")
 _OTHER_FORMATS = ("gz", "zip", "xls", "xlsx", "tsv", "jsonl", "ndjson", "npy", "npz")  # CSV so named would mislead
 
-At = Annotated[str | None, Option(metavar="TIME", help="A time or now. By default the log's latest event.")]
+At = Annotated[
+    str | None,
+    Option(metavar="TIME", help="A time or now. By default the log's latest event, with the items available now."),
+]
 Items = Annotated[Path | None, Option(metavar="FILE", help="Titles, and columns for rules. No score changes.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="The same for users.")]
 History = Annotated[

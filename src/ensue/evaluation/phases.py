@@ -19,7 +19,7 @@ def default_cuts(times: np.ndarray, target_times: np.ndarray) -> tuple[int, int]
     return validation, test
 
 
-def phases_by_time(times: np.ndarray, cuts: tuple[int, int]) -> np.ndarray:
+def phases_by_time(times: np.ndarray, cuts: tuple[int, ...]) -> np.ndarray:
     """The phase of each of the sorted `times`. An event at a cut goes to the later phase."""
     validation, test = np.searchsorted(times, cuts)
     return np.repeat(np.arange(3, dtype=np.int8), [validation, test - validation, len(times) - test])

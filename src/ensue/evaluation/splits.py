@@ -180,7 +180,7 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     return Split(events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
 
 
-def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, int] | None:
+def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, ...] | None:
     """Where validation and test start; None if the log cannot be split by time."""
     targets = feedback.is_target(log.fields, len(log))
     times = log.time[targets]

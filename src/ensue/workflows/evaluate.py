@@ -14,6 +14,7 @@ from ensue.evaluation.results import held_out, measure
 from ensue.evaluation.splits import TEST, TRAIN, Split
 from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
+from ensue.workflows.dating import date_of
 from ensue.workflows.later import split_of
 from ensue.workflows.trials import require_history
 from ensue.workflows.update.additions import Additions
@@ -27,7 +28,7 @@ def evaluate(
     tables: dict[Side, Any] = {"item": items, "user": users}
     for side, table in tables.items():
         if table is not None:
-            additions.add_table(side, table)
+            additions.add_table(side, table, date_of(table))
     dataset = additions.dataset
     # The weights have learned from the model's last instant, which a target at that instant may not see.
     last = artifact.dataset.events.time[-1]
