@@ -19,6 +19,7 @@ LOGS = {
     "ml-100k": ("ml-100k/u.data.gz", Protocol(split="last")),
     "ml-1m": ("ml-1m/events.csv.gz", Protocol(split="last")),
     "beauty": ("beauty/events.csv.gz", Protocol(split="last")),
+    "games": ("games/events.csv.gz", Protocol(split="last")),
     "movietweetings": ("movietweetings/ratings.dat.gz", Protocol()),
     "askubuntu": ("askubuntu/ask.inter.gz", Protocol(cuts=(1404144000 * SECOND, 1430409600 * SECOND), two_sided=True)),
     "collegemsg": ("collegemsg/CollegeMsg.txt.gz", Protocol(two_sided=True)),

@@ -18,7 +18,6 @@ from ensue.models import memory
 from ensue.models.base import build
 from ensue.models.papers.caser import Caser, CaserSettings
 from ensue.models.papers.caser.filters import HorizontalFilters, VerticalFilters
-from ensue.models.papers.caser.windows import Windows
 from tests.logs import START, chain_rows, fit, ndcg, scores
 from tests.models.literal_caser import LiteralCaser, literal_layout
 
@@ -31,8 +30,11 @@ def events_of(histories, times=None):
 
 
 def all_windows(events, length, targets, partial=False, together=False):
-    windows = Windows.of(events, length, targets, partial, together)
-    return [part.tolist() for part in windows.take(np.arange(len(windows)))]
+    settings = CaserSettings(max_length=length, targets=targets, partial_windows=partial)
+    model = Caser(settings, Task(events.n_users, events.n_items, ties_together=together))
+    rng = np.random.default_rng(0)
+    batches = model.batches(events, rng)
+    return [part.tolist() for part in batches.build(np.sort(np.concatenate(batches.groups)), rng)[:3]]
 
 
 def model_and_batch(**chosen):

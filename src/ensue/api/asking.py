@@ -126,6 +126,16 @@ class Asking:
         """A table of each item, or each user, and the vector that the model has learned for it."""
         return lists_table(vector_rows(self._engine, side), self._engine.artifact)
 
+    @public_call
+    def internals(self, user: Id | None = None, at: Any = None, *, history: Any = None) -> dict[str, Any]:
+        """Tables, by name, of what `caser`, `stam` or `tgsrec` does with one request: attention, time and filters."""
+        if user is None and history is None:
+            raise EnsueError("Give a user or a history.")
+        request = replace(self._request(at, history, None), asker=None if user is None else id_text(user))
+        with warning() as callback:
+            tables = Listing(self._engine, callback, Query()).internals(request)
+        return {name: lists_table([table], self._engine.artifact) for name, table in tables.items()}
+
     @property
     def _engine(self) -> Engine:
         if self._fitted is None:

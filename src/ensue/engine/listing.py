@@ -11,8 +11,10 @@ from ensue.callback import Callback
 from ensue.data.events import SIDES, Side, other
 from ensue.data.query import Query
 from ensue.engine.engine import Answer, Engine, Request
-from ensue.errors import unknown_name
+from ensue.engine.requests import notes_on
+from ensue.errors import EnsueError, unknown_name
 from ensue.io.frames import Columns
+from ensue.models.internals import ShowsInternals
 
 _CHUNK_ROWS = 40_000
 _NOTES_SHOWN = 5
@@ -54,6 +56,21 @@ class Listing:
         self._tell(answer.notes)
         rows = self.rows("user", [Request()], [answer])
         return {name: values for name, values in rows.items() if name not in ("query", "user")}
+
+    def internals(self, request: Request) -> dict[str, Columns]:
+        model = self.engine.artifact.models["user"]
+        if not isinstance(model, ShowsInternals):
+            raise EnsueError(f"{model.name} has no attention or filters to show. Fit caser, stam or tgsrec.")
+        past = self.engine.past("user", [request])
+        self._tell(notes_on(self.engine, "user", request, past.user[0]))
+        tables: dict[str, Columns] = {name: dict(table) for name, table in model.internals(past).items()}
+        if not tables:
+            raise EnsueError(f"The settings of this {model.name} turn off all that it could show. Fit it with others.")
+        texts = self.engine.ids["item"].texts
+        for table in tables.values():
+            if "item" in table:
+                table["item"] = [texts[code] if code >= 0 else None for code in table["item"]]
+        return tables
 
     def scores(self, pairs: Sequence[tuple[Request, str]]) -> Columns:
         """A row for each pair, in the order given. Pairs with one user and time are one query, and rank within it."""

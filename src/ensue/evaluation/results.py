@@ -9,6 +9,7 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.events import Side
+from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.data.task import Feedback
 from ensue.evaluation.calibration import calibration_table
@@ -18,6 +19,7 @@ from ensue.evaluation.metrics import intervals, means
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Model
+from ensue.models.internals import ShowsInternals, Tables
 from ensue.ranking.rules import RuleSet
 from ensue.ranking.scorer import Scorer
 
@@ -52,11 +54,12 @@ class Result:
     baseline: bool = False
     external: bool = False  # the lists were given, and no model made them here
     caveats: list[Caveat] = field(default_factory=list)
+    internals: Tables = field(default_factory=dict, repr=False)  # for one request, where the model shows them
     judgement: Judgement = field(repr=False)  # of the first seed
     values: dict[str, np.ndarray] = field(repr=False)  # as `judgement.values`, averaged over the seeds
 
     def to_json(self) -> dict[str, Any]:
-        figures = {key: value for key, value in vars(self).items() if key not in ("judgement", "values")}
+        figures = {key: value for key, value in vars(self).items() if key not in ("internals", "judgement", "values")}
         return figures | {"caveats": [vars(caveat) for caveat in self.caveats]}
 
 
@@ -114,7 +117,19 @@ def measure(
     # A chance is that of being the next target, among all candidates.
     if model.calibrated and not targets.as_sets and not targets.negatives and rules is None:
         result = replace(result, calibration=calibration_table(judgement))
+    if isinstance(model, ShowsInternals):
+        result = replace(result, internals=_internals(model, targets.past))
     return replace(result, settings=model.settings.model_dump(mode="json"))
+
+
+def _internals(model: ShowsInternals, past: Past) -> Tables:
+    """For the request of median length among those with a history, so that no result chooses it."""
+    rows = np.flatnonzero(past.lengths)
+    if not len(rows):
+        return {}
+    median = rows[np.argsort(past.lengths[rows], kind="stable")[len(rows) // 2]]
+    tables = model.internals(past.take(np.array([median])))
+    return {name: table for name, table in tables.items() if all(map(len, table.values()))}
 
 
 def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:

@@ -9,7 +9,7 @@ from ensue.data.log import Log
 from ensue.diagnostics.summary import summarise
 from ensue.evaluation.outcome import Outcome
 from ensue.io.atomic import replacing
-from ensue.report import charts
+from ensue.report import charts, internals
 from ensue.report.market import newcomers_of
 from ensue.report.names import Names, figure, metric_name
 from ensue.report.samples import sample_lists
@@ -56,6 +56,7 @@ def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
         samples={each.side: sample_lists(each, split, names) for each in sides},
         newcomers=newcomers_of(split) if outcome.market else None,
         charts=charts,
+        internal_charts=internals.CHARTS,
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name need not be valid text

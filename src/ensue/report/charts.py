@@ -54,7 +54,7 @@ def colours_of(sides: Sequence[Standings]) -> dict[str, str]:
     return dict.fromkeys(ranked, GREY) | dict(zip(sorted(featured, key=ranked.index), _COLOURS, strict=False))
 
 
-def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
+def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     """Turn a function that draws on axes into one that returns an image."""
 
     @functools.wraps(draw)
@@ -68,7 +68,7 @@ def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     return image
 
 
-@_chart
+@chart
 def activity(axes: Axes, split: Split) -> None:
     """Events over time, stacked by phase."""
     time = split.events.time
@@ -88,7 +88,7 @@ def activity(axes: Axes, split: Split) -> None:
     axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, handlelength=0.8)
 
 
-@_chart
+@chart
 def concentration(axes: Axes, split: Split) -> None:
     """The share of events that the busiest users and items have."""
     shares = np.linspace(0, 1, 201)
@@ -101,7 +101,7 @@ def concentration(axes: Axes, split: Split) -> None:
         axis.set_major_formatter("{x:.0%}")
 
 
-@_chart
+@chart
 def cost(axes: Axes, standings: Standings, colours: Mapping[str, str]) -> None:
     """Accuracy with its interval, against the time to fit. At least one model must have been timed."""
     seconds = {row: max(row.result.fit_seconds, 1e-3) for row in standings.rows if row.result.fit_seconds is not None}
@@ -117,7 +117,7 @@ def cost(axes: Axes, standings: Standings, colours: Mapping[str, str]) -> None:
     _accuracy_axis(axes, standings.metric)
 
 
-@_chart
+@chart
 def lines(axes: Axes, standings: Standings, breakdown: Breakdown, label: str, colours: Mapping[str, str]) -> None:
     """A line through the parts for each model that has a colour, with the best on top."""
     for row in reversed(standings.rows):
@@ -131,7 +131,7 @@ def lines(axes: Axes, standings: Standings, breakdown: Breakdown, label: str, co
     _accuracy_axis(axes, breakdown.metric)
 
 
-@_chart
+@chart
 def calibration(axes: Axes, bands: Sequence[Mapping[str, float]], colour: str) -> None:
     """The share of entries that came true, against the chance that they were given."""
     predicted = [band["predicted"] for band in bands]

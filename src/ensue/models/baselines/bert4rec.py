@@ -93,7 +93,7 @@ class BERT4Rec(Learner):
             x = block(x, self.tensor(masked | (codes >= 0)))
         return self.output(x[hidden])
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         history = past.history(self.settings.max_length)
         history = history.where((history.items >= 0) & (history.items < self.task.n_items))
         queries = self.queries(*_with_masked_end(history, np.full(len(past), -1)))

@@ -33,7 +33,7 @@ class BPR(PairwiseLearner):
         self.users.weight.data[0] = self.users.weight.data[1:].mean(0)
         self.fitted_events.weight.data[1 : 1 + events.n_users, 0] = self.tensor(events.by_user.degrees)
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         users = self.users(self.tensor(past.user))
         if self.settings.fold_in:
             users = self._folded_in(users, past)

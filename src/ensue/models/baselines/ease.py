@@ -14,6 +14,7 @@ class EaseSettings(Settings):
     regularisation: float = Field(250.0, gt=0)  # the paper's lambda
 
     space = {"regularisation": (50.0, 250.0, 1000.0)}
+    search_is_quick = False
 
 
 class Ease(Model):
@@ -22,7 +23,6 @@ class Ease(Model):
     name = "ease"
     settings_type = EaseSettings
     log_scores = False
-    search_is_quick = False
     weights: Tensor  # [items, items]: what having the row's item adds to the column's score
 
     def __init__(self, settings: EaseSettings, task: Task) -> None:
@@ -41,7 +41,7 @@ class Ease(Model):
         inverse = torch.cholesky_inverse(factor)
         self.weights = inverse.div_(-inverse.diagonal()).fill_diagonal_(0).contiguous()
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         size = len(self.weights)
         scores = torch.from_numpy(history_matrix(past, size) @ self.weights.cpu().numpy())
         return nn.functional.pad(scores, (0, past.n_items - size))

@@ -38,5 +38,5 @@ class FPMC(PairwiseLearner):
     def refresh(self, events: Events) -> None:
         self.users.weight.data[0] = self.users.weight.data[1:].mean(0)  # for unknown users
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         return by_code(self.queries(past) @ self.items.weight.T, past.n_items)

@@ -61,7 +61,7 @@ class GRU4Rec(Learner):
         picked = states.flatten(0, 1).index_select(0, self.tensor(lengths * len(histories.lengths) + rows))
         return self.output(picked)
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         history = past.history(self.settings.max_length)
         history = history.where((history.items >= 0) & (history.items < self.task.n_items))
         queries = self.queries(history, np.arange(len(past)), history.lengths)

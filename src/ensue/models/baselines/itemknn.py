@@ -17,6 +17,7 @@ class ItemKNNSettings(Settings):
     shrink: float = Field(0.0, ge=0)  # added to a cosine's denominator, which discounts rare items
 
     space = {"neighbours": (20, 100, 500), "shrink": (0.0, 10.0, 100.0)}
+    search_is_quick = False
 
 
 class ItemKNN(Model):
@@ -25,7 +26,6 @@ class ItemKNN(Model):
     name = "itemknn"
     settings_type = ItemKNNSettings
     log_scores = False
-    search_is_quick = False
     neighbours: Tensor  # [items, neighbours]
     similarities: Tensor  # the same shape; 0 in a spare place
 
@@ -51,7 +51,7 @@ class ItemKNN(Model):
         self.neighbours = torch.cat([neighbours for neighbours, _ in blocks])
         self.similarities = torch.cat([similarities for _, similarities in blocks])
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         table = self.memo("table", self._by_neighbour)
         scores = history_matrix(past, table.shape[0]) @ table
         scores.resize(len(past), past.n_items)

@@ -103,7 +103,7 @@ class LightGCN(PairwiseLearner):
         self.outputs.weight.data = graph.summed(table, layers)[first_item:] / (layers + 1)
         self.messages.weight.data = (graph.summed(table, layers - 1) * graph.scales[:, None])[first_item:].clone()
 
-    def score_all(self, past: Past, eligible: Tensor | None = None) -> Tensor:
+    def score_all(self, past: Past) -> Tensor:
         history = history_matrix(past, self.task.n_items)
         rows = self.tensor(history.indices) + 1
         received = embedding_bag(rows, self.messages.weight, self.tensor(history.indptr[:-1]), mode="sum")

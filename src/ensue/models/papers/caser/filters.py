@@ -50,6 +50,12 @@ class HorizontalFilters(nn.Module):
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else windows.dtype
         return _SlidingMax.apply(filters.to(dtype), windows.to(dtype), length) + self.bias
 
+    def responses(self, window: Tensor, height: int) -> Tensor:
+        """[count, positions]: the filters of one height at each position of one window [length, dim]."""
+        first = height * (height - 1) // 2
+        filters = self.weight[first : first + height].permute(1, 2, 0)
+        return nn.functional.conv1d(window.T, filters, self.bias.view(self.length, -1)[height - 1])
+
 
 class _SlidingMax(torch.autograd.Function):
     """`filters` is block-triangular, so the filters that still fit at a position are its top left corner."""

@@ -14,15 +14,16 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ensue.data.events import Events, Side
-from ensue.data.past import Past
+from ensue.data.ids import UNKNOWN
+from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner, shuffled_groups
+from ensue.models.internals import Tables
 from ensue.models.memory import BYTES_PER_WEIGHT, require_memory
 from ensue.models.negatives import unseen_items
 from ensue.models.papers.caser.filters import HorizontalFilters, VerticalFilters
 from ensue.models.papers.caser.sampled import sampled_scores
 from ensue.models.papers.caser.settings import CaserSettings
-from ensue.models.papers.caser.windows import Windows
 from ensue.models.vectors import encode_every_user
 from ensue.nn.dropout import Dropout
 from ensue.nn.tables import IdTable, by_code
@@ -45,7 +46,7 @@ class Batch(NamedTuple):
 
 
 class Caser(Learner):
-    """Reads the last few items as a small image, and adds a vector for the user's lasting taste."""
+    """Reads the last few items as a small image, and adds a vector for the user's lasting preferences."""
 
     name = "caser"
     settings_type = CaserSettings
@@ -90,8 +91,8 @@ class Caser(Learner):
             pooled = _ACTIVATIONS[settings.conv_activation](self.horizontal(windows))
             z = z.addmm(self.dropout(pooled).T, from_horizontal.T)
         z = _ACTIVATIONS[settings.dense_activation](z)
-        taste = _embedded(self.users, users) if settings.use_user else torch.zeros_like(z)
-        return torch.cat([z, taste, z.new_ones(size, 1)], dim=1)
+        preference = _embedded(self.users, users) if settings.use_user else torch.zeros_like(z)
+        return torch.cat([z, preference, z.new_ones(size, 1)], dim=1)
 
     def score_all(self, past: Past) -> Tensor:
         return by_code(self._queries_of(past) @ self.outputs.weight.T, past.n_items)
@@ -101,32 +102,73 @@ class Caser(Learner):
             return encode_every_user(events, self._queries_of)
         return self.outputs.weight.detach()[1:]
 
+    @torch.no_grad()
+    def internals(self, past: Past) -> Tables:
+        (window,) = self._windows(past)
+        tables: Tables = {}
+        if self.settings.use_vertical:
+            weights = self.vertical.weight.detach().flip(1).cpu().numpy()
+            filters, steps_back = np.indices(weights.shape).reshape(2, -1)
+            columns = {"filter": filters, "steps_back": steps_back, "item": window[::-1][steps_back]}
+            tables["vertical_filters"] = columns | {"weight": weights.ravel()}
+        if self.settings.use_horizontal:
+            vectors = _embedded(self.items, self.tensor(window))
+            heights = np.arange(1, len(window) + 1)
+            best = [self.horizontal.responses(vectors, height).flip(1).max(1) for height in heights.tolist()]
+            responses = _ACTIVATIONS[self.settings.conv_activation](torch.cat([each.values for each in best]))
+            steps_back = torch.cat([each.indices for each in best]).cpu().numpy()
+            tables["horizontal_filters"] = {
+                "filter": np.arange(len(steps_back)),
+                "height": heights.repeat(self.settings.horizontal_filters),
+                "steps_back": steps_back,
+                "item": window[::-1][steps_back],
+                "response": responses.cpu().numpy(),
+            }
+        return tables
+
     def _queries_of(self, past: Past) -> Tensor:
+        return self.queries(self.tensor(past.user), self.tensor(self._windows(past)))
+
+    def _windows(self, past: Past) -> np.ndarray:
+        """[requests, max_length], padded on the left."""
         history = past.history(self.settings.max_length)
-        inputs = history.padded(history.items, self.settings.max_length, "right")
-        return self.queries(self.tensor(past.user), self.tensor(inputs))
+        return history.padded(history.items, self.settings.max_length, "right")
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         settings = self.settings
-        shape = settings.max_length, settings.targets, settings.partial_windows, self.task.ties_together
-        windows = events.derived(("caser windows", events.side, shape), lambda: Windows.of(events, *shape))
+        index = events.by_user
         draws = {"paper": settings.negatives * settings.targets, "torch": settings.negatives, "softmax": 0}
 
-        def build(rows: np.ndarray, rng: np.random.Generator) -> Batch:
-            users, inputs, targets = windows.take(rows)
-            negatives = unseen_items(events, users, draws[settings.loss], rng)
-            count = int(np.count_nonzero(targets >= 0))
-            return Batch(self.tensor(users), self.tensor(inputs), self.tensor(targets), self.tensor(negatives), count)
+        def build(places: np.ndarray, rng: np.random.Generator) -> Batch:
+            past = Timeline.of(events).before(events, index.positions[places], self.task.ties_together)
+            ahead = places[:, None] + np.arange(settings.targets)
+            is_own = ahead < index.offsets[past.user + 1, None]
+            targets = np.where(is_own, events.item[index.positions.take(ahead, mode="clip")], UNKNOWN)
+            negatives = unseen_items(events, past.user, draws[settings.loss], rng)
+            inputs = self.tensor(self._windows(past))
+            return Batch(
+                self.tensor(past.user), inputs, self.tensor(targets), self.tensor(negatives), int(is_own.sum())
+            )
 
-        return Batches(shuffled_groups(np.arange(len(windows)), settings.batch_size, rng), build)
+        return Batches(shuffled_groups(self._first_targets(events), settings.batch_size, rng), build)
+
+    def _first_targets(self, events: Events) -> np.ndarray:
+        """Places in the log by user. Without `partial_windows`, only full windows, and one of a shorter history."""
+        places = np.arange(len(events))
+        if self.settings.partial_windows:
+            return places
+        index = events.by_user
+        step = places - np.repeat(index.offsets[:-1], index.degrees)
+        last_step = np.repeat(np.maximum(index.degrees - self.settings.targets, 0), index.degrees)
+        return places[(step >= np.minimum(self.settings.max_length, last_step)) & (step <= last_step)]
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         settings = self.settings
         queries = self.queries(batch.users, batch.inputs)
         real = batch.targets >= 0
         if settings.loss == "softmax":
-            chances = (queries @ self.outputs.weight.T).log_softmax(1, torch.float32)
-            return -(chances.gather(1, self.outputs.rows(batch.targets)) * real).sum() / batch.size, batch.size
+            log_shares = (queries @ self.outputs.weight.T).log_softmax(1, torch.float32)
+            return -(log_shares.gather(1, self.outputs.rows(batch.targets)) * real).sum() / batch.size, batch.size
         # Each term is weight * softplus(sign * score).
         if settings.loss == "paper":
             counted = torch.cat([real, real.repeat_interleave(settings.negatives, dim=1)], dim=1)

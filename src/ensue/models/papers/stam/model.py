@@ -21,6 +21,7 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner, shuffled_groups
+from ensue.models.internals import Tables, attention_table
 from ensue.models.memory import require_memory
 from ensue.models.negatives import unseen_items
 from ensue.models.papers.stam.attention import INITIAL_STD, Attention, TemporalAttention
@@ -158,12 +159,26 @@ class Stam(Learner):
         vectors = _pooled(states)
         return torch.where(vectors.any(1, keepdim=True), vectors, self.average_user)
 
-    def _requests(self, past: Past) -> Graph:
-        """A row for each request. Items outside the fitted graph have nothing to pass on, so they take no slot."""
+    @torch.no_grad()
+    def internals(self, past: Past) -> Tables:
+        if self.settings.mode == "direct" or not self.settings.hops:  # neither has a weight for each edge
+            return {}
+        graph = self._requests(past)
+        own = self.users(self.tensor(past.user))
+        attended = self.attention.over(graph, own, self.item_layers[0]) if self.attention else None
+        weights = edge_weights(graph, attended, self.item_degrees if self.settings.symmetric else None)
+        neighbours = self._neighbours(past)
+        return {"attention": attention_table(past, neighbours.items, neighbours.times, weights.cpu().numpy())}
+
+    def _neighbours(self, past: Past) -> Histories:
+        """Items outside the fitted graph have nothing to pass on, so they take no slot."""
         fitted = self.memo("fitted", lambda: self.item_degrees.cpu().numpy() > 0)
         history = past.history()
         usable = (history.items + 1 < len(fitted)) & fitted.take(history.items + 1, mode="clip")
-        history = without_repeats(history.where(usable)).latest(self.settings.max_length)
+        return without_repeats(history.where(usable)).latest(self.settings.max_length)
+
+    def _requests(self, past: Past) -> Graph:
+        history = self._neighbours(past)
         width = self.settings.max_length if self._padded else None
         return Graph(history.lengths, self.tensor(history.items + 1), len(past), width)
 

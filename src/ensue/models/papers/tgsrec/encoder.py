@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ensue.data.clock import SECOND
 from ensue.data.events import Side, other
+from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.models.papers.tgsrec.attention import Links
@@ -76,19 +77,23 @@ class Encoder:
         """What one end of each edge offers to each of the first `depth` layers of the other end."""
         return self._stamped(self.at_edges(side, edges, depth - 1), self.graph.column("time", edges))
 
-    def askers(self, past: Past, times: np.ndarray) -> Tensor:
+    def query_users(self, past: Past, times: np.ndarray) -> Tensor:
         """[requests, dim]: the users at `times`. Their edges come from the requests, which may bring their own."""
-        depth, size = len(self.network.layers), self.sampler.size
+        depth = len(self.network.layers)
         if depth == 0:
             return self._embedded("user", past.user)
-        history = past.history(size if self.sampler.kind == "recent" else None)
+        edges = self.neighbours(past)
+        horizon = self.graph.horizon(np.minimum(edges.times, past.cutoff[edges.rows]))
+        keys = self._stamped(self.states("item", edges.items, edges.times, horizon, depth - 1), edges.times)
+        links = Links(self._tensor(edges.lengths), self._tensor(np.arange(len(edges.items))))
+        return self._stacked("user", past.user, times, past.lengths, keys, links)[-1]
+
+    def neighbours(self, past: Past) -> Histories:
+        """The edges that each request's user reads."""
+        history = past.history(self.sampler.size if self.sampler.kind == "recent" else None)
         lengths, ranks = self.sampler.draw(past.user, past.lengths)
         picked = np.repeat(history.offsets[1:] - past.lengths, lengths) + ranks
-        items, when = history.items[picked], history.times[picked]
-        horizon = self.graph.horizon(np.minimum(when, np.repeat(past.cutoff, lengths)))
-        keys = self._stamped(self.states("item", items, when, horizon, depth - 1), when)
-        links = Links(self._tensor(lengths), self._tensor(np.arange(len(picked))))
-        return self._stacked("user", past.user, times, past.lengths, keys, links)[-1]
+        return Histories(lengths, history.items[picked], history.times[picked])
 
     def _stacked(
         self,

@@ -58,20 +58,29 @@ class AttentionLayer(Layer):
             self.join, self.norm = _linear(width, width), nn.LayerNorm(width)
 
     def summary(self, state: Tensor, moments: Moments, keys: Tensor, links: Links) -> Tensor:
-        query, sizes = torch.cat([state, moments.features], dim=1), [self.dim, keys.shape[1] - self.dim]
-        folded = (self.query.mT @ self.key * self.scale).split([self.dim, query.shape[1] - self.dim], dim=2)
-        on_states, on_times = (query.expand(len(part), -1, -1) @ part for part in folded)
+        query = torch.cat([state, moments.features], dim=1)
         kept = None
         if self.training and self.dropout.rate:
             kept = self.dropout(state.new_ones(()).expand(len(self.query), len(links.columns)))
         links = links.merged if self.repeats_draws else links
-        mixed = attend(torch.cat([on_states, moments.to_stamps(on_times)], dim=2), keys, links, kept)
-        states, stamps = mixed.split(sizes, dim=2)
+        mixed = attend(self._on_keys(query, moments), keys, links, kept)
+        states, stamps = mixed.split([self.dim, keys.shape[1] - self.dim], dim=2)
         heads = torch.cat([states, moments.from_stamps(stamps)], dim=2) @ self.value.mT
         neighbourhood = heads.transpose(0, 1).flatten(1)
         if not self.residual:
             return torch.cat([neighbourhood, query], dim=1)
         return torch.cat([self.norm(query + self.dropout(self.join(neighbourhood))), state], dim=1)
+
+    def weights(self, state: Tensor, moments: Moments, keys: Tensor, links: Links) -> Tensor:
+        """[heads, links]: the attention that `summary` applies."""
+        heads = self._on_keys(torch.cat([state, moments.features], dim=1), moments)
+        return torch.stack([links.softmax(links.products(head, keys)) for head in heads])
+
+    def _on_keys(self, query: Tensor, moments: Moments) -> Tensor:
+        """[heads, nodes, width]: vectors whose products with the keys are the logits."""
+        folded = (self.query.mT @ self.key * self.scale).split([self.dim, query.shape[1] - self.dim], dim=2)
+        on_states, on_times = (query.expand(len(part), -1, -1) @ part for part in folded)
+        return torch.cat([on_states, moments.to_stamps(on_times)], dim=2)
 
 
 class MeanLayer(Layer):

@@ -7,7 +7,7 @@ edges, a softmax over shared negatives, id dropout, and item vectors that are re
 docs/models/tgsrec.md gives the reasons.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,11 +19,12 @@ from ensue.data.filters import eligible_items
 from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
 from ensue.models.base import Batches, Learner
+from ensue.models.internals import Tables, attention_table
 from ensue.models.papers.tgsrec.cache import EmbeddingCache
 from ensue.models.papers.tgsrec.encoder import Encoder, Network
 from ensue.models.papers.tgsrec.examples import Batch, epoch
 from ensue.models.papers.tgsrec.graph import Graph
-from ensue.models.papers.tgsrec.layers import DotScore, NetworkScore
+from ensue.models.papers.tgsrec.layers import AttentionLayer, DotScore, NetworkScore
 from ensue.models.papers.tgsrec.settings import TGSRecSettings
 from ensue.models.trainer import Trainer
 from ensue.models.vectors import encode_every_user
@@ -33,6 +34,7 @@ from ensue.models.windows import history_gaps
 _TIED_ITEMS = 3
 _TIED_SHARE = 0.25
 _CHECKED_EVENTS = 32
+_LONGEST_GAP_SHOWN = 1e8  # seconds: about three years
 
 
 class TGSRec(Learner):
@@ -117,7 +119,7 @@ class TGSRec(Learner):
 
     def score_all(self, past: Past) -> Tensor:
         cache = self.memo("embedding cache", lambda: EmbeddingCache(self.network))
-        users = cache.encoder_for(past.timeline.layers).askers(past, self._asking_times(past))
+        users = cache.encoder_for(past.timeline.layers).query_users(past, self._asking_times(past))
         scores = users.new_empty(len(past), past.n_items)
         for rows, items in cache.matrices(past):
             places = self.tensor(rows)
@@ -139,6 +141,32 @@ class TGSRec(Learner):
             return encoder.states(side, past.user, past.time, horizon, self.settings.layers)[-1]
 
         return encode_every_user(events if side == "user" else events.swapped(), encode)
+
+    @torch.no_grad()
+    def internals(self, past: Past) -> Tables:
+        tables: Tables = {}
+        layers = self.network.layers
+        if layers and isinstance(layers[-1], AttentionLayer):
+            tables["attention"] = self._attention(past, layers[-1])
+        if self.uses_request_time:
+            gaps = np.geomspace(1, _LONGEST_GAP_SHOWN, 161)
+            features = self.network.time(self.tensor(np.append(0, gaps)))
+            similarity = torch.cosine_similarity(features[:1], features[1:])
+            tables["time_encoding"] = {"gap_seconds": gaps, "similarity": similarity.cpu().numpy()}
+        return tables
+
+    def _attention(self, past: Past, layer: AttentionLayer) -> dict[str, np.ndarray]:
+        """The mean over the layer's heads."""
+        encoder = Encoder(self.network, Graph(past.timeline.layers))
+        edges = encoder.neighbours(past)
+        weights = np.zeros(0, dtype=np.float32)
+        if len(edges.items):
+            calls: list[tuple[Any, ...]] = []
+            with layer.register_forward_pre_hook(lambda _, inputs: calls.append(inputs)):
+                encoder.query_users(past, self._asking_times(past))
+            state, moments, keys, links, _ = calls[-1]
+            weights = layer.weights(state, moments, keys, links).mean(0).cpu().numpy()
+        return attention_table(past, edges.items, edges.times, weights)
 
     def _asking_times(self, past: Past) -> np.ndarray:
         """When each user is read. In a list made ahead, the return is put one usual gap after the last event."""
