@@ -43,7 +43,8 @@ class Asking:
         """A table of query, user, item, rank and score: for `users`, for the second side's `items`, or for a visitor.
 
         A `history` holds ids, or mappings of item, type, value and time, oldest first. A `basket` asks what else goes
-        in it. `at` is one time, or one for each id; by default it is the log's latest event.
+        in it. `at` is one time, or one for each id; by default it is the log's latest event,
+        with the items that are available now.
         """
         is_blank = all(each is None for each in (users, items, history, basket))
         if is_blank or (users is not None and items is not None):
