@@ -57,11 +57,11 @@ def engine_request(engine: Engine, question: Question, place: str = "", at: str 
         when = read_time(engine, question.at, f"{place}at")
     elif at is not None:
         when = read_time(engine, at, "at")
-    return Request(question.asker, when, question.history or (), question.basket or ())
+    return Request(question.query_user, when, question.history or (), question.basket or ())
 
 
 def one_list(service: Service, query: OneList) -> dict[str, Any]:
-    variant = service.settings.experiment.variant_of(query.asker)
+    variant = service.settings.experiment.variant_of(query.query_user)
     return _answered(service, variant, query.side, [engine_request(service.engine, query)], query)[0]
 
 
@@ -70,7 +70,7 @@ async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> b
     requests, groups = [], defaultdict(list)
     for row, question in enumerate(query.questions()):
         requests.append(engine_request(service.engine, question, f"requests.{row}.", query.at))
-        groups[service.settings.experiment.variant_of(question.asker), question.side].append(row)
+        groups[service.settings.experiment.variant_of(question.query_user), question.side].append(row)
     size = 1 if query.explained else ROWS_PER_TURN
     parts = [b""] * len(requests)
     reply_size = ReplySize()

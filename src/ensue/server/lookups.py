@@ -25,10 +25,10 @@ _SIDES: tuple[Side, Side] = ("user", "item")
 
 
 def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
-    if query.asker is None:
+    if query.query_user is None:
         raise EnsueError("Say whose history to show, with user or item.")
     when, offered = request_time(engine, query.at), other(query.side)
-    past = engine.past(query.side, [Request(query.asker, when)])
+    past = engine.past(query.side, [Request(query.query_user, when)])
     negatives = past.negatives()
     newest = Histories.merge([past.history(query.offset + query.k), negatives]).latest(query.offset + query.k)
     types = engine.artifact.dataset.feedback.names_in(newest.fields, len(newest.items)) if len(newest.items) else []

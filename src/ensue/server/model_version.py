@@ -31,12 +31,14 @@ class ModelVersion:
     """Events reach it only by way of the store, so a restart or a swap cannot change what it counts."""
 
     def __init__(self, artifact: Artifact, written: float, store: Store, callback: Callback) -> None:
-        self.engine, self.written = Engine(artifact), written  # the file's modification time
+        self.engine = Engine(artifact)
+        self.written = written  # the file's modification time
         self.cursor = store.start(artifact.store_mark)
         self.live_events = 0
         # Whether it counts something that the store no longer holds. An erasure can come at any moment of a load.
         self.stale = bool(store.erasures().beyond(artifact.dataset.erasures))
-        self._callback, self._noted = callback, set[str]()
+        self._callback = callback
+        self._noted: set[str] = set()
         self.count(self.arrivals(store))
 
     def arrivals(self, store: Store) -> Arrivals:

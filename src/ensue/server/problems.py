@@ -18,7 +18,7 @@ _CONSEQUENCES = {
 
 class Problems:
     def __init__(self, callback: Callback) -> None:
-        self._watcher = callback
+        self._callback = callback
         self._causes: dict[tuple[str, str], str] = {}
 
     def __bool__(self) -> bool:
@@ -44,7 +44,7 @@ class Problems:
         if self._causes.get((part, variant)) == cause:
             return
         self._causes[part, variant] = cause
-        self._watcher.note(f"{cause} {_CONSEQUENCES[part]}")
+        self._callback.note(f"{cause} {_CONSEQUENCES[part]}")
         if not expected:
             logging.getLogger(__name__).error("The cause:", exc_info=error)
 

@@ -18,7 +18,7 @@ _EXPLAIN_LIMITS = (
 )
 
 
-class Asker(Strict):
+class QueryUser(Strict):
     user: Id | None = Field(None, description="Who asks.")
     item: Id | None = Field(None, description="Who asks, on the second side of a two-sided model.")
     at: At = None
@@ -34,17 +34,17 @@ class Asker(Strict):
         return "user" if self.item is None else "item"
 
     @property
-    def asker(self) -> str | None:
+    def query_user(self) -> str | None:
         return self.user or self.item
 
 
-class Question(Asker):
+class Question(QueryUser):
     history: History = Field(None, max_length=limits.MAX_HISTORY)
     basket: Basket = Field(None, max_length=limits.MAX_HISTORY)
 
     @property
     def is_blank(self) -> bool:
-        return self.asker is None and self.history is None and self.basket is None
+        return self.query_user is None and self.history is None and self.basket is None
 
 
 class Options(Query):
@@ -124,7 +124,7 @@ class ScoreBody(Question):
         return self
 
 
-class HistoryQuery(Asker):
+class HistoryQuery(QueryUser):
     k: K = 20
     offset: int = Field(0, ge=0, le=limits.MAX_OFFSET, description="Skip this many of the newest events.")
 

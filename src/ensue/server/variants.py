@@ -53,12 +53,12 @@ class Experiment:
         shares = {variant.name: variant.percent for variant in self.variants}
         return {MAIN: round(100 - sum(shares.values()), 6), **shares}
 
-    def variant_of(self, asker: str | None) -> str:
-        """The same on every host and after every restart. A visitor without an id gets the main model."""
-        if asker is None or not self.variants:
+    def variant_of(self, user: str | None) -> str:
+        """The same on every host and after every restart. An anonymous user gets the main model."""
+        if user is None or not self.variants:
             return MAIN
         # With the name in the hash, the next experiment does not fall on the same people.
-        digest = sha256(f"{self.variants[0].name}={asker}".encode()).digest()
+        digest = sha256(f"{self.variants[0].name}={user}".encode()).digest()
         place = 100 * int.from_bytes(digest[:6]) / 2**48
         for variant in self.variants:
             if place < variant.percent:

@@ -58,7 +58,7 @@ def are_new(database: Database, batches: Sequence[Sequence[EventRow]]) -> list[b
     together = [*set(stored), *((0, *row) for row in rows)]
     starts = list(accumulate([0, len(together) - len(rows), *map(len, batches[:-1])]))
     is_copy = copies(log_of_every_type(together), starts)[starts[1] :]
-    erased = dict(database.matching(ERASED_EVENTS, ("hash",), [(row.hash,) for row in keyed]))
+    erased: dict[str, int | None] = dict(database.matching(ERASED_EVENTS, ("hash",), [(row.hash,) for row in keyed]))
     return [not copy and not _was_erased(row, erased) for row, copy in zip(rows, is_copy, strict=True)]
 
 

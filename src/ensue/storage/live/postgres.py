@@ -51,7 +51,7 @@ class Postgres(Database):
             self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
         except (psycopg.Error, UnicodeError):  # the driver's message quotes the URL
             raise EnsueError(MALFORMED_URL) from None
-        if "," in self._parameters.get("host", os.environ.get("PGHOST", "")):
+        if "," in str(self._parameters.get("host", os.environ.get("PGHOST", ""))):
             self._parameters.setdefault("target_session_attrs", "read-write")
         self._connection: psycopg.Connection | None = None
         with self._transaction():

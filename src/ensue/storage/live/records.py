@@ -53,10 +53,6 @@ class ServedList(NamedTuple):
         served = cls._make(row)
         return served._replace(items=json.loads(str(served.items)))
 
-    @property
-    def asker(self) -> str | None:
-        return self.user
-
     def row(self) -> tuple[Any, ...]:
         return self._replace(items=json.dumps(self.items))
 
@@ -126,7 +122,7 @@ def _coded(
         if not readable:
             continue
         positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals = zip(*readable, strict=True)
-        coded = (
+        coded: tuple[Sequence[int], ...] = (
             positions,
             users.add(user_texts).tolist(),
             items.add(item_texts).tolist(),
