@@ -79,10 +79,10 @@ def test_a_workbook_gives_its_first_sheet_and_names_the_others(tmp_path):
 def test_another_encoding_is_noted_with_a_sample(tmp_path):
     content = CLEAN.encode() + b"u\xa3,a,1\n"
     note = notes(tmp_path, content)
-    assert all(words in note for words in ("Windows-1252", "line 4 has the byte 0xa3", "'JosÃ©'", "--encoding"))
+    assert all(words in note for words in ("Windows-1252", "line 4 has the byte 0xa3", "u£", "--encoding"))
+    assert read(tmp_path, content).users.texts == ["José", "u2", "u£"]
     assert "line 4 has the byte 0xa3" in refusal(tmp_path, content, encoding="utf-8")
-    assert "UTF-16" in notes(tmp_path, CLEAN.encode("utf-16"))
-    assert notes(tmp_path, CLEAN) == ""
+    assert notes(tmp_path, CLEAN) == notes(tmp_path, CLEAN.encode("utf-16")) == ""
     assert read(tmp_path, f"{HEADER}太郎,a,1\n".encode("shift_jis"), encoding="sjis").users.texts == ["太郎"]
     assert "--encoding cannot be" in refusal(tmp_path, CLEAN, encoding="klingon")
 

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -17,7 +17,7 @@ from ensue.io.reading.frame_table import frame_table
 from ensue.io.reading.options import ReadOptions
 from ensue.io.reading.paths import describe, find_files, partitions
 from ensue.io.reading.table import Table, Wanted, every_column, is_nested, numbered, with_columns
-from ensue.io.reading.text import Undecodable, text_blocks, text_table, usual_encodings
+from ensue.io.reading.text import text_blocks, text_table
 from ensue.io.reading.unpacking import unpacked
 
 __all__ = ["describe", "is_parquet", "opened", "read_text"]
@@ -53,13 +53,9 @@ def read_text(path: Path) -> str:
     """The whole of a small text file."""
     try:
         with open_database() as database:
-            plain, _ = unpacked(database, path)
-            for encoding in usual_encodings(plain):
-                with suppress(Undecodable):
-                    return "".join(text_blocks(plain, str(path), encoding))
+            return "".join(text_blocks(unpacked(database, path)[0], str(path), None, []))
     except OSError as error:
         raise EnsueError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    raise EnsueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it in UTF-8.")
 
 
 def is_parquet(path: Path) -> bool:
@@ -85,11 +81,13 @@ def _file_tables(
             if is_parquet(plain):
                 yield _with_partitions(database, _parquet_table(database, [plain], str(path)), path)
                 continue
-            table = text_table(database, plain, str(path), encoding, given_names, wanted)
+            remarks: list[str] = []
+            blocks = text_blocks(plain, str(path), encoding, remarks)
+            table = text_table(database, blocks, str(path), given_names, wanted)
             if plain != path:
                 plain.unlink()
             if table:
-                yield _with_partitions(database, replace(table, notes=(*table.notes, *notes)), path)
+                yield _with_partitions(database, replace(table, notes=(*table.notes, *notes, *remarks)), path)
 
 
 def _headed(found: Iterator[Table]) -> list[Table]:

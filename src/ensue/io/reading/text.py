@@ -3,9 +3,9 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, dropwhile
 from pathlib import Path
+from typing import TextIO
 
 from ensue import limits
 from ensue.errors import EnsueError
@@ -16,62 +16,52 @@ from ensue.io.reading.table import Table, Wanted, shown
 
 BLOCK = 1 << 20  # characters
 _CELL_LINES = 1000  # how far a block is extended, so as not to end inside a quoted cell
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "surrogateescape") for byte in range(0x80, 0x100)}
 _XML_START = re.compile(r"\s*<(\?xml|!doctype|!--|(rss|feed|html|table)[\s>]|\w+[^<>,;\t]*>\s*<)", re.IGNORECASE)
 _JSON_START = re.compile(r"""(?:\s|(?:#|//|```).*\n)*+(?=(\[)\s*[{\]]|\{\s*(?:["}]|u?'))""")
 
 
-class Undecodable(EnsueError):
-    """Bytes that are not text in the encoding that was tried."""
+def text_blocks(path: Path, label: str, encoding: str | None, notes: list[str]) -> Iterator[str]:
+    """The text with plain line ends, in pieces that end with a line unless that line is very long.
 
-
-def text_blocks(path: Path, label: str, encoding: str) -> Iterator[str]:
-    """The text with plain line ends, in pieces that end with a line unless that line is very long."""
+    Without an `encoding`, a byte that is not UTF-8 is Windows-1252, as Excel saves it, and `notes` gets a sample.
+    """
+    with path.open("rb") as raw:
+        marked = "UTF-16" if raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else None
     lines = 1
-    with path.open(encoding=encoding, errors="surrogateescape") as file:
-        while block := file.read(BLOCK) + file.readline(limits.MAX_ROW_BYTES):
-            quotes = block.count('"') if '"' in block else 0
-            more: list[str] = []
-            while quotes % 2 and len(more) < _CELL_LINES and (line := file.readline(BLOCK // 100)):
-                quotes += line.count('"')
-                more.append(line)
-            if more:
-                block += "".join(more)
-                block += "" if block.endswith("\n") else file.readline(limits.MAX_ROW_BYTES)
+    with path.open(encoding=encoding or marked or "UTF-8", errors="surrogateescape") as file:
+        while block := _next_block(file):
             if "\0" in block:
                 raise EnsueError(f"{label} holds NUL bytes. Give its --encoding, or save it as CSV in UTF-8.")
             if not block.isascii() and (stray := re.search("[\udc80-\udcff]", block)):
-                lines += block.count("\n", 0, stray.start())
-                raise Undecodable(f"line {lines} has the byte {ord(stray[0]) & 0xFF:#x}, which is not {encoding}")
+                line = lines + block.count("\n", 0, stray.start())
+                fault = f"line {line} has the byte {ord(stray[0]) & 0xFF:#x}, which is not {file.encoding}"
+                block = block.translate(_WINDOWS_1252)
+                if encoding or marked or re.search("[\udc80-\udcff]", block):
+                    raise EnsueError(f"{label}: {fault}. Correct it, or give the file's own --encoding.")
+                sample = shown(block[max(stray.start() - 20, 0) : stray.end() + 20])
+                advice = f"Such bytes were read as Windows-1252, as in {sample}. If that is wrong, give --encoding."
+                notes[:] = notes or [f"In {label}, {fault}. {advice}"]
             yield block.removeprefix("\N{BYTE ORDER MARK}") if lines == 1 else block
             lines += block.count("\n")
 
 
-def usual_encodings(path: Path) -> list[str]:
-    with path.open("rb") as file:
-        marked = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return ["UTF-16"] if marked else ["UTF-8", "Windows-1252"]
+def _next_block(file: TextIO) -> str:
+    """If it can, it ends outside any quoted cell."""
+    parts = [file.read(BLOCK), file.readline(limits.MAX_ROW_BYTES)]
+    quotes = sum(part.count('"') for part in parts if '"' in part)
+    while quotes % 2 and len(parts) < _CELL_LINES and (line := file.readline(BLOCK // 100)):
+        quotes += line.count('"')
+        parts.append(line)
+    if len(parts) > 2 and not parts[-1].endswith("\n"):
+        parts.append(file.readline(limits.MAX_ROW_BYTES))
+    return "".join(parts)
 
 
 def text_table(
-    database: Database, path: Path, label: str, encoding: str | None, given_names: Sequence[str], wanted: Wanted
-) -> Table | None:
-    """None for a file with nothing in it."""
-    faults: list[str] = []
-    for each in [encoding] if encoding else usual_encodings(path):
-        try:
-            table = _table(database, text_blocks(path, label, each), label, given_names, wanted)
-        except Undecodable as fault:
-            faults.append(str(fault))
-            continue
-        if table is None or encoding or each == "UTF-8":
-            return table
-        return replace(table, notes=(*table.notes, _encoding_note(database, table, each, faults)))
-    raise EnsueError(f"{label}: {faults[0]}. Correct it, or give the file's own --encoding.")
-
-
-def _table(
     database: Database, blocks: Iterator[str], label: str, given_names: Sequence[str], wanted: Wanted
 ) -> Table | None:
+    """None for a file with nothing in it."""
     blocks = dropwhile(lambda block: not block.strip(" \t\n,;|"), blocks)
     head = next(blocks, None)
     if head is None:
@@ -88,13 +78,3 @@ def _table(
             "Read each line with ast.literal_eval, and write it with json.dumps."
         )
     return json_table(database, chain([head], blocks), label, array=bool(start[1]))
-
-
-def _encoding_note(database: Database, table: Table, encoding: str, faults: list[str]) -> str:
-    reason = f", since {faults[0]}" if faults else ""
-    sample = ""
-    for index in range(len(table.names)):
-        if found := database.first(f"SELECT c{index} AS cell FROM {table.relation} WHERE strlen(cell) > length(cell)"):
-            sample = f" It then holds {shown(found[0])}."
-            break
-    return f"{table.label} was read as {encoding}{reason}.{sample} If that is wrong, give --encoding."
