@@ -57,7 +57,7 @@ def test_a_viewed_item_is_offered_and_a_bought_one_is_not(model):
 @pytest.mark.parametrize(
     ("event", "words"),
     [
-        ({"type": "wish"}, "events.0.type: There is no event type 'wish'. Choose from: buy, view."),
+        ({"type": "wish"}, "events.0.type: There is no event type 'wish'. Choose from: buy, view, hide."),
         ({"value": "5"}, "events.0.value: "),
         ({"value": 1e39}, "events.0.value: "),
         ({"time": END}, "events.0.time: 1970-"),
@@ -130,4 +130,4 @@ def test_a_profile_is_stored_and_forgotten(client, model):
     ensue("update", model, "--forget", "Wanda")
     health_once(client, lambda health: health["loads"] == 2)
     assert fetched(client, "/users", id="Wanda")["items"] == []
-    assert not any(b"Secretville" in file.read_bytes() for file in model.parent.iterdir())
+    assert not any(b"Secretville" in file.read_bytes() for file in model.parent.rglob("*") if file.is_file())

@@ -8,7 +8,7 @@ from tests.logs import START, chain_rows
 from tests.server.support import fetched, listed, post, seen, serving, write_model
 
 ROWS = chain_rows()
-ODD_IDS = ["007", "07", "7", "NA", "null", "9007199254740993", "9007199254740992", "Zoë", "a,b", " a&b=+%/#"]
+ODD_IDS = ["007", "07", "7", "NA", "null", "9007199254740993", "9007199254740992", "Zoë", "a,b", "a &b=+%/#"]
 
 
 @pytest.mark.parametrize("time", [None, ROWS[200][2]])

@@ -12,7 +12,10 @@ from ensue.server import limits
 
 M = TypeVar("M", bound=BaseModel)
 K = Annotated[int, Field(ge=1, le=limits.MAX_K, description="How many to list.")]
-At = Annotated[Time | None, Field(description="ISO 8601, Unix time or 'now'. By default the latest event's time.")]
+At = Annotated[
+    Time | None,
+    Field(description="ISO 8601, Unix time or 'now'. By default the latest event's time, with what is available now."),
+]
 _EXPLAIN_LIMITS = (
     f"Then k is at most {limits.MAX_EXPLAINED_K}, and a batch's requests times k at most {limits.MAX_EXPLAINED:,}."
 )
