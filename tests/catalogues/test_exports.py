@@ -69,6 +69,23 @@ def test_a_variant_with_its_own_id_has_its_products_title_and_its_own_price():
     assert offered("Vendor = 'Norda' AND \"Variant Price\" >= 50") == {f"F{n}-L": TITLES[n] for n in N[::3]}
 
 
+def test_a_variant_takes_no_number_from_another(tmp_path):
+    catalogue = from_text(tmp_path, "Handle,Title,SKU,Reduced\ntee,Tee,s,15\ntee,,l,\n")
+    assert (catalogue.titles(), cells(catalogue, "Reduced")) == ({"s": "Tee", "l": "Tee"}, [15, None])
+
+
+@pytest.mark.parametrize("cell", [r"Gels\, Creams, Hair", "'Gels, Creams', 'Hair'"])
+def test_an_escaped_comma_stays_in_its_tag(tmp_path, cell):
+    assert cells(from_text(tmp_path, f"item;title;tags\na;A;{cell}\n"), "tags") == [("Gels, Creams", "Hair")]
+
+
+def test_a_word_among_prices_can_be_named_as_a_blank():
+    items = table("item,title,price", [(SKUS[n], TITLES[n], n or "variable") for n in N])
+    assert re.search("'variable' .* --null", fit(SKUS, items))
+    fit(SKUS, items, "--null", "variable")
+    assert list(offered("price < 2")) == ["S101"]
+
+
 def test_a_variation_takes_the_categories_of_the_parent_that_it_names(tmp_path):
     text = 'ID,SKU,Name,Categories,Parent\n1,h,Hood,"Warm, Sale",\n2,h-r,Red hood,,h\n3,,Cap,Hats,\n4,,Red cap,,id:3\n'
     catalogue = from_text(tmp_path, text, known=Ids("24"))
@@ -77,8 +94,11 @@ def test_a_variation_takes_the_categories_of_the_parent_that_it_names(tmp_path):
 
 def test_rows_without_id_and_title_add_tags_to_the_product_above():
     rows = [row for n in N for row in [(SKUS[n], TITLES[n], n, GENRES[n][0]), ("", "", "", GENRES[n][1])]]
-    fit(SKUS, table("Internal Reference,Name,Sales Price,Product Tags", [*rows, ("", "", 435, "")]))
-    assert sorted(offered('"Product Tags" HAS \'Pizza\' AND "Sales Price" < 30')) == PIZZAS
+    names = [f"[{sku}] {title}" for sku, title in zip(SKUS, TITLES, strict=True)]
+    fit(names, table("Internal Reference,Name,Sales Price,Product Tags", [*rows, ("", "", 435, "")]))
+    assert sorted(offered('"Product Tags" HAS \'Pizza\' AND "Sales Price" < 30')) == [
+        name for name in names if name[1:5] in PIZZAS
+    ]
 
 
 def test_differing_values_are_tags_only_where_the_column_can_hold_them(tmp_path):
@@ -132,7 +152,7 @@ def test_a_better_column_of_the_log_is_named():
 def test_ids_are_read_as_the_log_spells_them(respelt, share):
     ids = [f"0{n}A" for n in range(10, 40)]
     items = table("SKU,Name,Stock", [(respelt(ids[n]) if n < share else ids[n], TITLES[n], f"'{n - 5}") for n in N])
-    assert f"apostrophe: {share}." in fit(ids, items)
+    assert re.search(f"take the log's spelling, .*: {share}\\.", fit(ids, items))
     ensue("update", "model.ensue", "--items", items)
     assert offered() == dict(zip(ids, TITLES, strict=True))
     assert len(offered("Stock > 0")) == 24

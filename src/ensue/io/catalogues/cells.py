@@ -105,8 +105,11 @@ def text_of(cell: Cell) -> str | None:
 
 def tags_of(cell: Cell, separator: str) -> tuple[str, ...]:
     """`separator` is a pattern, for a cell that is no list."""
-    entries = entries_of(cell)
-    return tuple(dict.fromkeys(_flattened(re.split(separator, cell) if entries is None else entries)))
+    is_quoted = isinstance(cell, str) and cell.startswith("'") and cell.endswith("'")
+    entries = entries_of(f"[{cell}]" if is_quoted else cell)
+    if entries is None:
+        entries = [part.replace("\\,", ",") for part in re.split(separator, cell)]
+    return tuple(dict.fromkeys(_flattened(entries)))
 
 
 def vector_of(cell: Cell) -> np.ndarray:

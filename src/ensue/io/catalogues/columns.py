@@ -149,7 +149,8 @@ def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: Read
             raise
         texts = [str(cell) for cell in cells.values if cell is not None]
         instead: Kind = "category" if are_categories(cells.name, texts) else "text"
-        callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.")
+        remedy = " --null makes such a cell blank." if "leave it blank" in str(error) else ""
+        callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.{remedy}")
         return _column(cells, instead, None, reading, callback)
 
 

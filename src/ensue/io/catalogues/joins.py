@@ -18,7 +18,8 @@ _FEWEST_RESPELT = 3  # in a short table, one or two lookalikes may well be new: 
 
 
 def folded(text: str) -> str:
-    """An id without what a spreadsheet or a typist changes."""
+    """An id without what a spreadsheet or a typist changes, and without the name that Odoo writes after `[CODE]`."""
+    text = text[1:].partition("] ")[0] if text.startswith("[") else text
     return text.strip("' ").casefold().removesuffix(".0").lstrip("0")
 
 
@@ -74,7 +75,6 @@ def in_log_spelling(ids: np.ndarray, known: set[str], label: str, callback: Call
         return ids
     written, read = next(iter(spellings.items()))
     callback.note(
-        f"Ids of {label} that differ from the log's spelling only in leading zeros, letter case or an apostrophe: "
-        f"{len(spellings):,}. They are read as in the log, such as {shown(written)} as {shown(read)}."
+        f"Ids of {label} that take the log's spelling, such as {shown(written)} as {shown(read)}: {len(spellings):,}."
     )
     return object_array(spellings.get(text, text) for text in ids.tolist())

@@ -50,7 +50,7 @@ def is_code_name(name: str) -> bool:
 
 def tag_separator(cells: list[Cell]) -> str:
     """A pattern for what parts a column's tags. Beside bars, a comma is part of a tag."""
-    return BAR if any(isinstance(cell, str) and "|" in cell for cell in cells) else "[,;]"
+    return BAR if any(isinstance(cell, str) and "|" in cell for cell in cells) else r"(?<!\\)[,;]"
 
 
 def _are_tags(name: str, texts: list[str]) -> bool:

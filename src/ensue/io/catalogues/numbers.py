@@ -18,7 +18,7 @@ _PATTERNS = {mark: re.compile(_DIGITS.replace("G", other).replace("D", mark)) fo
 @lru_cache(maxsize=1024)
 def _is_currency(text: str) -> bool:
     found = Price.fromstring("1", currency_hint=text).currency or ""
-    return text in ("元", "S/") or found.rstrip(".") == text.rstrip(".") != ""
+    return text in ("元", "S/", "R") or found.rstrip(".") == text.rstrip(".") != ""
 
 
 def number_readings(cell: object) -> dict[str, float]:
@@ -26,6 +26,7 @@ def number_readings(cell: object) -> dict[str, float]:
     if not isinstance(cell, str) or len(cell) > 40:
         return {}
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
+    text = re.sub(r",-(?!\d)", "", text)  # 49,- has no cents
     if not (amount := _AMOUNT.fullmatch(text)):
         return {}
     sign, before, digits, after = amount.groups("")

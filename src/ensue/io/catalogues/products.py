@@ -76,7 +76,8 @@ def with_inherited(sheet: Sheet, ids: np.ndarray, title: str, callback: Callback
     variants = np.flatnonzero((parents != UNKNOWN) & is_filled(ids) & (ids != ids[parents]))
     inherited = {}
     for name, values in sheet.cells.items():
-        if is_filled(values[parents[variants]]).any() and not is_filled(values[variants]).any():
+        is_products = is_filled(values[parents[variants]]).any() and not is_filled(values[variants]).any()
+        if is_products and guess_kind(name, values) != "number":  # one variant's reduced price is not another's
             inherited[name] = values.copy()
             inherited[name][variants] = values[parents[variants]]
     if inherited:
