@@ -32,6 +32,7 @@ def before_i5_has_gone(monkeypatch):
 def every_event_trends(monkeypatch):
     """The lists were recorded before trends counted people. This shows that nothing else has changed them."""
     monkeypatch.setattr("ensue.data.statistics.pair_gaps", lambda events: np.full(len(events), np.inf, np.float32))
+    monkeypatch.setattr("ensue.data.statistics.latest_of_pairs", lambda events: np.arange(len(events)))
     monkeypatch.setattr("ensue.data.activity.overlap", lambda layer, earlier: ())
     monkeypatch.setattr("ensue.data.past.trend_cutoffs", lambda layers, cutoff: cutoff)
 

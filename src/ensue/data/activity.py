@@ -13,7 +13,7 @@ import numpy as np
 
 from ensue.data.arrays import changes
 from ensue.data.attributes import Attributes, rows_of
-from ensue.data.clock import EARLIEST
+from ensue.data.clock import EARLIEST, LATEST
 from ensue.data.events import Events
 from ensue.data.layers import overlap, with_overlap
 from ensue.data.statistics import FAINTEST, GAP, ItemStatistics, Selection, decay, gaps, increments
@@ -62,8 +62,7 @@ class Activity:
         """Every user counts once, with a weight that halves for every `half_life` nanoseconds of age."""
         rate = -math.log(2) / half_life
         counts = self._once_each(lambda part: part.decayed(rate, self._shape[1]))
-        span = int(self._now.max(initial=EARLIEST)) - min((int(layer.time[0]) for layer in self._layers), default=0)
-        if self._items is None and span * rate < math.log(_ZERO_BELOW):
+        if self._items is None and self._span * rate < math.log(_ZERO_BELOW):
             counts *= counts > _ZERO_BELOW
         return counts
 
@@ -94,10 +93,15 @@ class Activity:
         """The age of the first event in nanoseconds; 0 without one."""
         return self._combine(np.maximum, 0, [part.since_first() for part in self._parts])
 
+    @property
+    def _span(self) -> int:
+        return int(self._now.max(initial=EARLIEST)) - min((int(layer.time[0]) for layer in self._layers), default=0)
+
     def _seen(self, layers: Sequence[Events], cutoff: np.ndarray) -> list["_Part"]:
         parts: list[_Part] = []
+        earliest = cutoff.min(initial=LATEST)
         for layer in layers:
-            if (cutoff > layer.time[-1]).all():
+            if earliest > layer.time[-1]:
                 parts.append(_WholeLayer(ItemStatistics(layer, self._selection), self._now[:, None], self._items))
             elif (cutoff > layer.time[0]).any() and len(selected := self._selection.of(layer)):
                 parts.append(_CutLayer(selected, cutoff, self._now[:, None], self._items))
@@ -106,21 +110,24 @@ class Activity:
     @cached_property
     def _added_and_removed(self) -> tuple[list["_Part"], list["_Part"]]:
         """A later layer adds what it and the earlier events of its pairs come to, less what those did without it."""
-        added = self._layers[:1]
-        removed = []
+        added = self._seen(self._layers[:1], self._trend_cutoff)
+        removed: list[_Part] = []
         for number, layer in enumerate(self._layers[1:], start=1):
-            if len(shared := overlap(layer, self._layers[:number])):
-                removed.append(shared)
-                layer = with_overlap(layer, self._layers[:number])
-            added.append(layer)
-        if not removed:
-            return self._parts, []
-        return self._seen(added, self._trend_cutoff), self._seen(removed, self._trend_cutoff)
+            shared = overlap(layer, self._layers[:number])
+            whole = with_overlap(layer, self._layers[:number]) if len(shared) else layer
+            if len(shared) and self._trend_cutoff.min(initial=LATEST) > whole.time[-1]:
+                added.append(
+                    _WholeLayer(ItemStatistics(whole, self._selection, shared), self._now[:, None], self._items)
+                )
+                continue
+            added += self._seen([whole], self._trend_cutoff)
+            removed += self._seen([shared], self._trend_cutoff) if len(shared) else []
+        return added, removed
 
     def _once_each(self, measure: Callable[["_Part"], np.ndarray]) -> np.ndarray:
         added, removed = self._added_and_removed
         total = self._combine(np.add, 0, [*map(measure, added), *(-measure(part) for part in removed)])
-        return np.maximum(total, 0) if removed else total
+        return np.maximum(total, 0, out=total) if len(self._layers) > 1 else total
 
     def _combine(self, operation: np.ufunc, neutral: float, parts: list[np.ndarray]) -> np.ndarray:
         """The parts are float32, and may be overwritten."""
@@ -293,8 +300,15 @@ class _WholeLayer:
         assert self.items is not None
         return table[_places(self.items, len(table) - 1)] * self._decay_since_end(rate)
 
-    def _decay_since_end(self, rate: float) -> np.ndarray:
-        return decay(((self.now - self.statistics.events.time[-1]) * rate).astype(np.float32))
+    @cached_property
+    def _since_end(self) -> np.ndarray:
+        return self.now - self.statistics.events.time[-1]
+
+    def _decay_since_end(self, rate: float) -> np.ndarray | float:
+        if len(self.now) == 1:  # far quicker without arrays
+            exponent = self._since_end.item() * rate
+            return math.exp(exponent) if exponent > FAINTEST else 0.0
+        return decay((self._since_end * rate).astype(np.float32))
 
 
 _Part = _CutLayer | _WholeLayer

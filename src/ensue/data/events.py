@@ -169,6 +169,11 @@ class Events:
         """The values whose key is a tuple that starts with `kind`."""
         return {key: value for key, (_, value) in self._derived.items() if isinstance(key, tuple) and key[0] == kind}
 
+    def keeping(self, *kinds: str) -> "Events":
+        """The same events, with only these kinds of derived value."""
+        keys = [key for kind in kinds for key in self.derived_of_kind(kind)]
+        return replace(self, _derived={key: self._derived[key] for key in keys})
+
     def drop_derived(self) -> None:
         """Free what `derived` keeps. On a large log that is several times the events themselves."""
         self._derived.clear()

@@ -45,9 +45,12 @@ def _same_pairs(layer: Events, earlier: Sequence[Events]) -> Events:
         positions = events.by_user.positions[spans(starts, ends - starts)]
         shared = np.isin(pack(events.user[positions], events.item[positions]), pairs)
         parts.append(replace(events.take(np.sort(positions[shared])), negatives=None))
-    return Events.join(parts)
+    return _union(parts)
 
 
 def _union(parts: Sequence[Events]) -> Events:
-    events = Events.join([part.seen_from("user") for part in parts])
+    filled = [part.seen_from("user") for part in parts if len(part)]
+    if len(filled) < 2:
+        return (filled or parts)[0]
+    events = Events.join(filled)
     return events.take(np.sort(np.unique(events.sequence, return_index=True)[1]))

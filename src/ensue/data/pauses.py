@@ -18,6 +18,8 @@ def trend_cutoffs(layers: Sequence[Events], cutoff: np.ndarray) -> np.ndarray:
     if not layers or not len(cutoff):
         return cutoff
     first, last = cutoff.min(), cutoff.max()
+    if _is_busy(layers, first):
+        return cutoff
     if len(layers) == 1 and first < last and first <= layers[0].time[-1]:  # as in training: find all pauses once
         pauses = layers[0].derived("pauses", lambda: _pauses(layers[0].time, layers[0].user, 0))
     else:
@@ -28,6 +30,14 @@ def trend_cutoffs(layers: Sequence[Events], cutoff: np.ndarray) -> np.ndarray:
         return cutoff
     pause = ends.searchsorted(cutoff).clip(max=len(ends) - 1)
     return np.where(cutoff <= ends[pause], np.minimum(cutoff, starts[pause]), cutoff)
+
+
+def _is_busy(layers: Sequence[Events], first: int) -> bool:
+    """A short cut for live requests: they see everything, and enough people have acted within its last day."""
+    end = max(layer.time[-1] for layer in layers)
+    newest = slice(-_PACE_EVENTS, None)
+    is_recent = layers[-1].time[newest] >= end - _SHORTEST
+    return first > end and len(set(layers[-1].user[newest][is_recent].tolist())) >= PEOPLE
 
 
 def _window(layers: Sequence[Events], first: int, last: int) -> tuple[np.ndarray, np.ndarray, int]:

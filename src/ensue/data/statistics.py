@@ -4,11 +4,11 @@ People count once: in a trend, a user's latest event of an item takes the place 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import changes
+from ensue.data.arrays import changes, pack
 from ensue.data.clock import EARLIEST, LATEST
 from ensue.data.events import Events, Index
 from ensue.data.task import TYPE, VALUE, Feedback
@@ -57,14 +57,15 @@ class ItemStatistics:
 
     events: Events
     selection: Selection = EVERY_EVENT
+    counted: Events | None = None  # those of the events that earlier layers count; `people` and `trend` take them off
 
     def count(self) -> np.ndarray:
         if self.selection == EVERY_EVENT:
             return self.events.derived(("counts", self.events.side), lambda: np.append(self.events.by_item.degrees, 0))
-        return self._table("count", self._sums)
+        return self._table("count", lambda selected: self._sums(selected.item))
 
     def people(self) -> np.ndarray:
-        return self._table("people", lambda selected: self._sums(selected, np.isinf(gaps(selected))))
+        return self._table("people", lambda _: self._once_each(0.0))
 
     def first(self) -> np.ndarray:
         return self._table("first", lambda selected: self._extreme_times(selected, np.minimum, LATEST))
@@ -74,19 +75,30 @@ class ItemStatistics:
 
     def trend(self, rate: float) -> np.ndarray:
         """As it stands at the last of all the events. A weight falls by the factor exp(`rate`) in a nanosecond."""
+        return self._table(f"trend{rate:.9e}", lambda _: self._once_each(rate))
 
-        def build(selected: Events) -> np.ndarray:
-            ages = self.events.time[-1] - selected.time
-            return self._sums(selected, decay(ages * rate) * increments(gaps(selected), rate))
+    def _once_each(self, rate: float) -> np.ndarray:
+        items, ages, signs = self.events.derived(("pairs", self.events.side, self.selection), self._pairs)
+        return self._sums(items, signs * decay(ages * rate))
 
-        return self._table(f"trend{rate:.9e}", build)
+    def _pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(items, ages, signs) of the latest event of each user and item."""
+        parts = []
+        for events, sign in ((self.events, 1), (self.counted, -1)):
+            if events is not None:
+                selected = self.selection.of(events)
+                latest = latest_of_pairs(selected)
+                ages = self.events.time[-1:] - selected.time[latest]
+                parts.append((selected.item[latest], ages, np.full(len(ages), sign, dtype=np.int8)))
+        items, ages, signs = map(np.concatenate, zip(*parts, strict=True))
+        return items, ages, signs
 
     def _table(self, name: str, build: Callable[[Events], np.ndarray]) -> np.ndarray:
         key = _key(f"{self.events.side}.{self.selection}.{name}")
         return self.events.derived(key, lambda: build(self.selection.of(self.events)))
 
-    def _sums(self, selected: Events, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(selected.item, weights, self.events.n_items + 1).astype(np.float32)
+    def _sums(self, items: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(items, weights, self.events.n_items + 1).astype(np.float32)
 
     def _extreme_times(self, selected: Events, extreme: np.ufunc, blank: int) -> np.ndarray:
         times = np.full(self.events.n_items + 1, blank, dtype=np.int64)
@@ -108,23 +120,30 @@ def restore_statistics(events: Events, tables: dict[str, np.ndarray]) -> None:
         events.keep(_key(name), table)
 
 
-def without_statistics(events: Events) -> Events:
-    """The same events and indexes, with nothing else derived."""
-    bare = replace(events, _derived={})
-    for key, index in events.derived_of_kind("index").items():
-        bare.keep(key, index)
-    return bare
-
-
 def gaps(events: Events) -> np.ndarray:
     """The field GAP. Events whose items have been grouped carry that of their items."""
     return events.fields[GAP] if GAP in events.fields else events.derived(GAP, lambda: pair_gaps(events))
 
 
+def latest_of_pairs(events: Events) -> np.ndarray:
+    """The position of each user's latest event of each item."""
+    by_pair, opens = _by_pair(events)
+    return by_pair[np.roll(opens, -1)]
+
+
+def _by_pair(events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """The positions by item, user and time, and a mask of each pair's first."""
+    if len(events) < events.n_users + events.n_items:  # an index would cost more than the events
+        by_pair = np.argsort(pack(events.item, events.user), kind="stable")
+    else:
+        by_user = events.by_user.positions
+        by_pair = by_user[Index.of(events.item[by_user], events.n_items).positions]
+    return by_pair, changes(events.item[by_pair], events.user[by_pair])
+
+
 def pair_gaps(events: Events) -> np.ndarray:
-    by_user = events.by_user.positions
-    by_pair = by_user[Index.of(events.item[by_user], events.n_items).positions]
-    repeats = np.flatnonzero(~changes(events.item[by_pair], events.user[by_pair]))
+    by_pair, opens = _by_pair(events)
+    repeats = np.flatnonzero(~opens)
     found = np.full(len(events), np.inf, dtype=np.float32)
     found[by_pair[repeats]] = events.time[by_pair[repeats]] - events.time[by_pair[repeats - 1]]
     return found
