@@ -6,6 +6,7 @@ from ensue.data.filters import Filter
 from ensue.data.histories import Histories
 from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
+from ensue.errors import EnsueError
 from ensue.features.base import Feature
 from ensue.features.facts import Fact
 from ensue.models.base import Batches, Learner, Model, shuffled_groups
@@ -26,6 +27,7 @@ __all__ = [
     "Batches",
     "Candidates",
     "Dropout",
+    "EnsueError",
     "Events",
     "Examples",
     "Fact",

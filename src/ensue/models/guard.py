@@ -15,7 +15,8 @@ from ensue.data.candidates import Candidates
 from ensue.data.past import Past
 from ensue.errors import EnsueError
 
-_CALLED = ("__init__", "sized", "fit", "update", "refresh", "vectors", "forget", "score_all", "score", "retrieve")
+_CALLED: tuple[str, ...] = ("__init__", "sized", "fit", "update", "refresh", "forget")
+_CALLED += ("score_all", "score", "retrieve", "vectors", "attributions", "reason")
 
 
 @contextmanager
@@ -40,12 +41,9 @@ def guard(kind: Any, origin: str) -> None:
     plugin = f"The plug-in model '{kind.name}' ({origin})"
     for name in _CALLED:
         method = inspect.getattr_static(kind, name)
-        if isinstance(method, classmethod | staticmethod):
-            setattr(
-                kind, name, type(method)(_guarded(method.__func__, name, plugin, kind.__module__, _CHECKS.get(name)))
-            )
-        else:
-            setattr(kind, name, _guarded(method, name, plugin, kind.__module__, _CHECKS.get(name)))
+        of_class = isinstance(method, classmethod | staticmethod)
+        guarded = _guarded(method.__func__ if of_class else method, name, plugin, kind.__module__, _CHECKS.get(name))
+        setattr(kind, name, type(method)(guarded) if of_class else guarded)
 
 
 def guard_component(kind: Any, origin: str) -> None:

@@ -4,8 +4,17 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ensue import EnsueError
-from ensue.models import Events, Model, Past, Settings, Task, history_matrix, require_memory, user_item_matrix
+from ensue.models import (
+    EnsueError,
+    Events,
+    Model,
+    Past,
+    Settings,
+    Task,
+    history_matrix,
+    require_memory,
+    user_item_matrix,
+)
 
 _BYTES_PER_PAIR = 20  # five float32 tables: the Gram matrix, its factor, the result, and two that a search keeps
 
