@@ -8,6 +8,7 @@ from typer import Option
 
 from ensue.callback import Callback
 from ensue.cli import flags
+from ensue.cli.allocator import lasting_objects
 from ensue.cli.reports import show_report
 from ensue.progress import leading, progress_bars, say
 
@@ -37,12 +38,13 @@ def fit(
     flags.check_output(out, [*logs, *catalogues.files], "model")
     settings = flags.parse_sets(sets)
 
-    from ensue.models import find_model
-    from ensue.storage.copies import checkpoint_folder, clear_checkpoints
-    from ensue.workflows import fit as job
-    from ensue.workflows.options import SPLITTING, parse_options, start_run
-    from ensue.workflows.reading import read_noted
-    from ensue.workflows.saving import check_keep, log_to_fit, save_model
+    with lasting_objects():
+        from ensue.models import find_model
+        from ensue.storage.copies import checkpoint_folder, clear_checkpoints
+        from ensue.workflows import fit as job
+        from ensue.workflows.options import SPLITTING, parse_options, start_run
+        from ensue.workflows.reading import read_noted
+        from ensue.workflows.saving import check_keep, log_to_fit, save_model
 
     check_keep(keep)
     kind = find_model(model)

@@ -40,8 +40,7 @@ class Ids:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The code of each id, or UNKNOWN."""
-        codes = self._codes
-        return np.array([codes.get(text, UNKNOWN) for text in texts], dtype=np.int64)
+        return np.array([self._codes.get(text, UNKNOWN) for text in texts], dtype=np.int64)
 
     def add(self, texts: Iterable[str]) -> np.ndarray:
         """The code of each id; new ids get the next free codes."""

@@ -102,7 +102,7 @@ def _placeholder_notes(side: Side, counts: np.ndarray, ids: Ids) -> list[str]:
 def _spelling_notes(side: Side, ids: Ids) -> list[str]:
     """For ids such as 7, 007 and 7.0, or Ada and ada."""
     simplest = _simplest(ids.texts)
-    if simplest == ids.texts:
+    if simplest == ids.texts or len(simplest) > len(ids):  # an id with a NUL in it has been split
         return []
     first = {text: text for text, simple in zip(ids.texts, simplest, strict=True) if text == simple}
     twins = ((text, first.setdefault(simple, text)) for text, simple in zip(ids.texts, simplest, strict=True))
@@ -127,7 +127,7 @@ def _shortened_notes(side: Side, ids: Ids) -> list[str]:
 
 def _simplest(texts: list[str]) -> list[str]:
     """Each without letter case, leading zeros or a last ".0". Joined into one text, they take a few calls in all."""
-    joined = unicodedata.normalize("NFKC", "\0" + "\0".join(text.replace("\0", "") for text in texts) + "\0").lower()
+    joined = unicodedata.normalize("NFKC", "\0".join(["", *texts, ""])).lower()
     if "\x000" in joined or ".0\0" in joined:
         joined = _NUMBER.sub(r"\1", joined)
     return joined.split("\0")[1:-1]

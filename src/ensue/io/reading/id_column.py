@@ -67,7 +67,8 @@ def id_expression(database: Database, table: Table, index: int) -> tuple[str, bo
     if is_sequence or all_match(_LIST_OR_RECORD, cells):
         raise _not_ids(database, table, index)
     # One scan finds the few ids that need a closer look.
-    is_odd = f"prefix({text}, '[') OR prefix({text}, '{{') OR prefix({text}, chr(39)) OR contains({text}, 'e+')"
+    is_odd = f"prefix({text}, chr(39)) OR contains({text}, 'e+')"
+    is_odd += f" OR prefix({text}, '[') OR prefix({text}, '{{')" if table.json else ""
     odd = database.create("TABLE", f"SELECT DISTINCT {text} AS id FROM {table.relation} WHERE {is_odd}")
     if table.json and database.first(f"SELECT 1 FROM {odd} WHERE id[1] IN ('[', '{{') AND json_valid(id)"):
         raise _not_ids(database, table, index)

@@ -153,8 +153,8 @@ def _joined(database: Database, parts: list[Part]) -> str:
 
 def _count(database: Database, rows: str, tables: list[Table], label: str) -> tuple[int, dict[str, int]]:
     """The number of events, and of the rows left out for each cause."""
-    causes = dict(database.rows(f"SELECT cause, count(*) FROM {rows} GROUP BY cause ORDER BY cause"))
-    events = causes.pop(None, 0)
+    causes = dict(database.rows(f"SELECT cause, count(*) FROM {rows} WHERE cause IS NOT NULL GROUP BY 1 ORDER BY 1"))
+    events = database.first(f"SELECT count(*) FROM {rows}")[0] - sum(causes.values())
     skipped = dict(sum((Counter(table.skipped) for table in tables), Counter(causes)))
     if not events and not skipped:
         raise NoEvents(f"There are no events in {label}: it has a header and no rows. Check the export that made it.")
