@@ -16,6 +16,7 @@ def _spelt(nouns: str, endings: str) -> set[str]:
 _PEOPLE = "user customer cust client member buyer shopper reviewer listener viewer reader player student person"
 _THINGS = "item product prod article movie film book song track video game listing content offer job stock"
 _ACTS = {"event", "action", "behavior", "behaviour", "interaction", "activity"}
+_LINES = "item product line lineitem order orderline orderlines net"
 _ID = "id no number code key uuid idx"
 _VISITORS = _spelt("visitor anonymous anon", _ID) | {"visitor", "userpseudoid", "domainuserid"}
 
@@ -25,8 +26,9 @@ USUAL: dict[str, list[set[str]]] = {
         _spelt(_PEOPLE, _ID) | {"user", "uid"},
         _spelt("visitor", _ID),
         set(_PEOPLE.split()) | _spelt(_PEOPLE, "name email") | {"accountid", "account"},
-        _VISITORS,
+        {"visitor"},
         {"sessionid", "session"},
+        _VISITORS,
     ],
     "item": [
         _spelt(_THINGS, _ID + " sku") | {"item", "iid", "sku", "skuid", "asin", "isbn"},
@@ -47,10 +49,10 @@ USUAL: dict[str, list[set[str]]] = {
         {"name"} | _spelt(_THINGS, "name"),
         {"description", "label"},
     ],
-    "visitor": [_VISITORS],
-    "quantity": [{"quantity", "qty"}, _spelt("item product line lineitem order orderline orderlines", "quantity qty")],
-    "zone": [{"timezone"}],
-    "event_id": [{"eventid"}],
+    "visitor": [_VISITORS, {"cookieid", "deviceid"}],
+    "quantity": [{"quantity", "qty"}, _spelt(_LINES, "quantity qty") | _spelt("quantity qty", "ordered sold")],
+    "zone": [{"timezone", "tz"}],
+    "event_id": [{"eventid"}, {"messageid", "insertid"}],
     "type": [{"type", "eventname"} | _spelt("event action behavior behaviour interaction activity", "type") | _ACTS],
     "value": [{"rating", "ratings", "stars", "starrating", "score", "overall", "bookrating"}],
 }
@@ -77,7 +79,7 @@ def usual_names(*roles: str) -> set[str]:
 
 # The names that show a line to be a header, and those that may get a role in a log without being asked for.
 KNOWN = usual_names("user", "item", "time", "title", "event_id") | {name for name in _PAIRED if len(name) > 1}
-GUESSED = usual_names("user", "item", "time", "event_id", "type", "value", "quantity", "zone") | _PAIRED
+GUESSED = usual_names("user", "item", "time", "event_id", "type", "value", "visitor", "quantity", "zone") | _PAIRED
 
 
 class NoColumn(EnsueError):
