@@ -182,6 +182,10 @@ def test_lists_are_tags(name, separator):
     assert offered()["S100"] == TITLES[0]
 
 
+def test_a_value_reads_as_a_rule_would_type_it(tmp_path):
+    assert cells(from_text(tmp_path, "item,brand\na,Cafe\u0301\u00a0Nord\n"), "brand") == ["Caf\u00e9 Nord"]
+
+
 def test_a_comma_within_a_name_parts_no_tags(tmp_path):
     rows = "".join(f"{n};A;{('Portland, OR', 'Salem, OR', 'Reno, NV')[n % 3]}\n" for n in N)
     assert kinds(from_text(tmp_path, f"item;title;place\n{rows}"))["place"] == "category"

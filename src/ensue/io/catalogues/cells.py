@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Cells:
 
     def converted(self, read: Callable[[Cell], Any], blank: object, problem: str) -> list[Any]:
         """Each cell through `read`. Equal texts are read once, and share their result."""
-        read_text = cache(read)
+        read_text = cache(lambda text: read(unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")))
         results = []
         for row, cell in enumerate(self.values.tolist()):
             try:
