@@ -44,7 +44,9 @@ def test_an_erased_id_leaves_no_events_and_no_keys(pairs):
     log = replace(make_log([(*row[:2], time) for time, row in enumerate([*pairs, ("d", "x")])]), clock=False)
     dataset, _ = dataset_of(log).without("user", ["a"])
     erased = [text == "a" for text in log.users.decode(log.user)]
-    assert "a" not in dataset.users.texts and len(dataset.events) == len(dataset.event_keys) == erased.count(False)
+    assert "a" not in dataset.users.texts and len(dataset.events) == np.count_nonzero(
+        dataset.events.fields["key"]
+    ) == erased.count(False)
     assert dataset.is_new(log).tolist() == erased
 
 

@@ -92,7 +92,7 @@ def test_edited_metadata_gives_lists_or_a_refusal(path):
 def test_arrays_that_do_not_fit_together_are_refused(path):
     metadata, tensors = opened(path)
     wanted = answer(path)
-    for name in [name for name in tensors if not name.startswith(("user.", "keys."))]:
+    for name in [name for name in tensors if not name.startswith("user.")]:
         for changed in ({name: tensors[name][:-1].clone()}, {name: tensors[name].double()}, {}):
             rewrite(path, metadata, {key: each for key, each in tensors.items() if key != name} | changed)
             is_recounted = name.startswith("statistics.") and not changed

@@ -12,7 +12,7 @@ from ensue.data.catalogue import Catalogue
 from ensue.data.clock import LATEST, SECOND
 from ensue.data.erasures import NEVER, Erasures
 from ensue.data.events import Events, Side
-from ensue.data.identity import keys_of, recorded
+from ensue.data.identity import KEY, keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, row_order
@@ -28,11 +28,9 @@ class Dataset:
     events: Events
     users: Ids
     items: Ids
-    event_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.uint64))  # sorted
     clock: bool = True
     ties_together: bool = False
     same_population: bool = False
-    key_sequences: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))  # the event of each key
     feedback: Feedback = field(default_factory=Feedback)
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)
     erasures: Erasures = field(default_factory=Erasures)
@@ -86,14 +84,7 @@ class Dataset:
     def _recorded(self, log: Log, table: Events) -> np.ndarray:
         user = _provisional_codes(log.users, self.users)[log.user]
         item = _provisional_codes(log.items, self.items)[log.item]
-        if table is self.events and table.negatives is None:
-            return recorded(log, user, item, table, self.event_keys, self.key_sequences)
-
-        def own_keys() -> tuple[np.ndarray, np.ndarray]:
-            is_own = np.isin(self.key_sequences, table.sequence)
-            return self.event_keys[is_own], self.key_sequences[is_own]
-
-        return recorded(log, user, item, table, *table.derived("own keys", own_keys, len(self.event_keys)))
+        return recorded(log, user, item, table)
 
     def extended(self, log: Log) -> tuple["Dataset", Events]:
         """With the log's new events, and those events alone, negative or not. New ids get the next codes.
@@ -121,11 +112,12 @@ class Dataset:
             VALUE: np.full(len(added), np.nan, dtype=np.float32),
         }
         fields = {name: defaults[name] for name in self.feedback.fields} | dict(added.fields)
+        if (keys := keys_of(log)[order]).any():
+            fields[KEY] = keys.view(np.int64)
         added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items), fields=fields)
         parted = added.parted(is_negative(fields, len(added)))
         parted = replace(parted, fields={name: values for name, values in parted.fields.items() if name != HIDE})
         dataset = replace(self, events=Events.join([self.events, parted]), users=users, items=items)
-        dataset = dataset._with_keys(keys_of(log)[order], added.sequence)
         return dataset.described(), added
 
     def with_aliases(self, aliases: Aliases) -> "Dataset":
@@ -153,12 +145,11 @@ class Dataset:
         if log.clock and log.event_keys is None:
             return dataset
         log = self.feedback.coded(log)
-        return dataset._with_keys(keys_of(log)[row_order(log, self.ties_together)], np.arange(len(log), dtype=np.int32))
-
-    def _with_keys(self, keys: np.ndarray, sequences: np.ndarray) -> "Dataset":
-        keys, sequences = np.append(self.event_keys, keys[keys > 0]), np.append(self.key_sequences, sequences[keys > 0])
-        order = np.argsort(keys, kind="stable")
-        return replace(self, event_keys=keys[order], key_sequences=sequences[order])
+        keys = keys_of(log)[row_order(log, self.ties_together)].view(np.int64)
+        events, *negatives = (
+            replace(table, fields={**table.fields, KEY: keys[table.sequence]}) for table in self.events.tables
+        )
+        return replace(dataset, events=replace(events, negatives=next(iter(negatives), None)))
 
     def forgotten(self, side: Side, texts: Iterable[str]) -> list[str]:
         """Those of the ids that were erased, and that no later event has brought back."""
@@ -214,12 +205,9 @@ class Dataset:
         if side == "user" and names and list(names.columns) == [names.title]:  # bare titles may name either side
             catalogues["item"] = names.without(texts.difference(self.items.texts))
         erased_users = set(named) if side == "user" else set()
-        keyed = np.isin(self.key_sequences, np.concatenate([table.sequence for table in kept.tables]))
         dataset = replace(
             self._with_ids(side, ids, kept),
             aliases=aliases_where(self.aliases, lambda visitor, _, user: not {visitor, user} & erased_users),
-            event_keys=self.event_keys[keyed],
-            key_sequences=self.key_sequences[keyed],
             catalogues=catalogues,
         )
         return dataset.described(), codes

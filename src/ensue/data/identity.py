@@ -16,6 +16,7 @@ from ensue.data.log import Log
 from ensue.data.ordering import pair_hashes
 from ensue.data.task import QUANTITY, TYPE, VALUE
 
+KEY = "key"  # a field: what `keys_of` gave for an event, as int64
 COMPARED = (TYPE, VALUE)  # the fields in which copies agree
 _RESOLUTION = 1000  # nanoseconds: many formats keep only microseconds, and the event is still the same
 _ODD = 0x5851F42D4C957F2D  # a multiplier that spreads times over all 64 bits
@@ -60,28 +61,30 @@ def copies(log: Log, starts: Sequence[int] = (0,)) -> np.ndarray:
     return is_copy
 
 
-def recorded(
-    log: Log, user: np.ndarray, item: np.ndarray, events: Events, keys: np.ndarray, key_sequences: np.ndarray
-) -> np.ndarray:
-    """Which rows are copies, of each other or of `events`. `user` and `item` are the rows' codes among those.
-
-    `keys` are the events' own, sorted, and `key_sequences` says whose each is.
-    """
+def recorded(log: Log, user: np.ndarray, item: np.ndarray, events: Events) -> np.ndarray:
+    """Which rows are copies, of each other or of `events`. `user` and `item` are the rows' codes among those."""
     hashes = _hashes_of(log, user, item)
     instants = np.unique(log.time - log.time % _RESOLUTION)
     near = _between(events.time, instants, instants + (_RESOLUTION - 1))
     own = np.zeros(len(near), dtype=np.uint64)
-    if len(keys):
-        positions, by_position = events.derived("keys", lambda: _placed(events, keys, key_sequences), len(keys))
-        wanted = np.unique(np.append(hashes.key, ~hashes.key))
-        near = np.union1d(near, positions[_between(keys, wanted, wanted)])
-        own = by_position[near]
+    if KEY in events.fields:
+        keys = events.fields[KEY]
+        wanted = np.unique(np.append(hashes.key, ~hashes.key)).view(np.int64)
+        wanted = wanted[wanted != 0]
+        order = by_key(events)
+        near = np.union1d(near, order[_between(keys, wanted, wanted, order)])
+        own = keys[near].view(np.uint64)
     fields = take_fields({name: events.fields[name] for name in COMPARED if name in log.fields}, near)
     content = _content(events.user[near], events.item[near], fields)
     earlier = _Hashes(content, _moment(content, events.time[near]), own, np.zeros(len(near), dtype=bool))
     is_copy = _repeats_an_id(hashes)
     is_copy[~is_copy] = _held(earlier, hashes.take(~is_copy))
     return is_copy
+
+
+def by_key(events: Events) -> np.ndarray:
+    """The events' positions in the order of their keys."""
+    return events.derived(("index", KEY), lambda: np.argsort(events.fields[KEY], kind="stable"))
 
 
 def first_occurrences(events: Events | Log) -> tuple[np.ndarray, np.ndarray]:
@@ -174,19 +177,10 @@ def _with_fields(hashes: np.ndarray, fields: Fields) -> np.ndarray:
     return hashes
 
 
-def _placed(events: Events, keys: np.ndarray, key_sequences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The position of each key's event, and the key of the event at each position."""
-    order = np.argsort(events.sequence, kind="stable").astype(np.int32)
-    positions = order[np.searchsorted(events.sequence[order], key_sequences)]
-    by_position = np.zeros(len(events), dtype=np.uint64)
-    by_position[positions] = keys
-    return positions, by_position
-
-
-def _between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The places in `ordered` of the values from each `low` to its `high`, inclusive."""
-    first = np.searchsorted(ordered, low)
-    return spans(first, np.searchsorted(ordered, high, side="right") - first)
+def _between(values: np.ndarray, low: np.ndarray, high: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
+    """The places from each `low` to its `high`, inclusive, among `values` that are sorted, or that `order` sorts."""
+    first = np.searchsorted(values, low, sorter=order)
+    return spans(first, np.searchsorted(values, high, side="right", sorter=order) - first)
 
 
 def _recurs(values: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ensue.storage.migrations.auto import name_auto_weights
@@ -68,6 +69,17 @@ def _rename_tgcl4sr_blocks(header: Header, tensors: Tensors) -> None:
             tensors[f"{block}{found}{number}.{_TGCL4SR_BLOCK.get(layer, layer)}.{kind}"] = tensors.pop(path)
 
 
+def _make_keys_a_column(_header: Header, tensors: Tensors) -> None:
+    keys = tensors.pop("keys.values")
+    sequences = tensors.pop("keys.sequences")
+    if len(keys):
+        ordered, positions = tensors["events.sequence"].sort()
+        column = keys.new_zeros(len(positions))
+        column[positions[torch.searchsorted(ordered, sequences)]] = keys
+        tensors["fields.key"] = column
+        tensors["index.key.positions"] = column.argsort(stable=True)
+
+
 def _models(header: Header) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """(prefix of its arrays, name, settings) for each model, and for each part of `auto`."""
     for side, entry in header["models"].items():
@@ -85,6 +97,7 @@ _HEADER_STEPS: list[tuple[int, Callable[[Header], None]]] = [
 ]
 _ARRAY_STEPS: list[tuple[int, Callable[[Header, Tensors], None]]] = [
     (1, _rename_tgcl4sr_blocks),
+    (2, _make_keys_a_column),
     (2, move_titles),
     (2, name_auto_weights),
 ]

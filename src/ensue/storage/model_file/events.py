@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ensue.data.events import SIDES, Events, Index
+from ensue.data.identity import KEY, by_key
 from ensue.data.statistics import known_statistics, restore_statistics
 from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.storage.model_file.parts import prefixed, require, under
@@ -23,6 +24,8 @@ def arrays_of(events: Events) -> dict[str, np.ndarray]:
     for side in SIDES:
         index = events.seen_from(side).by_user
         arrays |= {f"index.{side}.offsets": index.offsets, f"index.{side}.positions": index.positions}
+    if KEY in events.fields:
+        arrays["index.key.positions"] = by_key(events)
     return arrays if events.negatives is None else arrays | prefixed("negatives.", arrays_of(events.negatives))
 
 
@@ -57,6 +60,10 @@ def _table(arrays: Mapping[str, np.ndarray], feedback: Feedback, lowest_type: in
     )
     for side, index in indexes.items():
         events.keep(("index", side), index)
+    if KEY in fields:
+        order = arrays["index.key.positions"]
+        require(fields[KEY].dtype == order.dtype == np.int64 and order.shape == (count,) and _within(order, 0, count))
+        events.keep(("index", KEY), order)
     return events
 
 

@@ -29,7 +29,6 @@ def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, aliases=dataset.aliases)
     arrays = {"texts": np.frombuffer(bytearray(texts.model_dump_json().encode()), dtype=np.uint8)}
     arrays |= arrays_of(dataset.events)
-    arrays |= {"keys.values": dataset.event_keys.view(np.int64), "keys.sequences": dataset.key_sequences}
     descriptions = {}
     for side, catalogue in dataset.catalogues.items():
         parts, descriptions[side] = catalogues.packed(catalogue)
@@ -81,15 +80,11 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
     arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith(("user.", "item."))}
     texts = _Texts.model_validate_json(arrays["texts"].tobytes())
     users, items = Ids(texts.users, header.integer_ids[0]), Ids(texts.items, header.integer_ids[1])
-    keys, key_sequences = arrays["keys.values"].view(np.uint64), arrays["keys.sequences"]
-    require(keys.shape == key_sequences.shape == (len(keys),))
     return Dataset(
         events_of(arrays, header.feedback, len(users), len(items)),
         users,
         items,
         aliases=texts.aliases,
-        event_keys=keys,
-        key_sequences=key_sequences,
         catalogues={
             side: catalogues.unpacked(under(f"catalogue.{side}.", arrays), description)
             for side, description in header.catalogues.items()
