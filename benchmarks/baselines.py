@@ -21,6 +21,7 @@ import torch
 
 from benchmarks.logs import load
 from benchmarks.results import FOLDER, Results
+from benchmarks.speed import TUNED_ALLOCATOR
 from ensue.cli.allocator import keep_freed_memory
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.splits import TEST, VALIDATION, Split
@@ -28,7 +29,6 @@ from ensue.models import Timeline, find_model
 from ensue.training.run import Run
 from ensue.workflows.fitting import fit_model
 
-TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 PEERS = {name.lower(): name for name in ("ItemKNN", "EASE", "BPR", "LightGCN", "FPMC", "GRU4Rec", "BERT4Rec")}
 SEQUENTIAL = ("fpmc", "gru4rec", "bert4rec")
 SETTINGS = {"itemknn": {"neighbours": 100, "shrink": 0}, "ease": {"regularisation": 250}}
