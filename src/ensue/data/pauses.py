@@ -49,7 +49,7 @@ def _window(layers: Sequence[Events], first: int, last: int) -> tuple[np.ndarray
         time = np.concatenate([layer.time[own] for layer, own in zip(layers, rows, strict=True)])
         user = np.concatenate([layer.user[own] for layer, own in zip(layers, rows, strict=True)])
         order = np.argsort(time, kind="stable")
-        skipped = max(0, np.count_nonzero(time < first) - reach)  # a layer may have events between these
+        skipped = max(0, int(np.count_nonzero(time < first)) - reach)  # a layer may have events between these
         time = time[order[skipped:]]
         user = user[order[skipped:]]
         earlier = sum(starts) + skipped

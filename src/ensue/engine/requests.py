@@ -72,7 +72,7 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     is_visitor = bool(shared.history or shared.basket)
     required, optional = (("item",), ("user", "time")) if is_visitor else (("user", "item"), ("time",))
     rows = read_roles(source, required, optional, data.artifact.reading)
-    # A model of the first release may spell the id 7 as 7.0.
+    # The log may have spelt the id 7 as 7.0.
     rows |= {side: _as_stored(data, side, rows[side]) for side in SIDES if side in rows}
     items = rows["item"]
     if "time" in rows and shared.time is not None:
