@@ -112,9 +112,10 @@ def _model_in_use(path: Path) -> Artifact | None:
     if stamp is None or not _is_in_use(path, stamp):
         return None
     try:
-        return load(path)
+        present = load(path)
     except DamagedModel:
         return None
+    return with_erasures(present, _ledger(path))  # a restored backup can hold people whom its successor must lack
 
 
 def _succeeding(artifact: Artifact, path: Path, callback: Callback, force: bool) -> Artifact:
