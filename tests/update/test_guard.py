@@ -1,15 +1,17 @@
 import os
 import shutil
 import stat
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ensue import EnsueError, Recommender
 from ensue.storage import copies
 from ensue.storage.live import default_store
-from ensue.storage.model_file import load
-from tests.commands import ensue, fitted_file, refused, write_csv
+from ensue.storage.model_file import Update, load, save
+from tests.commands import ensue, fitted_file, frame, refused, write_csv
 from tests.update.support import LATER, ROWS, files_with, later_log, stored
 
 
@@ -143,3 +145,29 @@ def test_rollback_never_brings_back_a_forgotten_person(own, model, log, from_a_b
     ensue("rollback", own)
     ensue("update", own, log)
     assert files_with('"u37"') == [] and len(load(own).dataset.events) == 468
+
+
+def test_the_end_of_a_good_spell_is_no_doubt(own):
+    artifact = load(own)
+    spell = (Update(120, 0, 0, 120, 0.05), *[Update(120, 0, 0, 120, 0.9)] * 7)
+    save(replace(artifact, updates=spell[1:]), own)
+    assert "a drop of" in refused("update", own, later_log(stride=2))
+    save(replace(artifact, updates=spell), own)
+    assert "as low before" in ensue("update", own, "later.csv").err
+
+
+def test_another_shop_is_known_by_its_best_sellers_where_ids_collide():
+    def sales(seed, items, start):
+        ranks = np.random.default_rng(seed).zipf(1.2, 6000)
+        return [(n % 50, items[rank - 1], start + n) for n, rank in enumerate(ranks[ranks <= len(items)])]
+
+    shop = Recommender("popular").fit(frame(sales(0, range(300), LATER)), split="none")
+    with pytest.raises(EnsueError, match="most popular tenth"):
+        shop.update(frame(sales(1, range(300)[::-1], LATER + 9000)[:500]))
+    shop.update(frame(sales(1, range(300), LATER + 9000)[:500]))
+
+
+def test_a_few_new_customers_with_large_orders_are_no_doubt(own):
+    regulars = [(f"u{n}", "i1", LATER) for n in range(40)]
+    newcomers = [(f"new{n}", f"i{item}", LATER + item) for n in range(10) for item in range(20)]
+    ensue("update", own, write_csv(Path("night.csv"), regulars + newcomers), "--max-drop", 1)

@@ -14,7 +14,7 @@ from ensue.storage import copies
 from ensue.storage.live import default_store
 from ensue.storage.model_file import stamp_of
 from tests.commands import ensue, refused, write_csv
-from tests.server.support import fetched, health_once, listed, post, seen, serving
+from tests.server.support import health_once, listed, post, seen, serving
 
 MODEL, STORE = Path("m.ensue"), default_store("m.ensue")
 USERS = ("ann", "bob", "cat")

@@ -35,8 +35,9 @@ class Limits:
 @dataclass(frozen=True)
 class Score:
     targets: int = 0
-    ndcg: float | None = None
+    ndcg: float = 0.0
     standard_error: float = 0.0
+    effective_users: float = 0.0  # fewer than the users, where some have most of the targets
 
 
 def checked(
@@ -70,7 +71,7 @@ def checked(
         raise EnsueError(f"{doubts} Nothing was added. Check the export; if it is right, update once with --force.")
     if doubts:
         callback.note(f"{doubts} They are added all the same, and later updates will tell what is usual now.")
-    return replace(latest, targets=score.targets, ndcg=score.ndcg, forced=bool(doubts))
+    return replace(latest, targets=score.targets, ndcg=score.ndcg if score.targets else None, forced=bool(doubts))
 
 
 @default_modes()
@@ -81,39 +82,48 @@ def _score(artifact: Artifact, fresh: Split) -> Score:
     targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))
     judgement = judge(Scorer(artifact.models["user"]), targets)
     values = judgement.values([10])[_METRIC]
-    return Score(len(targets), float(values.mean()), _standard_error(values, judgement.users))
+    _, owner, sizes = np.unique(judgement.users, return_inverse=True, return_counts=True)
+    standard_error = np.linalg.norm(np.bincount(owner, values - values.mean())) / len(values)
+    effective_users = len(values) ** 2 / np.square(sizes).sum()
+    return Score(len(targets), float(values.mean()), float(standard_error), float(effective_users))
 
 
-def _standard_error(values: np.ndarray, users: np.ndarray) -> float:
-    """Of the mean, where only users are independent."""
-    _, owner = np.unique(users, return_inverse=True)
-    return float(np.linalg.norm(np.bincount(owner, values - values.mean())) / len(values))
+def _spread(score: Score, level: float) -> float:
+    """The score's standard error if `level` still held. A low score's own is too small, and that of 0 is none."""
+    deviation = (level * (1 - level)) ** 0.5
+    of_targets = deviation / score.targets**0.5
+    of_users = min(level, deviation) / score.effective_users**0.5  # a user's mean varies by about its own size
+    return max(score.standard_error, of_targets, of_users)
 
 
-def _usual_score(artifact: Artifact) -> tuple[float, str] | None:
-    """With where it comes from."""
+def _accepted_scores(artifact: Artifact) -> tuple[list[Score], Score | None]:
+    """Those of the updates, newest first, and that of the fit's test. None is from before a forced update."""
     updates = list(takewhile(lambda each: not each.forced, reversed(artifact.updates)))
-    scores = [each.ndcg for each in updates if each.ndcg is not None and each.targets >= _FEWEST_TARGETS]
-    if scores := scores[:_UPDATES_COMPARED]:
+    scores = [Score(each.targets, each.ndcg or 0.0) for each in updates if each.targets >= _FEWEST_TARGETS]
+    protocol = artifact.report.get("protocol", {})
+    is_comparable = not (protocol.get("negatives") or protocol.get("min_history") or protocol.get("split") == "ratio")
+    if is_comparable and len(updates) == len(artifact.updates):
+        for result in artifact.report.get("results", ()):
+            if result["side"] == "user" and _METRIC in result["metrics"] and result["targets"] >= _FEWEST_TARGETS:
+                return scores, Score(result["targets"], result["metrics"][_METRIC])
+    return scores, None
+
+
+def _usual_score(updates: list[Score], test: Score | None) -> tuple[float, str] | None:
+    """With where it comes from."""
+    if scores := [each.ndcg for each in updates[:_UPDATES_COMPARED]]:
         source = "at the last update" if len(scores) == 1 else f"as the median of the last {len(scores)} updates"
         return median(scores), source
-    if len(updates) < len(artifact.updates):
-        return None  # the shop has changed since the fit
-    protocol = artifact.report.get("protocol", {})
-    if protocol.get("negatives") or protocol.get("min_history") or protocol.get("split") == "ratio":
-        return None  # that test measured something else
-    for result in artifact.report.get("results", ()):
-        if result["side"] == "user" and _METRIC in result["metrics"] and result["targets"] >= _FEWEST_TARGETS:
-            return result["metrics"][_METRIC], "in the fit's test"
-    return None
+    return None if test is None else (test.ndcg, "in the fit's test")
 
 
 def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, callback: Callback) -> str | None:
-    if score.ndcg is None:
+    if not score.targets:
         callback.note("None of the new events is a target, so the model was not scored on them.")
         return None
     finding = f"The model, as it stood, scored NDCG@10 {score.ndcg:.4f} on {score.targets:,} new events"
-    if (usual := _usual_score(artifact)) is None:
+    updates, test = _accepted_scores(artifact)
+    if (usual := _usual_score(updates, test)) is None:
         callback.note(f"{finding}. There is no earlier score to compare that with.")
         return None
     level, source = usual
@@ -121,9 +131,11 @@ def _doubt_of_score(artifact: Artifact, score: Score, max_drop: float | None, ca
     if score.ndcg >= level * (1 - (_MAX_DROP if max_drop is None else max_drop)):
         callback.note(finding)
         return None
-    # A few misses in a row have no spread, so the usual score's own spread is a floor.
-    margin = max(_STANDARD_ERRORS * score.standard_error, 2 * (level * (1 - level) / score.targets) ** 0.5)
-    if score.targets < _FEWEST_TARGETS or level - score.ndcg <= margin:
+    # A hit raises the usual score for a week or two, and its end is no fault of the export.
+    if any(score.ndcg > each.ndcg and each.targets >= score.targets / 2 for each in filter(None, [*updates, test])):
+        callback.note(f"{finding} It has been as low before.")
+        return None
+    if score.targets < _FEWEST_TARGETS or level - score.ndcg <= _STANDARD_ERRORS * _spread(score, level):
         callback.note(f"{finding} On so few events, that can be chance.")
         return None
     return f"{finding} That is a drop of {1 - score.ndcg / level:.0%}."

@@ -33,7 +33,9 @@ def doubt_of_ids(codes: np.ndarray, ids: Ids, before: Dataset, side: Side) -> st
         return None
     # A few new users with long visits can have most of a night's events, so distinct ids must tell the same.
     usual_distinct = np.isin(np.unique(latest), earlier).mean()
-    if bdtr(len(np.unique(codes[is_known])), len(np.unique(codes)), usual_distinct) > _SIGNIFICANCE:
+    known = len(np.unique(codes[is_known]))
+    distinct = len(np.unique(codes))
+    if known / distinct >= usual_distinct / 2 or bdtr(known, distinct, usual_distinct) > _SIGNIFICANCE:
         return None
     return (
         f"{1 - is_known.mean():.0%} of the new events name {side}s that the model did not know, such as "
