@@ -3,8 +3,8 @@
     python -m benchmarks.baselines --peer PYTHON [MODEL...]
 
 PYTHON is that of an environment with recbole 1.2.1. Both sides run at their defaults, but for `itemknn` and `ease`,
-where ours takes RecBole's settings and searches none. RecBole's time runs only to its best epoch, and its runs are kept
-in the results folder. Models that read order hold out each user's last event; the others take a 70/10/20 split and see
+where ours takes RecBole's settings and searches none. RecBole's runs are kept in the results folder.
+Models that read order hold out each user's last event; the others take a 70/10/20 split and see
 only training events. One function judges both sides.
 """
 
@@ -66,7 +66,7 @@ def theirs(name: str, split: Split, python: Path, limit: float) -> dict[str, Any
         command = [python.absolute(), Path(__file__).with_name("peer_recbole.py"), PEERS[name], str(limit)]
         subprocess.run(command, cwd=folder, env=os.environ | TUNED_ALLOCATOR, check=True)
         with np.load(Path(folder, "peer.npz")) as found:
-            facts = {key: found[key].item() for key in ("seconds", "epochs", "converged")}
+            facts = {key: found[key].item() for key in ("seconds", "whole", "epochs", "converged")}
             return facts | {"ndcg": ndcg_by_user(found["scores"], split).tolist()}
 
 
@@ -92,7 +92,8 @@ def main() -> None:
         gaps = own["ndcg"] - peer["ndcg"]
         print(
             f"{name}: Ensue {own['ndcg'].mean():.4f} in {own['seconds']:.2f} s;",
-            f"RecBole {np.mean(peer['ndcg']):.4f} in {peer['seconds']:.2f} s, {peer['epochs']} epochs"
+            f"RecBole {np.mean(peer['ndcg']):.4f} in {peer['whole']:.2f} s",
+            f"(its best after {peer['epochs']} epochs, {peer['seconds']:.2f} s)"
             + ("" if peer["converged"] else ", stopped by --peer-seconds"),
             f"; difference {gaps.mean():+.4f} ± {1.96 * gaps.std() / len(gaps) ** 0.5:.4f}",
             flush=True,

@@ -82,6 +82,7 @@ def main() -> None:
             trainer.fit(train, validation, verbose=False, saved=False, callback_fn=validated)
             converged = True
 
+    whole = time.process_time() - started
     model.load_state_dict(weights)
     model.eval()
     scores = np.full((split["user"].max() + 1, split["item"].max() + 1), -np.inf, dtype=np.float32)
@@ -90,7 +91,9 @@ def main() -> None:
         for requests, *_ in test:
             users = dataset.id2token("user_id", requests["user_id"].numpy()).astype(int)
             scores[users[:, None], items] = model.full_sort_predict(requests).view(len(users), -1)[:, 1:].numpy()
-    np.savez("peer.npz", scores=scores, seconds=best["seconds"], epochs=best["epochs"], converged=converged)
+    np.savez(
+        "peer.npz", scores=scores, seconds=best["seconds"], whole=whole, epochs=best["epochs"], converged=converged
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from ensue.models.base import Batches, Learner, shuffled_groups
 from ensue.models.memory import BYTES_PER_WEIGHT, require_memory
 from ensue.models.negatives import unseen_items
 from ensue.models.settings import LearnerSettings, Settings, Span
+from ensue.nn.tables import IdTable
 
 
 class PairwiseSettings(LearnerSettings):
@@ -32,7 +33,7 @@ class PairwiseSettings(LearnerSettings):
 @dataclass(frozen=True)
 class Pairs:
     past: Past  # a request just before each event
-    items: Tensor  # [events, 2]: the event's item, and a negative
+    items: Tensor  # [2, events]: the events' items, and a negative for each
 
 
 class PairwiseLearner(Learner):
@@ -50,20 +51,26 @@ class PairwiseLearner(Learner):
         return settings.with_defaults(batch_size=int(batch_size))
 
     def pair_vectors(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries [events, width], items [events, 2, width], and the sum of the squares of the embeddings read."""
+        """Queries [events, width], all items' vectors by row of an `IdTable`, and the `squares` of what was read."""
         raise NotImplementedError
+
+    @staticmethod
+    def squares(table: IdTable, codes: Tensor) -> Tensor:
+        """The sum of the squares of these embeddings. Counting uses is quicker than squaring each one."""
+        uses = table.rows(codes).flatten().bincount(minlength=table.num_embeddings)
+        return table.weight.square().sum(1) @ uses.to(table.weight)
 
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         def build(positions: np.ndarray, rng: np.random.Generator) -> Pairs:
             past = Timeline.of(events).before(events, positions, self.task.ties_together)
             negatives = unseen_items(events, past.user, 1, rng)
-            return Pairs(past, self.tensor(np.column_stack([events.item[positions], negatives])))
+            return Pairs(past, self.tensor(np.stack([events.item[positions], negatives[:, 0]])))
 
         return Batches(shuffled_groups(np.arange(len(events)), self.settings.batch_size, rng), build)
 
     def loss(self, batch: Pairs) -> tuple[Tensor, int]:
         queries, items, squares = self.pair_vectors(batch)
-        chosen, negatives = items.unbind(1)
+        chosen, negatives = (items.index_select(0, codes + 1) for codes in batch.items)
         margins = (queries * (chosen - negatives)).sum(1)
         total = softplus(-margins).sum() + self.settings.weight_decay / 2 * squares
         return total / len(margins), len(margins)

@@ -25,9 +25,9 @@ class BPR(PairwiseLearner):
         self.fitted_events = IdTable("user", task.n_users, 1, std=0).requires_grad_(False)
 
     def pair_vectors(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-        users = self.users(self.tensor(pairs.past.user))
-        items = self.items(pairs.items)
-        return users, items, users.square().sum() + items.square().sum()
+        users = self.tensor(pairs.past.user)
+        squares = self.squares(self.users, users) + self.squares(self.items, pairs.items)
+        return self.users.weight.index_select(0, self.users.rows(users)), self.items.weight, squares
 
     def refresh(self, events: Events) -> None:
         self.users.weight.data[0] = self.users.weight.data[1:].mean(0)

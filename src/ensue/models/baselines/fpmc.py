@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ensue.models import Events, IdTable, Pairs, PairwiseLearner, PairwiseSettings, Past, Task, by_code
+from ensue.models import Events, Histories, IdTable, Pairs, PairwiseLearner, PairwiseSettings, Past, Task, by_code
 
 _LONGEST_BASKET = 100
 
@@ -25,15 +25,19 @@ class FPMC(PairwiseLearner):
         self.items = IdTable("item", task.n_items, 2 * settings.dim, std=0.01)  # one half for each product
 
     def queries(self, past: Past) -> Tensor:
-        basket = past.history(_LONGEST_BASKET if self.task.ties_together else 1).newest_instant()
+        basket = self._basket(past)
         rows = self.previous.rows(self.tensor(basket.items))
         previous = embedding_bag(rows, self.previous.weight, self.tensor(basket.offsets[:-1]), mode="mean")
-        return torch.cat([self.users(self.tensor(past.user)), previous], dim=1)
+        users = self.users.weight.index_select(0, self.users.rows(self.tensor(past.user)))
+        return torch.cat([users, previous], dim=1)
+
+    def _basket(self, past: Past) -> Histories:
+        return past.history(_LONGEST_BASKET).newest_instant() if self.task.ties_together else past.history(1)
 
     def pair_vectors(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-        queries = self.queries(pairs.past)
-        items = self.items(pairs.items)
-        return queries, items, queries.square().sum() + items.square().sum()
+        squares = self.squares(self.users, self.tensor(pairs.past.user)) + self.squares(self.items, pairs.items)
+        squares = squares + self.squares(self.previous, self.tensor(self._basket(pairs.past).items))
+        return self.queries(pairs.past), self.items.weight, squares
 
     def refresh(self, events: Events) -> None:
         self.users.weight.data[0] = self.users.weight.data[1:].mean(0)  # for unknown users

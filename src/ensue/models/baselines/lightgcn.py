@@ -87,11 +87,9 @@ class LightGCN(PairwiseLearner):
     def pair_vectors(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         table = torch.cat([self.users.weight, self.items.weight])
         vectors = _Propagate.apply(table, self._graph(pairs.past.timeline.base), self.settings.layers)
-        users = self.users.rows(self.tensor(pairs.past.user))
-        items = self.items.rows(pairs.items).flatten() + self.users.num_embeddings
-        uses = torch.cat([users, items]).bincount(minlength=len(table))
-        squares = table.square().sum(1) @ uses.float()
-        return vectors.index_select(0, users), vectors.index_select(0, items).unflatten(0, (-1, 2)), squares
+        users = self.tensor(pairs.past.user)
+        squares = self.squares(self.users, users) + self.squares(self.items, pairs.items)
+        return vectors.index_select(0, self.users.rows(users)), vectors[self.users.num_embeddings :], squares
 
     def refresh(self, events: Events) -> None:
         layers = self.settings.layers
