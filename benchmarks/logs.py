@@ -27,6 +27,9 @@ LOGS = {
     "diginetica": ("diginetica/train.csv.gz", Protocol()),
     "retailrocket": ("retailrocket/events.csv.gz", Protocol(repeats="allow")),
     "tmall": ("tmall/events.csv.gz", Protocol(repeats="allow")),
+    "globo": ("globo/events.csv.gz", Protocol(repeats="exclude")),
+    # The cuts of the Temporal Graph Benchmark: after 70% and 85% of the edges.
+    "tgbl-wiki": ("wikipedia/events.csv.gz", Protocol(cuts=(1862653 * SECOND, 2218300 * SECOND), repeats="allow")),
 }
 COLUMNS = {"diginetica": {"user": "session_id", "time": "none"}}  # those that the reader does not guess
 CATALOGUES = {  # the files of items and of users, beside the log
