@@ -1,0 +1,52 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from ensue.callback import Kept
+from ensue.errors import EnsueError
+from ensue.io.reading import ReadOptions
+from ensue.io.reading.impressions import read_impressions
+
+HEADER = "request_id,user_id,item_id,timestamp,position,propensity_score,click,device\n"
+
+
+def read(tmp_path, rows, header=HEADER):
+    path = tmp_path / "shown.csv"
+    path.write_text(header + rows)
+    callback = Kept()
+    return read_impressions(path, ReadOptions(), callback, ["device"]), " ".join(callback.notes)
+
+
+def test_every_column_is_read_and_a_repeated_row_counts_once(tmp_path):
+    rows = "r1,ann,007,2024-03-01,0,0.0125,true,phone\nr1,ann,b,2024-03-01,1,,no,phone\nr2,,b,2024-03-02,0,1,,\n"
+    shown, notes = read(tmp_path, rows + "r1,ann,007,2024-03-01,0,0.0125,0,phone\n")
+    assert shown.items.decode(shown.item) == ["007", "b", "b"]
+    assert shown.user.tolist() == [0, 0, -1] and shown.users.texts == ["ann"]
+    assert shown.request[0] == shown.request[1] != shown.request[2]
+    assert shown.position.tolist() == [1, 2, 1]
+    np.testing.assert_array_equal(shown.propensity, [0.0125, np.nan, 1])
+    assert shown.clicked.tolist() == [1, 0, -1]
+    assert shown.context["device"].tolist() == ["phone", "phone", ""]
+    assert "count from 0" in notes and "Skipped 1 impressions" in notes
+
+
+def test_an_item_and_a_time_are_enough():
+    frame = pd.DataFrame({"item": [1, 1, 2], "time": pd.to_datetime(["2024-03-01", "2024-03-01", "2024-03-02"])})
+    shown = read_impressions(frame, ReadOptions(), Kept())
+    assert len(shown) == 3 and (shown.user == -1).all() and (shown.clicked == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("r,u,a,2024-03-01,1,0,0,x", "data row 2: the propensity '0' must be a probability"),
+        ("r,u,a,2024-03-01,1,1.5,0,x", "the propensity '1.5'"),
+        ("r,u,a,2024-03-01,1,high,0,x", "the propensity 'high'"),
+        ("r,u,a,,1,1,0,x", "data row 2: the impression has no time"),
+        ("r,u,a,2024-03-01,1.5,1,0,x", "the position '1.5'"),
+        ("r,u,a,2024-03-01,1,1,maybe,x", "the clicked 'maybe'"),
+    ],
+)
+def test_a_bad_row_is_refused_by_its_place(tmp_path, row, cause):
+    with pytest.raises(EnsueError, match=cause):
+        read(tmp_path, f"r,u,b,2024-03-01,2,1,0,x\n{row}\n")
