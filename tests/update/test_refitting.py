@@ -8,10 +8,12 @@ import pytest
 
 from ensue import EnsueError, Recommender
 from ensue.data.clock import DAY, SECOND
+from ensue.server.variants import Experiment
 from ensue.storage import copies
 from ensue.storage.live import default_store, open_store
 from ensue.storage.model_file import load
-from tests.commands import ensue, frame, refused, write_csv
+from tests.commands import TINY_NETWORK, ensue, fitted_file, frame, refused, write_csv
+from tests.server.support import listed, seen, serving
 from tests.update.support import files_with, stored
 
 MODEL = Path("m.ensue")
@@ -139,3 +141,13 @@ def test_the_later_of_a_live_change_and_a_file_holds(served):
     assert [cell("i2", name) for name in ("stock", "price")] == [0, 2]
     ensue("update", MODEL, "--items", items([("i2", 7)], ("item", "stock")))
     assert cell("i2", "stock") == 7
+
+
+def test_a_variant_and_another_host_lose_whom_the_store_has_erased(served):
+    ensue("update", MODEL, "--forget", "u37")
+    other = fitted_file(Path("log.csv"), "--split", "none", *TINY_NETWORK, model="tempo", name="other.ensue")
+    assert "u37" in load(other).dataset.users.texts
+    with serving(MODEL, experiment=Experiment.parse([f"new={other}:100"])) as client:
+        assert listed(client, user="u37") == listed(client, user="nobody") != listed(client, user="u1")
+    with serving(other, store=default_store(MODEL)) as client:
+        assert seen(client, "u37") == [] != seen(client, "u1")
