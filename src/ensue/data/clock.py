@@ -10,7 +10,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
-_LONGEST = 36_525 * DAY
+LONGEST = 36_525 * DAY
 
 # The years 1900 to 2189: within them, the difference of any two times fits in 64 bits.
 EARLIEST = -2_208_988_800 * SECOND
@@ -35,6 +35,6 @@ def parse_duration(text: str, flag: str) -> int:
     """A length of time such as 30m or 7d, in nanoseconds. A refusal names the `flag` that it came in."""
     units = {"s": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
     match = re.fullmatch(r"([0-9]{1,12}) ?([a-z]+)", text.strip())
-    if match is None or match[2] not in units or not 0 < int(match[1]) * units[match[2]] <= _LONGEST:
+    if match is None or match[2] not in units or not 0 < int(match[1]) * units[match[2]] <= LONGEST:
         raise EnsueError(f"{flag} takes 1s to 100 years, in s, m, h, d or w, as in 7d, not '{text[:40]}'.")
     return int(match[1]) * units[match[2]]

@@ -11,13 +11,13 @@ from ensue.data.aliases import Aliases, aliases_where, attributed, joined_aliase
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import LATEST, SECOND
 from ensue.data.erasures import NEVER, Erasures
-from ensue.data.events import Events, Side
+from ensue.data.events import SIDES, Events, Side
 from ensue.data.identity import KEY, keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, row_order
 from ensue.data.past import Timeline, Twins
-from ensue.data.task import HIDE, TYPE, VALUE, Feedback, is_negative
+from ensue.data.task import ACTOR, HIDE, TYPE, VALUE, Feedback, is_negative
 from ensue.errors import EnsueError
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
@@ -52,9 +52,13 @@ class Dataset:
                 f"The model was fitted without event {name}s, so it cannot read them. "
                 f"Leave out --{name}-col, or fit a new model with it."
             )
-        log = log.attributed(self.aliases)
+        if ACTOR in log.fields and not self.feedback.reciprocal:
+            raise EnsueError("The model was fitted without --reciprocal. Leave out --actor-col, or fit a new model.")
+        if ACTOR not in log.fields and self.feedback.has_actors:
+            raise EnsueError("The model was fitted on both sides' actions. Say who acted here, with --actor-col.")
+        log = self.feedback.coded(log.attributed(self.aliases))
         users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
-        return replace(self.feedback.coded(log), users=users, items=items)
+        return replace(log, users=users, items=items)
 
     def as_stored(self, side: Side, ids: Ids) -> Ids:
         """The same ids. Where this side holds whole numbers spelt like 7.0, a 7 gets that spelling."""
@@ -105,8 +109,13 @@ class Dataset:
         added = ordered_events(log, order, first)
         if not self.clock:
             added = replace(added, time=Timeline.of(self.events).latest + SECOND * np.arange(1, len(added) + 1))
-        user, users = _recoded(added.user, log.users, self.users)
-        item, items = _recoded(added.item, log.items, self.items)
+        if self.feedback.one_population:
+            both, users = _recoded(np.append(added.user, added.item), log.users, self.users)
+            user, item = np.split(both, 2)
+            items = users
+        else:
+            user, users = _recoded(added.user, log.users, self.users)
+            item, items = _recoded(added.item, log.items, self.items)
         defaults: dict[str, np.ndarray] = {
             TYPE: np.full(len(added), self.feedback.type_code(None), dtype=np.int16),
             VALUE: np.full(len(added), np.nan, dtype=np.float32),
@@ -158,7 +167,8 @@ class Dataset:
 
     def with_catalogue(self, side: Side, catalogue: Catalogue) -> "Dataset":
         """With one side's catalogue replaced. If it has features, its new ids get the next codes."""
-        dataset = replace(self, catalogues={**self.catalogues, side: catalogue})
+        sides = SIDES if self.feedback.one_population else (side,)
+        dataset = replace(self, catalogues={**self.catalogues, **dict.fromkeys(sides, catalogue)})
         if catalogue.features:
             ids = Ids(self.ids(side).texts, self.ids(side).integer and catalogue.ids.whole())
             ids.add(catalogue.ids.texts)
@@ -172,6 +182,8 @@ class Dataset:
 
     def _with_ids(self, side: Side, ids: Ids, events: Events) -> "Dataset":
         users, items = (ids, self.items) if side == "user" else (self.users, ids)
+        if self.feedback.one_population:
+            users = items = ids
         events = replace(events, n_users=len(users), n_items=len(items), _derived={})
         return replace(self, events=events, users=users, items=items)
 
@@ -188,13 +200,14 @@ class Dataset:
         erased_until = np.full(len(ids) + 1, NEVER)  # the last place takes the unknown ids
         erased_until[codes] = until
         tables = self.events.seen_from(side).tables
-        owners = np.concatenate([table.user for table in tables])
-        is_erased = np.concatenate([table.time for table in tables]) <= erased_until[owners]
-        is_back = np.isin(codes, owners[~is_erased])
+        columns = SIDES if self.feedback.one_population else ("user",)
+        owners = np.stack([np.concatenate([getattr(table, name) for table in tables]) for name in columns])
+        is_erased = (np.concatenate([table.time for table in tables]) <= erased_until[owners]).any(0)
+        is_back = np.isin(codes, owners[:, ~is_erased])
         texts = {text for text, back in zip(named, is_back, strict=True) if not back}
         for code in np.unique(codes[~is_back & (codes != UNKNOWN)]):
             ids.forget(code)
-        codes = np.unique(codes[(codes != UNKNOWN) & (~is_back | np.isin(codes, owners[is_erased]))])
+        codes = np.unique(codes[(codes != UNKNOWN) & (~is_back | np.isin(codes, owners[:, is_erased]))])
         stays, negative_stays = np.split(~is_erased, [len(self.events)])
         negatives = self.events.negatives and self.events.negatives.take(negative_stays)
         kept = replace(self.events.take(stays), negatives=negatives or None)

@@ -7,6 +7,8 @@ import numpy as np
 
 from ensue.data.arrays import changes, pack, unpack
 from ensue.data.attributes import rows_of
+from ensue.data.contacts import Contacts
+from ensue.data.events import other
 from ensue.data.past import Past
 from ensue.data.task import Task
 
@@ -112,18 +114,27 @@ class Filter:
 
 
 def excluded_pairs(past: Past, task: Task) -> Pairs:
-    """What is never offered: the basket, the query user, what they refused, and repeats unless allowed."""
+    """What is never offered: the basket, the query user, what they refused, contacts, and repeats unless allowed."""
     histories = past.basket, None if task.repeats else past.owned(task.feedback)
     parts = [Pairs(history.rows, history.items) for history in histories if history is not None]
     parts.append(Pairs(*past.refused(task.feedback)))
+    if task.feedback.reciprocal:
+        parts.append(in_contact(past, task))
     if past.timeline.twins is not None:
         parts.append(Pairs(np.arange(len(past)), past.timeline.twins.item_of_user[past.user]))
     return Pairs.join(parts)
 
 
+def in_contact(past: Past, task: Task) -> Pairs:
+    """Those with whom a query user has had an action, in either direction: a refusal too."""
+    recorded = Pairs(*Contacts(past.timeline, task).partners_of(past, "made", "got"))
+    own = past.owned(task.feedback), past.negatives()  # they include what came with the request
+    return Pairs.join([recorded, *(Pairs(each.rows, each.items) for each in own)])
+
+
 def eligible_items(past: Past, task: Task) -> Filter:
     """What is fitted, listed or has a visible event, and is neither unavailable nor excluded. No rule changes it."""
-    return past.derived(("eligible", task), lambda: _eligible(past, task))
+    return past.derived(("eligible", task), lambda: available_items(past, task).without(excluded_pairs(past, task)))
 
 
 def set_eligible(past: Past, task: Task, eligible: Filter) -> None:
@@ -131,11 +142,12 @@ def set_eligible(past: Past, task: Task, eligible: Filter) -> None:
     past.derived(("eligible", task), lambda: eligible)
 
 
-def _eligible(past: Past, task: Task) -> Filter:
+def available_items(past: Past, task: Task) -> Filter:
+    """What exists and is available, whoever asks."""
     attributes = past.item_attributes
     shared = np.ones(past.n_items, dtype=bool)
     shared[list(past.timeline.erased_items)] = False
-    excluded = [excluded_pairs(past, task)]
+    excluded = []
 
     def require(items: np.ndarray, holds: np.ndarray) -> None:
         """`holds` is [requests, items]. An item that fails for every request costs no pairs."""
@@ -149,7 +161,12 @@ def _eligible(past: Past, task: Task) -> Filter:
         late = np.arange(fitted, past.n_items)
         if attributes.listed is not None:
             late = late[~rows_of(attributes.listed, late, False)]
-        require(late, past.has_events(fitted)[:, late - fitted])
+        exists = past.has_events(fitted)[:, late - fitted]
+        if task.feedback.reciprocal:  # someone who has only acted is known too
+            contacts = Contacts(past.timeline, task)
+            people = np.broadcast_to(contacts.people(other(past.side), late), exists.shape)
+            exists |= contacts.count("made", people, past.cutoff) > 0
+        require(late, exists)
     times = past.availability_time[:, None]
     for bounds, holds in ((attributes.available_from, np.less_equal), (attributes.available_until, np.greater)):
         if bounds is not None and len(past):

@@ -14,10 +14,10 @@ from ensue.data.arrays import changes, pack, scramble, spans
 from ensue.data.events import Events, Fields, take_fields
 from ensue.data.log import Log
 from ensue.data.ordering import pair_hashes
-from ensue.data.task import QUANTITY, TYPE, VALUE
+from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
 
 KEY = "key"  # a field: what `keys_of` gave for an event, as int64
-COMPARED = (TYPE, VALUE)  # the fields in which copies agree
+COMPARED = (TYPE, VALUE, ACTOR)  # the fields in which copies agree
 _RESOLUTION = 1000  # nanoseconds: many formats keep only microseconds, and the event is still the same
 _ODD = 0x5851F42D4C957F2D  # a multiplier that spreads times over all 64 bits
 

@@ -44,6 +44,13 @@ class Log:
         user, users = _renumbered(user, users)
         return replace(self, user=user, users=users)
 
+    def as_one_population(self, swapped: np.ndarray | bool = False) -> "Log":
+        """With the same codes in both columns, and the two exchanged in the `swapped` rows."""
+        people = Ids(self.users.texts, self.users.integer and self.items.integer)
+        items = people.add(self.items.texts).astype(np.int32)[self.item]
+        user = np.where(swapped, items, self.user)
+        return replace(self, user=user, item=np.where(swapped, self.user, items), users=people, items=people)
+
     def without(self, rows: np.ndarray, cause: str) -> "Log":
         """The log as if it had never had the rows of this mask, except that they are counted as skipped."""
         if not rows.any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.data.events import Fields, Side
+from ensue.data.events import SIDES, Fields, Side
 from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
 
@@ -13,6 +13,7 @@ from ensue.errors import EnsueError, unknown_name
 TYPE = "type"  # int16 codes into `Feedback.type_names`; those of negative types are below 0
 VALUE = "value"  # float32; NaN if blank
 QUANTITY = "quantity"  # float32; NaN if blank, and below 0 for a return
+ACTOR = "actor"  # int8: 1 where the item acted, and 0 where the user did
 HIDE = "hide"  # the negative type that every model takes; without types, also the field that holds its code
 
 
@@ -33,6 +34,17 @@ class Feedback:
     has_values: bool = False
     min_value: float | None = None
     negative: tuple[str, ...] = ()  # the negative types besides HIDE
+    reply_within: int | None = None  # nanoseconds; set where an event is one party's action, and not a match
+    has_actors: bool = False  # whether those parties are two populations, so that events say which one acted
+
+    @property
+    def reciprocal(self) -> bool:
+        return self.reply_within is not None
+
+    @property
+    def one_population(self) -> bool:
+        """Whether everyone acts as a user, and is acted on as an item. A person then has one code on both sides."""
+        return self.reciprocal and not self.has_actors
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -79,6 +91,10 @@ class Feedback:
 
     def coded(self, log: Log) -> Log:
         """The log with these codes for its types."""
+        if self.one_population:
+            fields = dict(log.fields)
+            by_item = fields.pop(ACTOR, 0) != 0
+            log = replace(log.as_one_population(by_item), fields=fields)
         if TYPE not in log.fields:
             return log
         codes = np.array([self.type_code(name) for name in log.types], dtype=np.int16)
@@ -119,3 +135,12 @@ class Task:
     user_features: int = 0  # the width of each side's feature vectors; 0 without any
     item_features: int = 0
     item_groups: int = 0  # the items' category columns that models read
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return sides_of(self.two_sided, self.feedback)
+
+
+def sides_of(two_sided: bool, feedback: Feedback) -> tuple[Side, ...]:
+    """Those that have a model of their own."""
+    return SIDES if two_sided and not feedback.one_population else ("user",)

@@ -8,6 +8,7 @@ from ensue.data.log import Log
 from ensue.data.task import HIDE, TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.reciprocal import with_replies
 
 
 def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
@@ -26,6 +27,7 @@ def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
         raise EnsueError(f"Every event is negative. {_contents(log)} Name fewer --negative-types.")
     negative = tuple(name for name in negative if name.casefold() != HIDE)
     feedback = Feedback(types, target or types, VALUE in log.fields, protocol.min_value, negative)
+    feedback = with_replies(feedback, log, protocol)
     coded = feedback.coded(log)
     if not feedback.is_target(coded.fields, len(log)).any():
         raise EnsueError(f"No event is a target. {_contents(log)} Lower --min-value, or change --target.")

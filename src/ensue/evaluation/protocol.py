@@ -30,6 +30,8 @@ class Protocol:
     repeats: Word = option("task", "auto", "auto, exclude or allow: whether to offer what a user has had.", typed=str)
     two_sided: bool = option("task", False, "The items are people who choose too.")
     same_population: bool = option("task", False, "Both columns name the same people; offer nobody to themselves.")
+    reciprocal: bool = option("task", False, "A row is one party's action, and a match is a positive one each way.")
+    reply_within: str | None = option("task", None, "How long an action waits for its answer. By default 7d.", "7d")
 
     split: Word = option(
         "splitting", "time", "time, last, ratio, or none to learn from everything untested.", typed=str
@@ -57,3 +59,15 @@ class Protocol:
             raise EnsueError("--negatives and --max-targets must be at least 1, and --min-history at least 0.")
         if self.min_value is not None and not math.isfinite(self.min_value):
             raise EnsueError("--min-value must be a finite number.")
+        if self.reciprocal:
+            self._check_reciprocal()
+        elif self.reply_within is not None:
+            raise EnsueError("--reply-within is for one-way actions. Add --reciprocal, or leave it out.")
+
+    def _check_reciprocal(self) -> None:
+        if not self.two_sided:
+            raise EnsueError("--reciprocal needs two sides that both act, or no row can be a reply. Add --two-sided.")
+        if self.repeats == "allow":
+            raise EnsueError("--reciprocal offers only people who are not in contact. Leave out --repeats allow.")
+        if self.split in ("last", "ratio"):
+            raise EnsueError(f"--split {self.split} would show a reply before its action. Use --split time.")

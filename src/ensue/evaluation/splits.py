@@ -9,6 +9,7 @@ import numpy as np
 
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import SECOND, to_iso
+from ensue.data.contacts import Contacts
 from ensue.data.events import Events, Side
 from ensue.data.identity import first_occurrences
 from ensue.data.ids import Ids
@@ -16,7 +17,7 @@ from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, renumbered, row_order
 from ensue.data.past import Timeline, Twins
 from ensue.data.query import Rules
-from ensue.data.task import TYPE, Feedback, Task, is_negative
+from ensue.data.task import TYPE, Feedback, Task, is_negative, sides_of
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
 from ensue.evaluation.feedback import with_feedback
@@ -32,6 +33,7 @@ from ensue.evaluation.phases import (
     phases_by_user,
 )
 from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.reciprocal import describe_replies, one_catalogue, resolved_wait
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.rules import RuleSet
 
@@ -57,7 +59,18 @@ class Split:
 
     @property
     def sides(self) -> tuple[Side, ...]:
-        return ("user", "item") if self.protocol.two_sided else ("user",)
+        return sides_of(self.protocol.two_sided, self.feedback)
+
+    def sides_with_targets(self, phase: int = TEST) -> tuple[Side, ...]:
+        """A side that only answers has none. If no side has any, this gives all."""
+        return tuple(side for side in self.sides if (self.targets_by(side) & (self.phase == phase)).any()) or self.sides
+
+    def targets_by(self, side: Side) -> np.ndarray:
+        """Which events one side's lists are judged on. Of one-way actions, those are its own first contacts."""
+        if not self.feedback.reciprocal:
+            return self.is_target
+        contacts = Contacts(self.whole_timeline, self.task(self.events))
+        return np.isin(self.events.sequence, contacts.first_contacts(side).sequence)
 
     @cached_property
     def counts(self) -> list[int]:
@@ -66,6 +79,8 @@ class Split:
 
     @cached_property
     def is_target(self) -> np.ndarray:
+        if self.feedback.reciprocal:
+            return np.any([self.targets_by(side) for side in self.sides], axis=0)
         return self.feedback.is_target(self.events.fields, len(self.events))
 
     @cached_property
@@ -106,9 +121,13 @@ class Split:
 
     def timeline(self, phase: int) -> Timeline:
         """What the targets of a phase read their history from, each up to its own cutoff."""
-        recorded = self.events if self.is_by_time else self.before(phase)
+        return self.whole_timeline if self.is_by_time else replace(self.whole_timeline, layers=(self.before(phase),))
+
+    @cached_property
+    def whole_timeline(self) -> Timeline:
         twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
-        return Timeline((recorded,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased())
+        erased = self.users.erased(), self.items.erased()
+        return Timeline((self.events,), len(self.users), len(self.items), twins, *erased)
 
     def task(self, events: Events) -> Task:
         together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
@@ -151,6 +170,10 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     """The protocol's `auto` choices are made without a look at the test events."""
     log, feedback = with_feedback(log, protocol)
     notes: list[str] = []
+    if protocol.reciprocal:
+        protocol = replace(resolved_wait(protocol, log), repeats="exclude")
+    if feedback.one_population:
+        log = replace(log, catalogues=one_catalogue(log.catalogues))
     if protocol.split == "time":
         protocol = replace(protocol, cuts=_time_cuts(log, protocol, feedback, notes))
     if protocol.ties == "auto":
@@ -163,11 +186,16 @@ def split_log(log: Log, protocol: Protocol) -> Split:
         notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
 
     negative = is_negative(events.fields, len(events))
-    if count := np.count_nonzero(events.fields.get(TYPE, 0) < 0):
+    if not protocol.reciprocal and (count := np.count_nonzero(events.fields.get(TYPE, 0) < 0)):
         notes.append(f"{count:,} events have a negative type. Each hides its item from its user, and is no history.")
     appearance = np.where(negative, np.int8(TEST + 1), phase)  # so that negative events change no other code
-    user, users = renumbered(events.user, log.users, appearance)
-    item, items = renumbered(events.item, log.items, appearance)
+    if feedback.one_population:
+        both, users = renumbered(np.stack([events.user, events.item], 1).ravel(), log.users, appearance.repeat(2))
+        user, item = both.reshape(-1, 2).T.copy()
+        items = users
+    else:
+        user, users = renumbered(events.user, log.users, appearance)
+        item, items = renumbered(events.item, log.items, appearance)
     ids: dict[Side, Ids] = {"user": users, "item": items}
     attributes = {}
     for side, catalogue in log.catalogues.items():
@@ -177,7 +205,16 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     sizes = len(users), len(items)
     events = Events(user, item, events.time, events.sequence, *sizes, fields=events.fields, attributes=attributes)
     events = events.parted(negative)
-    return Split(events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
+    split = Split(events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
+    return replace(split, notes=(*notes, _note_on_replies(split))) if protocol.reciprocal else split
+
+
+def _note_on_replies(split: Split) -> str:
+    if not split.is_by_time:
+        raise EnsueError("With --reciprocal, each of your own parts must end before the next begins. Cut them by time.")
+    timeline = split.whole_timeline
+    contacts = Contacts(timeline, split.task(split.events))
+    return describe_replies([contacts.first_contacts(side) for side in split.sides], split.protocol, timeline.latest)
 
 
 def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, ...] | None:

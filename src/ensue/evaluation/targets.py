@@ -12,7 +12,7 @@ def targets_of(split: Split, phase: int, side: Side = "user") -> Targets:
     protocol, events = split.protocol, split.events.seen_from(side)
     timeline = split.timeline(phase).seen_from(side)
     together, as_sets = protocol.ties == "together", protocol.split == "ratio"
-    positions = np.flatnonzero((split.phase == phase) & split.is_target)
+    positions = np.flatnonzero((split.phase == phase) & split.targets_by(side))
     positions = capped(positions, events.user[positions])
     if protocol.min_history:
         past = timeline.before(events, positions, together)

@@ -84,6 +84,8 @@ def dataset_with_erasures(dataset: Dataset, erasures: Erasures) -> tuple[Dataset
         texts = erasures.among(side, dict.fromkeys([*dataset.ids(side).texts, *rows]))
         if texts:
             dataset, codes[side] = dataset.without(side, texts, erasures.when(side, texts))
+    if dataset.feedback.one_population and codes:  # the first side has taken the people off both
+        codes = dict.fromkeys(SIDES, np.unique(np.concatenate(list(codes.values()))))
     return replace(dataset, erasures=dataset.erasures.joined(erasures)), codes
 
 

@@ -60,7 +60,7 @@ def prepared(log: Log, protocol: Protocol, callback: Callback, market: bool = Fa
 
 
 def require_history(split: Split) -> None:
-    if not all(len(held_out(split, side)) for side in split.sides):
+    if not all(len(held_out(split, side)) for side in split.sides_with_targets()):
         raise EnsueError(f"--min-history {split.protocol.min_history} leaves no targets. Lower it.")
 
 
@@ -74,6 +74,8 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
     unread = [what for what, is_there in present.items() if is_there]
     if unread and not find_model(name).reads_context:
         callback.note(f"{name} does not read {' or '.join(unread)}. It learns from all events alike.")
+    if split.feedback.reciprocal and not hasattr(find_model(name), "reply_probabilities"):
+        callback.note(f"{name} does not predict replies, so its lists rank by contacts alone and `reply` is blank.")
 
 
 def note_overrun(run: Run) -> None:

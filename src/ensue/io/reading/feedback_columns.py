@@ -1,4 +1,4 @@
-"""The columns of event types, values and quantities."""
+"""The columns of event types, actors, values and quantities."""
 
 import re
 import shlex
@@ -7,6 +7,7 @@ import unicodedata
 import numpy as np
 
 from ensue import limits
+from ensue.data.events import SIDES
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
@@ -35,6 +36,18 @@ def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ..
     codes, texts = encode(database, rows, "type")
     merged = np.array([types.index(commonest[_folded(text)]) for text in texts], dtype=np.int16)
     return merged[codes], types
+
+
+def actor_codes(codes: np.ndarray, texts: list[str]) -> np.ndarray:
+    """int8 for a column of codes into `texts`: 0 for user, and 1 for item."""
+    sides = [_folded(text) for text in texts]
+    if others := [place for place, side in enumerate(sides) if side not in SIDES]:
+        examples = ", ".join(shown(texts[place]) if texts[place] else "a blank" for place in others[:3])
+        raise EnsueError(
+            f"--actor-col says who acted, as user or item, but {np.isin(codes, others).sum():,} rows hold other "
+            f"values, such as {examples}. Write user where the party in the user column acted, and otherwise item."
+        )
+    return np.array([side == "item" for side in sides], dtype=np.int8)[codes]
 
 
 def _folded(text: str) -> str:

@@ -15,10 +15,10 @@ from ensue.data.events import SIDES
 from ensue.data.identity import copies
 from ensue.data.ids import Ids
 from ensue.data.log import Log
-from ensue.data.task import QUANTITY, TYPE, VALUE
+from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
 from ensue.errors import EnsueError
 from ensue.io.database import Database
-from ensue.io.reading.feedback_columns import read_numbers, read_quantities, read_types, suggestion
+from ensue.io.reading.feedback_columns import actor_codes, read_numbers, read_quantities, read_types, suggestion
 from ensue.io.reading.id_column import encode, encode_ids, event_key_expression
 from ensue.io.reading.options import FurtherColumn, ReadOptions
 from ensue.io.reading.parts import FIELDS, Part, part_of
@@ -51,6 +51,8 @@ def read_with_notes(
     source: Any, options: ReadOptions, further: Sequence[FurtherColumn] = (), aliases: Aliases | None = None
 ) -> ReadLog:
     """`aliases` are the logins that a model knows already."""
+    if options.actor is not None and options.reads("actor"):
+        further = [*further, FurtherColumn(ACTOR, options.actor, "--actor-col")]
     names = [*options.column_names, *(str(each.column) for each in further)]
     with opened(source, names, options, partial(may_be_used, options, further)) as (database, tables):
         parts = [part_of(database, table, options, further) for table in tables]
@@ -119,6 +121,8 @@ def _with_fields(
             log.fields[each.field], log.labels[each.field] = encode(
                 database, rows, f"""coalesce("further {number}", '')"""
             )
+    if ACTOR in log.fields:
+        log.fields[ACTOR] = actor_codes(log.fields[ACTOR], log.labels.pop(ACTOR))
     return log
 
 

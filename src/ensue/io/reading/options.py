@@ -12,7 +12,7 @@ from ensue.io.reading.zones import find_zone
 from ensue.options import column, option
 
 T = TypeVar("T")
-_ROLES = ("user", "item", "time", "type", "value", "title", "event_id", "visitor", "quantity")
+_ROLES = ("user", "item", "time", "type", "value", "title", "event_id", "visitor", "quantity", "actor")
 Column = str | int | None  # a name, a position from 1, or None to look for the usual names
 
 
@@ -37,6 +37,7 @@ class ReadOptions:
     event_id: Column = column("The ids by which updates know an event, or none.")
     visitor: Column = column("The column of ids from before a login, or none. Usual names are found.")
     quantity: Column = column("The column in which a number below 0 is a return, or none. Usual names are found.")
+    actor: Column = column("The column that says who acted, user or item. It goes with --reciprocal.")
     time_unit: str | None = option("reading", None, "s, ms, us, ns or excel. By default told by size.")
     time_format: str | None = option("reading", None, "day-first, month-first, year-first or a strptime pattern.")
     time_zone: str | None = option("reading", None, "Of times that give none, such as Europe/Paris. By default UTC.")

@@ -57,9 +57,9 @@ def unpacked(header: Header, tensors: dict[str, Tensor]) -> Artifact:
         for side, entry in header.models.items()
     }
     first = models["user"]
-    if first.serves_both_sides and first.task.two_sided:
+    if first.serves_both_sides and "item" in first.task.sides:
         models["item"] = first
-    require(list(models) == (["user", "item"] if first.task.two_sided else ["user"]))
+    require(tuple(models) == first.task.sides)
     require(all(model.task.feedback == dataset.feedback for model in models.values()))
     return Artifact(models, dataset, **picked(ARTIFACT_FIELDS, header))
 
