@@ -78,7 +78,7 @@ def test_features_that_do_not_help_are_left_out_of_the_ranker(monkeypatch):
     items = [{"item": f"i{n}", "colour": f"colour {n * 7 % 3}"} for n in range(30)]
     trial, _, notes = fitted("auto", chain_rows(), items, settings=SMALL | {"epochs": 1})
     columns = trial.models["user"].pipeline.layout.columns
-    assert any("The catalogue features do not help" in note for note in notes)
+    assert any("Left out: catalogue" in note for note in notes)
     assert columns["cart"].keys() - columns["next"].keys() >= {
         "similarity",
         "affinity in column 0",

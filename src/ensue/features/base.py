@@ -43,7 +43,6 @@ class Feature(Component):
     columns: Sequence[str]
     per_request: ClassVar[bool] = False  # it describes the request alone, and the ranker's weights depend on it
     first_weights: ClassVar[Mapping[str, float]] = {}  # by ranker: of the first column, until that ranker is fitted
-    trial: ClassVar[str | None] = None  # a fit drops the features that share this word, unless they help together
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         """Fill `out` [requests, columns, candidates] with finite float32; with `per_request`, [requests, columns]."""

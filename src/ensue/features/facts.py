@@ -82,6 +82,11 @@ class Facts:
         in_order = gaps >= 0 if at_once else gaps > 0
         return set(earlier.items[(people[places] == earlier.items) & in_order].tolist())
 
+    def shared_users(self, item: int, other: int) -> np.ndarray:
+        """The people, but for the query user, who took both items."""
+        users = np.intersect1d(self.events_of(item).items, self.events_of(other).items)
+        return users[users != self.past.user[0]]
+
     def often_together(self, item: int, others: list[int] | None = None) -> Fact | None:
         """Counts the times that one person took both the item and one of the basket's on one day."""
         if others is None:

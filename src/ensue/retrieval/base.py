@@ -67,6 +67,7 @@ class Component(nn.Module):
 
     name: str
     rankers: ClassVar[tuple[str, ...]] = (NEXT, CART)  # those that it serves
+    trial: str | None = None  # a fit drops the features and retrievers that share this word, unless those features help
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

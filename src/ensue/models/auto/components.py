@@ -11,16 +11,20 @@ from ensue.features.activity import LatestActivity, Popularity, Trend, TypeTrend
 from ensue.features.base import Feature, missing
 from ensue.features.baskets import CartRequest, SimilarBaskets
 from ensue.features.catalogue import Affinity, GroupTrend, Similarity
+from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
+from ensue.features.spectrum import Audience, Propagation
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
 from ensue.models.auto.retrievers import BasketItems, PartItems, TempoItems, TransitionItems, TrendingItems
 from ensue.models.registry import ADDED_TO_AUTO
 from ensue.retrieval.base import Component, Retriever, Setup
 from ensue.retrieval.catalogue import GroupLeaders, SimilarItems
+from ensue.retrieval.graph import NeighbourItems, TimedTransitionItems, UnionItems
 from ensue.retrieval.history import Approaches, Favourites, LatestItems
 
 C = TypeVar("C", bound=Component)
 
+IDEAS = ("TGCL4SR", "TGSRec", "STAM", "Caser", "ReSeq")  # the trials that hold each paper's idea
 RETRIEVERS: list[type[Retriever]] = [
     TempoItems,
     TransitionItems,
@@ -32,6 +36,9 @@ RETRIEVERS: list[type[Retriever]] = [
     Approaches,
     SimilarItems,
     GroupLeaders,
+    TimedTransitionItems,
+    NeighbourItems,
+    UnionItems,
 ]
 FEATURES: list[type[Feature]] = [
     Request,
@@ -53,6 +60,11 @@ FEATURES: list[type[Feature]] = [
     GroupTrend,
     BasketCosines,
     SimilarBaskets,
+    TimedTransitions,
+    Neighbours,
+    Propagation,
+    UnionPatterns,
+    Audience,
 ]
 
 

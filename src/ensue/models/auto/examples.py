@@ -1,10 +1,12 @@
 """Held-out events as the ranker's examples: as they are, as launches of new items, and as carts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ensue.data.arrays import changes, scramble
 from ensue.data.baskets import basket_gap, basket_starts
@@ -13,10 +15,11 @@ from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN
 from ensue.data.targets import Targets
 from ensue.data.task import Task
-from ensue.models.auto.pipeline import Retrieved
+from ensue.models.auto.pipeline import Pipeline, Retrieved
 from ensue.models.auto.retrievers import ModelRetriever
 from ensue.models.base import Model
 from ensue.models.ranker import DISCOUNTS, Examples
+from ensue.models.ranker.examples import padded
 
 WITH_TIME, AHEAD, LAUNCH = range(3)  # a request has its time, is made ahead of it, or has some items' events hidden
 _HIDDEN_ITEMS = 0.15
@@ -28,6 +31,7 @@ class HeldOut:
     """Only a request with a target among its candidates can teach anything, so only those become examples."""
 
     examples: Examples
+    found: dict[str | None, Tensor]  # by trial: the examples' candidates that its retrievers gave
     # For every request:
     useful: np.ndarray
     sizes: np.ndarray  # its targets
@@ -50,21 +54,29 @@ class HeldOut:
             for each in retrieved.retrievers
             if isinstance(each, ModelRetriever) and each.name in each.setup.parts
         }
-        return cls(examples, useful, targets.counts, np.full(len(items), variant), gains)
+        trials = dict.fromkeys(each.trial for each in retrieved.retrievers)
+        found = {trial: torch.from_numpy(retrieved.found_by(trial)[useful]) for trial in trials}
+        return cls(examples, found, useful, targets.counts, np.full(len(items), variant), gains)
 
     @classmethod
     def join(cls, blocks: list["HeldOut"]) -> "HeldOut":
         return cls(
             Examples.join([block.examples for block in blocks]),
+            {trial: padded([block.found[trial] for block in blocks]) for trial in blocks[0].found},
             np.concatenate([block.useful for block in blocks]),
             np.concatenate([block.sizes for block in blocks]),
             np.concatenate([block.variant for block in blocks]),
             {name: np.concatenate([block.part_gains[name] for block in blocks]) for name in blocks[0].part_gains},
         )
 
+    def without(self, trials: Collection[str]) -> "HeldOut":
+        """As if the retrievers of these trials had not run."""
+        kept = torch.stack([found for trial, found in self.found.items() if trial not in trials]).any(0)
+        return replace(self, examples=self.examples.among(kept))
+
 
 @contextmanager
-def with_new_items(parts: Sequence[Model], targets: Targets, seen: Events) -> Iterator[Targets]:
+def with_new_items(parts: Sequence[Model | Pipeline], targets: Targets, seen: Events) -> Iterator[Targets]:
     """For a while, some items have no events, in these parts and in the targets' past.
 
     Held-out events seldom show enough launches to learn how an item without events should score.

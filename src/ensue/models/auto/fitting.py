@@ -11,6 +11,7 @@ from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.models.auto.examples import AHEAD, LAUNCH, WITH_TIME, HeldOut, cart_targets, with_new_items
 from ensue.models.auto.pipeline import Pipeline
+from ensue.models.auto.trials import drop_unhelpful, drop_untestable
 from ensue.models.base import Model
 from ensue.models.ranker import Ranker, learn
 from ensue.models.trainer import Trainer
@@ -30,6 +31,10 @@ _STANDARD_ERRORS = 2  # of the paired difference, beyond which a lead counts as 
 _GATHERING = "gathering the ranker's examples"
 
 
+def most_requests(targets: Targets) -> int:
+    return min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))
+
+
 @dataclass(frozen=True)
 class RankerFit:
     pipeline: Pipeline
@@ -39,6 +44,7 @@ class RankerFit:
 
     def fit(self) -> None:
         targets = self.trainer.held_out()
+        drop_untestable(self.pipeline, 0 if targets is None else len(targets), self.trainer)
         if targets is None or len(targets) < _FEWEST_TARGETS or not self._fit(targets):
             self.trainer.caveat(
                 "fallen back",
@@ -65,15 +71,16 @@ class RankerFit:
     def _fit(self, targets: Targets) -> bool:
         """Whether there was anything to learn from."""
         pipeline = self.pipeline
-        most = min(_MOST_REQUESTS, max(500, _MOST_CELLS // targets.past.n_items))
+        most = most_requests(targets)
         held_out = self._held_out(targets.sample(most), most)
         if not self.trainer.agreed(bool(held_out.useful.any())):
             return False
         requests = min(most, len(targets.past))
+        is_first_fit = not pipeline.rankers[NEXT].requests  # over many refits, chance would drop every trial
         gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        trials = [feature.trial for feature in pipeline.rankers[NEXT].features.features]
-        for trial in filter(None, dict.fromkeys(trials)):
-            gains = self._try_without(trial, held_out, requests, gains)
+        if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
+            held_out = held_out.without(dropped)
+            gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
         self._choose(held_out, gains)
         del held_out
         if CART in pipeline.rankers:
@@ -100,7 +107,7 @@ class RankerFit:
         for variant, each in variants.items():
             blocks += self._gather(each, trainer.share(0.5), variant)
         if trainer.task.item_features and len(trainer.seen) < _LONG_LOG:
-            parts = [self.parts["tempo"], self.parts["transitions"]]
+            parts = self.parts["tempo"], self.parts["transitions"], self.pipeline
             with with_new_items(parts, targets.take(np.arange(0, count, 4)), trainer.seen) as launches:
                 blocks += self._gather(launches, trainer, LAUNCH)
         return HeldOut.join(blocks)
@@ -136,23 +143,9 @@ class RankerFit:
         """Returns the DCG@10 of every held-out request."""
         gains = np.zeros(len(held_out.useful))
         gains[held_out.useful] = learn(ranker, held_out.examples, self.trainer).numpy()
-        ranker.log_recall.fill_(math.log(float(held_out.examples.labels.sum()) / held_out.sizes.sum()))
+        ranker.log_recall.fill_(math.log(max(1, float(held_out.examples.labels.sum())) / held_out.sizes.sum()))
         ranker.requests.fill_(requests)
         return gains
-
-    def _try_without(self, trial: str, held_out: HeldOut, requests: int, gains: np.ndarray) -> np.ndarray:
-        """Keep the features of a trial only where the ranker does better with them."""
-        pipeline = self.pipeline
-        ranker = pipeline.rankers[NEXT]
-        smaller = ranker.without([feature.name for feature in ranker.features.features if feature.trial == trial])
-        gains_without = self._learn(smaller, held_out, requests)
-        if self.trainer.agreed(bool(gains.sum() > gains_without.sum())):
-            return gains
-        total = held_out.sizes.sum()
-        figures = f"held-out NDCG@10 {gains.sum() / total:.4f} with them, {gains_without.sum() / total:.4f} without"
-        self.trainer.callback.note(f"The {trial} features do not help the ranker ({figures}), so it leaves them out.")
-        pipeline.use(pipeline.retrievers, pipeline.rankers | {NEXT: smaller})
-        return gains_without
 
     def _choose(self, held_out: HeldOut, gains: np.ndarray) -> None:
         """Keep the ranker unless a part clearly beats it on users that it did not learn from.

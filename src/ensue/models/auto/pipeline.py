@@ -35,6 +35,7 @@ class Retrieved:
     retrievers: list[Retriever]
     ranker: Ranker
     items: np.ndarray  # [requests, n], sorted; `n_items` fills each row's end
+    found: list[np.ndarray]  # what each retriever gave
 
     @property
     def n_items(self) -> int:
@@ -50,6 +51,11 @@ class Retrieved:
         more = [retriever.retrieve_more(self.batch, n, allowed) for retriever in self.retrievers]
         return np.where(wanting[:, None], np.concatenate(more, axis=1), -1)
 
+    def found_by(self, trial: str | None) -> np.ndarray:
+        """Which of the candidates the retrievers of a trial gave."""
+        lists = [found for each, found in zip(self.retrievers, self.found, strict=True) if each.trial == trial]
+        return self._holds(self.items, union(lists, self.n_items))
+
     def to_describe(self, items: np.ndarray) -> CandidateBatch:
         return CandidateBatch(self.batch, np.minimum(items, self.n_items - 1))
 
@@ -60,7 +66,7 @@ class Retrieved:
         """
         items = self.items if further is None else union([self.items, further], self.n_items)
         logits = self.ranker.logits(self.ranker.inputs(self.to_describe(items))).numpy()
-        retrieved = items < self.n_items if further is None else self._holds(items)
+        retrieved = items < self.n_items if further is None else self._holds(items, self.items)
         top = logits.max(1, keepdims=True, where=retrieved, initial=-1e4)
         odds = np.exp(logits - top, where=retrieved, out=np.zeros_like(logits))
         log_sum = top + np.log(odds.sum(1, keepdims=True) + 1e-9)
@@ -74,14 +80,14 @@ class Retrieved:
         """How much each score would fall if one feature were only average for the candidates."""
         described = union([self.items, items], self.n_items)
         features, context = self.ranker.inputs(self.to_describe(described))
-        retrieved = torch.from_numpy(self._holds(described))[:, None]
+        retrieved = torch.from_numpy(self._holds(described, self.items))[:, None]
         average = (features * retrieved).sum(2, keepdim=True) / retrieved.sum(2, keepdim=True).clamp(min=1)
         own = features.take_along_dim(torch.from_numpy(places_in(described, items))[:, None], 2)
         found = self.ranker.attributions(Inputs(own, context), average)
         return [Attribution(falls.numpy(), feature.reason) for feature, falls in found]
 
-    def _holds(self, items: np.ndarray) -> np.ndarray:
-        found = np.take_along_axis(self.items, places_in(self.items, items), 1)
+    def _holds(self, items: np.ndarray, among: np.ndarray) -> np.ndarray:
+        found = np.take_along_axis(among, places_in(among, items), 1)
         return (found == items) & (items < self.n_items)
 
 
@@ -129,6 +135,7 @@ class Pipeline(nn.Module):
     def retrieve(self, batch: Batch) -> Retrieved:
         kind = CART if batch.past.basket is not None and CART in self.rankers else NEXT
         retrievers = [each for each in self.retrievers if kind in each.rankers]
-        items = np.concatenate([retriever.retrieve(batch) for retriever in retrievers], axis=1)
+        found = [retriever.retrieve(batch) for retriever in retrievers]
+        items = np.concatenate(found, axis=1)
         items = np.where(batch.eligible.allows(items), items, -1)
-        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items))
+        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items), found)

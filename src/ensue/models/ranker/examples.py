@@ -1,10 +1,10 @@
 """What a ranker learns from: requests, their candidates' features, and a label for each candidate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ensue.data.arrays import scramble
 from ensue.features.base import CandidateBatch
@@ -13,12 +13,21 @@ from ensue.models.ranker.network import MEMBERS, Ranker
 DISCOUNTS = 1 / np.log2(np.arange(10) + 2)  # of DCG@10
 
 
+def padded(parts: list[Tensor]) -> Tensor:
+    """Blocks of requests as one, with zeros after the candidates of the narrower ones."""
+    width = max(part.shape[-1] for part in parts)
+    whole = parts[0].new_zeros(sum(map(len, parts)), *parts[0].shape[1:-1], width)
+    for place, part in zip(whole.split([len(part) for part in parts]), parts, strict=True):
+        place[..., : part.shape[-1]] = part
+    return whole
+
+
 @dataclass(frozen=True)
 class Examples:
     source: Ranker  # whose columns these are. A ranker with fewer can learn from them too
     features: Tensor  # [requests, columns, candidates] float16
     context: Tensor  # [requests, columns]
-    real: Tensor  # [requests, candidates]: false for the filler at a row's end
+    real: Tensor  # [requests, candidates]: false for filler
     labels: Tensor  # [requests, candidates] float32
     fold: Tensor  # [requests]
 
@@ -42,11 +51,6 @@ class Examples:
 
     @classmethod
     def join(cls, blocks: list["Examples"]) -> "Examples":
-        width = max(block.real.shape[1] for block in blocks)
-
-        def padded(parts: list[Tensor]) -> Tensor:
-            return torch.cat([nn.functional.pad(part, (0, width - part.shape[-1])) for part in parts])
-
         return cls(
             blocks[0].source,
             padded([block.features for block in blocks]),
@@ -55,6 +59,10 @@ class Examples:
             padded([block.labels for block in blocks]),
             torch.cat([block.fold for block in blocks]),
         )
+
+    def among(self, candidates: Tensor) -> "Examples":
+        """With only the candidates that are marked."""
+        return replace(self, real=self.real & candidates, labels=self.labels * candidates)
 
     def __len__(self) -> int:
         return len(self.fold)

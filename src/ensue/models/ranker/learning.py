@@ -1,6 +1,7 @@
 """A ranker as a learner, so that the one training loop fits it."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ _PENALTIES = {"weights": 30.0, "by_context": 600.0, "from_hidden": 6.0, "into_hi
 
 def listwise(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy within each request: its other candidates are the negatives."""
-    return -(logits.log_softmax(1) * labels).sum() / labels.sum()
+    return -log_likelihoods(logits, labels).sum() / labels.sum().clamp(min=1)
 
 
 def learn(ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = listwise) -> Tensor:
@@ -35,13 +36,22 @@ def learn(ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = lis
     if learner.steps:
         trainer.train_briefly(learner)
     ranker.eval()
-    return learner.blind_gains()
+    return learner.blind(_gains)
+
+
+def _gains(logits: Tensor, labels: Tensor) -> Tensor:
+    discounts = torch.from_numpy(DISCOUNTS[: logits.shape[1]]).float()
+    return labels.gather(1, logits.topk(len(discounts)).indices) @ discounts
+
+
+def log_likelihoods(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.log_softmax(1) * labels).sum(1)
 
 
 class RankerLearner(Learner):
     """Each member learns from the users outside its fold. Trained weights are their own anchor, and new ones have 0."""
 
-    def __init__(self, ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss) -> None:
+    def __init__(self, ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = listwise) -> None:
         is_trained = ranker.scaler.is_fitted
         effort = _GENTLE if is_trained else 1.0
         super().__init__(LearnerSettings(epochs=1, learning_rate=_LEARNING_RATE * effort), trainer.task)
@@ -61,10 +71,14 @@ class RankerLearner(Learner):
         steps = min(_MOST_STEPS, 60 + _PASSES * self.fewest // _BATCH)
         self.steps = trainer.agreed(round(steps * effort) if self.fewest else 0)
 
+    @cached_property
+    def sample(self) -> Tensor:
+        """[candidates, columns] of about a thousand requests."""
+        rows = slice(None, None, 1 + len(self.examples) // 1000)
+        return self.examples.features[rows, self._columns].mT[self.examples.real[rows]].float()
+
     def _fit_scalers(self, context: Tensor, is_trained: bool) -> None:
-        sample = slice(None, None, 1 + len(self.examples) // 1000)
-        features = self.examples.features[sample, self._columns].mT[self.examples.real[sample]].float()
-        for scaler, rows in ((self.ranker.scaler, features), (self.ranker.context_scaler, context)):
+        for scaler, rows in ((self.ranker.scaler, self.sample), (self.ranker.context_scaler, context)):
             if is_trained:
                 scaler.widen(rows)
             else:
@@ -86,20 +100,18 @@ class RankerLearner(Learner):
 
     def _logits(self, member: int, rows: Tensor) -> Tensor:
         real = self.examples.real[rows]
-        width = int(real.sum(1).max())
+        width = int((real.any(0) * torch.arange(real.shape[1])).max()) + 1
         features = self.examples.features[..., :width].index_select(0, rows)[:, self._columns]
         logits = self.ranker.member_logits(member, self.ranker.scaler(features.float()), self.context[rows])
         logits = logits.masked_fill(~real[:, :width], _FILLER)
         return torch.nn.functional.pad(logits, (0, real.shape[1] - width), value=_FILLER)
 
     @torch.no_grad()
-    def blind_gains(self) -> Tensor:
-        """Each request's DCG@10, by the member that did not learn from its user."""
+    def blind(self, measure: Loss) -> Tensor:
+        """A figure for each request, by the member that did not learn from its user."""
         examples = self.examples
-        discounts = torch.from_numpy(DISCOUNTS[: examples.real.shape[1]]).float()
-        gains = torch.zeros(len(examples))
+        figures = torch.zeros(len(examples))
         for member in range(MEMBERS):
             for rows in filter(len, torch.nonzero(examples.fold == member)[:, 0].split(_BATCH)):
-                best = self._logits(member, rows).topk(len(discounts)).indices
-                gains[rows] = examples.labels[rows].gather(1, best) @ discounts
-        return gains
+                figures[rows] = measure(self._logits(member, rows), examples.labels[rows])
+        return figures

@@ -10,6 +10,7 @@ from ensue.features.base import CandidateBatch, Feature, FeatureSet
 
 MEMBERS = 3
 _HIDDEN = 32
+_RIDGE = 0.01
 _CACHED_CANDIDATES = 3000  # scored at a time, so that the hidden layer stays in the cache
 # The axis along which each tensor has the columns of candidates' features, and of requests'.
 _CANDIDATE_AXES = {"scaler.bounds": 1, "weights": 1, "by_context": 2, "into_hidden": 1}
@@ -87,12 +88,19 @@ class Ranker(nn.Module):
         """By feature, in the order of the weights."""
         return self.features.columns | self.context.columns
 
-    def without(self, names: Collection[str]) -> "Ranker":
-        """A copy that neither computes nor reads these features, and keeps its weights for the others."""
+    def without(self, names: Collection[str], sample: Tensor | None = None) -> "Ranker":
+        """A copy that neither computes nor reads these features, and keeps its weights for the others.
+
+        With a `sample` [candidates, columns], the others also stand in for them, as far as a linear regression can.
+        """
         kept = [each for each in (*self.features.features, *self.context.features) if each.name not in names]
         with torch.random.fork_rng(devices=[]):
             smaller = Ranker(self.name, kept, self.columns)
         state = self.state_dict()
+        if sample is not None:
+            stand_ins = _stand_ins(self.scaler(sample.T), self.features.places_of(smaller.features))
+            state |= {name: state[name] @ stand_ins.T for name in ("weights", "by_context")}
+            state["into_hidden"] = stand_ins @ state["into_hidden"]
         for axes, places in (
             (_CANDIDATE_AXES, self.features.places_of(smaller.features)),
             (_CONTEXT_AXES, self.context.places_of(smaller.context)),
@@ -150,6 +158,15 @@ class Ranker(nn.Module):
         shifts = self.hidden_bias.flatten(), self.context_into_hidden.transpose(0, 1).flatten(1)
         hidden = self.into_hidden.mT.flatten(0, 1), self.from_hidden.flatten() / MEMBERS
         return tuple(each.detach().contiguous() for each in (*linear, *shifts, *hidden))
+
+
+def _stand_ins(columns: Tensor, kept: list[int]) -> Tensor:
+    """[columns, columns]: entry (i, j) is the weight of the kept column i in the regression for column j."""
+    products = columns @ columns.T / columns.shape[1]
+    weights = torch.zeros_like(products)
+    weights[kept] = torch.linalg.solve(products[kept][:, kept] + _RIDGE * torch.eye(len(kept)), products[kept])
+    weights[:, kept] = torch.eye(len(products))[:, kept]
+    return weights
 
 
 def _logits(features: Tensor, weights: Tensor, shift: Tensor, into_hidden: Tensor, from_hidden: Tensor) -> Tensor:

@@ -1,0 +1,106 @@
+"""Other people's events, read only in bounded windows and only up to each request's cutoff."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from ensue.data.arrays import offsets_of, spans
+from ensue.data.events import Events
+from ensue.data.past import Past
+
+
+@dataclass(frozen=True)
+class Window:
+    """Events around a point in each of some histories, oldest first and end to end."""
+
+    owner: np.ndarray  # which of the histories
+    step: np.ndarray  # -1 is the last event before the point
+    item: np.ndarray
+    time: np.ndarray
+    layer: np.ndarray
+    position: np.ndarray  # in the layer
+
+    def take(self, keep: np.ndarray) -> "Window":
+        return Window(*(getattr(self, each.name)[keep] for each in fields(self)))
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The layers as one log, in the order of time, layer and position. `nn/kernels/graph.c` reads it alike."""
+
+    layers: tuple[Events, ...]
+    horizons: np.ndarray  # [requests, layers]: how many events of the layer come before the request's cutoff
+
+    @classmethod
+    def of(cls, past: Past) -> "Graph":
+        def build() -> Graph:
+            layers = past.timeline.layers
+            return cls(layers, np.stack([layer.horizon(past.cutoff) for layer in layers], axis=1))
+
+        return past.derived("graph", build)
+
+    def swapped(self) -> "Graph":
+        """The items' histories, whose `item` is a user."""
+        return Graph(tuple(layer.swapped() for layer in self.layers), self.horizons)
+
+    def count(self, users: np.ndarray, horizons: np.ndarray) -> np.ndarray:
+        """How many events each user has before their row of `horizons`."""
+        rows = [layer.by_user.rows_before(users, horizons[:, number]) for number, layer in enumerate(self.layers)]
+        return np.sum([ends - starts for starts, ends in rows], axis=0)
+
+    def horizons_at(self, events: Window) -> np.ndarray:
+        """[events, layers]: how many events of each layer come before each of these."""
+        columns = []
+        for number, layer in enumerate(self.layers):
+            with_ties = np.searchsorted(layer.time, events.time, side="right")
+            column = np.where(number < events.layer, with_ties, layer.horizon(events.time))
+            columns.append(np.where(number == events.layer, events.position, column))
+        return np.stack(columns, axis=1)
+
+    def latest(self, rows: np.ndarray, users: np.ndarray, count: np.ndarray | int) -> Window:
+        """Each user's newest events, of those that the request in `rows` can see."""
+        return self.window(rows, users, self.horizons[rows], count, 0)
+
+    def window(
+        self, rows: np.ndarray, users: np.ndarray, points: np.ndarray, behind: np.ndarray | int, onward: int
+    ) -> Window:
+        """Each user's visible events: at most `behind` before their row of `points`, and `onward` from there."""
+        parts = []
+        before = np.zeros(len(users), dtype=np.int64)
+        for number, layer in enumerate(self.layers):
+            starts, ends = layer.by_user.rows_before(users, self.horizons[rows, number])
+            _, middles = layer.by_user.rows_before(users, points[:, number])
+            starts = np.maximum(starts, middles - behind)
+            lengths = np.minimum(ends, middles + onward) - starts
+            before += middles - starts
+            positions = layer.by_user.positions[spans(starts, lengths)]
+            owners = np.arange(len(users)).repeat(lengths)
+            numbers = np.full(len(owners), number)
+            parts.append((owners, layer.item[positions], layer.time[positions], numbers, positions))
+        owner, item, time, numbers, positions = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((time, owner))
+        owner = owner[order]
+        step = np.arange(len(owner)) - offsets_of(np.bincount(owner, minlength=len(users)))[owner] - before[owner]
+        merged = Window(owner, step, item[order], time[order], numbers[order], positions[order])
+        return merged.take((step >= -np.broadcast_to(behind, len(users))[owner]) & (step < onward))
+
+    @cached_property
+    def addresses(self) -> np.ndarray:
+        """A row for each layer, which is the kernels' `Layer`. It is valid while this graph lives."""
+        rows = [
+            [len(layer.by_user.offsets) - 1, len(layer.by_item.offsets) - 1, *(each.ctypes.data for each in arrays)]
+            for layer, arrays in zip(self.layers, self._arrays, strict=True)
+        ]
+        return np.array(rows, dtype=np.int64)
+
+    @cached_property
+    def _arrays(self) -> list[list[np.ndarray]]:
+        def arrays_of(layer: Events) -> list[np.ndarray]:
+            wide = layer.time, layer.by_user.offsets, layer.by_item.offsets
+            narrow = layer.by_user.positions, layer.by_item.positions, layer.item, layer.user
+            return [np.ascontiguousarray(each, np.int64) for each in wide] + [
+                np.ascontiguousarray(each, np.int32) for each in narrow
+            ]
+
+        return [arrays_of(layer) for layer in self.layers]

@@ -1,0 +1,174 @@
+"""Features from the leading directions of the user-item matrix, which propagation over the whole graph keeps."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ensue.data.attributes import rows_of
+from ensue.data.events import Events
+from ensue.data.graph import Graph
+from ensue.features.base import CandidateBatch, Feature
+from ensue.features.facts import OFTEN, Fact, Facts
+from ensue.nn import kernels
+from ensue.retrieval.base import NEXT, Batch, Setup
+from ensue.retrieval.walks import graph_arguments, has_kernels, tensors
+
+_BANDS = (16, 64, 192)  # where each band of directions ends
+_AUDIENCE_WIDTH = 64
+_AUDIENCE = 20  # a candidate's latest events
+_FADING = 0.2 * np.float32(0.8) ** np.arange(_AUDIENCE, dtype=np.float32)
+_HISTORY = 100
+_PROFILES = np.stack([fade ** np.arange(_HISTORY - 1, -1, -1) for fade in (0.98, 0.6)]).astype(np.float32)
+_MOST_EVENTS = 2_000_000  # the latest; with the next, this bounds the time and the memory on any log
+_MOST_ITEMS = 50_000  # the most active; the others have no vector
+_EXTRA_DEGREE = 5  # without it, each small island of the graph takes a direction
+_ITERATIONS = 4
+_UNIT = 127  # the length of a vector in bytes
+_REQUESTS_AT_ONCE = 8  # whose candidates' vectors stay in the cache
+
+
+class SpectralFeature(Feature):
+    rankers = (NEXT,)
+    width: int
+    rows: Tensor  # by item: its row of `vectors`, or 0, which is all zeros
+    vectors: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("rows", torch.zeros(1, dtype=torch.int32))
+        self.register_buffer("vectors", torch.zeros(1, self.width, dtype=torch.int8))
+
+    def refresh(self, events: Events) -> None:
+        rows, vectors, _ = _spectrum(events)
+        self.rows = torch.from_numpy(rows.copy())
+        self.vectors = _as_bytes(vectors[:, : self.width])
+
+    def vectors_of(self, items: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.vectors.numpy()[rows_of(self.rows.numpy(), items)]).float()
+
+    def profiles(self, batch: Batch) -> Tensor:
+        """[requests, 2, width], of length 1: the sums of each history's vectors, fading slowly and quickly."""
+        history = batch.past.history(_HISTORY)
+        length = int(history.lengths.max(initial=1))
+        vectors = self.vectors_of(history.padded(history.items, length, "right"))
+        return torch.nn.functional.normalize(torch.from_numpy(_PROFILES[:, -length:]) @ vectors, dim=2)
+
+
+class Propagation(SpectralFeature):
+    """The candidate's cosine with the history, in parts by band, so that the ranker learns how far to propagate."""
+
+    name = "propagation"
+    trial = "STAM"
+    columns = tuple(f"{profile}, to {end}" for profile in ("history", "latest") for end in _BANDS)
+    width = _BANDS[-1]
+    _bands = torch.from_numpy(np.arange(width) < np.array(_BANDS)[:, None]).float() / _UNIT
+
+    def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
+        queries = (self.profiles(batch.requests)[:, :, None] * self._bands).flatten(1, 2)
+        for start in range(0, len(out), _REQUESTS_AT_ONCE):
+            rows = slice(start, start + _REQUESTS_AT_ONCE)
+            out[rows] = (queries[rows] @ self.vectors_of(batch.items[rows]).mT).numpy()
+
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        """Of the latest items, the nearest in these directions, if the two have enough users in common."""
+        own = np.array([each for each in facts.own_items if each != item], dtype=np.int64)
+        if not len(own):
+            return None
+        nearest = int(own[(self.vectors_of(own) @ self.vectors_of(np.array([item]))[0]).argmax()])
+        count = len(facts.shared_users(item, nearest))
+        return Fact("shared_users", "chosen by people who had {item}", nearest, count) if count >= OFTEN else None
+
+
+class Audience(SpectralFeature):
+    """The candidate has a sequence too: how like the query user its latest users are."""
+
+    name = "audience"
+    trial = "ReSeq"
+    columns = ("mean", "faded mean", "greatest", "own share")
+    width = _AUDIENCE_WIDTH
+    users: Tensor  # by user: the direction of the sum of their items' vectors
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("users", torch.zeros(1, self.width, dtype=torch.int8))
+
+    def refresh(self, events: Events) -> None:
+        super().refresh(events)
+        *_, matrix = _spectrum(events)
+        self.users = _as_bytes(matrix @ self.vectors.float().numpy())
+
+    def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
+        queries = self.profiles(batch.requests)[:, 0] * _UNIT
+        compare = self._compare_in_kernel if has_kernels() else self._compare_in_numpy
+        out[:] = compare(batch, queries.round().to(torch.int16).numpy())
+        out[:, :3] /= _UNIT**2
+
+    def _compare_in_kernel(self, batch: CandidateBatch, queries: np.ndarray) -> np.ndarray:
+        out = np.empty((len(queries), len(self.columns), batch.items.shape[1]), dtype=np.float32)
+        items, fading, own, users = tensors(batch.items.astype(np.int64), _FADING, queries, self.users.numpy())
+        assert users.shape[1:] == own.shape[1:]  # the table may come from a file, and the kernel trusts it
+        sizes = items.shape[1], _AUDIENCE
+        arguments = items, *sizes, fading, own, users, *users.shape, *tensors(out)
+        kernels.call("compare_audiences", *graph_arguments(batch.requests), *arguments)
+        return out
+
+    def _compare_in_numpy(self, batch: CandidateBatch, queries: np.ndarray) -> np.ndarray:
+        graph = Graph.of(batch.past).swapped()
+        out = np.zeros((len(queries), len(self.columns), batch.items.shape[1]), dtype=np.float32)
+        for row, items in enumerate(batch.items):
+            events = graph.latest(np.full(len(items), row), items, _AUDIENCE)
+            is_own = events.item == batch.past.user[row]
+            products = (rows_of(self.users.numpy(), events.item).astype(np.int32) @ queries[row]) * ~is_own
+            fading = _FADING[-1 - events.step]
+            sums = [np.bincount(events.owner, each, len(items)) for each in (products, products != 0)]
+            out[row, 0] = sums[0] / (sums[1] + 2)
+            out[row, 1] = np.bincount(events.owner, fading * products, len(items))
+            np.maximum.at(out[row, 2], events.owner, products)
+            out[row, 3] = np.bincount(events.owner, fading * is_own, len(items))
+        return out
+
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        """Counts the other users in the item's latest events who have one of the query user's latest items."""
+        latest = facts.events_of(item).items[-_AUDIENCE:]
+        users = [facts.shared_users(item, own) for own in facts.own_items if own != item]
+        count = len(np.intersect1d(latest, np.concatenate(users))) if users else 0
+        words = "lately chosen by people with items in common"
+        return Fact("latest_users", words, figure=count) if count >= OFTEN else None
+
+
+def _as_bytes(vectors: np.ndarray) -> Tensor:
+    return (torch.nn.functional.normalize(torch.from_numpy(vectors), dim=1) * _UNIT).round().to(torch.int8)
+
+
+def _spectrum(events: Events) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    """Each item's row, the rows' vectors, and [users, rows]: 1 where the user has the item."""
+
+    def build() -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+        users = events.user[-_MOST_EVENTS:]
+        items = events.item[-_MOST_EVENTS:]
+        counts = np.bincount(items, minlength=1)
+        active = np.argsort(-counts, kind="stable")[: min(_MOST_ITEMS, np.count_nonzero(counts))]
+        rows = np.zeros(len(counts), dtype=np.int32)
+        rows[active] = np.arange(1, len(active) + 1)
+        kept = rows[items] > 0
+        pairs = users[kept], rows[items[kept]]
+        matrix = sparse.csr_array((kept[kept], pairs), (max(1, events.n_users), len(active) + 1)).astype(np.float32)
+        return rows, _leading_directions(matrix), matrix
+
+    return events.derived(("spectrum", events.side), build)
+
+
+def _leading_directions(matrix: sparse.csr_array) -> np.ndarray:
+    """[columns, width]: right singular vectors of the matrix over its degrees' roots, by subspace iteration."""
+    scales = [sparse.diags_array((matrix.sum(axis) + _EXTRA_DEGREE) ** -0.5, dtype=np.float32) for axis in (1, 0)]
+    matrix = scales[0] @ matrix @ scales[1]
+    width = _BANDS[-1]
+    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], min(width, *matrix.shape)), dtype=np.float32)
+    for _ in range(_ITERATIONS):
+        basis = np.ascontiguousarray(torch.linalg.qr(torch.from_numpy(matrix.T @ (matrix @ basis))).Q.numpy())
+    image = torch.from_numpy(matrix @ basis)
+    squares, rotation = torch.linalg.eigh((image.T @ image).double())
+    directions = (torch.from_numpy(basis) @ (rotation * (squares > 1e-6)).flip(1).float()).numpy()
+    directions[0] = 0
+    return np.pad(directions, ((0, 0), (0, width - directions.shape[1])))
