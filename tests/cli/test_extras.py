@@ -1,6 +1,6 @@
 import pytest
 
-from ensue.cli import extras
+from ensue import extras
 from ensue.errors import EnsueError
 
 

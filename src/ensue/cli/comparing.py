@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.extras import needing_extra
 from ensue.cli.reports import show_report
 from ensue.errors import EnsueError
+from ensue.extras import needing_extra
 from ensue.progress import leading, say
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from ensue.cli import flags
-from ensue.cli.extras import needing_extra
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
+from ensue.extras import needing_extra
 from ensue.progress import progress_bars, say
 
 _TIME_LIMIT = 1800
