@@ -1,18 +1,18 @@
-FROM python:3.11-slim
+# The wheel holds the compiled kernels, so only this stage needs a compiler.
+FROM python:3.11 AS wheel
+COPY pyproject.toml setup.py README.md LICENSE /source/
+COPY src /source/src
+RUN pip wheel --no-deps --wheel-dir /wheel /source
 
-# Ensue compiles its fast kernels on first use, and is slower without a compiler.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
-    && rm -rf /var/lib/apt/lists/*
+FROM python:3.11-slim
 
 # PyTorch's CPU build is gigabytes smaller than the default one.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt /source/
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" "$(grep '^torch==' /source/constraints.txt)"
 
-COPY pyproject.toml README.md LICENSE /source/
-COPY src /source/src
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[serve,postgres]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel \
+    pip install --no-cache-dir --constraint /source/constraints.txt "$(ls /wheel/*.whl)[serve,postgres]"
 
 RUN useradd --create-home --uid 10001 ensue && install --directory --owner ensue /models /store
 USER 10001

@@ -16,7 +16,8 @@ test: setup
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadscope
 
-.venv/.installed: pyproject.toml constraints.txt
+# Installing builds the kernels, so a change to their sources installs again.
+.venv/.installed: pyproject.toml constraints.txt setup.py $(wildcard src/ensue/nn/kernels/*.[ch]) src/ensue/nn/kernels/levels.py
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) torch==2.13.0
 	$(PIP) --editable .

@@ -1,20 +1,23 @@
-"""The kernels build and give right answers with clang, without OpenMP and on ARM, and their cache heals itself."""
+"""Installing builds the kernels if it can, and they give right answers at every level, with clang and on ARM."""
 
-import platform
+import os
 import shutil
 import struct
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from scipy import sparse
 
 from ensue.nn import kernels
 from ensue.nn.bags import sparse_bags
-from ensue.nn.kernels import build
+from ensue.nn.kernels import levels
 from tests.nn import test_kernels as checks
+from tests.pages import ROOT
 
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
 
@@ -24,11 +27,9 @@ def needs(*programs):
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch, tmp_path):
-    """An empty cache, and no library loaded yet."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def fresh(monkeypatch):
+    """No library is loaded yet."""
     monkeypatch.delenv("ENSUE_KERNELS", raising=False)
-    monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr(kernels, "_library", cache(kernels._library.__wrapped__))
 
 
@@ -40,9 +41,28 @@ def two_threads():
 
 
 @pytest.fixture
-def small_library(monkeypatch):
-    """Tests of the cache need not wait for the large kernels."""
-    monkeypatch.setattr(build, "SOURCES", [source for source in build.SOURCES if source.name == "threads.c"])
+def install(monkeypatch, tmp_path):
+    """Builds a copy of the project that has only the smallest source, and makes it the one that Ensue loads."""
+    folder = tmp_path / "src/ensue/nn/kernels"
+    folder.mkdir(parents=True)
+    shutil.copy(ROOT / "setup.py", tmp_path)
+    for name in ("levels.py", "common.h", "threads.c"):
+        shutil.copy(levels.FOLDER / name, folder)
+    monkeypatch.setattr(levels, "FOLDER", folder)
+
+    def build(compiler):
+        command = [sys.executable, "setup.py", "build_ext", "--build-lib", "src"]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"CC": str(compiler)}, check=True, capture_output=True)
+        return folder
+
+    return build
+
+
+def compile_to(library, compiler, level, *flags):
+    units = levels.FOLDER.glob("*.c")
+    subprocess.run(
+        [compiler, *levels.flags_of(level), *flags, "-shared", "-fPIC", *units, "-o", library, "-lm"], check=True
+    )
 
 
 def check_sparse_bags():
@@ -72,36 +92,37 @@ def check_every_kernel():
     check_sparse_bags()
 
 
-@needs("clang")
-def test_clang(monkeypatch, two_threads):
-    monkeypatch.setenv("CC", "clang")
+@pytest.mark.parametrize("level", kernels.runnable_levels())
+def test_each_installed_level(monkeypatch, two_threads, level):
+    built = list(levels.FOLDER.glob(f"{level}.*so"))
+    if not built:
+        pytest.skip("not built")
+    library = kernels.load(built[0])
+    monkeypatch.setattr(kernels, "_library", lambda: library)
     check_every_kernel()
 
 
 @needs("clang")
-def test_a_compiler_without_openmp(monkeypatch, tmp_path, two_threads, caplog):
-    script = tmp_path / "apple cc"
-    script.write_text('#!/bin/sh\nfor word; do [ "$word" = -fopenmp ] && exit 1; done\nexec clang "$@"\n')
-    script.chmod(0o755)
-    monkeypatch.setenv("CC", f"'{script}'")
+@pytest.mark.parametrize("threads", ["-fopenmp", "-fopenmp-simd"])
+def test_clang(monkeypatch, tmp_path, two_threads, threads):
+    compile_to(tmp_path / "kernels.so", "clang", kernels.runnable_levels()[0], threads)
+    library = kernels.load(tmp_path / "kernels.so")
+    monkeypatch.setattr(kernels, "_library", lambda: library)
     check_every_kernel()
-    assert not kernels._library().has_threads()
-    assert kernels.partition_kernel(torch.float32) is None
-    assert not caplog.records
 
 
 @needs(ARM_COMPILER, "qemu-aarch64")
 def test_arm(monkeypatch, tmp_path):
     library, driver, called = tmp_path / "kernels.so", tmp_path / "driver", set()
-    build.compile_to(library, [ARM_COMPILER], ["-fopenmp"])
+    compile_to(library, ARM_COMPILER, "portable", "-fopenmp")
     subprocess.run([ARM_COMPILER, Path(__file__).with_name("driver.c"), "-o", driver, "-ldl"], check=True)
 
     def emulated(name, *arguments):
         called.add(name)
         message, buffers = b"", []
         for each in (torch.get_num_threads(), *arguments):
-            if isinstance(each, torch.Tensor):
-                buffers.append(memory_of(each))
+            if isinstance(each, torch.Tensor | np.ndarray):
+                buffers.append(memory_of(torch.as_tensor(each)))
                 message += struct.pack("<qq", len(buffers[-1]), 0) + buffers[-1].tobytes()
             else:
                 message += struct.pack("<qq", -1, each or 0)
@@ -117,57 +138,52 @@ def test_arm(monkeypatch, tmp_path):
     assert called >= {"attention", "softmax_rows", "partition_float32", "coarse_scores", "sparse_bags"}
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 compiler")
 @pytest.mark.parametrize("compiler", [pytest.param(name, marks=needs(name)) for name in ("gcc", "clang")])
 def test_the_code_for_the_widest_processors_compiles(compiler):
-    units = [source for source in build.SOURCES if source.suffix == ".c"]
-    done = subprocess.run([compiler, "-march=cooperlake", "-fsyntax-only", *units], capture_output=True, text=True)
+    command = [compiler, *levels.flags_of(next(iter(levels.LEVELS))), "-fsyntax-only", *levels.FOLDER.glob("*.c")]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@needs("cc")
-def test_a_compiler_with_arguments(monkeypatch, small_library):
-    monkeypatch.setenv("CC", "cc -pthread")
-    assert kernels.available(torch.zeros(1))
+@needs("gcc")
+def test_a_processor_gets_the_best_level_that_it_can_run(monkeypatch, install):
+    assert {path.name.partition(".")[0] for path in install("gcc").glob("*.so")} == set(levels.LEVELS)
+    for level in kernels.runnable_levels():
+        capabilities = dict.fromkeys(levels.LEVELS[level], True)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", capabilities.copy)
+        assert Path(kernels._library.__wrapped__()._name).name.startswith(f"{level}.")
 
 
-@needs("cc")
-@pytest.mark.parametrize("kept_bytes", [0, 5000])
-def test_a_damaged_file_is_rebuilt_and_a_sound_one_is_reused(monkeypatch, tmp_path, small_library, kept_bytes):
-    build.load_library()
-    (cached,) = (tmp_path / "cache" / "ensue").iterdir()
-    start = cached.read_bytes()[:kept_bytes]
-    cached.unlink()  # this process has it mapped
-    cached.write_bytes(start)
-    build.load_library()
-    (rebuilt,) = cached.parent.iterdir()
-    assert rebuilt.stat().st_size > kept_bytes
-    monkeypatch.setenv("PATH", "")
-    assert build.load_library().threads_are_distinct()
+@needs("gcc")
+def test_a_compiler_without_openmp(tmp_path, install, two_threads, caplog):
+    script = tmp_path / "plain-cc"
+    script.write_text('#!/bin/sh\nfor word; do [ "$word" = -fopenmp ] && exit 1; done\nexec gcc "$@"\n')
+    script.chmod(0o755)
+    install(script)
+    assert not kernels._library().has_threads()
+    assert kernels.partition_kernel(torch.float32) is None
+    assert not caplog.records
 
 
-@needs("cc")
-def test_an_unwritable_cache_costs_only_a_build(tmp_path, small_library, caplog):
-    (tmp_path / "cache").write_text("a file, which stops even root")
-    assert kernels.available(torch.zeros(1))
+@pytest.mark.parametrize("compiler", ["no-compiler", "false"])
+def test_it_installs_without_a_compiler_and_says_so_once(install, caplog, compiler):
+    install(compiler)
+    assert not kernels.enabled()
+    assert not kernels.enabled()
     (message,) = caplog.messages
-    assert "XDG_CACHE_HOME" in message
+    assert "not built when Ensue was installed" in message
 
 
-@pytest.mark.parametrize(
-    ("compiler", "cause"),
-    [("no-compiler", "'no-compiler' was not found"), ("false", "'false' could not build"), ("'cc", "quotation mark")],
-)
-def test_it_says_once_why_they_are_off(monkeypatch, caplog, compiler, cause):
-    monkeypatch.setenv("CC", compiler)
-    assert not kernels.available(torch.zeros(1))
-    assert not kernels.available(torch.zeros(1))
-    (message,) = caplog.messages
-    assert cause in message and "as long to train" in message
+@needs("gcc")
+def test_a_build_of_other_sources_is_not_used(install, caplog):
+    with (install("gcc") / "common.h").open("a") as source:
+        source.write("\n")
+    assert not kernels.enabled()
+    assert "sources have changed" in caplog.text
 
 
-def test_turning_them_off_is_silent(monkeypatch, caplog):
-    monkeypatch.setenv("CC", "no-compiler")
+def test_turning_them_off_is_silent(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(levels, "FOLDER", tmp_path)
     monkeypatch.setenv("ENSUE_KERNELS", "0")
-    assert not kernels.available(torch.zeros(1))
+    assert not kernels.enabled()
     assert not caplog.records

@@ -35,7 +35,7 @@ def test_the_image_is_made_of_what_is_there_and_does_not_run_as_root():
     let_in = (ROOT / ".dockerignore").read_text().split()
     assert copied and all((ROOT / name).exists() and f"!{name}" in let_in for name in copied)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(re.search(r"/source\[(.*)\]", DOCKERFILE)[1].split(",")) <= extras.keys()
+    assert set(re.search(r"whl\)\[(.*)\]", DOCKERFILE)[1].split(",")) <= extras.keys()
     assert int(re.search(r"^USER (\d+)$", DOCKERFILE, re.MULTILINE)[1]) > 0
     name, *words = instruction("CMD")
     flags = get_command(app).commands[name].make_context(name, words).params

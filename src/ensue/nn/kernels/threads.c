@@ -1,5 +1,7 @@
-/* How the kernels were built to use threads. */
+/* How the kernels were built: from which sources, and whether they use threads. */
 #include "common.h"
+
+const uint32_t sources_digest = SOURCES_DIGEST;
 
 #ifdef _OPENMP
 int has_threads(void) { return 1; }
