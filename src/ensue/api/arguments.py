@@ -1,4 +1,4 @@
-"""The keyword arguments of a request's options, made from their one declaration in `core.query`."""
+"""The keyword arguments of a request's options, made from their one declaration in `data.query`."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,13 @@ from ensue.workflows.options import parse_options, with_rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Rules)
+
+
+class _Default(int):
+    """A default that can be told from the same number given on purpose."""
+
+
+DEFAULT_K = _Default(10)  # a placement's k comes before it
 
 
 def with_arguments_of(kind: type[Rules], keep_rest: bool = False) -> Callable[[F], F]:
@@ -47,7 +54,7 @@ def parse_arguments(kind: type[R], given: Mapping[str, Any], reading: ReadOption
         if name not in kind.model_fields:
             raise unknown_name("option", name, kind.model_fields)
         form = flag_form(name)
-        if value is None:
+        if value is None or value is DEFAULT_K:
             continue
         if form is not None and form.ids:
             values[name] = _pairs_or_ids(value, reading) if name == "exclude" else _ids(value)

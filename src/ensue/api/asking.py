@@ -5,24 +5,30 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ensue.api.arguments import parse_arguments, with_arguments_of
+from ensue.api.arguments import DEFAULT_K, parse_arguments, with_arguments_of
 from ensue.api.notes import public_call, warning, watching
 from ensue.api.tables import history_of, id_text, id_texts, lists_table, pairs_of, several
+from ensue.callback import Callback
 from ensue.data.ids import as_text
-from ensue.data.query import Query, Rules
+from ensue.data.query import Paged, Query
 from ensue.engine.engine import Engine
 from ensue.engine.everyone import matched_lists, separate_lists
 from ensue.engine.listing import Listing, vector_rows
+from ensue.engine.placements import placed
 from ensue.engine.requests import Request, history_entries, read_pairs
 from ensue.errors import EnsueError
 from ensue.io.frames import table_kind
 
 Id = str | int
 OneOrMore = Id | Iterable[Id]
+File = str | os.PathLike[str]
 
 
 class Asking:
-    """Rules, such as `filter` and `max_per`, are keyword arguments. Ids or rules without effect raise a warning."""
+    """Rules, such as `filter` and `max_per`, are keyword arguments. Ids or rules without effect raise a warning.
+
+    `placements` is a TOML file of named sets of rules. Its table `default` binds the call; `placement` adds one.
+    """
 
     _fitted: Engine | None
     _verbose: bool
@@ -32,12 +38,13 @@ class Asking:
     def recommend(
         self,
         users: OneOrMore | None = None,
-        k: int = 10,
+        k: int = DEFAULT_K,
         at: Any = None,
         *,
         items: OneOrMore | None = None,
         history: Any = None,
         basket: OneOrMore | None = None,
+        placements: File | None = None,
         **options: Any,
     ) -> Any:
         """A table of query, user, item, rank and score: for `users`, for the second side's `items`, or for a visitor.
@@ -58,31 +65,35 @@ class Asking:
         shared = self._request(None, history, basket)
         requests = [replace(shared, asker=asker, time=time) for asker, time in zip(askers, times, strict=True)]
         with warning() as callback:
-            listing = Listing(self._engine, callback, self._query(k, options))
+            listing = self._listing(callback, k, options, placements)
             return lists_table(listing.lists("user" if items is None else "item", requests), self._engine.artifact)
 
     @with_arguments_of(Query)
     @public_call
     def recommend_all(
         self,
-        k: int = 10,
+        k: int = DEFAULT_K,
         at: Any = None,
         *,
         market: bool = False,
         capacity: float | Mapping[Id, float] | None = None,
+        user_filter: str | None = None,
+        placements: File | None = None,
         **options: Any,
     ) -> Any:
         """A list for everyone, on both sides of a two-sided model. Without `at`, lists are made ahead of time.
 
         `market` re-ranks both sides together, with a `capacity` for everyone or by id. Notes go where a fit's go.
+        With `user_filter`, only users whose profile meets that condition get a list.
         """
         if capacity is not None and not market:
             raise EnsueError("A capacity goes with market=True.")
         room = {as_text(key): value for key, value in capacity.items()} if isinstance(capacity, Mapping) else capacity
         with watching(self._verbose) as callback:
-            listing, time = Listing(self._engine, callback, self._query(k, options)), self._time(at)
-            chunks = matched_lists(listing, time, room) if market else separate_lists(listing, time)
-            return lists_table(chunks, self._engine.artifact)
+            listing = self._listing(callback, k, options, placements)
+            if market:
+                return lists_table(matched_lists(listing, self._time(at), room, user_filter), self._engine.artifact)
+            return lists_table(separate_lists(listing, self._time(at), user_filter), self._engine.artifact)
 
     @public_call
     def score(
@@ -105,21 +116,24 @@ class Asking:
 
     @with_arguments_of(Query)
     @public_call
-    def audience(self, item: OneOrMore, k: int = 10, at: Any = None, **options: Any) -> Any:
+    def audience(
+        self, item: OneOrMore, k: int = DEFAULT_K, at: Any = None, *, placements: File | None = None, **options: Any
+    ) -> Any:
         """The users who should hear about an item, or about each of several. Rules name users, and their columns."""
         if item is None:
             raise EnsueError("Give the item to find users for.")
         with warning() as callback:
-            listing = Listing(self._engine, callback, self._query(k, options))
+            listing = self._listing(callback, k, options, placements, explores=False)
             return lists_table([listing.audiences(id_texts(item) or (), self._time(at))], self._engine.artifact)
 
-    @with_arguments_of(Rules)
+    @with_arguments_of(Paged)
     @public_call
-    def similar(self, item: Id, k: int = 10, **options: Any) -> Any:
+    def similar(self, item: Id, k: int = DEFAULT_K, *, placements: File | None = None, **options: Any) -> Any:
         """A table of item, rank and score for the items most like this one."""
-        rules = parse_arguments(Rules, options, self._engine.artifact.reading)
+        paged = parse_arguments(Paged, options, self._engine.artifact.reading)
+        given = {name: getattr(paged, name) for name in paged.model_fields_set}
         with warning() as callback:
-            listing = Listing(self._engine, callback, self._query(k, dict(rules)))
+            listing = self._listing(callback, k, given, placements, explores=False)
             return lists_table([listing.similar(id_text(item))], self._engine.artifact)
 
     @public_call
@@ -146,8 +160,11 @@ class Asking:
     def _time(self, at: Any) -> int | None:
         return None if at is None else self._engine.parse_time(at)
 
-    def _query(self, k: int, options: Mapping[str, Any]) -> Query:
-        return parse_arguments(Query, {"k": k, **options}, self._engine.artifact.reading)
+    def _listing(
+        self, callback: Callback, k: int, options: Mapping[str, Any], placements: File | None, explores: bool = True
+    ) -> Listing:
+        query = parse_arguments(Query, {"k": k, **options}, self._engine.artifact.reading)
+        return Listing(self._engine, callback, placed(query, placements, self._engine, callback, explores))
 
     def _request_of_pair(self, shared: Request, user: str | None, time: Any) -> Request:
         if time is None:

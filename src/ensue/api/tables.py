@@ -14,7 +14,18 @@ from ensue.io.reading import ReadOptions
 from ensue.io.reading.pairs import read_events
 from ensue.storage.model_file import Artifact
 
-_COLUMNS = {"query", "user", "item", "time", "rank", "score", "reasons", "title", "facts"}  # of pairs, or of a list
+_COLUMNS = {
+    "query",
+    "user",
+    "item",
+    "time",
+    "rank",
+    "score",
+    "propensity",
+    "reasons",
+    "title",
+    "facts",
+}  # of pairs, or of a list
 
 
 def several(values: Any) -> list[Any] | None:

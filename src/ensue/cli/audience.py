@@ -17,17 +17,20 @@ def audience(
     at: lists.At = None,
     *,
     options: QueryFlags,
+    placements: lists.Placements = None,
     items: lists.Items = None,
     users: lists.Users = None,
     output: lists.Output,
     device: flags.Device = "auto",
 ) -> None:
     """List the users who should hear about an item. Rules name users, and read their columns."""
-    output.check([model, items, users, *options.files])
+    output.check([model, items, users, placements, *options.files])
 
     from ensue.engine.listing import Listing
+    from ensue.engine.placements import placed
 
     with progress_bars(drawn=False) as callback:
         engine = lists.open_engine(model, device, callback, items, users)
         time = None if at is None else engine.parse_time(at)
-        output.write([Listing(engine, callback, options.parsed(engine.artifact.reading)).audiences(item, time)])
+        query = placed(options.parsed(engine.artifact.reading), placements, engine, callback, explores=False)
+        output.write([Listing(engine, callback, query).audiences(item, time)])

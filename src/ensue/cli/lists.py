@@ -32,6 +32,9 @@ History = Annotated[
     str | None,
     Option(metavar="A,B,C", help='A history, oldest first: ids, @FILE, or [{"item": "a", "type": "view"}, ...].'),
 ]
+Placements = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="Named sets of rules. The table default binds every list.")
+]
 Basket = Annotated[str | None, Option(metavar="A,B,C", help="What is in the cart, which is never offered.")]
 
 
@@ -129,9 +132,11 @@ def show_lists(chunks: Iterable["Columns"]) -> None:
                 shown[name] = shown.pop(name)
         if "score" in shown:
             shown["score"] = ["" if math.isnan(score) else f"{score:.4g}" for score in shown["score"]]
+        if "propensity" in shown:
+            shown["propensity"] = [f"{propensity:.4g}" for propensity in shown["propensity"]]
         if "facts" in shown:
             shown["facts"] = [json.dumps(facts, ensure_ascii=False) for facts in shown["facts"]]
         if "vector" in shown:
             shown["vector"] = [" ".join(f"{number:.3f}" for number in vector) for vector in shown["vector"]]
         if shown:
-            print_table(list(shown), zip(*shown.values(), strict=True), ("rank", "score"))
+            print_table(list(shown), zip(*shown.values(), strict=True), ("rank", "score", "propensity"))

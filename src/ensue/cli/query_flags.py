@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from typer import Option
+from typer import Context, Option
 from typer.core import TyperCommand
 
-from ensue.data.query import Query, Rules, flag_form
+from ensue.data.query import Paged, Query, Rules, flag_form
 from ensue.errors import EnsueError, flag_of
 from ensue.progress import say
 
@@ -65,7 +65,7 @@ def _read_ids(name: str, texts: list[str], reading: "ReadOptions | None") -> lis
 
 
 class ListFlags(RuleFlags):
-    names = ("k", *RuleFlags.names)
+    names = tuple(dict.fromkeys(("k", *Paged.model_fields)))
 
 
 class QueryFlags(RuleFlags):
@@ -77,11 +77,15 @@ def with_query_flags(command: Callable[..., None]) -> Callable[..., None]:
     declared = list(inspect.signature(command).parameters.values())
     (group,) = (each for each in declared if each.annotation in (RuleFlags, ListFlags, QueryFlags))
     place = declared.index(group)
-    flat = [*declared[:place], *map(_parameter, group.annotation.names), *declared[place + 1 :]]
+    context = inspect.Parameter("click_context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
+    flat = [*declared[:place], *map(_parameter, group.annotation.names), *declared[place + 1 :], context]
 
     @functools.wraps(command)
-    def gathered(**given: Any) -> None:
-        flags = group.annotation({name: given.pop(name) for name in group.annotation.names})
+    def gathered(click_context: Any, **given: Any) -> None:
+        values = {name: given.pop(name) for name in group.annotation.names}
+        # What was left out may be set by a placement.
+        typed = [name for name in values if click_context.get_parameter_source(name).name != "DEFAULT"]
+        flags = group.annotation({name: values[name] for name in typed})
         command(**given, **{group.name: flags})
 
     signature = inspect.Signature([each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat])

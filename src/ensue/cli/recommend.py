@@ -26,9 +26,13 @@ def recommend(
     basket: lists.Basket = None,
     queries: Annotated[Path | None, Option(metavar="FILE", help="Rows of user (or item) and optionally time.")] = None,
     everyone: Annotated[bool, Option("--all", help="A list for everyone; without --at, made ahead of time.")] = False,
+    user_filter: Annotated[
+        str | None, Option(metavar="CONDITION", help="With --all: a list only for users who meet a condition.")
+    ] = None,
     at: lists.At = None,
     *,
     options: QueryFlags,
+    placements: lists.Placements = None,
     market: Annotated[bool, Option("--market", help="With --all: re-rank both sides' lists together.")] = False,
     capacity: Annotated[
         str | None, Option(metavar="N|@FILE", help="Matches per person: a number, or id,number rows.")
@@ -46,22 +50,27 @@ def recommend(
         )
     if (market and not everyone) or (capacity and not market):
         raise EnsueError("--market goes with --all, and --capacity with --market.")
-    output.check([model, queries, items, users, *options.files, *lists.files_among(history, basket, capacity)])
+    if user_filter is not None and not everyone:
+        raise EnsueError("--user-filter chooses among everyone, so it goes with --all.")
+    named_files = [*options.files, *lists.files_among(history, basket, capacity)]
+    output.check([model, queries, items, users, placements, *named_files])
     room = _capacity(capacity)
 
     from ensue.engine.everyone import matched_lists, separate_lists
     from ensue.engine.listing import Listing
+    from ensue.engine.placements import placed
 
     with progress_bars(drawn=output.out is not None) as callback:  # a bar would be drawn over the lists
         engine = lists.open_engine(model, device, callback, items, users)
-        query, shared = options.parsed(engine.artifact.reading), lists.request_of(engine, at, history, basket)
+        query = placed(options.parsed(engine.artifact.reading), placements, engine, callback)
+        shared = lists.request_of(engine, at, history, basket)
         if query.explain and output.format == "json":  # a further key harms no reader of JSON
             query.facts = True
         listing = Listing(engine, callback, query)
         if market:
-            output.write(matched_lists(listing, shared.time, room))
+            output.write(matched_lists(listing, shared.time, room, user_filter))
         elif everyone:
-            output.write(separate_lists(listing, shared.time))
+            output.write(separate_lists(listing, shared.time, user_filter))
         elif queries:
             output.write(listing.lists(*_requests_in(queries, engine, shared.time)))
         else:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ensue.cli import flags
+from ensue.cli import flags, lists
 from ensue.cli.extras import needing_extra
 from ensue.data.clock import parse_duration
 from ensue.errors import EnsueError
@@ -26,6 +26,7 @@ def serve(
         list[str] | None,
         Option(metavar="NAME=FILE:PERCENT", help="Give a steady share of users another model; repeat for more."),
     ] = None,
+    placements: lists.Placements = None,
     log_lists: Annotated[bool, Option("--log-lists", help="Store each served list, for `ensue outcomes`.")] = False,
     keep_lists: Annotated[
         str | None, Option(metavar="DURATION", help=f"How long --log-lists keeps a list. By default {_KEEP_LISTS}.")
@@ -44,6 +45,7 @@ def serve(
     retention = parse_duration(keep_lists or _KEEP_LISTS, "--keep-lists") if log_lists else None
     with needing_extra("serve"):
         from ensue.server import process
+    from ensue.engine.placements import Placements
     from ensue.server.guard import KEY_VARIABLE, Access
     from ensue.server.settings import Settings
     from ensue.server.sockets import listen
@@ -51,7 +53,9 @@ def serve(
     from ensue.storage.live import default_store
 
     experiment = Experiment.parse(variant or ())
-    settings = Settings(model, store or default_store(model), experiment, retention, workers, device, access_log, force)
+    location = store or default_store(model)
+    tables = Placements.read(placements)
+    settings = Settings(model, location, experiment, retention, workers, device, access_log, force, tables)
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
     with listen(host, port, access) as listener, suppress(KeyboardInterrupt):

@@ -16,15 +16,18 @@ def similar(
     item: Annotated[str, Option(metavar="ID", help="The item to compare with.")],
     *,
     options: ListFlags,
+    placements: lists.Placements = None,
     items: lists.Items = None,
     output: lists.Output,
     device: flags.Device = "auto",
 ) -> None:
     """List the items that are most like one item."""
-    output.check([model, items, *options.files])
+    output.check([model, items, placements, *options.files])
 
     from ensue.engine.listing import Listing
+    from ensue.engine.placements import placed
 
     with progress_bars(drawn=False) as callback:
         engine = lists.open_engine(model, device, callback, items)
-        output.write([Listing(engine, callback, options.parsed(engine.artifact.reading)).similar(item)])
+        query = placed(options.parsed(engine.artifact.reading), placements, engine, callback, explores=False)
+        output.write([Listing(engine, callback, query).similar(item)])

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     GetCoreSchemaHandler,
     PlainValidator,
+    PrivateAttr,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
@@ -18,6 +19,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from ensue.data.events import Side
 from ensue.data.ids import trimmed
 from ensue.errors import EnsueError, flag_of
 from ensue.limits import MAX_ID_LENGTH, MAX_K
@@ -93,6 +95,8 @@ Time = Annotated[
 ]
 Factor = Annotated[float, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
+Length = Annotated[int, Field(ge=1, le=MAX_K), WrapValidator(_list_length)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _stop_at_first_error(schema: Any) -> None:
@@ -180,15 +184,44 @@ class Rules(Strict):
 _RULE_NAMES = tuple(Rules.model_fields)
 
 
-class Query(Rules):
+class Paged(Rules):
+    """Which part of a list is wanted, and for where."""
+
+    k: Length = Field(default=10, description="How many to list.")
+    offset: Count = Field(default=0, description="Skip so many entries, for a later page. Caps hold across pages.")
+    after: Annotated[list[Id] | None, Flag("IDS", ids=True)] = Field(
+        default=None,
+        max_length=MAX_K,
+        description="The entries of the earlier pages. Unlike an offset, it holds when the list has moved since.",
+    )
+    placement: Annotated[str | None, Flag("NAME")] = Field(
+        default=None, max_length=MAX_ID_LENGTH, description="A table of the placements file, whose rules then hold too."
+    )
+
+    @property
+    def start(self) -> int:
+        """How many places come before this page."""
+        return len(self.after) if self.after else self.offset
+
+
+class Query(Paged):
     """What all the lists of one call share."""
 
-    k: Annotated[int, Field(ge=1, le=MAX_K), WrapValidator(_list_length)] = Field(
-        default=10, description="How many to list."
-    )
+    explore: Share = Field(default=0, description="The share of places that chance fills, such as 0.1.")
     explain: bool = Field(default=False, description="Say what raised each entry most.")
     facts: bool = Field(default=False, description="Explain, and give each reason as data too: kind, item and figure.")
     ahead: bool = Field(default=False, description="The list is for later use, at an unknown time.")
+
+    _placed: dict[Side, dict[str, Rules]] = PrivateAttr(default={})
+
+    def placed(self, offered: Side) -> dict[str, Rules]:
+        """By placement, the further rules for lists of this side."""
+        return self._placed.get(offered, {})
+
+    def with_placements(self, rules: dict[Side, dict[str, Rules]], defaults: Mapping[str, Any]) -> Self:
+        query = self.model_copy(update={name: defaults[name] for name in defaults.keys() - self.model_fields_set})
+        query._placed = rules
+        return query
 
     @property
     def explained(self) -> bool:

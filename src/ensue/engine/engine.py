@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from ensue.errors import EnsueError
 from ensue.features.facts import Fact
 from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for
-from ensue.ranking.rules import NO_SHORTFALL, RuleSet, some_of
+from ensue.ranking.exploration import Exploration
+from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, some_of
 from ensue.ranking.scorer import Lists, Scorer
 from ensue.ranking.similarity import ItemSimilarity
 
@@ -37,6 +39,11 @@ def _notes_on_the_clock(past: Past, row: int) -> list[str]:
 class Engine(LiveData):
     """`side` is always the one that asks. Not safe for several threads at once."""
 
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """For exploration. It has no seed: if two processes drew alike, their propensities would be false."""
+        return np.random.default_rng()
+
     def scorer(self, side: Side) -> Scorer:
         if side not in self.artifact.models:
             raise EnsueError(
@@ -49,15 +56,21 @@ class Engine(LiveData):
         return past_of(self, side, requests, ahead)
 
     def rules(self, side: Side, requests: Sequence[Request], query: Query) -> RuleSet | None:
-        """The query's rules, ready to apply to these requests; None if it has none."""
-        if not query.active:
+        """The query's rules, ready to apply to these requests; None if it wants the plain best."""
+        placed = query.placed(other(side))
+        if not (query.active or placed or query.start or query.explore):
             return None
         guests = {request.asker for request in requests}
-        rules = RuleSet(query, self.columns[other(side)], self.ids[side], guests)
+        rules = RuleSet(query, self.columns[other(side)], self.columns[side], guests, placed)
         if query.max_repeats and not self.artifact.models["user"].task.repeats:
             rules.notes.append("--max-repeats has no effect, since this model never offers what a user has.")
         if isinstance(query.exclude, dict) and guests == {None}:
             rules.notes.append("--exclude names items for each user, so it has no effect on a list without a user.")
+        if query.explore and query.offset and not query.after:
+            rules.notes.append(
+                "--offset does not know what was drawn on the earlier pages, so this one may repeat an entry or add "
+                "to a cap. Give their entries with --after."
+            )
         return rules
 
     def answer(
@@ -104,6 +117,8 @@ class Engine(LiveData):
 
         This scores every user, so it calls `pause` now and then, in which a server can answer other requests.
         """
+        if query.explore:
+            raise EnsueError("An audience does not explore. Leave out --explore.")
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.scorer("user")
         past = self.past("item", requests, ahead)
@@ -132,7 +147,7 @@ class Engine(LiveData):
         self._known_item(item)
         requests, model = [Request(history=[item])], self.artifact.models["user"]
         similarity = ItemSimilarity(model)
-        applicable = query.model_copy(update={"max_repeats": None})
+        applicable = query.model_copy(update={"max_repeats": None, "explore": 0})
         (answer,) = self._ranked(Scorer(similarity), self.past("user", requests), requests, applicable)
         if query.max_repeats is not None:
             answer.notes.append("--max-repeats has no effect, since similar items are not for a user.")
@@ -168,7 +183,9 @@ class Engine(LiveData):
             if request.time is None and not len(items):
                 all_notes += _notes_on_the_clock(past, row)
             scores = lists.scores[row, : len(items)]
-            answers.append(Answer(offered.decode(items), scores, notes=all_notes, time=int(past.time[row])))
+            propensities = None if lists.propensities is None else lists.propensities[row, : len(items)].tolist()
+            when = int(past.time[row])
+            answers.append(Answer(offered.decode(items), scores, notes=all_notes, time=when, propensities=propensities))
         return answers
 
     def explained(self, past: Past, answers: list[Answer]) -> list[Answer]:
@@ -185,13 +202,27 @@ class Engine(LiveData):
         if rules is None:
             lists, shortfalls, common_notes = scorer.top(past, width), [NO_SHORTFALL] * len(requests), []
         else:
-            lists, shortfalls = rules.top(scorer, past, width, [request.asker for request in requests])
+            names = [request.asker for request in requests]
+            exploration = Exploration(query.explore, self.random) if query.explore else None
+            page = self._page(query, other(past.side))
+            lists, shortfalls = rules.top(scorer, past, width, names, page, exploration)
             common_notes = rules.notes
         notes = [common_notes] * len(requests)
         lengths = (lists.items >= 0).sum(axis=1)
         for row in np.flatnonzero(lengths < query.k):
             notes[row] = [*common_notes, why_short(lengths[row], query.k, shortfalls[row], other(past.side))]
         return self.answers(past, requests, lists, notes)
+
+    def _page(self, query: Query, offered: Side) -> Page:
+        if not query.after:
+            return Page(query.offset)
+        if query.offset not in (0, len(query.after)):
+            raise EnsueError(f"--after names {len(query.after):,} entries, and --offset another count. Leave it out.")
+        codes = self.ids[offered].encode(query.after)
+        if (codes == UNKNOWN).any():
+            unknown = some_of([query.after[place] for place in np.flatnonzero(codes == UNKNOWN)])
+            raise EnsueError(f"Ids in --after match no {offered}: {unknown}. Give the entries of the earlier pages.")
+        return Page(after=np.unique(codes))
 
     def _scores(self, scorer: Scorer, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:
         """For one block, the scores of each request's own items."""

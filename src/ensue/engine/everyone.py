@@ -20,18 +20,21 @@ _COLUMN_RULES = ("filter", "boost", "max_per")
 _MARKET_CHUNK = 4000  # lists
 
 
-def separate_lists(listing: Listing, time: int | None) -> Iterator[Columns]:
-    """Without a time, the lists are made ahead of time."""
+def separate_lists(listing: Listing, time: int | None, user_filter: str | None = None) -> Iterator[Columns]:
+    """Without a time, the lists are made ahead of time. Only users who meet `user_filter` get one."""
     done = 0
     for side, query in _queries(listing, time).items():
-        requests = _everyone(listing.engine, side, time)
+        everyone = _everyone(listing.engine, side, time)
+        requests = [everyone[row] for row in _recipients(listing, side, everyone, user_filter)]
         for chunk in replace(listing, query=query).lists(side, requests, done):
             yield _labelled(listing.engine, side, chunk)
         done += len(requests)
 
 
-def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Iterator[Columns]:
-    """Both sides' lists, re-ranked together."""
+def matched_lists(
+    listing: Listing, time: int | None, capacity: Capacity, user_filter: str | None = None
+) -> Iterator[Columns]:
+    """Both sides' lists, re-ranked together. Users who fail `user_filter` take part, but get no list."""
     engine, callback = listing.engine, listing.callback
     _check_market(engine, listing.query, capacity)
     queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
@@ -40,6 +43,9 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
     scorers = {side: engine.scorer(side) for side in queries}
     room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
     rules = {side: own for side, query in queries.items() if (own := engine.rules(side, requests[side], query))}
+    recipients = {side: _recipients(listing, side, requests[side], user_filter) for side in queries}
+    if not all(own.is_common for own in rules.values()):
+        raise EnsueError("--market settles all lists together, so its rules must be the same for everyone.")
     for note in (note for own in rules.values() for note in own.notes):
         callback.note(note)
     only = {side: np.flatnonzero(own.common_mask) for side, own in rules.items()}
@@ -52,7 +58,7 @@ def matched_lists(listing: Listing, time: int | None, capacity: Capacity) -> Ite
             f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
         )
         _note_short(listing, side, found[side])
-        for rows in np.array_split(np.arange(len(requests[side])), 1 + len(requests[side]) // _MARKET_CHUNK):
+        for rows in np.array_split(recipients[side], 1 + len(recipients[side]) // _MARKET_CHUNK):
             chunk, past = [requests[side][row] for row in rows], pasts[side].take(rows)
             lists = Lists(found[side].items[rows], found[side].scores[rows])
             answers = engine.answers(past, chunk, lists, [()] * len(chunk))
@@ -66,6 +72,7 @@ def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
     if "item" not in engine.artifact.models:
         raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
     unfit = [flag_of(name) for name in ("max_repeats", "boost", "max_per") if getattr(query, name) is not None]
+    unfit += [flag_of(name) for name in ("offset", "after", "explore") if getattr(query, name)]
     if isinstance(query.exclude, dict):
         unfit.append("--exclude for each user")
     if unfit:
@@ -85,6 +92,22 @@ def _note_short(listing: Listing, side: Side, lists: Lists) -> None:
 
 def _everyone(engine: Engine, side: Side, time: int | None) -> list[Request]:
     return [Request(text, time) for text in engine.ids[side].texts if text]
+
+
+def _recipients(listing: Listing, side: Side, requests: Sequence[Request], user_filter: str | None) -> np.ndarray:
+    """The rows of the requests that get a list. A condition on users leaves no list for the second side."""
+    if user_filter is None:
+        return np.arange(len(requests))
+    if side == "item":
+        listing.callback.note("--user-filter chooses among users, so the second side gets no lists.")
+        return np.arange(0)
+    profiles = listing.engine.columns["user"]
+    selection = profiles.select(user_filter, "--user-filter")
+    for sentence in selection.absent:
+        listing.callback.note(f"{sentence} Check its spelling in --user-filter.")
+    rows = np.flatnonzero(selection.mask[profiles.ids.encode(request.asker or "" for request in requests)])
+    listing.callback.note(f"{len(rows):,} of {len(requests):,} users meet the condition of --user-filter.")
+    return rows
 
 
 def _queries(listing: Listing, time: int | None, further_ids: Sequence[str] = ()) -> dict[Side, Query]:

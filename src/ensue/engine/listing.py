@@ -33,7 +33,7 @@ class Listing:
         if rules is not None:
             self._tell(rules.notes)
             rules.notes.clear()  # or each list would repeat them
-        size, notes = max(1, _CHUNK_ROWS // self.query.k), Counter[str]()
+        size, notes = max(1, _CHUNK_ROWS // (self.query.offset + self.query.k)), Counter[str]()
         for start in range(0, max(1, len(requests)), size):
             chunk = requests[start : start + size]
             answers = self.engine.answer(side, chunk, self.query, rules)
@@ -99,9 +99,11 @@ class Listing:
             "query": np.repeat(np.arange(len(answers)) + first_query, counts),
             "user": askers if side == "user" else offered,
             "item": offered if side == "user" else askers,
-            "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + 1,
+            "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + self.query.start + 1,
             "score": np.concatenate([np.zeros(0, dtype=np.float32), *(answer.scores for answer in answers)]),
         }
+        if self.query.explore:
+            rows["propensity"] = np.array([each for answer in answers for each in answer.propensities or ()], float)
         if self.query.explained:
             rows["reasons"] = ["; ".join(reasons) for answer in answers for reasons in answer.reasons or ()]
         if self.engine.has_titles:

@@ -41,6 +41,7 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     facts: list[list[dict[str, Any]]] | None = None  # the same reasons, as data
     time: int = 0  # of a list: up to when it saw the events
+    propensities: list[float] | None = None  # of an explored list
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensue.data.attributes import Attributes
 from ensue.data.clock import SECOND, in_words, to_iso
-from ensue.data.events import Side
+from ensue.data.events import Side, other
 from ensue.engine.live import LiveData
 from ensue.features.facts import Fact
 from ensue.ranking.rules import Shortfall
@@ -40,6 +40,8 @@ def why_short(length: int, k: int, shortfall: Shortfall, side: Side) -> str:
     note = f"{start} left to offer after {' and '.join(shortfall.flags)}."
     if shortfall.wants_ineligible:
         note += f" Some {side}s in --only are unavailable, had already, or part of the request."
+    if shortfall.blanks:
+        note += f" The {other(side)} has no {' and no '.join(shortfall.blanks)}, and a blank meets no test."
     return note
 
 

@@ -100,7 +100,8 @@ class Split:
         """The rules for the users' lists."""
         if self.protocol.rules is None:
             return None
-        return RuleSet(self.protocol.rules, CodedCatalogue(self.catalogues.get("item"), self.items, "item"), self.users)
+        items = CodedCatalogue(self.catalogues.get("item"), self.items, "item")
+        return RuleSet(self.protocol.rules, items, CodedCatalogue(self.catalogues.get("user"), self.users, "user"))
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items

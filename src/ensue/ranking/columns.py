@@ -1,7 +1,8 @@
 """A catalogue's columns as rules read them: which codes meet a condition, and which share a value."""
 
 import operator
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -13,11 +14,17 @@ from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN, Ids, as_text
 from ensue.errors import EnsueError, unknown_name
 from ensue.io.reading import parse_time
-from ensue.ranking.conditions import Comparison, Condition, ConditionError, Token, parse_condition
+from ensue.ranking.conditions import Comparison, Condition, ConditionError, Token, Truth, parse_condition
 
 _CACHED_MASKS = 64
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_TRUTHS = {"TRUE": ("true", "True", "TRUE", "1"), "FALSE": ("false", "False", "FALSE", "0")}
+_TRUTHS = {
+    "TRUE": ("true", "True", "TRUE", "1", "t", "T", "yes", "Yes", "YES", "y", "Y"),
+    "FALSE": ("false", "False", "FALSE", "0", "f", "F", "no", "No", "NO", "n", "N"),
+}
+
+# What puts one user's values into a condition, and a key that is the same for users with the same values.
+Binding = tuple[Hashable, Callable[[Condition], Condition]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,14 @@ class _ValueIndex:
         found[self.rows[wanted[self.numbers]]] = True
         return found
 
+    def least(self, amounts: Mapping[Hashable, int], others: int, blank: int) -> np.ndarray:
+        """For each row, the least amount among its values. `others` is that of a value which `amounts` lacks."""
+        by_number = np.full(len(self.number_of), others)
+        by_number[[self.number_of[value] for value in amounts]] = list(amounts.values())
+        least = np.full(len(self.filled), blank)
+        np.minimum.at(least, self.rows, by_number[self.numbers])
+        return least
+
 
 class CodedCatalogue:
     """One side's catalogue, by the codes of `ids`, which may grow."""
@@ -66,7 +81,7 @@ class CodedCatalogue:
         self.catalogue, self.ids, self.side = catalogue, ids, side
         self._rows = np.zeros(0, dtype=np.int64)
         self._indexes: dict[str, _ValueIndex] = {}
-        self._selections: dict[tuple[str, int], Selection] = {}
+        self._selections: dict[Hashable, Selection] = {}
 
     def change(self, catalogue: Catalogue, changed: Sequence[str]) -> None:
         """Take a later catalogue, in which rows kept their places and only these ids' rows differ."""
@@ -82,10 +97,10 @@ class CodedCatalogue:
             self._rows = np.append(self._rows, self.catalogue.ids.encode(self.ids.texts[len(self._rows) :]))
         return self._rows
 
-    def select(self, text: str, flag: str) -> Selection:
+    def select(self, text: str, flag: str, binding: Binding | None = None) -> Selection:
         """The codes that meet a condition. As in SQL, a blank meets neither a comparison nor its opposite."""
-        key = text, len(self.ids)
-        selection = self._selections.pop(key, None) or self._evaluated(text, flag)
+        key = text, len(self.ids), binding and (binding[0],)
+        selection = self._selections.pop(key, None) or self._evaluated(text, flag, binding)
         if "'now'" not in text.lower():
             self._selections[key] = selection
         if len(self._selections) > _CACHED_MASKS:
@@ -95,9 +110,9 @@ class CodedCatalogue:
     def column_name(self, given: str, flag: str) -> str:
         """The catalogue's own spelling of a column that rules can read."""
         self._require_columns(flag)
-        name = self._find(given)
+        name = self.find(given)
         if name is None:
-            raise EnsueError(f"Cannot use {flag}. {unknown_name('column', given[:60], self._names)}")
+            raise EnsueError(f"Cannot use {flag}. {unknown_name('column', given[:60], self.names)}")
         return name
 
     def values_at(self, name: str, codes: np.ndarray) -> list[tuple[Hashable, ...]]:
@@ -109,49 +124,68 @@ class CodedCatalogue:
         """For each code, whether it holds one of the values."""
         return self._by_code(self._index(name).holding(values), False)
 
+    def least(self, name: str, amounts: Mapping[Hashable, int], others: int, blank: int) -> np.ndarray:
+        """For each code, the least amount among its values."""
+        return self._by_code(self._index(name).least(amounts, others, blank), blank)
+
+    def column_of(self, token: Token) -> tuple[str, Column]:
+        name = self.find(token.text)
+        if name is None:
+            raise ConditionError(f"There is no column {token.text[:60]!r}.", token.position)
+        return name, self._columns[name]
+
+    @contextmanager
+    def reading(self, text: str, flag: str) -> Iterator[None]:
+        """Words a mistake in a condition for whoever wrote it."""
+        self._require_columns(flag)
+        try:
+            yield
+        except ConditionError as error:
+            rest = text[error.position :][:30]
+            place = f"at character {error.position + 1}, {rest!r}" if rest else "at its end"
+            columns = ", ".join(f"{name} ({self._columns[name].kind})" for name in self.names)
+            raise EnsueError(f"Cannot read {flag} {place}. {error.problem} The columns are: {columns}.") from None
+
     @property
     def _columns(self) -> dict[str, Column]:
         return {} if self.catalogue is None else self.catalogue.columns
 
     @property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.kind != "vector"]
 
     def _require_columns(self, flag: str) -> None:
-        if not self._names:
+        if not self.names:
             remedy = f"Give a table of {self.side}s when you fit or update it, with --{self.side}s."
             raise EnsueError(f"{flag} reads the {self.side}s' columns, and the model has none. {remedy}")
 
-    def _find(self, given: str) -> str | None:
-        if given in self._names:
+    def find(self, given: str) -> str | None:
+        if given in self.names:
             return given
-        return next((name for name in self._names if name.casefold() == given.casefold()), None)
+        return next((name for name in self.names if name.casefold() == given.casefold()), None)
 
     def _index(self, name: str) -> _ValueIndex:
         if name not in self._indexes or self._indexes[name].column is not self._columns[name]:
             self._indexes[name] = _ValueIndex(self._columns[name])
         return self._indexes[name]
 
-    def _by_code(self, by_row: np.ndarray, without_row: bool) -> np.ndarray:
+    def _by_code(self, by_row: np.ndarray, without_row: int) -> np.ndarray:
         return np.append(by_row, without_row)[self.rows]  # UNKNOWN indexes the added entry
 
-    def _evaluated(self, text: str, flag: str) -> Selection:
-        self._require_columns(flag)
+    def _evaluated(self, text: str, flag: str, binding: Binding | None) -> Selection:
         absent: list[str] = []
-        try:
-            mask, _ = self._truth(parse_condition(text), absent)
-            return Selection(mask, int(mask.sum()), tuple(absent))
-        except ConditionError as error:
-            rest = text[error.position :][:30]
-            place = f"at character {error.position + 1}, {rest!r}" if rest else "at its end"
-            columns = ", ".join(f"{name} ({self._columns[name].kind})" for name in self._names)
-            raise EnsueError(f"Cannot read {flag} {place}. {error.problem} The columns are: {columns}.") from None
+        with self.reading(text, flag):
+            condition = parse_condition(text)
+            mask, _ = self.truth(binding[1](condition) if binding else condition, absent)
+        return Selection(mask, int(mask.sum()), tuple(absent))
 
-    def _truth(self, condition: Condition, absent: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def truth(self, condition: Condition, absent: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """By code: where the condition is true, and where it is false."""
         if isinstance(condition, Comparison):
             return self._compared(condition, absent)
-        true, false = zip(*(self._truth(part, absent) for part in condition.parts), strict=True)
+        if isinstance(condition, Truth):
+            return np.full(len(self.ids), condition.value is True), np.full(len(self.ids), condition.value is False)
+        true, false = zip(*(self.truth(part, absent) for part in condition.parts), strict=True)
         if condition.operator == "NOT":
             return false[0], true[0]
         if condition.operator == "AND":
@@ -159,10 +193,11 @@ class CodedCatalogue:
         return np.any(true, axis=0), np.all(false, axis=0)
 
     def _compared(self, test: Comparison, absent: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        name = self._find(test.column.text)
-        if name is None:
-            raise ConditionError(f"There is no column {test.column.text[:60]!r}.", test.column.position)
-        column = self._columns[name]
+        name, column = self.column_of(test.column)
+        if named := [token for token in test.constants if token.is_column]:
+            raise ConditionError("Expected a number, or text in single quotes.", named[0].position)
+        if test.operator == "TRUE":
+            test = self.as_truth_test(name, test.column)
         is_ordered = column.kind in ("number", "time")
         filled = column.filled() if is_ordered else self._index(name).filled
         if test.operator == "NULL":
@@ -171,6 +206,13 @@ class CodedCatalogue:
         met = _ordered_test(column, test) & filled if is_ordered else self._text_test(name, test, absent)
         unmet = ~met if column.kind == "tags" else ~met & filled  # an empty list of tags is no blank
         return self._by_code(met, False), self._by_code(unmet, False)
+
+    def as_truth_test(self, name: str, token: Token) -> Comparison:
+        """A column alone, such as `opt_in`, must hold nothing but truth values."""
+        if not all(value in (0, 1, *_TRUTHS["TRUE"], *_TRUTHS["FALSE"]) for value in self._index(name).number_of):
+            problem = f"{name!r} holds more than true and false. Test it with =, !=, <, <=, >, >=, IN, HAS or IS NULL."
+            raise ConditionError(problem, token.position)
+        return Comparison(token, "=", (Token("word", "TRUE", token.position),))
 
     def _text_test(self, name: str, test: Comparison, absent: list[str]) -> np.ndarray:
         index, kind = self._index(name), self._columns[name].kind
@@ -199,7 +241,7 @@ def _ordered_test(column: Column, test: Comparison) -> np.ndarray:
     if test.operator == "HAS":
         raise ConditionError(f"HAS is for tags, and this column holds a {column.kind}. Use =.", test.column.position)
     constants = [_time(each) if column.kind == "time" else _number(each) for each in test.constants]
-    if test.operator == "=":
+    if test.operator == "=" or not constants:  # a user's blank leaves none
         return np.isin(column.values, constants)
     return _ORDERS[test.operator](column.values, constants[0])
 

@@ -2,13 +2,17 @@
 
 condition  = all {OR all}
 all        = one {AND one}
-one        = NOT one | "(" condition ")" | column test
-test       = operator constant | [NOT] IN "(" constant {"," constant} ")" | [NOT] HAS constant | IS [NOT] NULL
+one        = NOT one | "(" condition ")" | column [test]
+test       = operator constant | [NOT] IN constants | [NOT] HAS constant | IS [NOT] NULL
+constants  = "(" constant {"," constant} ")" | user.COLUMN
+
+user.COLUMN may stand for a constant or for the column, and is then compared with constants or with a column.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ensue.data.query import MAX_CONDITION_LENGTH
 
@@ -16,6 +20,7 @@ MAX_TESTS = 50
 MAX_DEPTH = 20  # of brackets and NOTs
 _OPERATORS = {"=": "=", "==": "=", "!=": "!=", "<>": "!=", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _KEYWORDS = ("AND", "OR", "NOT", "IN", "HAS", "IS", "NULL")
+_USER = "user."
 _TOKEN = re.compile(
     r"""(?P<text>'(?:[^']|'')*')
       | (?P<name>"(?:[^"]|"")*")
@@ -37,11 +42,20 @@ class Token:
     text: str  # without its quotes
     position: int
 
+    @property
+    def is_column(self) -> bool:
+        return self.kind == "name" or (self.kind == "word" and self.text.upper() not in (*_KEYWORDS, "TRUE", "FALSE"))
+
+    @property
+    def user_column(self) -> str | None:
+        """The query user's column that it names, if it does."""
+        return self.text[len(_USER) :] if self.is_column and self.text.lower().startswith(_USER) else None
+
 
 @dataclass(frozen=True)
 class Comparison:
     column: Token
-    operator: str  # =, <, <=, >, >=, HAS or NULL. With several constants, = means IN.
+    operator: str  # =, <, <=, >, >=, HAS, NULL, or TRUE for a column alone. With several constants, = means IN.
     constants: tuple[Token, ...] = ()
 
 
@@ -51,9 +65,25 @@ class Combination:
     parts: tuple["Condition", ...]
 
 
-Condition = Comparison | Combination
+@dataclass(frozen=True)
+class Truth:
+    """What is left of a test once the user is known. None is neither true nor false, as for a blank."""
+
+    value: bool | None
 
 
+Condition = Comparison | Combination | Truth
+
+
+def comparisons_in(condition: Condition) -> Iterator[Comparison]:
+    if isinstance(condition, Comparison):
+        yield condition
+    elif isinstance(condition, Combination):
+        for part in condition.parts:
+            yield from comparisons_in(part)
+
+
+@lru_cache(256)
 def parse_condition(text: str) -> Condition:
     if len(text) > MAX_CONDITION_LENGTH:
         raise ConditionError(f"A condition may have {MAX_CONDITION_LENGTH:,} characters.", MAX_CONDITION_LENGTH)
@@ -114,10 +144,12 @@ class _Parser:
         return self._test(self._tokens.pop())
 
     def _test(self, column: Token) -> Condition:
+        if self._next.kind == "end" or (self._next.kind != "text" and self._next.text.upper() in ("AND", "OR", ")")):
+            return Comparison(column, "TRUE")
         if self._next.kind == "sign" and self._next.text in _OPERATORS:
             operator = _OPERATORS[self._tokens.pop().text]
             negative = operator == "!="
-            test = Comparison(column, "=" if negative else operator, (self._constant(),))
+            test = Comparison(column, "=" if negative else operator, (self._operand(column),))
         elif self._accept("IS"):
             negative = self._accept("NOT")
             self._require("NULL")
@@ -127,12 +159,14 @@ class _Parser:
             if self._accept("IN"):
                 test = Comparison(column, "=", self._constants())
             elif self._accept("HAS"):
-                test = Comparison(column, "HAS", (self._constant(),))
+                test = Comparison(column, "HAS", (self._operand(column),))
             else:
                 raise self._expected("=, !=, <, <=, >, >=, IN, HAS or IS NULL")
         return _negated(test) if negative else test
 
     def _constants(self) -> tuple[Token, ...]:
+        if self._next.user_column is not None:
+            return (self._tokens.pop(),)
         self._require("(")
         constants = [self._constant()]
         while self._accept(","):
@@ -140,9 +174,12 @@ class _Parser:
         self._require(")")
         return tuple(constants)
 
+    def _operand(self, column: Token) -> Token:
+        return self._tokens.pop() if column.user_column is not None and self._next.is_column else self._constant()
+
     def _constant(self) -> Token:
         is_truth = self._next.kind == "word" and self._next.text.upper() in ("TRUE", "FALSE")
-        if not is_truth and self._next.kind not in ("text", "number"):
+        if not is_truth and self._next.kind not in ("text", "number") and self._next.user_column is None:
             raise self._expected("a number, or text in single quotes")
         return self._tokens.pop()
 

@@ -5,9 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from ensue.data.candidates import Candidates
-from ensue.data.filters import Filter
+from ensue.data.filters import Filter, Pairs
 from ensue.data.past import Past
 from ensue.ranking.scorer import Lists, Scorer, best_of
+
+
+def narrowed_by_row(allowed: Filter, masks: np.ndarray) -> Filter:
+    """`masks` is [requests, codes], or one row for all requests."""
+    if len(masks) == 1:
+        return allowed.narrowed(masks[0])
+    allowed = allowed.narrowed(masks.any(0))
+    return allowed.without(Pairs(*np.nonzero(allowed.shared & ~masks[:, : len(allowed.shared)])))
 
 
 class Pool:
@@ -32,18 +40,30 @@ class Pool:
         return best_of(self.scorer.retrieve(self.past, n, wanted), n)
 
     def best_boosted(self, n: int, wanted: Filter, factors: Mapping[float, np.ndarray]) -> Lists:
-        """`factors` has the codes that get each factor. The best of each hold the best of all."""
+        """`factors` has masks, by row, of the codes that get each factor. The best of each hold the best of all."""
         if not factors:
             return self.best(n, wanted)
         items = []
         scores = []
         for factor, mask in factors.items():
-            best = self.best(n, wanted.narrowed(mask))
+            best = self.best(n, narrowed_by_row(wanted, mask))
             items.append(best.items)
-            if self.scorer.model.log_scores:
-                scores.append(best.scores + np.float32(np.log(factor)))
-            else:  # a cosine may be negative, and a boost must raise that too
-                scores.append(np.where(best.scores < 0, best.scores / factor, best.scores * factor))
+            scores.append(self._boosted(best.scores, factor))
         merged = Lists(np.concatenate(items, axis=1), np.concatenate(scores, axis=1))
         order = np.lexsort((merged.items, -merged.scores))[:, :n]
         return Lists(np.take_along_axis(merged.items, order, 1), np.take_along_axis(merged.scores, order, 1))
+
+    def scores_of(self, items: np.ndarray, factors: Mapping[float, np.ndarray]) -> np.ndarray:
+        """The boosted scores of allowed `items` [requests, n]."""
+        scores = self._scored.at(items, -np.inf)
+        if scores.min() == -np.inf:
+            scores = self.scorer.score(self.past, items)
+        for factor, mask in factors.items():
+            scores = np.where(np.take_along_axis(mask, items, 1), self._boosted(scores, factor), scores)
+        return scores
+
+    def _boosted(self, scores: np.ndarray, factor: float) -> np.ndarray:
+        if self.scorer.model.log_scores:
+            return scores + np.float32(np.log(factor))
+        # A cosine may be negative, and a boost must raise that too.
+        return np.where(scores < 0, scores / factor, scores * factor)

@@ -4,8 +4,8 @@ Each rule narrows which items are allowed, and the list is then the best of what
 down by itself, and no score depends on a rule, except that a boost multiplies it.
 """
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
@@ -14,18 +14,23 @@ import numpy as np
 from ensue.data.candidates import Candidates
 from ensue.data.events import other
 from ensue.data.filters import Filter, Pairs
-from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.ids import UNKNOWN
 from ensue.data.past import Past
 from ensue.data.query import Rules
 from ensue.data.task import Feedback
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, flag_of
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.pool import Pool
+from ensue.ranking.exploration import Exploration
+from ensue.ranking.pool import Pool, narrowed_by_row
+from ensue.ranking.profiles import UserCondition
 from ensue.ranking.scorer import Lists, Scorer, empty_lists
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
 _IDS_NAMED = 5
+
+Names = Sequence[str | None]  # the ids of those who ask
+Selected = np.ndarray | UserCondition  # a mask by code, or what gives one for each user
 
 
 @dataclass(frozen=True)
@@ -34,148 +39,195 @@ class Shortfall:
 
     flags: tuple[str, ...] = ()  # of the rules that took candidates from it
     wants_ineligible: bool = False  # --only names something that could not be offered anyway
+    blanks: tuple[str, ...] = ()  # the user's columns that such a rule reads, and that are blank
+
+
+@dataclass(frozen=True)
+class Page:
+    """Where a list starts: after so many of the best entries, or after these."""
+
+    offset: int = 0
+    after: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))  # codes
 
 
 NO_SHORTFALL = Shortfall()
+FIRST_PAGE = Page()
+
+
+@dataclass(frozen=True)
+class _Applied:
+    """What the rules made of one block."""
+
+    lists: Lists  # from the top, or from `Page.after`
+    allowed: Filter  # before the caps
+    left: list[tuple[str, Filter]]  # what was allowed at the start and after each rule, by its flag
+    pool: Pool
+    factors: dict[float, np.ndarray]
 
 
 class RuleSet:
-    """Rules, resolved against the catalogue of the side that is offered and the ids of those who ask."""
+    """Rules, resolved against the catalogues of the side that is offered and of the side that asks."""
 
-    def __init__(self, rules: Rules, columns: CodedCatalogue, users: Ids, asking: Container[str | None] = ()) -> None:
-        """`asking` has the query users, whom `users` may not know."""
-        self.rules = rules
+    def __init__(
+        self,
+        rules: Rules,
+        columns: CodedCatalogue,
+        profiles: CodedCatalogue,
+        asking: Container[str | None] = (),
+        placed: Mapping[str, Rules] | None = None,
+    ) -> None:
+        """`asking` has the query users, whom `profiles` may not know. `placed` has further rules, by placement.
+
+        Rules only add up, so none can lift another.
+        """
         self.columns = columns
-        self._users = users
         self.notes: list[str] = []  # about ids and rules that have no effect
-        self._masks: dict[str, np.ndarray] = {}  # by flag: what each of the rules for everyone leaves
-        self._excluded: dict[str | None, np.ndarray] = {}  # by the user's id
-        if rules.only is not None:
-            self._masks["--only"] = self._mask_of(rules.only, "--only")
-        if rules.filter is not None:
-            self._masks["--filter"] = self._selected(rules.filter, "--filter")
-        if isinstance(rules.exclude, dict):
-            self._exclude_by_user(rules.exclude, asking)
-        elif rules.exclude is not None:
-            self._masks["--exclude"] = ~self._mask_of(rules.exclude, "--exclude")
-        self._boosts = self._boost_classes(rules.boost) if rules.boost else {}
-        self._caps = Caps(rules.max_per, columns) if rules.max_per else None
+        self._profiles = profiles
+        self._selections: dict[str, Selected] = {}  # by flag: what each rule leaves
+        self._excluded: dict[str, dict[str | None, np.ndarray]] = {}  # by flag and the user's id
+        self._boosts: list[tuple[Selected, float]] = []
+        self._max_repeats: tuple[int, str] | None = None  # with its flag
+        self._max_per: dict[str, int] = {}
+        self._caps_flag = ""
+        for placement, own in (placed or {}).items():
+            self._add(own, f" of the placement '{placement}'", asking)
+        self.notes.clear()  # those are told once, when the placements are read
+        self._add(rules, "", asking)
+        self._caps = Caps(self._max_per, columns) if self._max_per else None
+
+    @property
+    def active(self) -> bool:
+        return bool(self._selections or self._excluded or self._boosts or self._max_repeats or self._caps)
+
+    @property
+    def is_common(self) -> bool:
+        """Whether `common_mask` is all that the rules do."""
+        is_relative = any(isinstance(each, UserCondition) for each in self._selections.values())
+        return not (is_relative or self._excluded or self._boosts or self._max_repeats or self._caps)
 
     @property
     def common_mask(self) -> np.ndarray:
         """By code, what the rules that are the same for everyone leave."""
-        return np.all([np.ones(len(self.columns.ids), dtype=bool), *self._masks.values()], axis=0)
+        masks = [each for each in self._selections.values() if isinstance(each, np.ndarray)]
+        return np.all([np.ones(len(self.columns.ids), dtype=bool), *masks], axis=0)
 
-    def top(self, scorer: Scorer, past: Past, k: int, names: Sequence[str | None]) -> tuple[Lists, list[Shortfall]]:
-        """The best k for each request, and why each list is short, if it is.
-
-        `names` are the ids of those who ask.
-        """
+    def top(
+        self,
+        scorer: Scorer,
+        past: Past,
+        k: int,
+        names: Names,
+        page: Page = FIRST_PAGE,
+        exploration: Exploration | None = None,
+    ) -> tuple[Lists, list[Shortfall]]:
+        """A page of k for each request, and why each is short, if it is."""
         lists = empty_lists(len(past), k)
+        propensities = np.zeros((len(past), k))
         shortfalls = []
+        offset = min(page.offset, past.n_items)
         for rows in scorer.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
-            found, left = self._apply(scorer, block, k, scorer.eligible(block), [names[row] for row in rows.tolist()])
+            own_names = [names[row] for row in rows.tolist()]
+            applied = self._apply(scorer, block, offset + k, scorer.eligible(block), own_names, page.after)
+            found = Lists(applied.lists.items[:, offset:], applied.lists.scores[:, offset:])
+            if exploration is not None:
+                found = self._explored(exploration, applied, found, page.after)
+                propensities[rows] = found.propensities
             lists.items[rows] = found.items
             lists.scores[rows] = found.scores
             for row, last in enumerate(found.items[:, -1].tolist()):
-                shortfalls.append(self._shortfall(left, row) if last < 0 else NO_SHORTFALL)
-        return lists, shortfalls
+                shortfalls.append(self._shortfall(applied.left, row, own_names[row]) if last < 0 else NO_SHORTFALL)
+        return Lists(lists.items, lists.scores, None if exploration is None else propensities), shortfalls
 
     def retrieve(self, scorer: Scorer, past: Past, n: int, allowed: Filter) -> tuple[Candidates, Filter]:
         """For one block, in place of `scorer.retrieve`: each list of n as a pool, and which items are on it."""
-        if not self.rules.active:
+        if not self.active:
             return scorer.retrieve(past, n, allowed), allowed
-        lists, _ = self._apply(scorer, past, n, allowed, self._names(past))
+        lists = self._apply(scorer, past, n, allowed, self._names(past), FIRST_PAGE.after).lists
         order = np.argsort(lists.items, axis=1)
         pool = Candidates(np.take_along_axis(lists.scores, order, 1), np.take_along_axis(lists.items, order, 1))
         return pool, allowed.within(Pairs.of_lists(lists.items))
 
     def permits(self, past: Past, rows: np.ndarray, items: np.ndarray, feedback: Feedback) -> np.ndarray:
         """Whether each (row, item) may stand on its list, if only it scores high enough."""
-        permitted = self.common_mask[items] & ~self._own_exclusions(self._names(past), past.n_items).has(rows, items)
-        if self.rules.max_repeats == 0:
+        names = self._names(past)
+        permitted = np.ones(len(items), dtype=bool)
+        for selected in self._selections.values():
+            masks = _masks(selected, names)
+            permitted &= masks[rows if len(masks) > 1 else 0, items]
+        for by_user in self._excluded.values():
+            permitted &= ~_own_exclusions(by_user, names, past.n_items).has(rows, items)
+        if self._max_repeats is not None and self._max_repeats[0] == 0:
             permitted &= ~_owned(past, feedback).has(rows, items)
         return permitted
 
-    def _names(self, past: Past) -> list[str | None]:
-        return [None if code == UNKNOWN else self._users.texts[code] for code in past.user.tolist()]
+    def _names(self, past: Past) -> Names:
+        return [None if code == UNKNOWN else self._profiles.ids.texts[code] for code in past.user.tolist()]
 
-    def _apply(
-        self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Sequence[str | None]
-    ) -> tuple[Lists, list[tuple[str, Filter]]]:
-        """The lists, and what was allowed at the start and after each rule."""
+    def _apply(self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Names, after: np.ndarray) -> _Applied:
+        if len(after):
+            allowed = allowed.without(Pairs.of_lists(np.tile(after, (len(past), 1))))
         left = [("", allowed)]
-        for flag, mask in self._masks.items():
-            allowed = allowed.narrowed(mask)
+        for flag, selected in self._selections.items():
+            allowed = narrowed_by_row(allowed, _masks(selected, names))
             left.append((flag, allowed))
-        if self._excluded:
-            allowed = allowed.without(self._own_exclusions(names, past.n_items))
-            left.append(("--exclude", allowed))
+        for flag, by_user in self._excluded.items():
+            allowed = allowed.without(_own_exclusions(by_user, names, past.n_items))
+            left.append((flag, allowed))
         pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
-        if self.rules.max_repeats is not None:
-            allowed = _few_repeats(pool, allowed, self.rules.max_repeats)
-            left.append(("--max-repeats", allowed))
-        best = partial(pool.best_boosted, factors=self._boosts)
+        if self._max_repeats is not None:
+            most, flag = self._max_repeats
+            allowed = _few_repeats(pool, allowed, most, after)
+            left.append((flag, allowed))
+        factors = self._factors(names)
+        best = partial(pool.best_boosted, factors=factors)
         if self._caps is None:
-            return best(k, allowed), left
-        lists = self._caps.lists(best, k, allowed)
+            return _Applied(best(k, allowed), allowed, left, pool, factors)
+        lists = self._caps.lists(best, k, allowed, after)
         if lists.items[:, -1].min() < 0:
-            left.append(("--max-per", allowed.within(Pairs.of_lists(lists.items))))
-        return lists, left
+            left.append((self._caps_flag, allowed.within(Pairs.of_lists(lists.items))))
+        return _Applied(lists, allowed, left, pool, factors)
 
-    def _shortfall(self, left: list[tuple[str, Filter]], row: int) -> Shortfall:
+    def _explored(self, exploration: Exploration, applied: _Applied, page: Lists, after: np.ndarray) -> Lists:
+        items = page.items.copy()
+        scores = page.scores.copy()
+        propensities = np.zeros(items.shape)
+        is_drawn = np.zeros(items.shape, dtype=bool)
+        novelty = exploration.novelty(applied.pool.past)
+        for row, length in enumerate((page.items >= 0).sum(1).tolist()):
+            if not length:
+                continue
+            listed = applied.lists.items[row]
+            listed = listed[listed >= 0]
+            others = applied.allowed.mask[row].copy()
+            others[listed] = False
+            room = self._caps and self._caps.room(np.append(after, listed))
+            explored = exploration.explored(listed[-length:], np.flatnonzero(others), novelty[row], room)
+            items[row, :length] = explored.items
+            scores[row, :length] = page.scores[row, explored.sources]
+            propensities[row, :length] = explored.propensities
+            is_drawn[row, :length] = explored.sources < 0
+        if is_drawn.any():
+            scores = np.where(is_drawn, applied.pool.scores_of(items.clip(min=0), applied.factors), scores)
+        return Lists(items, scores, propensities)
+
+    def _shortfall(self, left: list[tuple[str, Filter]], row: int, name: str | None) -> Shortfall:
         flags = tuple(flag for (_, before), (flag, after) in pairwise(left) if after.counts[row] < before.counts[row])
-        if "--only" not in self._masks:
-            return Shortfall(flags)
+        conditions = [each for each in map(self._selections.get, flags) if isinstance(each, UserCondition)]
+        blanks = tuple(dict.fromkeys(column for each in conditions for column in each.blanks(name)))
+        only = self._selections.get("--only")
+        if not isinstance(only, np.ndarray):
+            return Shortfall(flags, blanks=blanks)
         eligible = left[0][1]
-        named = np.flatnonzero(self._masks["--only"][: len(eligible.shared)])
-        return Shortfall(flags, not eligible.has(np.full(len(named), row), named).all())
+        named = np.flatnonzero(only[: len(eligible.shared)])
+        return Shortfall(flags, not eligible.has(np.full(len(named), row), named).all(), blanks)
 
-    def _own_exclusions(self, names: Sequence[str | None], n_items: int) -> Pairs:
-        by_row = {row: self._excluded[name] for row, name in enumerate(names) if name in self._excluded}
-        pairs = Pairs.join([Pairs(np.full(len(items), row), items) for row, items in by_row.items()])
-        return pairs.where(pairs.items < n_items)
-
-    def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
-        mask = np.zeros(len(self.columns.ids), dtype=bool)
-        codes = self.columns.ids.encode(texts)
-        mask[codes[codes != UNKNOWN]] = True
-        self._note_unknown((texts[place] for place in np.flatnonzero(codes == UNKNOWN)), flag, self.columns.side)
-        return mask
-
-    def _exclude_by_user(self, items_by_user: dict[str, list[str]], asking: Container[str | None]) -> None:
-        exclusions = items_by_user if self.columns.side == "item" else _inverted(items_by_user)
-        unknown = []
-        for user, texts in exclusions.items():
-            codes = self.columns.ids.encode(texts)
-            unknown += [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]
-            self._excluded[user] = codes[codes != UNKNOWN]
-        codes = self._users.encode(exclusions)
-        unknown_users = [user for user, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
-        self._note_unknown(
-            (user for user in unknown_users if user not in asking), "--exclude", other(self.columns.side)
-        )
-        self._note_unknown(unknown, "--exclude", self.columns.side)
-
-    def _note_unknown(self, texts: Iterable[str], flag: str, side: str) -> None:
-        if unknown := list(dict.fromkeys(texts)):
-            self.notes.append(f"Ids in {flag} that match no {side} had no effect: {some_of(unknown)}.")
-
-    def _selected(self, condition: str, flag: str) -> np.ndarray:
-        selection, side = self.columns.select(condition, flag), self.columns.side
-        self.notes += [f"{sentence} Check its spelling in {flag}." for sentence in selection.absent[:_IDS_NAMED]]
-        if selection.count == len(selection.mask):
-            self.notes.append(f"Every {side} meets the condition of {flag}, so it changes no list.")
-        elif not selection.count:
-            self.notes.append(f"No {side} meets the condition of {flag}.")
-        return selection.mask
-
-    def _boost_classes(self, boosts: dict[str, float]) -> dict[float, np.ndarray]:
+    def _factors(self, names: Names) -> dict[float, np.ndarray]:
         """For each product of factors, the codes that get it."""
-        classes = {1.0: np.ones(len(self.columns.ids), dtype=bool)}
-        for condition, factor in boosts.items():
-            matching, split = self._selected(condition, "--boost"), dict[float, np.ndarray]()
+        classes = {1.0: np.ones((1, len(self.columns.ids)), dtype=bool)} if self._boosts else {}
+        for selected, factor in self._boosts:
+            matching = _masks(selected, names)
+            split: dict[float, np.ndarray] = {}
             for product, mask in classes.items():
                 for key, part in ((product, mask & ~matching), (product * factor, mask & matching)):
                     if part.any():
@@ -185,11 +237,88 @@ class RuleSet:
                 raise EnsueError("The conditions of --boost overlap in too many ways. Give fewer, or smaller factors.")
         return classes
 
+    def _add(self, rules: Rules, source: str, asking: Container[str | None]) -> None:
+        def flag(name: str) -> str:
+            return name + source if source else flag_of(name)
+
+        if rules.only is not None:
+            self._selections[flag("only")] = self._mask_of(rules.only, flag("only"))
+        if rules.filter is not None:
+            self._selections[flag("filter")] = self._selected(rules.filter, flag("filter"))
+        if isinstance(rules.exclude, dict):
+            self._excluded[flag("exclude")] = self._exclusions_by_user(rules.exclude, flag("exclude"), asking)
+        elif rules.exclude is not None:
+            self._selections[flag("exclude")] = ~self._mask_of(rules.exclude, flag("exclude"))
+        if rules.max_repeats is not None:
+            limit = rules.max_repeats, flag("max_repeats")
+            self._max_repeats = min(self._max_repeats or limit, limit)
+        for condition, factor in (rules.boost or {}).items():
+            self._boosts.append((self._selected(condition, flag("boost")), factor))
+        if rules.boost:
+            self._factors([None])  # so that too many overlaps are refused before any long work
+        for given, most in (rules.max_per or {}).items():
+            name = self.columns.column_name(given, flag("max_per"))
+            self._max_per[name] = min(most, self._max_per.get(name, most))
+        if rules.max_per:
+            self._caps_flag = " and ".join(filter(None, (self._caps_flag, flag("max_per"))))
+
+    def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
+        mask = np.zeros(len(self.columns.ids), dtype=bool)
+        codes = self.columns.ids.encode(texts)
+        mask[codes[codes != UNKNOWN]] = True
+        self._note_unknown((texts[place] for place in np.flatnonzero(codes == UNKNOWN)), flag, self.columns.side)
+        return mask
+
+    def _exclusions_by_user(
+        self, items_by_user: dict[str, list[str]], flag: str, asking: Container[str | None]
+    ) -> dict[str | None, np.ndarray]:
+        exclusions = items_by_user if self.columns.side == "item" else _inverted(items_by_user)
+        by_user: dict[str | None, np.ndarray] = {}
+        unknown = []
+        for user, texts in exclusions.items():
+            codes = self.columns.ids.encode(texts)
+            unknown += [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]
+            by_user[user] = codes[codes != UNKNOWN]
+        codes = self._profiles.ids.encode(exclusions)
+        unknown_users = [user for user, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
+        self._note_unknown((user for user in unknown_users if user not in asking), flag, other(self.columns.side))
+        self._note_unknown(unknown, flag, self.columns.side)
+        return by_user
+
+    def _note_unknown(self, texts: Iterable[str], flag: str, side: str) -> None:
+        if unknown := list(dict.fromkeys(texts)):
+            self.notes.append(f"Ids in {flag} that match no {side} had no effect: {some_of(unknown)}.")
+
+    def _selected(self, condition: str, flag: str) -> Selected:
+        if "user." in condition.lower():
+            relative = UserCondition(condition, flag, self.columns, self._profiles)
+            if relative.names:
+                relative.masks([None])  # finds any mistake now
+                return relative
+        selection = self.columns.select(condition, flag)
+        side = self.columns.side
+        self.notes += [f"{sentence} Check its spelling in {flag}." for sentence in selection.absent[:_IDS_NAMED]]
+        if selection.count == len(selection.mask):
+            self.notes.append(f"Every {side} meets the condition of {flag}, so it changes no list.")
+        elif not selection.count:
+            self.notes.append(f"No {side} meets the condition of {flag}.")
+        return selection.mask
+
 
 def some_of(texts: list[str]) -> str:
     """The first few of some ids, for a note."""
     more = f" and {len(texts) - _IDS_NAMED:,} more" if len(texts) > _IDS_NAMED else ""
     return ", ".join(f"'{text}'" for text in texts[:_IDS_NAMED]) + more
+
+
+def _masks(selected: Selected, names: Names) -> np.ndarray:
+    return selected[None] if isinstance(selected, np.ndarray) else selected.masks(names)
+
+
+def _own_exclusions(by_user: dict[str | None, np.ndarray], names: Names, n_items: int) -> Pairs:
+    by_row = {row: by_user[name] for row, name in enumerate(names) if name in by_user}
+    pairs = Pairs.join([Pairs(np.full(len(items), row), items) for row, items in by_row.items()])
+    return pairs.where(pairs.items < n_items)
 
 
 def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -205,10 +334,12 @@ def _owned(past: Past, feedback: Feedback) -> Pairs:
     return Pairs.join([Pairs(owned.rows, owned.items)])
 
 
-def _few_repeats(pool: Pool, allowed: Filter, most: int) -> Filter:
-    """Of what each user has, only the best `most` stay allowed."""
+def _few_repeats(pool: Pool, allowed: Filter, most: int, earlier: np.ndarray) -> Filter:
+    """Of what each user has, only the best `most` stay allowed, less as many as the `earlier` pages had."""
     owned = _owned(pool.past, pool.scorer.model.task.feedback)
     if most and allowed.has(owned.rows, owned.items).any():
-        best = Pairs.of_lists(pool.best(most, allowed.within(owned)).items)
-        owned = owned.where(~best.has(owned.rows, owned.items))
+        best = pool.best(most, allowed.within(owned)).items
+        used = owned.has(*np.broadcast_arrays(np.arange(len(best))[:, None], earlier)).sum(1, keepdims=True)
+        kept = Pairs.of_lists(np.where(np.arange(most) < most - used, best, -1))
+        owned = owned.where(~kept.has(owned.rows, owned.items))
     return allowed.without(owned)

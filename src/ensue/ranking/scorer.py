@@ -25,6 +25,7 @@ class Lists:
 
     items: np.ndarray
     scores: np.ndarray
+    propensities: np.ndarray | None = None  # of an explored list: each entry's probability to stand where it does
 
 
 @dataclass(frozen=True)

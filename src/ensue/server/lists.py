@@ -61,13 +61,18 @@ def engine_request(engine: Engine, question: Question, place: str = "", at: str 
 
 
 def one_list(service: Service, query: OneList) -> dict[str, Any]:
+    query = service.settings.placements.bound(query)
+    query.check_size(1)
     variant = service.settings.experiment.variant_of(query.query_user)
     return _answered(service, variant, query.side, [engine_request(service.engine, query)], query)[0]
 
 
 async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> bytes:
     """A few rows at a time, with other requests answered in between."""
-    requests, groups = [], defaultdict(list)
+    query = service.settings.placements.bound(query)
+    query.check_size(len(query.questions()))
+    requests = []
+    groups = defaultdict(list)
     for row, question in enumerate(query.questions()):
         requests.append(engine_request(service.engine, question, f"requests.{row}.", query.at))
         groups[service.settings.experiment.variant_of(question.query_user), question.side].append(row)
@@ -86,15 +91,18 @@ async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> b
 
 def similar(service: Service, query: Similar) -> dict[str, Any]:
     version = service.versions[MAIN]
-    options = Query.model_validate({name: value for name, value in query if name != "item"})
-    return _served(service, version, MAIN, "user", Request(), version.engine.similar(query.item, options))
+    given = Query.model_validate({name: getattr(query, name) for name in query.model_fields_set - {"item"}})
+    options = service.settings.placements.bound(given, explores=False)
+    return _served(service, version, MAIN, "user", Request(), options, version.engine.similar(query.item, options))
 
 
 async def audience(service: Service, query: Audience, caller: HttpRequest) -> dict[str, Any]:
     version = service.versions[MAIN]
+    query = service.settings.placements.bound(query, explores=False)
+    query.check_size(1)
     when = None if query.at is None else read_time(version.engine, query.at, "at")
     answer = await in_turns(lambda pause: version.engine.audience(query.item, query, when, pause), caller)
-    return _served(service, version, MAIN, "item", Request(time=when), answer)
+    return _served(service, version, MAIN, "item", Request(time=when), query, answer)
 
 
 def _answered(
@@ -106,11 +114,12 @@ def _answered(
     service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
     if given:
         service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
-    return [_served(service, version, variant, side, *pair) for pair in zip(requests, answers, strict=True)]
+    pairs = zip(requests, answers, strict=True)
+    return [_served(service, version, variant, side, request, query, answer) for request, answer in pairs]
 
 
 def _served(
-    service: Service, version: ModelVersion, variant: str, side: Side, request: Request, answer: Answer
+    service: Service, version: ModelVersion, variant: str, side: Side, request: Request, query: Query, answer: Answer
 ) -> dict[str, Any]:
     """The reply for one list, which is logged if lists are. `side` is who asks."""
     engine, now = version.engine, time.time_ns()
@@ -121,7 +130,13 @@ def _served(
         served = ServedList(list_id, now, side, request.asker, *origin, answer.ids, service.models)
         service.list_log.add(served, version.cursor)
     entries = [named(engine, other(side), text) for text in answer.ids]
-    for name, values in (("score", answer.scores.tolist()), ("reasons", answer.reasons), ("facts", answer.facts)):
+    columns = {
+        "score": answer.scores.tolist(),
+        "propensity": answer.propensities,
+        "reasons": answer.reasons,
+        "facts": answer.facts,
+    }
+    for name, values in columns.items():
         for entry, value in zip(entries, values or (), strict=False):
             entry[name] = value
     return {
@@ -131,4 +146,5 @@ def _served(
         "list_id": list_id,
         "model_version": engine.artifact.version,
         "variant": variant,
+        **({"placement": query.placement} if query.placement else {}),
     }

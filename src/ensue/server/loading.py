@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ensue.callback import Callback
+from ensue.server.limits import MAX_K
 from ensue.server.model_copy import private_copy
 from ensue.server.model_version import ModelVersion
 from ensue.server.settings import Settings
@@ -46,6 +47,7 @@ class ModelFile:
                 store.check()
             artifact = join_store(artifact, store, force, self._is_main)
             version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._callback)
+        self._settings.placements.check(version.engine, self._callback, MAX_K)
         version.warm_up()
         mark_served(self.path)
         return version

@@ -94,6 +94,7 @@ def health(service: Service) -> dict[str, Any]:
         "model": artifact.models["user"].name,
         "model_version": artifact.version,
         "variants": service.settings.experiment.percentages(),
+        "placements": list(service.settings.placements.tables) or None,
         "loads": service.loads,
         "sides": list(artifact.models),
         "side_names": {side: _side_name(engine, side) for side in _SIDES},

@@ -16,6 +16,7 @@ class Named(Strict):
 
 class Entry(Named):
     score: float
+    propensity: float | None = Field(None, description="With explore: the probability of this item in this place.")
     reasons: list[str] | None = None
     facts: list[dict[str, Any]] | None = Field(None, description="Each reason as data: its kind, item and figure.")
 
@@ -27,6 +28,7 @@ class Ranked(Strict):
     list_id: str = Field(description="An event that this list leads to can name it.")
     model_version: str = Field(description="The same for every copy of one model file.")
     variant: str = Field(description="main, or the name of the user's variant.")
+    placement: str | None = Field(None, description="The one that the request named.")
 
 
 class Batch(Strict):
@@ -94,6 +96,7 @@ class Health(Strict):
     model: str | None = None
     model_version: str | None = None
     variants: dict[str, float] | None = Field(None, description="Each one's percentage of the users.")
+    placements: list[str] | None = Field(None, description="The tables of the placements file.")
     loads: int | None = Field(None, description="1, and 1 more for each replaced model file that this process loaded.")
     sides: list[Side] | None = Field(None, description="Who may ask.")
     side_names: dict[Side, str] | None = Field(None, description="The log's own names for its two columns of ids.")

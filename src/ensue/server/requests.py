@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_o
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
 
 from ensue.data.events import Side
-from ensue.data.query import Basket, History, Id, Query, Rules, Strict, Time
+from ensue.data.query import Basket, History, Id, Paged, Query, Strict, Time
+from ensue.errors import EnsueError
 from ensue.limits import MAX_ID_LENGTH
 from ensue.server import limits
 
@@ -56,11 +57,15 @@ class Options(Query):
     k: K = 10
     explain: bool = Field(False, description=f"{Query.model_fields['explain'].description} {_EXPLAIN_LIMITS}")
 
-    @model_validator(mode="after")
-    def _short_if_explained(self) -> Self:
+    def check_size(self, lists: int) -> None:
+        """Only once a placement has had its say on k."""
         if self.explained and self.k > limits.MAX_EXPLAINED_K:
-            raise ValueError(f"with explain, k may be at most {limits.MAX_EXPLAINED_K}")
-        return self
+            raise EnsueError(f"With explain, k may be at most {limits.MAX_EXPLAINED_K}.")
+        most = limits.MAX_EXPLAINED if self.explained else limits.MAX_LISTED
+        if lists * self.k > most:
+            raise EnsueError(f"The number of requests times k may be at most {most:,}. Send smaller batches.")
+        if lists * (self.offset + self.k) > limits.MAX_LISTED:
+            raise EnsueError(f"A batch may reach {limits.MAX_LISTED:,} places with its offset. Send smaller batches.")
 
 
 class OneList(Options, Question):
@@ -68,12 +73,9 @@ class OneList(Options, Question):
         return [self]
 
     @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        questions, most = self.questions(), limits.MAX_EXPLAINED if self.explained else limits.MAX_LISTED
-        if any(question.is_blank for question in questions):
+    def _for_someone(self) -> Self:
+        if any(question.is_blank for question in self.questions()):
             raise ValueError("say whom each list is for, with user, item or history, or give a basket")
-        if len(questions) * self.k > most:
-            raise ValueError(f"the number of requests times k may be at most {most:,}; send smaller batches")
         return self
 
 
@@ -92,7 +94,7 @@ class ListsBody(OneList):
         return self
 
 
-class Similar(Rules):
+class Similar(Paged):
     item: Id = Field(description="The item to compare with.")
     k: K = 10
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ensue.engine.placements import Placements
 from ensue.server.variants import Experiment
 from ensue.storage.live import Location
 
@@ -17,3 +18,4 @@ class Settings:
     device: str = "cpu"
     access_log: bool = False
     force: bool = False  # start even on the store of another shop
+    placements: Placements = field(default_factory=Placements)
