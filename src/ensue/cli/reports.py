@@ -24,6 +24,7 @@ def show_report(report: Json, as_json: bool) -> None:
         _show_periods(report["periods"], results, metric)
     for side in dict.fromkeys(result["side"] for result in results):
         _show_groups([result for result in results if result["side"] == side], metric)
+    _show_matches([result for result in results if result.get("reciprocal")], metric)
     print()
     for line in (*_protocol_lines(report, results), *_remarks(report, results, metric)):
         print(harmless(line))
@@ -90,6 +91,23 @@ def _show_groups(results: list[Json], metric: str) -> None:
     print_table(header, rows, header[1:])
 
 
+def _show_matches(results: list[Json], metric: str) -> None:
+    gini = metric.replace("ndcg", "gini")
+    columns = {
+        f"{metric} on matches": ("matches", metric),
+        "reply auc": ("replies", "auc"),
+        "calibration error": ("replies", "calibration_error"),
+        gini: ("attention", gini),
+    }
+    rows = []
+    for result in results:
+        figures = [result["reciprocal"][part].get(name) for part, name in columns.values()]
+        rows.append([_name(result), *("" if each is None else f"{each:.4f}" for each in figures)])
+    if rows:
+        print()
+        print_table(["model", *columns], rows, list(columns))
+
+
 def _protocol_lines(report: Json, results: list[Json]) -> list[str]:
     protocol = report["protocol"]
     counts = ", ".join(f"{count:,} {phase}" for phase, count in protocol["counts"].items())
@@ -97,7 +115,9 @@ def _protocol_lines(report: Json, results: list[Json]) -> list[str]:
     lines = [f"Split {protocol['split']} ({counts}; hash {protocol['hash']}), {choices}."]
     if "periods" in report:
         lines.append("Each user's list is made as a period begins, and judged on the set of their targets in it.")
-    if protocol["targets"] != protocol["counts"]:
+    if protocol.get("reciprocal"):
+        lines.append("Targets are first contacts: positive actions with no earlier action either way.")
+    elif protocol["targets"] != protocol["counts"]:
         kind = " and ".join(protocol["target"] or ["the"])
         bound = "" if protocol["min_value"] is None else f" with a value of at least {protocol['min_value']:g}"
         lines.append(f"Targets are {kind} events{bound}. The others are history.")
@@ -108,6 +128,9 @@ def _protocol_lines(report: Json, results: list[Json]) -> list[str]:
         sample = f" (sampled from {result['sampled_from']:,})" if result["sampled_from"] else ""
         missed = f"{result['unreachable']:,} could not be offered and count as misses"
         lines.append(f"{result['targets']:,} targets{who}{sample}{history}, ranked among {ranked}; {missed}.")
+        if figures := result.get("reciprocal"):
+            late = f"{figures['contacts']['undecided']:,} came too close to the log's end to tell"
+            lines.append(f"Of the targets{who}, {figures['matches']['targets']:,} became matches, and {late}.")
     return list(dict.fromkeys(lines))
 
 

@@ -77,6 +77,14 @@ class Contacts:
             parts.append(Histories((positions >= 0).sum(1), marks.user[kept].astype(np.int64), marks.time[kept]))
         return Histories.merge(parts).latest(count)
 
+    def start_of_latest(self, kind: Kind, cutoff: np.ndarray, count: int) -> np.ndarray:
+        """For each cutoff, when the base's latest `count` marks of a kind began. Live ones add to that period."""
+        marks = self._base.marks(kind)
+        first = marks.horizon(cutoff) - count
+        times = np.full(len(cutoff), EARLIEST)
+        times[first >= 0] = marks.time[first[first >= 0]]
+        return times
+
     def pending(self, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
         """[requests, n]: how many wait for each person's answer."""
         return self.count("wait starts", people, cutoff) - self.count("wait ends", people, cutoff)

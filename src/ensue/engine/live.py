@@ -12,6 +12,7 @@ from ensue.data.catalogue import Catalogue
 from ensue.data.events import SIDES, Events, Side
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.past import Twins
+from ensue.data.task import ACTOR
 from ensue.errors import EnsueError
 from ensue.io.catalogues import catalogue_of_rows
 from ensue.ranking.columns import CodedCatalogue
@@ -25,6 +26,8 @@ class LiveData:
         dataset = artifact.dataset
         self.artifact, self.timeline = artifact, dataset.timeline()
         self.ids = {side: Ids(dataset.ids(side).texts, dataset.ids(side).integer) for side in SIDES}
+        if dataset.feedback.one_population:
+            self.ids["item"] = self.ids["user"]
         self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
         self._next_sequence = dataset.events.next_sequence
 
@@ -61,10 +64,16 @@ class LiveData:
         times: Sequence[int],
         types: Sequence[str | None] | None = None,
         values: Sequence[float | None] | None = None,
+        by_item: np.ndarray | None = None,
     ) -> None:
-        """Add events to the histories and trends, in their place by time, with no training."""
+        """Add events to the histories and trends, in their place by time, with no training.
+
+        Where two populations act, `by_item` marks the items' actions.
+        """
         blanks = [None] * len(users)
         event_fields = self.artifact.dataset.feedback.encode(types or blanks, values or blanks)
+        if by_item is not None:
+            event_fields[ACTOR] = by_item.astype(np.int8)
         codes = self._add("user", users), self._add("item", items)
         events = Events.from_rows(*codes, times, self._next_sequence, event_fields)
         self._next_sequence += len(events)
@@ -87,8 +96,13 @@ class LiveData:
 
     def _merge(self, side: Side, before: Catalogue | None, changes: Catalogue) -> Catalogue:
         catalogue = merged(before, changes)
-        self.columns[side].change(catalogue, changes.ids.texts)
+        for each in self._sharing(side):
+            self.columns[each].change(catalogue, changes.ids.texts)
         return catalogue
+
+    def _sharing(self, side: Side) -> tuple[Side, ...]:
+        """The sides that have this one's ids and catalogue."""
+        return SIDES if self.artifact.dataset.feedback.one_population else (side,)
 
     def _add(self, side: Side, texts: Sequence[str]) -> np.ndarray:
         """The codes of these ids. New ones get their place on the timeline."""
@@ -129,7 +143,9 @@ class LiveData:
             for name, rows in arrays.items()
             if isinstance(rows, np.ndarray)
         }
-        self.timeline = self.timeline.described(side, replace(new, **patched))
+        attributes = replace(new, **patched)
+        for each in self._sharing(side):
+            self.timeline = self.timeline.described(each, attributes)
 
 
 def _patched(table: np.ndarray | None, codes: np.ndarray, rows: np.ndarray, blank: np.ndarray) -> Any:

@@ -11,10 +11,11 @@ from ensue.callback import Callback
 from ensue.data.events import Side
 from ensue.data.past import Past
 from ensue.data.targets import Targets
-from ensue.data.task import Feedback
+from ensue.data.task import Feedback, Task
 from ensue.evaluation.calibration import calibration_table
 from ensue.evaluation.evaluator import Judgement, judge
 from ensue.evaluation.groups import group_metrics
+from ensue.evaluation.matches import match_figures, predicted_replies
 from ensue.evaluation.metrics import intervals, means
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
@@ -24,6 +25,7 @@ from ensue.ranking.rules import RuleSet
 from ensue.ranking.scorer import Scorer
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
+_NOT_IN_JSON = ("internals", "judgement", "values", "replies")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Result:
     sampled_from: int | None  # the number of all targets, if only a sample was ranked
     groups: dict[str, dict[str, float]]
     calibration: list[dict[str, float]] | None = None
+    reciprocal: dict[str, dict[str, Any]] | None = None  # "contacts", "matches", "replies" and "attention"
     seeds: dict[str, Any] | None = None  # with several: the "seeds", each one's "metrics", and their "std"
     baseline: bool = False
     external: bool = False  # the lists were given, and no model made them here
@@ -57,9 +60,15 @@ class Result:
     internals: Tables = field(default_factory=dict, repr=False)  # for one request, where the model shows them
     judgement: Judgement = field(repr=False)  # of the first seed
     values: dict[str, np.ndarray] = field(repr=False)  # as `judgement.values`, averaged over the seeds
+    replies: np.ndarray | None = field(default=None, repr=False)  # each target's predicted reply
+
+    def with_matches(self, task: Task, cutoffs: Sequence[int], replies: np.ndarray | None = None) -> "Result":
+        if not task.feedback.reciprocal:
+            return self
+        return replace(self, reciprocal=match_figures(self.judgement, task, cutoffs, replies), replies=replies)
 
     def to_json(self) -> dict[str, Any]:
-        figures = {key: value for key, value in vars(self).items() if key not in ("internals", "judgement", "values")}
+        figures = {key: value for key, value in vars(self).items() if key not in _NOT_IN_JSON}
         return figures | {"caveats": [vars(caveat) for caveat in self.caveats]}
 
 
@@ -114,8 +123,10 @@ def measure(
     if model.uses_request_time and not targets.past.ahead:
         ahead = means(judge(scorer, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
         result = replace(result, uses_request_time=True, ahead=ahead)
-    # A chance is that of being the next target, among all candidates.
-    if model.calibrated and not targets.as_sets and not targets.negatives and rules is None:
+    if model.task.feedback.reciprocal:
+        result = result.with_matches(model.task, cutoffs, predicted_replies(scorer, targets))
+    # A probability is that of being the next target, among all candidates.
+    elif model.calibrated and not targets.as_sets and not targets.negatives and rules is None:
         result = replace(result, calibration=calibration_table(judgement))
     if isinstance(model, ShowsInternals):
         result = replace(result, internals=_internals(model, targets.past))
@@ -155,6 +166,7 @@ def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
         ahead=_mean([result.ahead for result in results if result.ahead]) or None,
         fit_seconds=fmean(result.fit_seconds or 0.0 for result in results),
         groups=groups,
+        reciprocal=_mean_reciprocal([result.reciprocal for result in results if result.reciprocal]) or None,
         seeds={"seeds": list(seeds), "std": spread, "metrics": [result.metrics for result in results]},
         caveats=caveats,
         values=values,
@@ -173,7 +185,21 @@ def over_periods(results: Sequence[Result], targets: Targets, split: Split) -> R
     )
     kept = ("settings", "fit_seconds", "targets_per_second", "baseline", "caveats")
     pooled = result_of(judgement, last.model, split.feedback, split.protocol.k)
+    if last.replies is not None:
+        replies = np.concatenate([result.replies for result in results])
+        pooled = pooled.with_matches(split.task(split.events), split.protocol.k, replies)
     return replace(pooled, **{name: getattr(last, name) for name in kept})
+
+
+def _mean_reciprocal(figures: Sequence[dict[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+    """Counts and bands are the first seed's."""
+    return {
+        part: {
+            name: fmean(each[part][name] for each in figures) if isinstance(value, float) else value
+            for name, value in own.items()
+        }
+        for part, own in (figures[0] if figures else {}).items()
+    }
 
 
 def _mean(figures: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -113,6 +113,15 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
+    @property
+    def predicts_replies(self) -> bool:
+        """Whether it has learned, from one-way actions, who answers."""
+        return False
+
+    def log_replies(self, past: Past, items: np.ndarray) -> np.ndarray:
+        """If it predicts replies: the log of the probability that each of `items` [requests, n] would answer yes."""
+        raise NotImplementedError
+
     def vectors(self, events: Events, side: Side) -> Tensor | None:
         """[codes, dim]: what stands for the first ids of a side, as this model sees it; None if nothing does."""
         tables = [each for each in self.modules() if isinstance(each, IdTable) and each.side == side]

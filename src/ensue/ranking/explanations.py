@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from ensue.data.contacts import Contacts
 from ensue.data.filters import set_eligible
 from ensue.data.past import Past
-from ensue.features.facts import Fact, Facts
+from ensue.features.facts import OFTEN, Fact, Facts
 from ensue.models.base import Model
 from ensue.ranking.scorer import Scorer
 
@@ -16,6 +18,10 @@ _EVENTS_TRIED = 20
 _MOST_NAMED = 2  # events, and as many features
 _LEAST_SHARE = 0.25  # of the strongest reason of its sort
 _LEAST_EFFECT = 0.02  # in logs; of the score itself where scores are plain amounts
+# Among one-way actions, the only kinds of reason: about profiles, and counts over many people.
+_PUBLIC = ("like", "same", "popular", "trending", "trending_group", "follows")
+
+Causes = Iterable[tuple[float, Fact | None]]  # each with its effect
 
 
 @torch.no_grad()
@@ -33,6 +39,7 @@ def reasons_for(scorer: Scorer, request: Past, items: np.ndarray) -> list[list[F
     levels = _levels(model, trials, np.tile(items, (len(trials), 1)))
     falls = levels[0] - levels[1:]
     attributions = model.attributions(request, items[None])
+    told = partial(_without_private, facts)
     reasons = []
     for column, item in enumerate(items.tolist()):
         least = _LEAST_EFFECT * (1 if model.log_scores else abs(levels[0, column]))
@@ -40,7 +47,7 @@ def reasons_for(scorer: Scorer, request: Past, items: np.ndarray) -> list[list[F
         events = ((falls[place, column], facts.of_event(int(history.steps_back[place]), item)) for place in places)
         effects = [(each.effects[0, column], each.reason) for each in attributions]
         features = ((effect, reason(facts, item)) for effect, reason in effects if effect > least)
-        reasons.append(_each_once([*_strongest(events), *_strongest(features)]))
+        reasons.append(_each_once([*_strongest(told(events, item)), *_strongest(told(features, item))]))
     return reasons
 
 
@@ -62,6 +69,24 @@ def _levels(model: Model, trials: Past, items: np.ndarray) -> np.ndarray:
     return model.above_mean(trials, items)
 
 
+def _without_private(facts: Facts, causes: Causes, item: int) -> Causes:
+    """A reason may name only someone whom the query user has chosen, and nothing that one other person did."""
+    if not facts.task.feedback.reciprocal:
+        return causes
+    chosen = Contacts(facts.past.timeline, facts.task).partners_of(facts.past, "chose")[1]
+    public = []
+    for effect, fact in causes:
+        if fact is None or fact.kind not in _PUBLIC or (fact.item is not None and fact.item not in chosen):
+            continue
+        if fact.item is None or fact.kind == "like":
+            public.append((effect, fact))
+        elif fact.kind == "same":  # its count is of events by either party
+            public.append((effect, replace(fact, figure=None)))
+        elif len(facts.followers(fact.item, item, at_once=True)) >= OFTEN:  # the event may be the other party's
+            public.append((effect, Fact("follows", "follows {item}", fact.item)))
+    return public
+
+
 def _each_once(facts: list[Fact]) -> list[Fact]:
     """An earlier event of the item adds nothing to "chosen before", unless it has a type or a value."""
     if any(fact.kind == "repeat" for fact in facts):
@@ -69,7 +94,7 @@ def _each_once(facts: list[Fact]) -> list[Fact]:
     return list(dict.fromkeys(facts))
 
 
-def _strongest(candidates: Iterable[tuple[float, Fact | None]]) -> list[Fact]:
+def _strongest(candidates: Causes) -> list[Fact]:
     """Of (effect, fact) pairs, the few strongest that have a fact, each about something else."""
     best: dict[tuple[str, int | None], tuple[float, Fact]] = {}
     for effect, fact in sorted(candidates, key=lambda pair: -pair[0]):

@@ -41,7 +41,7 @@ def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
     templates.filters |= _FILTERS
     split = outcome.split
     names = Names(log, split.protocol)
-    sides = [standings_of(outcome, side) for side in split.sides]
+    sides = [standings_of(outcome, side) for side in split.sides_with_targets()]
     page = templates.get_template("page.html").render(
         name=name,
         version=__version__,

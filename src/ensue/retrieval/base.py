@@ -15,6 +15,7 @@ from ensue.data.task import Task
 
 T = TypeVar("T")
 NEXT, CART = "next", "cart"  # the rankers: for a plain request, and for one with a basket
+REPLY = "reply"  # a third, for one-way actions: whether a candidate would answer yes
 
 
 @dataclass(frozen=True)

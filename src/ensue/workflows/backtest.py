@@ -30,11 +30,11 @@ def backtest(log: Log, lineup: Sequence[Variant], protocol: Protocol, run: Run, 
     """`every` is in nanoseconds. Each model is fitted once, before the first period, and updated before each other."""
     bounds = period_bounds(log, every, periods)
     split = prepared(log, first_fit_protocol(log, protocol, bounds[0]), run.callback)
-    whole = {side: period_targets(split, side, bounds) for side in split.sides}
+    whole = {side: period_targets(split, side, bounds) for side in split.sides_with_targets()}
     if not all(map(len, whole.values())):
         raise EnsueError(f"--min-history {protocol.min_history} leaves no targets. Lower it.")
     targets = {side: sampled(each, protocol.max_targets) for side, each in whole.items()}
-    by_period = [[_within(targets[side], whole[side], start) for side in split.sides] for start in bounds[:-1]]
+    by_period = [[_within(targets[side], whole[side], start) for side in whole] for start in bounds[:-1]]
 
     lineup = with_repeat(lineup, split)
     outcome = Outcome(split, where=log.settled.get("where"), seeds=[run.seed])
@@ -44,7 +44,7 @@ def backtest(log: Log, lineup: Sequence[Variant], protocol: Protocol, run: Run, 
     for variant, share in in_turn(lineup, run):
         _run_periods(variant, outcome, by_period, share)
     for variant in lineup:
-        outcome.results += [_pooled(variant, side, targets[side], outcome) for side in split.sides]
+        outcome.results += [_pooled(variant, side, targets[side], outcome) for side in whole]
     if empty := sum(not period.results for period in outcome.periods):
         outcome.remarks.append(Caveat("few targets", f"{empty} of the {periods} periods have no targets."))
     note_overrun(run)

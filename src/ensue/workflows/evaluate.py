@@ -45,7 +45,8 @@ def evaluate(
         raise EnsueError(f"None of the {later.sum():,} later events is a target. {_wanted(split)} Give a longer log.")
     require_history(split)
     outcome = Outcome(split, where=log.settled.get("where"))
-    for side, model in artifact.models.items():
+    for side in split.sides_with_targets():
+        model = artifact.models[side]
         targets = held_out(split, side)
         outcome.results.append(measure(model, model.name, targets, protocol.k, run.callback, split.rule_set))
     return outcome
@@ -53,6 +54,8 @@ def evaluate(
 
 def _wanted(split: Split) -> str:
     feedback, traits = split.feedback, []
+    if feedback.reciprocal:
+        return "The model's targets are first contacts."
     if feedback.target:
         traits.append(f"the type {' or '.join(feedback.target)}")
     if feedback.min_value is not None:

@@ -122,7 +122,8 @@ class SplitTrainer:
 def fit_model(kind: type[Model], settings: Settings, split: Split, side: Side, run: Run) -> tuple[Model, Effort]:
     """A model of the training events, for requests from `side`."""
     events = split.before(VALIDATION).seen_from(side)
-    trainer = SplitTrainer(events, split.task(events), run, split, split.sides if kind.serves_both_sides else (side,))
+    sides = split.sides_with_targets(VALIDATION) if kind.serves_both_sides else (side,)
+    trainer = SplitTrainer(events, split.task(events), run, split, sides)
     return trainer.fit(kind, settings).eval(), trainer.effort
 
 

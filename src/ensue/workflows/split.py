@@ -9,7 +9,8 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.clock import SECOND
-from ensue.data.task import TYPE, VALUE
+from ensue.data.events import SIDES
+from ensue.data.task import ACTOR, TYPE, VALUE
 from ensue.errors import EnsueError
 from ensue.evaluation.phases import PHASES
 from ensue.evaluation.splits import TEST, Split
@@ -80,7 +81,9 @@ def _events(split: Split, phase: int) -> Iterator[Columns]:
         if VALUE in events.fields:
             values = events.fields[VALUE][rows]
             columns[VALUE] = np.where(np.isnan(values), "", values.astype(str))
-        if split.feedback.selective:
+        if ACTOR in events.fields:
+            columns[ACTOR] = np.array(SIDES)[events.fields[ACTOR][rows]]
+        if split.feedback.selective or split.feedback.reciprocal:
             columns["is_target"] = split.is_target[rows].astype(np.int8)
         yield columns
 

@@ -74,7 +74,7 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
     unread = [what for what, is_there in present.items() if is_there]
     if unread and not find_model(name).reads_context:
         callback.note(f"{name} does not read {' or '.join(unread)}. It learns from all events alike.")
-    if split.feedback.reciprocal and not hasattr(find_model(name), "reply_probabilities"):
+    if split.feedback.reciprocal and find_model(name).log_replies is Model.log_replies:
         callback.note(f"{name} does not predict replies, so its lists rank by contacts alone and `reply` is blank.")
 
 

@@ -100,7 +100,7 @@ def tune(search: Search, split: Split, run: Run, trials: int, path: Path) -> lis
     """Add at most `trials` trials to the study in `path`. Returns all of its trials, the best complete one first."""
     if processes.count() > 1:
         raise EnsueError("tune runs in one process. Start it without torchrun.")
-    if not all(len(held_out(split, side, VALIDATION)) for side in split.sides):
+    if not all(len(held_out(split, side, VALIDATION)) for side in split.sides_with_targets(VALIDATION)):
         raise EnsueError("There are no validation events to tune on. Use a longer log, or another --split or --cuts.")
     note_unread(search.model, split, run.callback)
     with _opened(path, _study_name(search, split, run.seed)) as study:

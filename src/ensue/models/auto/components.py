@@ -13,6 +13,8 @@ from ensue.features.baskets import CartRequest, SimilarBaskets
 from ensue.features.catalogue import Affinity, GroupTrend, Similarity
 from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
+from ensue.features.profiles import Profiles
+from ensue.features.replies import Answers, MarketAnswers, OwnAnswers, SequenceMatch, SharedContacts
 from ensue.features.spectrum import Audience, Propagation
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
 from ensue.models.auto.retrievers import BasketItems, PartItems, TempoItems, TransitionItems, TrendingItems
@@ -21,6 +23,7 @@ from ensue.retrieval.base import Component, Retriever, Setup
 from ensue.retrieval.catalogue import GroupLeaders, SimilarItems
 from ensue.retrieval.graph import NeighbourItems, TimedTransitionItems, UnionItems
 from ensue.retrieval.history import Approaches, Favourites, LatestItems
+from ensue.retrieval.people import ActivePeople, FriendsOfFriends
 
 C = TypeVar("C", bound=Component)
 
@@ -39,6 +42,8 @@ RETRIEVERS: list[type[Retriever]] = [
     TimedTransitionItems,
     NeighbourItems,
     UnionItems,
+    ActivePeople,
+    FriendsOfFriends,
 ]
 FEATURES: list[type[Feature]] = [
     Request,
@@ -65,6 +70,12 @@ FEATURES: list[type[Feature]] = [
     Propagation,
     UnionPatterns,
     Audience,
+    Answers,
+    OwnAnswers,
+    MarketAnswers,
+    SharedContacts,
+    SequenceMatch,
+    Profiles,
 ]
 
 

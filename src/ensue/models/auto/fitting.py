@@ -81,7 +81,8 @@ class RankerFit:
         if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
             held_out = held_out.without(dropped)
             gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        self._choose(held_out, gains)
+        if not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
+            self._choose(held_out, gains)
         del held_out
         if CART in pipeline.rankers:
             self._fit_carts(targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS))

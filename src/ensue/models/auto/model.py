@@ -16,6 +16,7 @@ from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.models.auto.fitting import RankerFit
 from ensue.models.auto.pipeline import Layout, Pipeline, Retrieved
+from ensue.models.auto.replies import fit_replies, pairs_to_answer
 from ensue.models.auto.retrievers import TempoItems
 from ensue.models.auto.settings import AutoSettings
 from ensue.models.base import Attribution, Learner, Model, seeded
@@ -84,10 +85,18 @@ class Auto(Model):
         pairs = Cooccurrence.sized(settings.of_part("cooccurrence"), events, trainer.task)
         used.setdefault("cooccurrence", pairs.with_defaults(half_life_days=half_life).model_dump(mode="json"))
         settings = settings.with_defaults(whole_rows=events.n_items <= WHOLE_ROW_ITEMS)
+        if trainer.task.feedback.reciprocal:
+            settings = settings.with_defaults(carts=False)
         with seeded(trainer.seed):
             model = cls(settings.model_copy(update=used["tempo"] | {"part_settings": used}), trainer.task, parts)
         model._count(events)
         model.eval()._ranker_fit(trainer).fit()
+        if trainer.task.feedback.reciprocal and not fit_replies(model.pipeline, trainer):
+            trainer.caveat(
+                "fallen back",
+                f"The training events have too few decided first contacts by {events.side}s to learn who answers. "
+                "Until there are more, `reply` is blank on their lists.",
+            )
         return model.eval()
 
     def update(self, trainer: Trainer, new_share: float, epochs: int | None = None) -> None:
@@ -97,6 +106,8 @@ class Auto(Model):
             part.update(trainer, new_share, epochs)
         self.task = self.parts["tempo"].task  # loading sizes every part by it, and a network grows only when it trains
         self._count(trainer.events)
+        if self.task.feedback.reciprocal:
+            fit_replies(self.pipeline, trainer)
 
     def refresh(self, events: Events) -> None:
         for part in self.parts.values():
@@ -142,6 +153,14 @@ class Auto(Model):
         rest = torch.from_numpy(tempo.scores(retrieved.batch).scores)
         best = rest.gather(1, torch.from_numpy(tempo.best(retrieved.batch)[:, :1]).clamp(min=0))
         return (rest + (floor - 1 - best)).scatter_reduce_(1, items * real, scores, "amax")
+
+    @property
+    def predicts_replies(self) -> bool:
+        return self.pipeline.replies is not None
+
+    def log_replies(self, past: Past, items: np.ndarray) -> np.ndarray:
+        assert self.pipeline.replies is not None
+        return self.pipeline.replies.log_probabilities(pairs_to_answer(past, items))
 
     def attributions(self, past: Past, items: np.ndarray) -> list[Attribution]:
         if (part := self._alone(past)) is not None:

@@ -15,8 +15,8 @@ from ensue.data.filters import Filter
 from ensue.features.base import CandidateBatch, Feature
 from ensue.models.auto.components import as_module, named, offered
 from ensue.models.base import Attribution
-from ensue.models.ranker import Inputs, Ranker
-from ensue.retrieval.base import CART, NEXT, Batch, Retriever, Setup
+from ensue.models.ranker import Inputs, Ranker, ReplyRanker
+from ensue.retrieval.base import CART, NEXT, REPLY, Batch, Retriever, Setup
 
 
 class Layout(BaseModel):
@@ -36,6 +36,7 @@ class Retrieved:
     ranker: Ranker
     items: np.ndarray  # [requests, n], sorted; `n_items` fills each row's end
     found: list[np.ndarray]  # what each retriever gave
+    replies: ReplyRanker | None  # whose probability multiplies the ranker's
 
     @property
     def n_items(self) -> int:
@@ -65,7 +66,8 @@ class Retrieved:
         A further item gets the probability that it would have as the only one to join, so it moves no other score.
         """
         items = self.items if further is None else union([self.items, further], self.n_items)
-        logits = self.ranker.logits(self.ranker.inputs(self.to_describe(items))).numpy()
+        described = self.to_describe(items)
+        logits = self.ranker.logits(self.ranker.inputs(described)).numpy()
         retrieved = items < self.n_items if further is None else self._holds(items, self.items)
         top = logits.max(1, keepdims=True, where=retrieved, initial=-1e4)
         odds = np.exp(logits - top, where=retrieved, out=np.zeros_like(logits))
@@ -73,6 +75,8 @@ class Retrieved:
         if further is not None:
             log_sum = np.where(retrieved, log_sum, np.logaddexp(log_sum, logits))
         scores = logits - log_sum + self.ranker.log_recall.item()
+        if self.replies is not None:
+            scores += self.replies.log_probabilities(described)
         scores[items == self.n_items] = -np.inf
         return items, scores
 
@@ -97,6 +101,8 @@ class Pipeline(nn.Module):
     def __init__(self, setup: Setup, layout: Layout | None = None) -> None:
         super().__init__()
         kinds = [NEXT] if setup.basket_pairs is None else [NEXT, CART]
+        if setup.task.feedback.reciprocal:
+            kinds.append(REPLY)
         retrievers = offered(Retriever, setup, kinds)
         features = offered(Feature, setup, kinds)
         if layout is None:
@@ -106,7 +112,10 @@ class Pipeline(nn.Module):
             }
             layout = Layout(retrievers=list(retrievers), columns=columns, alone=[None, None])
         self.alone = layout.alone
-        rankers = {kind: Ranker(kind, named(features, own, "feature"), own) for kind, own in layout.columns.items()}
+        rankers = {
+            kind: (ReplyRanker if kind == REPLY else Ranker)(kind, named(features, own, "feature"), own)
+            for kind, own in layout.columns.items()
+        }
         self.use(named(retrievers, layout.retrievers, "retriever"), rankers)
 
     def use(self, retrievers: list[Retriever], rankers: Mapping[str, Ranker]) -> None:
@@ -128,6 +137,12 @@ class Pipeline(nn.Module):
         columns = {kind: ranker.columns for kind, ranker in self.rankers.items()}
         return Layout(retrievers=[each.name for each in self.retrievers], columns=columns, alone=self.alone)
 
+    @property
+    def replies(self) -> ReplyRanker | None:
+        """The reply model, once it is fitted."""
+        ranker = self.rankers.get(REPLY)
+        return ranker if isinstance(ranker, ReplyRanker) and ranker.requests else None
+
     def refresh(self, events: Events) -> None:
         for component in (*self.retrievers, *self.features):
             component.refresh(events)
@@ -138,4 +153,4 @@ class Pipeline(nn.Module):
         found = [retriever.retrieve(batch) for retriever in retrievers]
         items = np.concatenate(found, axis=1)
         items = np.where(batch.eligible.allows(items), items, -1)
-        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items), found)
+        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items), found, self.replies)

@@ -3,5 +3,6 @@
 from ensue.models.ranker.examples import DISCOUNTS, Examples
 from ensue.models.ranker.learning import learn
 from ensue.models.ranker.network import Inputs, Ranker
+from ensue.models.ranker.replies import ReplyRanker
 
-__all__ = ["DISCOUNTS", "Examples", "Inputs", "Ranker", "learn"]
+__all__ = ["DISCOUNTS", "Examples", "Inputs", "Ranker", "ReplyRanker", "learn"]

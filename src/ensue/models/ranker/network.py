@@ -36,6 +36,8 @@ class Scaler(nn.Module):
         return bool(self.bounds[2].any())
 
     def fit(self, rows: Tensor) -> None:
+        if not rows.shape[1]:
+            return
         spread = rows.std(0, correction=0).clamp(min=0.1)
         self.bounds = torch.stack([rows.amin(0), rows.amax(0), rows.mean(0), 1 / spread])
 
@@ -95,7 +97,7 @@ class Ranker(nn.Module):
         """
         kept = [each for each in (*self.features.features, *self.context.features) if each.name not in names]
         with torch.random.fork_rng(devices=[]):
-            smaller = Ranker(self.name, kept, self.columns)
+            smaller = type(self)(self.name, kept, self.columns)
         state = self.state_dict()
         if sample is not None:
             stand_ins = _stand_ins(self.scaler(sample.T), self.features.places_of(smaller.features))

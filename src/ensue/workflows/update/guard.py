@@ -76,7 +76,7 @@ def checked(
 
 @default_modes()
 def _score(artifact: Artifact, fresh: Split) -> Score:
-    if not (fresh.is_target & (fresh.phase == VALIDATION)).any():
+    if not (fresh.targets_by("user") & (fresh.phase == VALIDATION)).any():
         return Score()
     targets = targets_of(fresh, VALIDATION)
     targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))

@@ -1,0 +1,96 @@
+"""In a log of one-way actions: the figures for replies and for matches, apart from those for first contacts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from ensue.data.actions import FirstContacts
+from ensue.data.contacts import Contacts
+from ensue.data.events import other
+from ensue.data.targets import Targets
+from ensue.data.task import Task
+from ensue.evaluation.evaluator import Judgement
+from ensue.evaluation.market import gini
+from ensue.evaluation.metrics import means, metric_values
+from ensue.ranking.replies import reply_probabilities
+from ensue.ranking.scorer import Scorer
+
+_BINS = 10
+
+
+def outcomes_of(targets: Targets, task: Task) -> FirstContacts:
+    """What became of each target."""
+    past = targets.past
+    contacts = Contacts(past.timeline, task)
+    first = contacts.first_contacts(past.side)
+    sender = contacts.people(past.side, past.user[targets.rows])
+    return first.take(first.rows_of(sender, contacts.people(other(past.side), targets.items)))
+
+
+def predicted_replies(scorer: Scorer, targets: Targets) -> np.ndarray:
+    """The `reply` that each target would have been listed with; NaN without one."""
+    each = targets.past.take(targets.rows)
+    items = targets.items[:, None]
+    blocks = [reply_probabilities(scorer.model, each.take(rows), items[rows]) for rows in scorer.blocks(each)]
+    return np.concatenate(blocks)[:, 0]
+
+
+def match_figures(
+    judgement: Judgement, task: Task, cutoffs: Sequence[int], replies: np.ndarray | None
+) -> dict[str, dict[str, Any]]:
+    """Contacts that are undecided when the log ends count in neither "matches" nor "replies"."""
+    targets = judgement.targets
+    outcomes = outcomes_of(targets, task)
+    decided = outcomes.fairly_decided(targets.past.timeline.latest)
+    matched = decided & outcomes.accepted
+    figures: dict[str, dict[str, Any]] = {
+        "contacts": {"targets": len(targets), "undecided": int((~decided).sum())},
+        "matches": {"targets": int(matched.sum())},
+        "replies": {"targets": int(decided.sum())},
+        "attention": _attention(judgement, cutoffs),
+    }
+    if matched.any():
+        lists = targets.rows if targets.as_sets else np.arange(len(targets))
+        sizes = np.unique(lists[matched], return_counts=True)[1]
+        figures["matches"] |= means(metric_values(judgement.ranks[matched], sizes, cutoffs))
+    if replies is not None and (known := decided & ~np.isnan(replies)).any():
+        figures["replies"] |= reply_figures(replies[known], outcomes.accepted[known])
+    return figures
+
+
+def reply_figures(probabilities: np.ndarray, accepted: np.ndarray) -> dict[str, Any]:
+    """The calibration error is the mean gap between prediction and outcome, over ten bands weighted by size."""
+    places = np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
+    bands = [
+        {
+            "low": place / _BINS,
+            "high": (place + 1) / _BINS,
+            "predicted": float(probabilities[places == place].mean()),
+            "observed": float(accepted[places == place].mean()),
+            "count": int((places == place).sum()),
+        }
+        for place in np.unique(places).tolist()
+    ]
+    error = sum(band["count"] * abs(band["predicted"] - band["observed"]) for band in bands) / len(places)
+    figures = {"calibration_error": error, "bands": bands}
+    return figures | {"auc": auc(probabilities, accepted)} if 0 < accepted.sum() < len(accepted) else figures
+
+
+def auc(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The probability that a true case scores above a false one. A tie counts half."""
+    true = int(labels.sum())
+    return float((rankdata(scores)[labels].sum() - true * (true + 1) / 2) / (true * (len(labels) - true)))
+
+
+def _attention(judgement: Judgement, cutoffs: Sequence[int]) -> dict[str, float]:
+    """The Gini coefficient of people's places on the lists, and of the contacts that they really got."""
+    past = judgement.targets.past
+    people = past.n_items - len(past.timeline.erased_items)
+
+    def unevenness(codes: np.ndarray) -> float:
+        return gini(np.unique(codes[codes >= 0], return_counts=True)[1], people)
+
+    of_lists = {f"gini@{k}": unevenness(judgement.lists[:, :k]) for k in cutoffs}
+    return of_lists | {"gini_of_contacts": unevenness(judgement.targets.items)}
