@@ -16,7 +16,8 @@ import pandas as pd
 from benchmarks.logs import read
 from ensue import EnsueError, Recommender
 
-STARTS = {"online-retail": "2011-04-10", "movietweetings": "2013-06-20"}  # before Easter, and before the 4th of July
+# Before Easter, before the 4th of July, and before a burst of new users.
+STARTS = {"online-retail": "2011-04-10", "movietweetings": "2013-06-20", "ml-100k": "1997-11-01"}
 DAY = pd.Timedelta(days=1)
 SHORT = 0.1  # of a night's rows
 
