@@ -69,6 +69,16 @@ def test_the_erasures_of_a_refused_night_apply(own, fault):
     assert len(load(own).dataset.events) == 456
 
 
+@pytest.mark.parametrize(("is_there", "events"), [(False, 468), (True, 585)])
+def test_the_erasures_of_a_refused_night_apply_at_out_and_lose_nothing_else(own, model, is_there, events):
+    if is_there:
+        ensue("update", own, later_log(), "--out", "next.ensue")
+    broken = later_log([4], suffix="-EU")
+    assert "did not know" in refused("update", own, broken, "--forget", "u37", "--out", "next.ensue")
+    assert len(load("next.ensue").dataset.events) == events and own.read_bytes() == model.read_bytes()
+    assert files_with('"u37"') == [Path(own.name)]
+
+
 def test_a_short_or_empty_export_is_noted(own):
     for step in (1, 2, 3):
         ensue("update", own, later_log([step]))

@@ -46,10 +46,11 @@ def update(
     """Add events and catalogue rows to a saved model, or erase people from it."""
     from ensue.io.atomic import real_path
     from ensue.storage.locks import locked
-    from ensue.storage.model_file import load
+    from ensue.storage.model_file import load, stamp_of
     from ensue.storage.outputs import check_output
     from ensue.training import processes
     from ensue.workflows import update as updating
+    from ensue.workflows.erasing import with_erasures
     from ensue.workflows.options import READING, parse_options, start_run
     from ensue.workflows.saving import check_keep, save_model
 
@@ -73,16 +74,16 @@ def update(
         processes.gather(None)  # no process reads the model before the first has the lock
         updated = updating.update(load(model, run.device), changes, run, epochs, max_drop, force)
         artifact = updated.artifact
-        if leading() and (in_place or updated.refusal is None):
+        if leading():
+            if updated.refusal and not in_place and stamp_of(target):  # it may hold events that MODEL lacks
+                artifact = with_erasures(load(target), artifact.dataset.erasures)
             artifact = save_model(artifact, target, callback, keep if updated.refusal is None else None, force)
-    if updated.refusal and not in_place:
-        raise updated.refusal
     for sentence in updated.summary:
         say(sentence)
+    if erases and not in_place:
+        say(f"{model} is as it was, so those who were named are erased from {target} and not from it.")
     if updated.refusal:
         raise updated.refusal
-    if erases and not in_place:
-        say(f"{model} is as it was, so those who were named are not erased from it.")
     say(f"Saved {target}.")
     if as_json and leading():
         print(json.dumps({"model": str(target), "version": artifact.version, **updated.figures}, indent=2))
