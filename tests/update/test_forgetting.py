@@ -10,8 +10,6 @@ from ensue.storage.live import default_store
 from ensue.storage.model_file import load
 from ensue.workflows import saving
 from tests.commands import HEADER, ensue, fitted_file, frame, lists, refused, write_csv
-from tests.logs import chain_rows
-from tests.server.support import write_model
 from tests.update.support import LATER, ROWS, added, files_with, later_log, stored
 
 PERSON = "Private Person"
@@ -134,11 +132,3 @@ def test_a_file_names_those_to_forget_and_an_unknown_id_is_remembered(own, conte
     assert "Erased 2 of 3" in output.err and output.json["erased"] == {"users": 2, "items": 0, "events": 24}
     assert added(own, write_csv(Path("late.csv"), [("late", "i1", LATER)])) == 0
     assert "missing.txt" in refused("update", own, "--forget", "@missing.txt")
-
-
-def test_an_id_that_a_model_holds_with_padding_is_erased_too(tmp_path):
-    rows = [*chain_rows(), ("u1 ", "i1", chain_rows()[-1][2])]
-    model = write_model(tmp_path / "m.ensue", rows=rows)
-    assert {"u1", "u1 "} <= set(load(model).dataset.users.texts)
-    ensue("update", model, "--forget", "u1")
-    assert not {"u1", "u1 "} & set(load(model).dataset.users.texts)

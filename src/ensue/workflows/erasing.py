@@ -35,7 +35,6 @@ def erasures_of(dataset: Dataset, names: Names) -> Erasures:
     for side, texts in names.items():
         known = dataset.ids(side)
         stored = dataset.as_stored(side, Ids(texts)).texts
-        stored = [*stored, *_padded(known, set(texts))]
         codes = known.encode(stored)
         until = np.full(len(known) + 1, now)  # the last place is for unknown ids
         for events in dataset.events.seen_from(side).tables:
@@ -44,11 +43,6 @@ def erasures_of(dataset: Dataset, names: Names) -> Erasures:
         for text, code in zip(stored, codes, strict=True):
             times |= Erasures.of(side, _spellings(known, text), int(until[code])).times
     return Erasures(times)
-
-
-def _padded(known: Ids, texts: set[str]) -> list[str]:
-    """A model that has been updated for long can hold an id with spaces around it, which nobody can name."""
-    return [text for text in known.texts if text not in texts and trimmed(text) in texts]
 
 
 def _spellings(known: Ids, text: str) -> list[str]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ensue.storage.migrations.auto import name_auto_weights
+from ensue.storage.migrations.padding import trim_ids
 from ensue.storage.migrations.titles import move_titles
 
 Header = dict[str, Any]
@@ -99,5 +100,6 @@ _ARRAY_STEPS: list[tuple[int, Callable[[Header, Tensors], None]]] = [
     (1, _rename_tgcl4sr_blocks),
     (2, _make_keys_a_column),
     (2, move_titles),
+    (2, trim_ids),
     (2, name_auto_weights),
 ]
