@@ -167,7 +167,8 @@ def test_a_copy_holds_everything_and_goes_on_from_there(store, tmp_path):
         mark = source.changes().mark
         erase(source, "item", "gone")
         source.set_shop("coffee")
-        assert store.copy_from(source) == {"events": 250, "changes": 1, "lists": 1, "erasures": 1, "erased_events": 0}
+        copied = {table: count for table, count in store.copy_from(source).items() if count}
+        assert copied == {"events": 250, "changes": 1, "lists": 1, "impressions": 1, "erasures": 1}
         assert (store.shop(), store.erasures()) == ("coffee", source.erasures())
         assert (list(store.events()), list(store.lists())) == (list(source.events()), list(source.lists()))
         with pytest.raises(EnsueError, match="empty one"):

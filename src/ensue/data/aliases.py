@@ -1,20 +1,34 @@
 """Visitors who logged in. Until then, a visitor is a user under the visitor's own id.
 
 The events of a visit with a login are the user's. So are the visitor's earlier ones, unless another user has logged in
-there before: a shared device joins nobody.
+there before: a shared device joins nobody. A login counts only from its own time on.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensue.data.arrays import changes
-from ensue.data.clock import MINUTE
+from ensue.data.arrays import changes, spans
+from ensue.data.clock import EARLIEST, MINUTE
+from ensue.data.events import Events
 from ensue.data.ids import UNKNOWN, Ids
+from ensue.errors import EnsueError
 
 VISIT_GAP = 30 * MINUTE  # a longer pause ends a visit
+_LONGEST_CHAIN = 16  # of users who are visitors in turn
 Login = tuple[int, str]  # when, and who
-Aliases = Mapping[str, tuple[Login, ...]]  # by visitor, oldest first. Where there was one user, the last login says all
+Aliases = Mapping[str, tuple[Login, ...]]  # by visitor, oldest first
+# Fields of claims, which are copies of visitors' events under the users that they belong to.
+VISITOR = "visitor"
+LOGIN = "login"  # the time from which that is known
+
+
+class Owners(NamedTuple):
+    user: np.ndarray
+    users: Ids  # with any further ones at their end
+    login: np.ndarray  # for each event, the time of the login that gave it away
 
 
 def aliases_of(visitor: np.ndarray, user: np.ndarray, time: np.ndarray, visitors: Ids, users: Ids) -> Aliases:
@@ -22,23 +36,55 @@ def aliases_of(visitor: np.ndarray, user: np.ndarray, time: np.ndarray, visitors
     order = np.lexsort((time, visitor))
     visitor, user, time = visitor[order], user[order], time[order]
     is_shared = np.bincount(visitor[changes(visitor, user)]) > 1
-    kept = is_shared[visitor] | np.roll(changes(visitor), -1)
+    opens_visit = changes(visitor) | (np.diff(time, prepend=time[0]) > VISIT_GAP)
+    kept = is_shared[visitor] | opens_visit | np.roll(changes(visitor), -1)
+    texts = visitors.decode(visitor[kept]), users.decode(user[kept])
+    return aliases_from(zip(*texts, time[kept].tolist(), strict=True))
+
+
+def aliases_from(rows: Iterable[Sequence[Any]]) -> Aliases:
+    """From rows of visitor, user and time."""
     logins: dict[str, list[Login]] = {}
-    for text, when, who in zip(
-        visitors.decode(visitor[kept]), time[kept].tolist(), users.decode(user[kept]), strict=True
-    ):
-        logins.setdefault(text, []).append((when, who))
-    return {text: tuple(each) for text, each in logins.items()}
+    for visitor, user, time in rows:
+        logins.setdefault(visitor, []).append((time, user))
+    return {visitor: tuple(sorted(each)) for visitor, each in logins.items()}
 
 
 def joined_aliases(earlier: Aliases, later: Aliases) -> Aliases:
     if not later:
         return earlier
-    joined = {**earlier, **later}
-    for visitor in earlier.keys() & later.keys():
-        logins = tuple(sorted({*earlier[visitor], *later[visitor]}))
-        joined[visitor] = logins if len({user for _, user in logins}) > 1 else logins[-1:]
-    return joined
+    return {**earlier, **{visitor: joined_logins(earlier, later, visitor) for visitor in later}}
+
+
+def joined_logins(earlier: Aliases, later: Aliases, visitor: str) -> tuple[Login, ...]:
+    return tuple(sorted({*earlier.get(visitor, ()), *later[visitor]}))
+
+
+def last_logins(aliases: Aliases) -> Aliases:
+    """What a model keeps. Where there was one user, the last login says whose any later arrival is."""
+    return {visitor: own if len({user for _, user in own}) > 1 else own[-1:] for visitor, own in aliases.items()}
+
+
+def refuse_circles(new: Aliases, known: Aliases) -> None:
+    for visitor, logins in new.items():
+        for user in {user for _, user in logins if user in new or user in known}:
+            refuse_circle(visitor, user, lambda text: [*new.get(text, ()), *known.get(text, ())])
+
+
+def refuse_circle(visitor: str, user: str, logins_of: Callable[[str], Iterable[Any]]) -> None:
+    """Before a further login. A user may be a visitor in turn."""
+    reached = {user}
+    waiting = [user]
+    while waiting and visitor not in reached:
+        further = {name for _, name in logins_of(waiting.pop())} - reached
+        reached |= further
+        waiting += further
+    if visitor in reached:
+        cause = "they are one id" if visitor == user else f"'{user}' leads to '{visitor}' already"
+        raise EnsueError(
+            f"The visitor '{visitor}' cannot become the user '{user}': {cause}, and aliases may form no circle. "
+            "Give the id from before the login as the visitor."
+        )
 
 
 def aliases_where(aliases: Aliases, stays: Callable[[str, int, str], bool]) -> Aliases:
@@ -48,10 +94,53 @@ def aliases_where(aliases: Aliases, stays: Callable[[str, int, str], bool]) -> A
 
 
 def attributed(user: np.ndarray, time: np.ndarray, users: Ids, aliases: Aliases) -> tuple[np.ndarray, Ids]:
-    """Whose each event is, given the logins, and `users` with any further ones at their end."""
+    return owners_of(user, time, users, aliases)[:2]
+
+
+def owners_of(user: np.ndarray, time: np.ndarray, users: Ids, aliases: Aliases) -> Owners:
+    """Whose each event is, given the logins."""
+    owners = Owners(user, users, np.full(len(user) if aliases else 0, EARLIEST))
+    for _ in range(_LONGEST_CHAIN):
+        further = _next_owners(owners, time, aliases)
+        if further is None:
+            break
+        owners = further
+    return owners
+
+
+def claims_of(
+    layers: Sequence[Events], visitors: dict[int, str], aliases: Aliases, users: Callable[[list[str]], np.ndarray]
+) -> Events:
+    """The events of some visitors, by code, that are a user's. `users` gives codes for ids."""
+    codes = np.array(sorted(visitors), dtype=np.int64)
+    parts = []
+    for layer in layers:
+        starts, ends = layer.by_user.rows_before(codes, np.full(len(codes), len(layer)))
+        parts.append(
+            replace(layer.take(np.sort(layer.by_user.positions[spans(starts, ends - starts)])), negatives=None)
+        )
+    events = Events.join(parts)
+    own = codes.searchsorted(events.user)
+    owners = owners_of(own, events.time, Ids(visitors[code] for code in codes.tolist()), aliases)
+    moved = np.flatnonzero(owners.user != own)
+    user = users(owners.users.decode(owners.user[moved])).astype(np.int32)
+    claims = events.take(moved)
+    fields = {**claims.fields, VISITOR: claims.user, LOGIN: owners.login[moved]}
+    return replace(claims, user=user, n_users=int(user.max(initial=-1)) + 1, fields=fields, attributes={})
+
+
+def claims_among(layers: Sequence[Events], users: Ids, aliases: Aliases) -> Events | None:
+    """Of all visitors. Their users join `users`."""
+    visitors = {code: text for code, text in enumerate(users.texts) if text in aliases} if aliases else {}
+    return (claims_of(layers, visitors, aliases, users.add) or None) if visitors else None
+
+
+def _next_owners(owners: Owners, time: np.ndarray, aliases: Aliases) -> Owners | None:
+    """After one more step from visitor to user; None if no event takes one."""
+    user, users, _ = owners
     visitors = [text for text in users.texts if text in aliases] if aliases else []
     if not visitors:
-        return user, users
+        return None
     codes = users.encode(visitors)
     logins = [login for text in visitors for login in aliases[text]]
     names = Ids()
@@ -61,18 +150,26 @@ def attributed(user: np.ndarray, time: np.ndarray, users: Ids, aliases: Aliases)
     when = np.append([moment for moment, _ in logins], time[rows])
     owner = np.append(names.add(name for _, name in logins), np.full(len(rows), UNKNOWN))
     order = np.lexsort((when, visitor))
-    owner[order] = _owners(visitor[order], when[order], owner[order])
+    login = np.empty(len(order), dtype=np.int64)
+    places = _deciding_logins(visitor[order], when[order], owner[order])
+    login[order] = np.where(places == UNKNOWN, UNKNOWN, order[places])
 
-    owner = owner[len(logins) :]
-    moved = owner != UNKNOWN
-    users = Ids(users.texts, users.integer and names.whole())
-    user = user.copy()
-    user[rows[moved]] = users.add(names.decode(owner[moved]))
-    return user, users
+    login = login[len(logins) :]
+    rows = rows[login != UNKNOWN]
+    login = login[login != UNKNOWN]
+    if not len(rows):
+        return None
+    further = Owners(user.copy(), Ids(users.texts, users.integer and names.whole()), owners.login.copy())
+    further.user[rows] = further.users.add(names.decode(owner[login]))
+    further.login[rows] = np.maximum(owners.login[rows], when[login])
+    return further
 
 
-def _owners(visitor: np.ndarray, time: np.ndarray, login: np.ndarray) -> np.ndarray:
-    """For rows in order of visitor and time, whose they are, or UNKNOWN. `login` is UNKNOWN for an anonymous event."""
+def _deciding_logins(visitor: np.ndarray, time: np.ndarray, login: np.ndarray) -> np.ndarray:
+    """For rows in order of visitor and time, the row of the login that gives each to a user, or UNKNOWN.
+
+    `login` has the user of each login, and UNKNOWN for an event.
+    """
     places = np.flatnonzero(login != UNKNOWN)
     visit = np.cumsum(changes(visitor) | (np.diff(time, prepend=time[0]) > VISIT_GAP))
     # The logins of a visitor's first user, up to that of another.
@@ -83,5 +180,5 @@ def _owners(visitor: np.ndarray, time: np.ndarray, login: np.ndarray) -> np.ndar
     before = places.take(following - 1, mode="clip")
     after = places.take(following, mode="clip")
     logs_in_later = (following < len(places)) & (visitor[after] == visitor) & is_first_user.take(following, mode="clip")
-    owner = np.where((visit[after] == visit) | logs_in_later, login[after], UNKNOWN)
-    return np.where(visit[before] == visit, login[before], owner)
+    later = np.where((visit[after] == visit) | logs_in_later, after, UNKNOWN)
+    return np.where(visit[before] == visit, before, later)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ensue.data.aliases import Aliases
 from ensue.data.events import Side
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 
 NEVER = np.iinfo(np.int64).min
@@ -25,6 +27,19 @@ class Erasures:
 
     def joined(self, other: "Erasures") -> "Erasures":
         return Erasures({**self.times, **other.beyond(self).times})
+
+    def with_visitors(self, aliases: Aliases) -> "Erasures":
+        """With the ids under which the erased users were visitors."""
+        logins = [(visitor, user, time) for visitor, own in aliases.items() for time, user in own] if self.times else []
+        times: dict[str, int] = {}
+        for (visitor, _, time), erased in zip(
+            logins, self.when("user", [each[1] for each in logins]).tolist(), strict=True
+        ):
+            if time <= erased:
+                key = _hash("user", visitor)
+                times[key] = max(erased, times.get(key, NEVER))
+        further = Erasures(times).beyond(self)
+        return self.joined(further).with_visitors(aliases) if further else self
 
     def beyond(self, other: "Erasures") -> "Erasures":
         """Those that `other` lacks. An id that came back can be erased again."""
@@ -46,6 +61,13 @@ class Erasures:
             return np.zeros(len(log), dtype=bool)
         users, items = self.when("user", log.users.texts), self.when("item", log.items.texts)
         return log.time <= np.maximum(users[log.user], items[log.item])
+
+    def spared(self, rows: Impressions) -> Impressions:
+        """The impressions that no erasure covers."""
+        if not self.times:
+            return rows
+        users = np.append(self.when("user", rows.users.texts), NEVER)  # the last is for anonymous users
+        return rows.take(rows.time > np.maximum(users[rows.user], self.when("item", rows.items.texts)[rows.item]))
 
 
 def _hash(side: Side, text: str) -> str:

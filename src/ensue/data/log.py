@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.aliases import Aliases, attributed, joined_aliases
+from ensue.data.aliases import Aliases, Owners, joined_aliases, owners_of
 from ensue.data.catalogue import Catalogue
 from ensue.data.events import Side, take_fields
 from ensue.data.ids import Ids
+from ensue.data.impressions import Impressions
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,32 @@ class Log:
     stamped: np.ndarray | None = None  # True where the time is the server's, since the event came without one
     labels: dict[str, list[str]] = field(default_factory=dict)  # what the codes of a further field stand for
     aliases: Aliases = field(default_factory=dict)  # the logins that the rows show
+    as_read: Owners | None = None  # whose the rows were before any login gave them away
+    impressions: Impressions | None = None  # that came with the log, under ids of their own
 
     def __len__(self) -> int:
         return len(self.time)
 
     def attributed(self, known: Aliases) -> "Log":
         """With visitors' events given to the users that they logged in as, here or as is `known` from before."""
-        user, users = attributed(self.user, self.time, self.users, joined_aliases(known, self.aliases))
-        if user is self.user:
+        owners = owners_of(self.user, self.time, self.users, joined_aliases(known, self.aliases))
+        if owners.user is self.user:
             return self
+        user, users = _renumbered(owners.user, owners.users)
+        as_read = self.as_read or Owners(self.user, self.users, owners.login)
+        return replace(self, user=user, users=users, as_read=as_read)
+
+    def before_logins(self, since: int) -> "Log":
+        """With the events that a later login, from this time on, gave away still their visitors'."""
+        if self.as_read is None:
+            return self
+        visitor, visitors, login = self.as_read
+        late = (login >= since) & (login > self.time)
+        users = Ids(self.users.texts, self.users.integer)
+        user = self.user.copy()
+        user[late] = users.add(visitors.decode(visitor[late]))
         user, users = _renumbered(user, users)
-        return replace(self, user=user, users=users)
+        return replace(self, user=user, users=users, as_read=None)
 
     def as_one_population(self, swapped: np.ndarray | bool = False) -> "Log":
         """With the same codes in both columns, and the two exchanged in the `swapped` rows."""
@@ -69,6 +85,7 @@ class Log:
             event_keys=None if self.event_keys is None else self.event_keys[kept],
             fields=dict(take_fields(self.fields, kept)),
             stamped=None if self.stamped is None else self.stamped[kept],
+            as_read=self.as_read and Owners(self.as_read.user[kept], self.as_read.users, self.as_read.login[kept]),
         )
 
 

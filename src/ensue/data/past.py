@@ -1,6 +1,6 @@
 """What a request may see. This is the only place that decides it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -8,14 +8,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ensue.data.activity import Activity
+from ensue.data.aliases import LOGIN
+from ensue.data.arrays import pack
 from ensue.data.attributes import Attributes
-from ensue.data.events import Events, Side, other
+from ensue.data.clock import LATEST
+from ensue.data.context import context_at
+from ensue.data.events import Events, Fields, Side, other, take_fields
 from ensue.data.histories import Histories, HistorySource, IndexedHistories
 from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.impressions import NOT_STATED, Impressions
 from ensue.data.layers import stacked
 from ensue.data.negatives import refused_pairs
 from ensue.data.pauses import trend_cutoffs
+from ensue.data.shown import USER_IMPRESSIONS, Shown, clicks_among, stacked_shown, with_clicks
 from ensue.data.statistics import EVERY_EVENT, Selection
+from ensue.data.tally import Counts
 from ensue.data.task import Feedback, is_negative
 
 T = TypeVar("T")
@@ -45,6 +52,8 @@ class Timeline:
     erased_users: tuple[int, ...] = ()  # codes of forgotten ids, which are never offered
     erased_items: tuple[int, ...] = ()
     later_negatives: tuple[Events, ...] = ()  # layers after those that the base holds
+    shown: tuple[Shown, ...] = ()  # layers of impressions. These and the claims are for requests by users alone
+    claims: Events | None = None  # visitors' events again, under the users who have logged in since
 
     @classmethod
     def of(cls, events: Events) -> "Timeline":
@@ -72,7 +81,8 @@ class Timeline:
         twins = None if self.twins is None else Twins(self.twins.user_of_item, self.twins.item_of_user)
         layers = tuple(layer.swapped() for layer in self.layers)
         negatives = tuple(layer.swapped() for layer in self.later_negatives)
-        return Timeline(layers, self.n_items, self.n_users, twins, self.erased_items, self.erased_users, negatives)
+        erased = self.erased_items, self.erased_users
+        return Timeline(layers, self.n_items, self.n_users, twins, *erased, negatives, self.shown, self.claims)
 
     def appended(self, events: Events) -> "Timeline":
         """With later arrivals, of which some may be negative."""
@@ -83,7 +93,20 @@ class Timeline:
         tail = stacked(self.layers[1:], replace(events, negatives=None), below=self.layers[:1])
         n_users = max(self.n_users, events.n_users)
         n_items = max(self.n_items, events.n_items)
-        return replace(self, layers=(self.base, *tail), later_negatives=negatives, n_users=n_users, n_items=n_items)
+        later = replace(self, layers=(self.base, *tail), later_negatives=negatives, n_users=n_users, n_items=n_items)
+        return later._with_new(None, pack(events.user, events.item), self) if self.shown else later
+
+    def with_impressions(self, rows: Impressions) -> "Timeline":
+        """With later arrivals, in this timeline's codes."""
+        is_open = (rows.clicked == NOT_STATED) & (rows.user != UNKNOWN)
+        return self._with_new(Shown.of(rows), pack(rows.user, rows.item)[is_open], self)
+
+    def _with_new(self, layer: Shown | None, pairs: np.ndarray, earlier: "Timeline") -> "Timeline":
+        """With the layer, and with these pairs' new clicks. An impression and its click may arrive in either order."""
+        before = clicks_among(pairs, earlier.shown, earlier.history_sources)
+        after = clicks_among(pairs, [*self.shown, *filter(None, [layer])], self.history_sources)
+        layer = with_clicks(layer, before, after)
+        return self if layer is None else replace(self, shown=stacked_shown(self.shown, layer))
 
     def described(self, side: Side, attributes: Attributes) -> "Timeline":
         """With one side's attributes replaced, as after a change to its catalogue."""
@@ -105,7 +128,8 @@ class Timeline:
         """Requests that stand just before some events, which are their training or test targets."""
         time = events.time[positions]
         sequence = np.zeros(len(time), dtype=np.int64) if ties_together else events.sequence[positions]
-        return Past(self, events.user[positions].astype(np.int64), time, time, sequence)
+        context = context_at(events.fields, positions) if events.side == "user" else {}
+        return Past(self, events.user[positions].astype(np.int64), time, time, sequence, context=context)
 
 
 @dataclass(frozen=True)
@@ -122,6 +146,7 @@ class Past:
     hidden: np.ndarray | None = None  # an own event to leave out, in steps back; -1 for none
     basket: Histories | None = None  # what is in each request's basket; also the newest events of its history
     offered_at: np.ndarray | None = None  # when items must be available, if not at `time`
+    context: Fields = field(default_factory=dict)  # codes for each request, by the fields of `ContextColumn`s
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -161,7 +186,8 @@ class Past:
         hidden = None if self.hidden is None else self.hidden[rows]
         basket = None if self.basket is None else self.basket.take(rows)
         offered_at = None if self.offered_at is None else self.offered_at[rows]
-        return Past(self.timeline, *columns, given, self.ahead, hidden, basket, offered_at)
+        context = take_fields(self.context, rows)
+        return Past(self.timeline, *columns, given, self.ahead, hidden, basket, offered_at, context)
 
     def without(self, steps_back: np.ndarray) -> "Past":
         """The same requests, each blind to one of its own events."""
@@ -232,6 +258,69 @@ class Past:
             columns.append(np.where(positions >= 0, layer.item.take(positions, mode="clip"), UNKNOWN))
         return np.concatenate(columns, axis=1)
 
+    def latest_events(self, row: int, count: int, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The items, and [names, n] some fields, of everyone's last `count` arrivals that one request sees."""
+        items = []
+        codes = []
+        for layer in reversed(self.timeline.layers):
+            end = int(layer.time.searchsorted(self.cutoff[row]))
+            part = slice(max(0, end - count), end)
+            count -= end - part.start
+            items.append(layer.item[part])
+            blank = np.zeros(len(items[-1]), dtype=np.uint8)
+            codes.append(np.stack([layer.fields[name][part] if name in layer.fields else blank for name in names]))
+        return np.concatenate(items), np.concatenate(codes, axis=1)
+
+    def negative_counts(self, items: np.ndarray) -> np.ndarray:
+        """Everyone's visible hides and returns of `items` [requests, n]."""
+        counts = np.zeros(items.size, dtype=np.int64)
+        for layer in self.timeline.negative_layers:
+            starts, ends = layer.by_item.rows_before(items.ravel(), layer.horizon(self.cutoff).repeat(items.shape[1]))
+            counts += ends - starts
+        return counts.reshape(items.shape)
+
+    # Impressions
+
+    @cached_property
+    def shown_time(self) -> np.ndarray:
+        """To when the ages of impressions run. For a request without a time, one may be the latest thing known."""
+        latest = max((layer.tally.latest for layer in self._shown), default=0)
+        return np.where(self._is_untimed, np.maximum(self.time, latest), self.time)
+
+    def shown_counts(self, items: np.ndarray) -> Counts:
+        """How often and how lately `items` [requests, n] were shown and clicked before each request."""
+        entry = self._derived.get("shown counts")
+        if entry is None or entry[0] is not items:
+            parts = [layer.tally.counts(items, self._shown_cutoff, self.shown_time) for layer in self._shown]
+            entry = self._derived["shown counts"] = items, Counts.total(parts, items.shape)
+        return entry[1]
+
+    def times_shown(self, items: np.ndarray | None = None) -> np.ndarray:
+        """[requests, n]: the impressions of `items`, or of every item, before each request."""
+        if items is None:
+            items = np.broadcast_to(np.arange(self.n_items), (len(self), self.n_items))
+        return sum((layer.tally.total(items, self._shown_cutoff) for layer in self._shown), np.zeros(items.shape))
+
+    def impressions(self) -> Histories:
+        """What each user was shown last before the request."""
+        no_ties = np.zeros(len(self), dtype=np.int64)
+        sources = (IndexedHistories(layer.seen) for layer in self._shown)
+        parts = [source.read(self.user, self._shown_cutoff, no_ties, USER_IMPRESSIONS)[0] for source in sources]
+        return Histories.merge([Histories.empty(len(self)), *parts]).latest(USER_IMPRESSIONS)
+
+    @property
+    def _shown(self) -> tuple[Shown, ...]:
+        return self.timeline.shown if self.side == "user" else ()
+
+    @cached_property
+    def _shown_cutoff(self) -> np.ndarray:
+        return np.where(self._is_untimed, LATEST + 1, self.cutoff)
+
+    @cached_property
+    def _is_untimed(self) -> np.ndarray:
+        """A request without a time stands at the latest event, and after every impression and login."""
+        return self.availability_time != self.time
+
     def has_events(self, first_item: int) -> np.ndarray:
         """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""
         seen = np.zeros((len(self), self.n_items - first_item), dtype=bool)
@@ -247,9 +336,20 @@ class Past:
 
     def _read_recorded(self, most: int | None) -> tuple[Histories, ...]:
         found = [source.read(self.user, self.cutoff, self.sequence, most) for source in self.timeline.history_sources]
+        if self.timeline.claims is not None:
+            claimed = self._claimed(negative=False)
+            found.append((claimed, claimed.lengths))
         parts, totals = zip(*found, strict=True)
         self._derived["recorded"] = sum(totals)
         return parts
+
+    def _claimed(self, negative: bool) -> Histories:
+        """What each user did as a visitor, as far as logins up to the request show it."""
+        if self.timeline.claims is None or self.side != "user":
+            return Histories.empty(len(self))
+        claims, _ = IndexedHistories(self.timeline.claims).read(self.user, self.cutoff, self.sequence, None)
+        is_known = claims.fields[LOGIN] <= np.where(self._is_untimed, LATEST, self.time)[claims.rows]
+        return claims.where(is_known & (is_negative(claims.fields, len(claims.items)) == negative))
 
     def _read(self, max_length: int | None) -> Histories:
         most = None if max_length is None else max_length + (self.hidden is not None)
@@ -257,7 +357,7 @@ class Past:
         return merged if self.hidden is None else merged.where(merged.steps_back != self.hidden[merged.rows])
 
     def _read_negatives(self) -> Histories:
-        parts = [Histories.empty(len(self))]
+        parts = [self._claimed(negative=True)]
         for layer in self.timeline.negative_layers:
             parts.append(IndexedHistories(layer).read(self.user, self.cutoff, self.sequence, None)[0])
         if self.given is not None:

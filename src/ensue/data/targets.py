@@ -67,7 +67,7 @@ class Targets:
         return replace(self.take(rows), sampled_from=self.sampled_from or len(self))
 
     def made_ahead(self) -> "Targets":
-        return replace(self, past=replace(self.past, ahead=True))
+        return replace(self, past=replace(self.past, ahead=True, context={}))
 
 
 def _originals(events: Events, positions: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ensue.data.context import PREFIX, ContextColumn
 from ensue.data.events import SIDES, Fields, Side
 from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
@@ -36,6 +37,7 @@ class Feedback:
     negative: tuple[str, ...] = ()  # the negative types besides HIDE
     reply_within: int | None = None  # nanoseconds; set where an event is one party's action, and not a match
     has_actors: bool = False  # whether those parties are two populations, so that events say which one acted
+    context: tuple[ContextColumn, ...] = ()
 
     @property
     def reciprocal(self) -> bool:
@@ -90,7 +92,8 @@ class Feedback:
         return place if place < len(self.types) else place - len(names)
 
     def coded(self, log: Log) -> Log:
-        """The log with these codes for its types."""
+        """The log with these codes for its types and its context."""
+        log = self.with_context(log)
         if self.one_population:
             fields = dict(log.fields)
             by_item = fields.pop(ACTOR, 0) != 0
@@ -99,6 +102,18 @@ class Feedback:
             return log
         codes = np.array([self.type_code(name) for name in log.types], dtype=np.int16)
         return replace(log, fields=log.fields | {TYPE: codes[log.fields[TYPE]]}, types=self.type_names)
+
+    def with_context(self, log: Log) -> Log:
+        """With these codes for its context, and without any other column of it."""
+        if not any(name.startswith(PREFIX) for name in log.labels):
+            return log
+        fields = {name: values for name, values in log.fields.items() if not name.startswith(PREFIX)}
+        labels = {name: texts for name, texts in log.labels.items() if not name.startswith(PREFIX)}
+        for column in self.context:
+            if column.field in log.labels:
+                fields[column.field] = column.encode(log.labels[column.field])[log.fields[column.field]]
+                labels[column.field] = ["", *column.values]
+        return replace(log, fields=fields, labels=labels)
 
     def encode(self, types: Iterable[str | None], values: Iterable[float | None]) -> dict[str, np.ndarray]:
         """The fields of events as callers give them, with None for what they left out."""

@@ -3,20 +3,23 @@
 from pathlib import Path
 
 from ensue.errors import EnsueError
+from ensue.storage.live.impressions import ShownList
 from ensue.storage.live.location import Location, default_store, is_url, store_name
-from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, StoreError, Tail, Times
+from ensue.storage.live.records import Alias, Changes, Cursor, LiveEvent, Row, ServedList, StoreError, Tail, Times
 from ensue.storage.live.schema import FORMAT_VERSION
 from ensue.storage.live.sqlite import SQLite, is_store
 from ensue.storage.live.store import Store
 
 __all__ = [
     "FORMAT_VERSION",
+    "Alias",
     "Changes",
     "Cursor",
     "LiveEvent",
     "Location",
     "Row",
     "ServedList",
+    "ShownList",
     "Store",
     "StoreError",
     "Tail",

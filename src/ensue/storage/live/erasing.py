@@ -3,12 +3,14 @@
 import json
 from functools import lru_cache
 
+from ensue.data.aliases import aliases_from
 from ensue.data.erasures import NEVER, Erasures
 from ensue.data.events import Side, other
 from ensue.storage.live.database import Database, Values, chunks, position_after
 from ensue.storage.live.events import EventRow
+from ensue.storage.live.impressions import ShownList
 from ensue.storage.live.records import ServedList
-from ensue.storage.live.schema import CHANGES, ERASED_EVENTS, ERASURES, EVENTS, LISTS
+from ensue.storage.live.schema import ALIASES, CHANGES, ERASED_EVENTS, ERASURES, EVENTS, IMPRESSIONS, LISTS
 
 _LISTS_AT_ONCE = 1000
 
@@ -41,6 +43,18 @@ class Ledger:
         side = other(served.side)
         return served._replace(items=[text if self.when(side, text) == NEVER else "" for text in served.items])
 
+    def covers_user(self, user: str | None, *times: int) -> bool:
+        """Whether any of the times is no later than the user's erasure."""
+        return bool(self.erasures) and user is not None and min(times) <= self.when("user", user)
+
+    def kept_of(self, shown: ShownList, arrival: int) -> ShownList:
+        """Without the items that an erasure covers, which are all of an erased user's."""
+        if not self.erasures:
+            return shown
+        time = min(shown.time, arrival)
+        is_erased = self.covers_user(shown.user, time)
+        return shown.where([not is_erased and time > self.when("item", item) for item in shown.items])
+
 
 def read_ledger(database: Database, only_pending: bool = False) -> Erasures:
     rows = (row for page in database.pages(ERASURES) for row in page)
@@ -52,7 +66,7 @@ def erase(database: Database, erasures: Erasures) -> None:
     new = erasures.beyond(read_ledger(database))
     if new:
         with database.writing():
-            new = erasures.beyond(read_ledger(database))  # another process may have been first
+            new = _with_visitors(database, new).beyond(read_ledger(database))  # another process may have been first
             database.delete(ERASURES, list(new.times))
             database.insert(ERASURES, [(key, time, 1) for key, time in new.times.items()])
             _tell_readers(database)
@@ -60,7 +74,14 @@ def erase(database: Database, erasures: Erasures) -> None:
     if not pending:
         return
     ledger = Ledger(pending)
-    for table, erase_page in ((EVENTS, _erase_events), (CHANGES, _erase_changes), (LISTS, _erase_lists)):
+    steps = (
+        (EVENTS, _erase_events),
+        (CHANGES, _erase_changes),
+        (LISTS, _erase_lists),
+        (IMPRESSIONS, _erase_impressions),
+        (ALIASES, _erase_aliases),
+    )
+    for table, erase_page in steps:
         for page in database.pages(table):
             erase_page(database, ledger, page)
     with database.writing():
@@ -70,6 +91,11 @@ def erase(database: Database, erasures: Erasures) -> None:
         with database.writing():
             for entry in chunk:
                 database.execute("UPDATE erasures SET pending = 0 WHERE hash = ? AND time = ?", entry)
+
+
+def _with_visitors(database: Database, erasures: Erasures) -> Erasures:
+    logins = (row[1:] for page in database.pages(ALIASES) for row in page)
+    return erasures.with_visitors(aliases_from(logins))
 
 
 def _tell_readers(database: Database) -> None:
@@ -92,6 +118,23 @@ def _erase_changes(database: Database, ledger: Ledger, page: list[Values]) -> No
     if erased:
         with database.writing():
             database.delete(CHANGES, erased)
+
+
+def _erase_aliases(database: Database, ledger: Ledger, page: list[Values]) -> None:
+    erased = [row[0] for row in page if any(ledger.covers_user(text, row[0], row[3]) for text in row[1:3])]
+    if erased:
+        with database.writing():
+            database.delete(ALIASES, erased)
+
+
+def _erase_impressions(database: Database, ledger: Ledger, page: list[Values]) -> None:
+    changed = [row[:1] for row in page if ledger.kept_of(shown := ShownList.of_row(row), row[0]) is not shown]
+    for batch in chunks(changed, _LISTS_AT_ONCE):
+        with database.writing():
+            rows = database.matching(IMPRESSIONS, ("position",), batch)  # another erasure may have changed them
+            kept = {row[0]: ledger.kept_of(ShownList.of_row(row), row[0]) for row in rows}
+            database.delete(IMPRESSIONS, list(kept))
+            database.insert(IMPRESSIONS, [(position, *each.row()) for position, each in kept.items() if each.items])
 
 
 def _erase_lists(database: Database, ledger: Ledger, page: list[Values]) -> None:

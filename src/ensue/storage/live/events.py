@@ -24,6 +24,7 @@ class EventRow(NamedTuple):
     value: float | None
     list_id: str | None
     received: int | None
+    context: str | None
 
     @classmethod
     def of(cls, event: LiveEvent) -> "EventRow":

@@ -3,15 +3,18 @@
 import json
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensue.data.aliases import Aliases
+from ensue.data.context import PREFIX, Context
 from ensue.data.events import Side
 from ensue.data.ids import Ids
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.task import TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
@@ -35,6 +38,7 @@ class LiveEvent(NamedTuple):
     value: float | None = None
     list_id: str | None = None  # the served list that led to it
     received: int | None = None  # when it arrived, if its sender stated `time`; otherwise `time` is that
+    context: str | None = None  # JSON
 
 
 class ServedList(NamedTuple):
@@ -47,14 +51,35 @@ class ServedList(NamedTuple):
     model_version: str
     items: Sequence[str]  # best first; an erased one is blank, so the others keep their positions
     models: str = ""  # which model each variant of the experiment had
+    placement: str = ""
+    offset: int = 0  # the entries on earlier pages
+    propensities: Sequence[float] | None = None
+    context: Context | None = None
 
     @classmethod
     def of_row(cls, row: Sequence[Any]) -> "ServedList":
-        served = cls._make(row)
-        return served._replace(items=json.loads(str(served.items)))
+        *columns, items, models, details = row
+        return cls._make([*columns, json.loads(items), models, "", 0, None, None])._replace(**from_json(details))
 
     def row(self) -> tuple[Any, ...]:
-        return self._replace(items=json.dumps(self.items))
+        details = {name: getattr(self, name) for name in ("placement", "offset", "propensities", "context")}
+        return (*self[:7], json.dumps(self.items), self.models, to_json(details))
+
+
+class Alias(NamedTuple):
+    visitor: str
+    user: str
+    time: int
+
+
+def to_json(details: Mapping[str, Any]) -> str | None:
+    """Of the entries that hold something."""
+    filled = {name: value for name, value in details.items() if value}
+    return json.dumps(filled) if filled else None
+
+
+def from_json(text: str | None) -> dict[str, Any]:
+    return json.loads(text) if text else {}
 
 
 class Cursor(NamedTuple):
@@ -64,6 +89,8 @@ class Cursor(NamedTuple):
     erasure: int
     event: int
     change: int
+    impression: int = 0
+    alias: int = 0
 
 
 @dataclass(frozen=True)
@@ -88,6 +115,8 @@ class Tail:
     rows: dict[Side, list[Row]]
     times: dict[Side, list[Times]]
     stale: bool  # what was read before no longer holds, after an erasure or a restored backup: start again
+    aliases: Aliases
+    impressions: Impressions | None  # a bounded number: while there are any, more may follow
 
 
 def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tuple[np.ndarray, Log]:
@@ -98,7 +127,9 @@ def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tu
     """
     positions, log = _coded(pages, partial(_type_code, feedback=feedback))
     fields = feedback.readable(log.fields[TYPE], log.fields[VALUE])
-    return positions, replace(log, fields=fields, types=feedback.type_names if feedback.types else ())
+    fields |= {name: log.fields[name] for name in log.labels}
+    log = replace(log, fields=fields, types=feedback.type_names if feedback.types else ())
+    return positions, feedback.with_context(log)
 
 
 def log_of_every_type(rows: Sequence[tuple[Any, ...]]) -> Log:
@@ -112,8 +143,9 @@ def _coded(
 ) -> tuple[np.ndarray, Log]:
     users = Ids()
     items = Ids()
+    contexts = Ids()
     skipped: Counter[str] = Counter()
-    integers = [array("q") for _ in range(7)]
+    integers = [array("q") for _ in range(8)]
     values = array("f")
     for page in pages:
         codes = {name: type_code(name) for name in {row[_TYPE] for row in page}}
@@ -121,7 +153,7 @@ def _coded(
         readable = [row for row in page if codes[row[_TYPE]] is not None]
         if not readable:
             continue
-        positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals = zip(*readable, strict=True)
+        positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals, texts = zip(*readable, strict=True)
         coded: tuple[Sequence[int], ...] = (
             positions,
             users.add(user_texts).tolist(),
@@ -130,11 +162,16 @@ def _coded(
             [key or 0 for key in keys],
             [codes[name] or 0 for name in names],
             [received is None for received in arrivals],
+            contexts.add(text or "{}" for text in texts).tolist(),
         )
         for column, more in zip(integers, coded, strict=True):
             column.extend(more)
         values.extend(np.nan if amount is None else amount for amount in amounts)
-    position, user, item, time, key, types, stamped = (np.array(column, dtype=np.int64) for column in integers)
+    position, user, item, time, key, types, stamped, context = (np.array(each, dtype=np.int64) for each in integers)
+    distinct = [json.loads(text) for text in contexts.texts]
+    columns = {name for each in distinct for name in each}
+    labels = {PREFIX + name: [each.get(name, "") for each in distinct] for name in sorted(columns)}
+    fields = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)}
     return position, Log(
         user.astype(np.int32),
         item.astype(np.int32),
@@ -143,7 +180,8 @@ def _coded(
         items,
         skipped=dict(skipped),
         event_keys=key.view(np.uint64),
-        fields={TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)},
+        fields=fields | dict.fromkeys(labels, context),
+        labels=labels,
         stamped=stamped.astype(bool),
     )
 

@@ -41,8 +41,9 @@ EVENTS = Table(
         "value": "double precision",
         "list_id": "text",
         "received": "bigint",
+        "context": "text",  # JSON
     },
-    ids=('"user"', "item"),
+    ids=('"user"', "item", "context"),
 )
 CHANGES = Table(
     "changes",
@@ -67,8 +68,27 @@ LISTS = Table(
         "model_version": "text NOT NULL",
         "items": "text NOT NULL",
         "models": "text NOT NULL",
+        "details": "text",  # JSON: placement, offset, propensities and context
     },
-    ids=('"user"', "items"),
+    ids=('"user"', "items", "details"),
+)
+# A row for each list that was shown.
+IMPRESSIONS = Table(
+    "impressions",
+    {
+        "position": "bigint",
+        '"user"': "text",
+        "time": "bigint NOT NULL",
+        "list_id": "text",
+        "items": "text NOT NULL",
+        "details": "text",  # JSON: positions, propensities, clicked and context
+    },
+    ids=('"user"', "items", "details"),
+)
+ALIASES = Table(
+    "aliases",
+    {"position": "bigint", "visitor": "text NOT NULL", '"user"': "text NOT NULL", "time": "bigint NOT NULL"},
+    ids=("visitor", '"user"'),
 )
 # The ledger, as `Erasures` has it. An erasure is pending until the last trace of its rows is gone.
 ERASURES = Table("erasures", {"hash": "text", "time": "bigint NOT NULL", "pending": "bigint NOT NULL"})
@@ -79,9 +99,11 @@ IDENTITY = Table(
     "identity", {"id": "text", "format_version": "integer NOT NULL", "erasure": "bigint NOT NULL", "shop": "text"}
 )
 
-CONTENT = (EVENTS, CHANGES, LISTS, ERASURES, ERASED_EVENTS)
+CONTENT = (EVENTS, CHANGES, LISTS, IMPRESSIONS, ALIASES, ERASURES, ERASED_EVENTS)
 INDEXES = (
     'CREATE INDEX by_user ON events ("user", time)',  # two long ids would not fit in one entry of PostgreSQL's
     'CREATE INDEX by_key ON events (key, "user") WHERE key IS NOT NULL',
     "CREATE INDEX lists_by_time ON lists (time)",
+    "CREATE INDEX impressions_by_list ON impressions (list_id)",
+    "CREATE INDEX aliases_by_visitor ON aliases (visitor)",
 )

@@ -7,16 +7,19 @@ from dataclasses import replace
 from itertools import chain, compress
 from typing import Self
 
+from ensue.data.aliases import Aliases, aliases_from, refuse_circle
 from ensue.data.erasures import Erasures
 from ensue.data.events import Side
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.task import Feedback
 from ensue.errors import EnsueError
 from ensue.storage.live import erasing
 from ensue.storage.live.database import PAGE_ROWS, Database, Values
 from ensue.storage.live.events import EventRow, are_new, with_same_time
-from ensue.storage.live.records import Changes, Cursor, LiveEvent, Row, ServedList, Tail, Times, log_of
-from ensue.storage.live.schema import CHANGES, CONTENT, EVENTS, IDENTITY, LISTS, Table
+from ensue.storage.live.impressions import ShownList, expire, impressions_of, without_copies
+from ensue.storage.live.records import Alias, Changes, Cursor, LiveEvent, Row, ServedList, Tail, Times, log_of
+from ensue.storage.live.schema import ALIASES, CHANGES, CONTENT, EVENTS, IDENTITY, IMPRESSIONS, LISTS, Table
 
 _NO_FEEDBACK = Feedback()
 
@@ -53,6 +56,36 @@ class Store:
             positions = iter(self._database.append(EVENTS, list(compress(every, kept))))
         return [next(positions) if is_kept else None for is_kept in kept]
 
+    def append_impressions(self, lists: Sequence[ShownList]) -> int:
+        """All or none. Gives the number of impressions that are no copies, and that no erasure covers."""
+        with self._database.writing():
+            ledger = self._ledger()
+            now = time.time_ns()
+            new = [ledger.kept_of(each, now) for each in without_copies(self._database, lists)]
+            self._append_shown(new)
+        return sum(len(each.items) for each in new)
+
+    def append_aliases(self, aliases: Sequence[Alias], known: Aliases) -> int:
+        """All or none, and none if they close a circle, also with those `known`. Gives the number that are new."""
+
+        def logins(visitor: str) -> list[Values]:
+            return self._database.execute('SELECT time, "user" FROM aliases WHERE visitor = ?', (visitor,))
+
+        count = 0
+        with self._database.writing():
+            ledger = self._ledger()
+            for visitor, user, when in aliases:
+                refuse_circle(visitor, user, lambda text: [*logins(text), *known.get(text, ())])
+                is_erased = ledger.covers_user(visitor, when) or ledger.covers_user(user, when)
+                if not is_erased and (when, user) not in logins(visitor):
+                    count += len(self._database.append(ALIASES, [(visitor, user, when)]))
+        return count
+
+    def impressions(self, after: int = 0, last: int | None = None) -> Impressions | None:
+        """Those that were posted or served, between two cursors' positions."""
+        pages = list(map(impressions_of, self._database.pages(IMPRESSIONS, after=after, last=last)))
+        return Impressions.join(pages) if pages else None
+
     def change(self, side: Side, rows: Sequence[Row]) -> None:
         """Add or change catalogue rows, all or none."""
         with self._database.writing():
@@ -72,10 +105,14 @@ class Store:
         return Changes(*_latest(rows), f"{head.store}:{head.change}")
 
     def contents(self, feedback: Feedback, mark: str | None, since: int | None = None) -> tuple[Log, Changes]:
-        """`log` and `changes`, with a mark that stands for both. A server then need not read those events."""
-        event = self.head().event
+        """`log`, with the aliases and new impressions, and `changes`. A server skips what the mark covers."""
+        head = self.head()
+        start = self.start(mark)
         changes = self.changes(mark, since)
-        return self.log(feedback), replace(changes, mark=f"{changes.mark}:{event}")
+        impressions = self.impressions(start.impression, head.impression)
+        log = replace(self.log(feedback), aliases=self._aliases(start, head), impressions=impressions)
+        positions = head.event, max(head.impression, start.impression), head.alias
+        return log, replace(changes, mark=":".join(map(str, (changes.mark, *positions))))
 
     def head(self) -> Cursor:
         """The cursor after everything that is stored."""
@@ -84,10 +121,10 @@ class Store:
     def start(self, mark: str | None = None) -> Cursor:
         """The cursor after what a model file with this mark holds."""
         head = self.head()
-        store, change, event, *_ = [*(mark or "").split(":"), "0", "0"]
+        store, change, event, impression, alias, *_ = [*(mark or "").split(":"), *"0000"]
         if store != head.store:
-            return head._replace(event=0, change=0)
-        reached = self._head_and_reached(head._replace(event=int(event), change=int(change)))[1]
+            return Cursor(head.store, head.erasure, 0, 0)
+        reached = self._head_and_reached(Cursor(store, 0, *map(int, (event, change, impression, alias))))[1]
         # Without the marked event, this may be a backup with other events before it. Reading again does no harm.
         return reached if reached.event == int(event) else reached._replace(event=0)
 
@@ -102,20 +139,36 @@ class Store:
             changes = self._database.pages(CHANGES, after=cursor.change, last=head.change)
         positions, log = log_of(events, feedback)
         rows, times = _latest(chain.from_iterable(changes))
-        return Tail(head, log, positions, positions > cursor.event, rows, times, stale=reached != cursor)
+        shown: list[Values] = []
+        if head.impression > cursor.impression:
+            shown = next(self._database.pages(IMPRESSIONS, after=cursor.impression), [])
+        return Tail(
+            head._replace(impression=shown[-1][0] if shown else cursor.impression),
+            log,
+            positions,
+            positions > cursor.event,
+            rows,
+            times,
+            stale=reached != cursor,
+            aliases=self._aliases(cursor, head),
+            impressions=impressions_of(shown) if shown else None,
+        )
 
     def append_lists(self, lists: Sequence[tuple[ServedList, Cursor]]) -> int:
         """Store lists, each with the cursor that its server had reached, and say how many were taken.
 
-        Those from before an erasure lose whoever was erased.
+        Those from before an erasure lose whoever was erased. Lists of items are impressions too.
         """
         with self._database.writing():
             erasure = self.head().erasure
             ledger = self._ledger()
             cleaned = (each if cursor.erasure == erasure else ledger.cleaned(each) for each, cursor in lists)
-            rows = [each.row() for each in cleaned if each is not None]
-            self._database.insert(LISTS, rows)
-        return len(rows)
+            kept = [each for each in cleaned if each is not None]
+            self._database.insert(LISTS, [each.row() for each in kept])
+            self._append_shown(
+                without_copies(self._database, [ShownList.of_served(s) for s in kept if s.side == "user"])
+            )
+        return len(kept)
 
     def expire_lists(self, before: int) -> bool:
         """Delete a bounded number of the lists served before a time, and say whether more may be left."""
@@ -123,6 +176,9 @@ class Store:
         if old:
             with self._database.writing():
                 self._database.delete(LISTS, [list_id for (list_id,) in old])
+                self._database.delete(
+                    IMPRESSIONS, [row[0] for row in self._database.matching(IMPRESSIONS, ("list_id",), old)]
+                )
         return bool(old)
 
     def lists(self) -> Iterator[ServedList]:
@@ -149,7 +205,7 @@ class Store:
         return self._ledger().erasures
 
     def erase(self, erasures: Erasures) -> None:
-        """Keep these erasures, and delete their ids' events, catalogue rows and lists up to the time of each.
+        """Keep these erasures, and delete all rows of their ids, and of their visitors, up to the time of each.
 
         The ids leave other people's lists too. An erasure that the store has carried out before changes nothing.
         """
@@ -172,6 +228,16 @@ class Store:
             self._database.insert(IDENTITY, list(source._rows(IDENTITY)))
         return counts
 
+    def _append_shown(self, lists: Iterable[ShownList]) -> None:
+        self._database.append(IMPRESSIONS, [each.row() for each in lists if each.items])
+        expire(self._database, time.time_ns())
+
+    def _aliases(self, cursor: Cursor, head: Cursor) -> Aliases:
+        if head.alias <= cursor.alias:
+            return {}
+        pages = self._database.pages(ALIASES, after=cursor.alias, last=head.alias)
+        return aliases_from(row[1:] for row in chain.from_iterable(pages))
+
     def _rows(self, table: Table) -> Iterator[Values]:
         return chain.from_iterable(self._database.pages(table))
 
@@ -184,12 +250,12 @@ class Store:
     def _head_and_reached(self, cursor: Cursor) -> tuple[Cursor, Cursor]:
         """The second is the last cursor up to this one that the store has: the same, if all that was read holds."""
         last = "(SELECT coalesce(max(position), 0) FROM {} {})".format
-        heads = f"{last('events', '')}, {last('changes', '')}"
+        heads = ", ".join(last(table.name, "") for table in (EVENTS, CHANGES, IMPRESSIONS, ALIASES))
         reached = f"{last('events', 'WHERE position <= ?')}, {last('changes', 'WHERE position <= ?')}"
         query = f"SELECT id, erasure, {heads}, {reached} FROM identity"
         row = self._database.execute(query, (cursor.event, cursor.change))[0]
-        head = Cursor(*row[:4])
-        return head, head._replace(event=row[4], change=row[5])
+        head = Cursor(*row[:6])
+        return head, cursor._replace(store=head.store, erasure=head.erasure, event=row[6], change=row[7])
 
     def _led_by_repeated(self, pages: Iterable[list[Values]], cursor: Cursor) -> list[list[Values]]:
         """The pages after a cursor, led by the events before it that one of theirs repeats."""

@@ -29,24 +29,32 @@ _POSTGRES_FROM_2 = (
 
 
 def sqlite_steps(version: int) -> list[str]:
-    steps = {1: _SQLITE_FROM_1, 2: (*_SQLITE_FROM_2, *_from_2())}
+    steps = {1: _SQLITE_FROM_1, 2: (*_SQLITE_FROM_2, *_from_2("INTEGER"))}
     return [statement for earlier in steps if earlier >= version for statement in steps[earlier]]
 
 
 def postgres_steps(version: int) -> list[str]:
-    steps = {2: (*_POSTGRES_FROM_2, *_from_2())}
+    steps = {2: (*_POSTGRES_FROM_2, *_from_2("bigint"))}
     return [statement for earlier in steps if earlier >= version for statement in steps[earlier]]
 
 
-def _from_2() -> tuple[str, ...]:
+def _from_2(integer: str) -> tuple[str, ...]:
     return (
         "ALTER TABLE events ADD COLUMN received bigint",
+        "ALTER TABLE events ADD COLUMN context text",
         "DROP INDEX by_key",
         'CREATE INDEX by_key ON events (key, "user") WHERE key IS NOT NULL',
         # Changes had no time. They date from now, so that they still hold over every catalogue file that there is.
         f"ALTER TABLE changes ADD COLUMN time bigint DEFAULT {time.time_ns()}",
         'ALTER TABLE lists RENAME COLUMN asker TO "user"',
         "ALTER TABLE lists ADD COLUMN models text NOT NULL DEFAULT ''",
+        "ALTER TABLE lists ADD COLUMN details text",
+        f'CREATE TABLE impressions (position {integer} PRIMARY KEY, "user" text, time {integer} NOT NULL,'
+        " list_id text, items text NOT NULL, details text)",
+        "CREATE INDEX impressions_by_list ON impressions (list_id)",
+        f'CREATE TABLE aliases (position {integer} PRIMARY KEY, visitor text NOT NULL, "user" text NOT NULL,'
+        f" time {integer} NOT NULL)",
+        "CREATE INDEX aliases_by_visitor ON aliases (visitor)",
         "DROP TABLE erasures",
         "CREATE TABLE erasures (hash text PRIMARY KEY, time bigint NOT NULL, pending bigint NOT NULL)",
         "CREATE TABLE erased_events (hash text PRIMARY KEY, time bigint)",
