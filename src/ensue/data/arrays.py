@@ -1,6 +1,10 @@
 """Operations on ragged rows that are stored end to end."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+_BLOCK = 1 << 20
 
 
 def pack(high: np.ndarray, low: np.ndarray) -> np.ndarray:
@@ -24,6 +28,19 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges start, start + 1, ... of the given lengths, end to end."""
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """`count` rows in pieces, so that work on a mapped column takes bounded memory."""
+    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
+
+
+def counts_of(codes: np.ndarray, size: int) -> np.ndarray:
+    """How often each code below `size` occurs. `np.bincount` would first copy them all."""
+    counts = np.zeros(size, dtype=np.int64)
+    for rows in blocks(len(codes)):
+        np.add.at(counts, codes[rows], 1)
+    return counts
 
 
 def bisect_rows(values: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -14,9 +14,10 @@ def basket_gap(events: Events, ties_together: bool) -> int:
     """The longest pause between two of a user's events within one basket."""
 
     def choose() -> int:
-        positions = events.by_user.positions
-        joined = ~changes(events.user[positions])[1:] & (np.diff(events.time[positions]) <= _SESSION_GAP)
-        return _SESSION_GAP if joined.sum() >= _FEWEST_JOINED * len(events) else DAY
+        some = events.some_users()
+        positions = some.by_user.positions
+        joined = ~changes(some.user[positions])[1:] & (np.diff(some.time[positions]) <= _SESSION_GAP)
+        return _SESSION_GAP if joined.sum() >= _FEWEST_JOINED * len(some) else DAY
 
     return 0 if ties_together else events.derived(("basket gap", events.side), choose)
 

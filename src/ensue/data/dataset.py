@@ -126,7 +126,7 @@ class Dataset:
         added = replace(added, user=user, item=item, n_users=len(users), n_items=len(items), fields=fields)
         parted = added.parted(is_negative(fields, len(added)))
         parted = replace(parted, fields={name: values for name, values in parted.fields.items() if name != HIDE})
-        dataset = replace(self, events=Events.join([self.events, parted]), users=users, items=items)
+        dataset = replace(self, events=self.events.joined(parted), users=users, items=items)
         return dataset.described(), added
 
     def with_aliases(self, aliases: Aliases) -> "Dataset":

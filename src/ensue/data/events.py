@@ -1,9 +1,10 @@
 """The log as arrays: at once the sequences, the bipartite graph and the list of matches."""
 
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -76,6 +77,7 @@ class Events:
     attributes: Mapping[Side, Attributes] = field(default_factory=dict)  # by the log's own sides, in either view
     negatives: "Events | None" = None  # hides and returns, apart so that nothing reads them as a choice
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    is_partitioned: ClassVar[bool] = False  # on a cluster, where no process may copy a whole column
 
     @classmethod
     def from_rows(
@@ -111,6 +113,20 @@ class Events:
         columns = user, item, self.time[keep], self.sequence[keep]
         fields = take_fields(self.fields, keep)
         return Events(*columns, _size(user), _size(item), self.side, fields, self.attributes, self.negatives)
+
+    def first(self, count: int) -> "Events":
+        return self.take(slice(count))
+
+    def joined(self, later: "Events") -> "Events":
+        return Events.join([self, later])
+
+    def over_users(self, measure: Callable[["Events"], T], combine: Callable[[T, T], T] = operator.add) -> T:
+        """A value that adds up over users. A cluster measures each partition of them, and combines the results."""
+        return measure(self)
+
+    def some_users(self) -> "Events":
+        """All events of as many users as one process holds, for what a sample can tell."""
+        return self
 
     def parted(self, is_negative: np.ndarray) -> "Events":
         """With the marked events moved to `negatives`. The sizes stay."""

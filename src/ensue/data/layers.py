@@ -9,6 +9,7 @@ from ensue.data.arrays import pack, spans
 from ensue.data.events import Events
 
 _SMALL_LAYER = 2048
+_EVENTS_AT_ONCE = 1 << 20
 
 
 def stacked(tail: Sequence[Events], events: Events, below: Sequence[Events] = ()) -> tuple[Events, ...]:
@@ -38,13 +39,16 @@ def with_overlap(layer: Events, earlier: Sequence[Events]) -> Events:
 def _same_pairs(layer: Events, earlier: Sequence[Events]) -> Events:
     layer = layer.seen_from("user")
     users = np.unique(layer.user)
-    pairs = pack(layer.user, layer.item)
+    pairs = np.sort(pack(layer.user, layer.item))
     parts = []
     for events in (each.seen_from("user") for each in earlier):
         starts, ends = events.by_user.rows_before(users, np.full(len(users), len(events)))
-        positions = events.by_user.positions[spans(starts, ends - starts)]
-        shared = np.isin(pack(events.user[positions], events.item[positions]), pairs)
-        parts.append(replace(events.take(np.sort(positions[shared])), negatives=None))
+        shared = []
+        for some in np.array_split(np.arange(len(users)), 1 + (ends - starts).sum() // _EVENTS_AT_ONCE):
+            positions = events.by_user.positions[spans(starts[some], ends[some] - starts[some])]
+            keys = pack(events.user[positions], events.item[positions])
+            shared.append(positions[pairs.take(pairs.searchsorted(keys), mode="clip") == keys])
+        parts.append(replace(events.take(np.sort(np.concatenate(shared))), negatives=None))
     return _union(parts)
 
 

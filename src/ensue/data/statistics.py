@@ -4,7 +4,7 @@ People count once: in a trend, a user's latest event of an item takes the place 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,24 +58,29 @@ class ItemStatistics:
     events: Events
     selection: Selection = EVERY_EVENT
     counted: Events | None = None  # those of the events that earlier layers count; `people` and `trend` take them off
+    end: np.ndarray | None = None  # [1]: the log's last time, where the events are one partition of it
 
     def count(self) -> np.ndarray:
         if self.selection == EVERY_EVENT:
             return self.events.derived(("counts", self.events.side), lambda: np.append(self.events.by_item.degrees, 0))
-        return self._table("count", lambda selected: self._sums(selected.item))
+        return self._table("count", lambda part: part._sums(part._selected.item))
 
     def people(self) -> np.ndarray:
-        return self._table("people", lambda _: self._once_each(0.0))
+        return self._table("people", lambda part: part._once_each(0.0))
 
     def first(self) -> np.ndarray:
-        return self._table("first", lambda selected: self._extreme_times(selected, np.minimum, LATEST))
+        return self._table("first", lambda part: part._extreme_times(np.minimum, LATEST), np.minimum)
 
     def latest(self) -> np.ndarray:
-        return self._table("latest", lambda selected: self._extreme_times(selected, np.maximum, EARLIEST))
+        return self._table("latest", lambda part: part._extreme_times(np.maximum, EARLIEST), np.maximum)
 
     def trend(self, rate: float) -> np.ndarray:
         """As it stands at the last of all the events. A weight falls by the factor exp(`rate`) in a nanosecond."""
-        return self._table(f"trend{rate:.9e}", lambda _: self._once_each(rate))
+        return self._table(f"trend{rate:.9e}", lambda part: part._once_each(rate))
+
+    @property
+    def _selected(self) -> Events:
+        return self.selection.of(self.events)
 
     def _once_each(self, rate: float) -> np.ndarray:
         items, ages, signs = self.events.derived(("pairs", self.events.side, self.selection), self._pairs)
@@ -88,19 +93,25 @@ class ItemStatistics:
             if events is not None:
                 selected = self.selection.of(events)
                 latest = latest_of_pairs(selected)
-                ages = self.events.time[-1:] - selected.time[latest]
+                ages = self.end - selected.time[latest]
                 parts.append((selected.item[latest], ages, np.full(len(ages), sign, dtype=np.int8)))
         items, ages, signs = map(np.concatenate, zip(*parts, strict=True))
         return items, ages, signs
 
-    def _table(self, name: str, build: Callable[[Events], np.ndarray]) -> np.ndarray:
-        key = _key(f"{self.events.side}.{self.selection}.{name}")
-        return self.events.derived(key, lambda: build(self.selection.of(self.events)))
+    def _table(
+        self, name: str, of_part: Callable[["ItemStatistics"], np.ndarray], combine: np.ufunc = np.add
+    ) -> np.ndarray:
+        def build() -> np.ndarray:
+            end = self.events.time[-1:]
+            return self.events.over_users(lambda part: of_part(replace(self, events=part, end=end)), combine)
+
+        return self.events.derived(_key(f"{self.events.side}.{self.selection}.{name}"), build)
 
     def _sums(self, items: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(items, weights, self.events.n_items + 1).astype(np.float32)
 
-    def _extreme_times(self, selected: Events, extreme: np.ufunc, blank: int) -> np.ndarray:
+    def _extreme_times(self, extreme: np.ufunc, blank: int) -> np.ndarray:
+        selected = self._selected
         times = np.full(self.events.n_items + 1, blank, dtype=np.int64)
         extreme.at(times, selected.item, selected.time)
         return times

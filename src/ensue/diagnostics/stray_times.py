@@ -30,9 +30,13 @@ class Strays:
     doubtful: np.ndarray  # far from the rest too, but they may be real
 
 
-def find_strays(times: np.ndarray, known: np.ndarray | None = None) -> Strays:
-    """`known` are the times that a model already has, among which a later log is judged."""
-    counts = _per_day(times) if known is None else _per_day(times) + _per_day(known)
+def find_strays(times: np.ndarray, known: np.ndarray | None = None, rows: np.ndarray | None = None) -> Strays:
+    """`known` are the times that a model already has, among which a later log is judged.
+
+    With `rows`, each of the times stands for that many.
+    """
+    own = _per_day(times) if rows is None else np.bincount(times // DAY - _FIRST_DAY, rows, _DAYS).astype(np.int64)
+    counts = own if known is None else own + _per_day(known)
     days = np.flatnonzero(counts) + _FIRST_DAY
     up_to = np.cumsum(counts[counts > 0])
     total = up_to[-1]
@@ -49,7 +53,8 @@ def find_strays(times: np.ndarray, known: np.ndarray | None = None) -> Strays:
             continue
         outside = times >= after * DAY if is_late else times < (before + 1) * DAY
         # A later log that lies mostly beyond a gap has come after a pause.
-        is_lone = count <= FEW_DISTANT and 2 * np.count_nonzero(outside) < len(times)
+        own_outside = own[after - _FIRST_DAY :] if is_late else own[: before + 1 - _FIRST_DAY]
+        is_lone = count <= FEW_DISTANT and 2 * own_outside.sum() < own.sum()
         if count <= FEW_SHARE * total and (impossible or is_lone):
             certain |= outside
         elif impossible or known is None:

@@ -60,24 +60,31 @@ def judge(
     blocks = list(scorer.blocks(targets.past))
     k = min(k, targets.past.n_items)
     mine = {}
-    for number in range(processes.rank(), len(blocks), processes.count()):
-        block = targets.take(blocks[number])
-        allowed = allowed_for(scorer, block)
-        reachable = allowed.has(block.rows, block.items)
-        if rules is None:
-            candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
-        else:
-            reachable &= rules.permits(block.past, block.rows, block.items, scorer.model.task.feedback)
-            candidates, allowed = rules.retrieve(scorer, block.past, k, allowed)
-        best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
-        ranks = candidates.ranks(block.rows, block.items, allowed)
-        mine[number] = ranks, best.items.astype(np.int32), best.scores, reachable
+    numbers = range(processes.rank(), len(blocks), processes.count())
+    ranked = processes.MAP.get()(
+        lambda rows: _ranked(scorer, targets.take(rows), k, rules), [blocks[n] for n in numbers]
+    )
+    for number, result in zip(numbers, ranked, strict=True):
+        mine[number] = result
         if progress:
             progress((number + 1) / len(blocks))
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
     in_order = [results[number] for number in range(len(blocks))]
     ranks, lists, scores, reachable = map(np.concatenate, zip(*in_order, strict=True))
     return Judgement(targets, ranks, lists, scores, reachable)
+
+
+def _ranked(scorer: Scorer, block: Targets, k: int, rules: RuleSet | None) -> tuple[np.ndarray, ...]:
+    allowed = allowed_for(scorer, block)
+    reachable = allowed.has(block.rows, block.items)
+    if rules is None:
+        candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
+    else:
+        reachable &= rules.permits(block.past, block.rows, block.items, scorer.model.task.feedback)
+        candidates, allowed = rules.retrieve(scorer, block.past, k, allowed)
+    best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
+    ranks = candidates.ranks(block.rows, block.items, allowed)
+    return ranks, best.items.astype(np.int32), best.scores, reachable
 
 
 def allowed_for(scorer: Scorer, targets: Targets) -> Filter:

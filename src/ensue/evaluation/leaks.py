@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ensue.data.arrays import counts_of
 from ensue.data.catalogue import AVAILABLE_FROM
 from ensue.data.events import Events, Side, other
 from ensue.data.identity import first_occurrences
@@ -46,6 +47,6 @@ def _early_candidates(split: Split, side: Side) -> int:
     attributes = events.item_attributes
     if not split.is_by_time or attributes.listed is None or attributes.available_from is not None:
         return 0
-    earlier = np.bincount(split.before(TEST).seen_from(side).item, minlength=events.n_items)
+    earlier = counts_of(split.before(TEST).seen_from(side).item, events.n_items)
     tested = np.unique(events.item[split.phase == TEST])
     return int((attributes.listed[tested] & (earlier[tested] == 0)).sum())

@@ -49,7 +49,7 @@ class Repeats(Feature):
 
     def refresh(self, events: Events) -> None:
         if self.setup.habits:
-            repeats = _repeats(events.item, events.user, events.n_items)
+            repeats = events.over_users(lambda part: _repeats(part.item, part.user, part.n_items))
             usual = (repeats.sum() + 1) / (len(events) + 1)
             rates = (repeats + 10 * usual) / (events.by_item.degrees + 10)
             self.repeat_rates = torch.from_numpy(np.log(rates / usual)).float()

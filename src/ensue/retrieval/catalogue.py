@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensue.data.arrays import changes
+from ensue.data.arrays import blocks, changes
 from ensue.data.attributes import rows_of
 from ensue.data.clock import DAY
 from ensue.data.events import Events
@@ -79,8 +79,11 @@ def groups_of(source: Past | Events, column: int) -> np.ndarray:
 
 def final_trend(events: Events, half_life: float) -> np.ndarray:
     """Each item's decayed count at the end of the events."""
-    halvings = np.minimum((events.time[-1] - events.time) / half_life, 60)
-    return np.bincount(events.item, 0.5**halvings, events.n_items)
+    trend = np.zeros(events.n_items)
+    for rows in blocks(len(events)):
+        halvings = np.minimum((events.time[-1] - events.time[rows]) / half_life, 60)
+        np.add.at(trend, events.item[rows], 0.5**halvings)
+    return trend
 
 
 def recent_items(batch: Batch) -> np.ndarray:

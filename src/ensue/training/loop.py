@@ -17,7 +17,7 @@ from ensue.training import processes
 from ensue.training.checkpoints import Checkpoint, Record
 from ensue.training.run import Run
 
-_Plan = Callable[[Events, np.random.Generator], Batches]
+Plan = Callable[[Events, np.random.Generator], Batches]
 _WARM_UP = 0.1
 _VALIDATIONS = 5  # under `one_cycle`, where the best weights are nearly always late
 
@@ -30,6 +30,7 @@ def train(
     epochs: int | None = None,
     lr_scale: float = 1.0,
     catching_up: bool = False,
+    by_partition: Callable[[Plan], Plan] | None = None,
 ) -> Record:
     """Train from the model's present weights and leave it ready to score, at its best validated epoch.
 
@@ -38,6 +39,8 @@ def train(
     model.to(run.device)
     with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
         plan = model.fine_tune_batches if catching_up else model.batches
+        if by_partition:
+            plan = by_partition(plan)
         record = _Training(model, plan, events, run, epochs or model.settings.epochs, lr_scale).until_done(validate)
     model.zero_grad()
     if record.best_weights:
@@ -71,7 +74,7 @@ class _Loss(nn.Module):
 
 
 class _Training:
-    def __init__(self, model: Learner, plan: _Plan, events: Events, run: Run, epochs: int, lr_scale: float) -> None:
+    def __init__(self, model: Learner, plan: Plan, events: Events, run: Run, epochs: int, lr_scale: float) -> None:
         self.plan = plan
         self.model, self.events, self.run, self.epochs = model, events, run, epochs
         if processes.count() > 1 and run.device.type == "cuda":  # NCCL cannot add up sparse gradients

@@ -14,7 +14,7 @@ def needed_bytes(settings: Settings, events: Events) -> int:
     dim, layers, batch_size = (getattr(settings, name, 0) for name in ("dim", "layers", "batch_size"))
     table = BYTES_PER_WEIGHT * events.n_items * dim
     activations = _BYTES_PER_ACTIVATION * min(batch_size, len(events)) * layers * dim
-    return _BASE_BYTES + _BYTES_PER_EVENT * len(events) + table + activations
+    return _BASE_BYTES + _BYTES_PER_EVENT * len(events.some_users()) + table + activations
 
 
 def check_memory(name: str, settings: Settings, events: Events) -> None:

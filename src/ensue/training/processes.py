@@ -4,8 +4,9 @@ import atexit
 import gc
 import importlib
 import os
-from collections.abc import Callable
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,8 @@ import torch.distributed as dist
 from ensue.errors import EnsueError
 
 T = TypeVar("T")
+# For pieces of work that need nothing of each other. A job on a cluster sets its own.
+MAP: ContextVar[Callable[..., Iterator[Any]]] = ContextVar("map", default=map)
 
 
 def choose_device(name: str) -> torch.device:

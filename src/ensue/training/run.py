@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,6 +20,7 @@ class Run:
     deadline: float = math.inf  # on the monotonic clock
     callback: Callback = field(default_factory=Callback)
     checkpoints: Path | None = None  # a folder, from which an interrupted fit goes on
+    loop: Callable[..., Any] | None = None  # takes the arguments of `loop.train`, and runs it on a cluster
 
     def seconds_left(self) -> float:
         return -processes.agreed(time.monotonic() - self.deadline) if self.deadline < math.inf else math.inf

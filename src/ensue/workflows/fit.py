@@ -35,30 +35,34 @@ def fit(
 ) -> Artifact:
     name = find_model(name).name
     split = prepared(log, protocol, run.callback, market)
-    dataset = _dataset_of(split, log)
-    reading, log_columns = ReadOptions(**log.settled), log.columns
+    unfitted = Artifact({}, dataset_of(split, log).knowing(log), ReadOptions(**log.settled), log_columns=log.columns)
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them
+    return fit_split(unfitted, split, name, settings, run, market)
 
+
+def fit_split(
+    unfitted: Artifact, split: Split, name: str, settings: Mapping[str, Any], run: Run, market: bool = False
+) -> Artifact:
+    """`unfitted` has the split's events, and no models yet."""
     note_unread(name, split, run.callback)
-    outcome = Outcome(split, where=reading.where, seeds=[run.seed])
+    outcome = Outcome(split, where=unfitted.reading.where, seeds=[run.seed])
     if split.target_counts[TEST]:
         _add_baselines(outcome, name, run)
-    is_held_out = split.counts[TRAIN] < len(split.events)
+    is_held_out = split.counts[TRAIN] < sum(split.counts)
     trial = run_trial(name, settings, split, run.share(_TRIAL_SHARE) if is_held_out else run)
     outcome.results = trial.results
     if not trial.results:
         outcome.remarks += [Caveat(*caveat) for effort in trial.efforts.values() for caveat in effort.caveats]
     if market:
-        outcome.market[name] = market_report(trial.models, split, max(protocol.k))
+        outcome.market[name] = market_report(trial.models, split, max(split.protocol.k))
     if is_held_out:
         for events in (split.before(VALIDATION), split.before(TEST), split.events):
             events.drop_derived()
-        caveats = fine_tune_all(
-            trial.models, split.events, run.share(_FINE_TUNE_SHARE), fresh=_second_round(split, run)
-        )
+        whole = split.before(TEST + 1)
+        caveats = fine_tune_all(trial.models, whole, run.share(_FINE_TUNE_SHARE), fresh=_second_round(split, run))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
     note_overrun(run)
-    return with_statistics(Artifact(trial.models, dataset, reading, outcome.to_json(), log_columns=log_columns))
+    return with_statistics(replace(unfitted, models=trial.models, report=outcome.to_json()))
 
 
 def _second_round(split: Split, run: Run) -> Split | None:
@@ -68,9 +72,9 @@ def _second_round(split: Split, run: Run) -> Split | None:
     return replace(split, phase=np.where(split.phase == TEST, VALIDATION, TRAIN).astype(np.int8))
 
 
-def _dataset_of(split: Split, log: Log) -> Dataset:
-    dataset = Dataset(
-        split.events,
+def dataset_of(split: Split, log: Log) -> Dataset:
+    return Dataset(
+        split.before(TEST + 1),
         split.users,
         split.items,
         clock=log.clock,
@@ -79,7 +83,6 @@ def _dataset_of(split: Split, log: Log) -> Dataset:
         feedback=split.feedback,
         catalogues=with_titles(split.catalogues, log.titles, split.users, split.items),
     )
-    return dataset.knowing(log)
 
 
 def _add_baselines(outcome: Outcome, fitted: str, run: Run) -> None:

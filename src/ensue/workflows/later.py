@@ -6,7 +6,8 @@ import numpy as np
 
 from ensue.data.dataset import Dataset
 from ensue.evaluation.protocol import Protocol
-from ensue.evaluation.splits import Split
+from ensue.evaluation.recent import RecentSplit
+from ensue.evaluation.splits import TRAIN, Split
 from ensue.storage.model_file import Artifact
 
 
@@ -25,9 +26,9 @@ def split_of(artifact: Artifact, dataset: Dataset, phase: np.ndarray, protocol: 
         negative_types=dataset.feedback.negative or None,
         min_value=dataset.feedback.min_value,
     )
-    return Split(
+    split = Split(
         dataset.events,
-        phase.astype(np.int8),
+        phase.astype(np.int8, copy=False),
         dataset.users,
         dataset.items,
         protocol,
@@ -35,3 +36,8 @@ def split_of(artifact: Artifact, dataset: Dataset, phase: np.ndarray, protocol: 
         feedback=dataset.feedback,
         catalogues=dataset.catalogues,
     )
+    events = dataset.events
+    if not events.is_partitioned:
+        return split
+    start = np.searchsorted(events.time, events.time[np.argmax(split.phase != TRAIN)])
+    return RecentSplit.of(split, events, split.phase[start:].copy())

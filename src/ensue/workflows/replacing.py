@@ -1,9 +1,13 @@
 """Whether a new model's log looks like a broken export, beside that of the model which it would replace."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from ensue.data.clock import HOUR, to_iso
+from ensue.data.arrays import blocks, counts_of
+from ensue.data.clock import EARLIEST, HOUR, LATEST, to_iso
 from ensue.data.dataset import Dataset
+from ensue.data.events import Events
 from ensue.data.log import Log
 from ensue.io.reading.table import shown
 from ensue.storage.model_file import Artifact
@@ -27,14 +31,35 @@ def doubts_of(present: Artifact, log: Log, live_times: np.ndarray) -> list[str]:
     """Each with its figures. `live_times` are those of the events in the live store, which no fit loses."""
     if not is_same_shop(present, log):
         return [f"The two models share {_overlap(present, log):.0%} of their items, as if they were of two shops."]
-    times = present.dataset.events.time
     found = [_doubt_of_size(present, log)]
     if log.clock and present.dataset.clock:
-        filed = ~np.isin(times, live_times)
-        shared = filed & (times >= log.time.min()) & (times <= log.time.max())
-        found = [found[0] or _doubt_of_density(times[shared], log)]
-        found += [_doubt_of_end(times[filed], log), _doubt_of_items(present.dataset, shared, log)]
+        events = present.dataset.events
+        shared = _filed(events, live_times, log.time.min(), log.time.max())
+        found = [found[0] or _doubt_of_density(shared, log)]
+        found += [_doubt_of_end(events, live_times, log), _doubt_of_items(present.dataset, shared, log)]
     return [doubt for doubt in found if doubt]
+
+
+@dataclass(frozen=True)
+class _Period:
+    count: int  # of its events
+    first: int
+    last: int
+    is_active: np.ndarray  # by item
+
+
+def _filed(events: Events, live_times: np.ndarray, start: int, end: int) -> _Period:
+    """The events from `start` to `end` that the live store lacks. They may be mapped, so they are read in blocks."""
+    period = _Period(0, LATEST, EARLIEST, np.zeros(events.n_items, dtype=bool))
+    for rows in blocks(len(events)):
+        times = events.time[rows]
+        kept = (times >= start) & (times <= end)
+        kept[kept] = ~np.isin(times[kept], live_times)
+        period.is_active[events.item[rows][kept]] = True
+        first = int(times[kept].min(initial=period.first))
+        last = int(times[kept].max(initial=period.last))
+        period = _Period(period.count + int(kept.sum()), first, last, period.is_active)
+    return period
 
 
 def _overlap(present: Artifact, log: Log) -> float:
@@ -50,26 +75,29 @@ def _doubt_of_size(present: Artifact, log: Log) -> str | None:
     return f"The new log has {len(log):,} events, against {total:,}."
 
 
-def _doubt_of_density(times: np.ndarray, log: Log) -> str | None:
-    if not len(times):
+def _doubt_of_density(shared: _Period, log: Log) -> str | None:
+    times = (log.time[rows] for rows in blocks(len(log)))
+    count = sum(np.count_nonzero((each >= shared.first) & (each <= shared.last)) for each in times)
+    if count >= shared.count / 2:
         return None
-    count = np.count_nonzero((log.time >= times[0]) & (log.time <= times[-1]))
-    if count >= len(times) / 2:
-        return None
-    return f"In the period that both cover, the new log has {count:,} events, against {len(times):,}."
+    return f"In the period that both cover, the new log has {count:,} events, against {shared.count:,}."
 
 
-def _doubt_of_end(times: np.ndarray, log: Log) -> str | None:
+def _doubt_of_end(events: Events, live_times: np.ndarray, log: Log) -> str | None:
     end = int(log.time.max())
-    lost = np.count_nonzero(times > end)
-    if not lost or (times[-1] - end <= _LONGEST_LOSS and lost <= _LARGEST_LOSS * len(times)):
+    lost = _filed(events, live_times, end + 1, LATEST)
+    if not lost.count:
         return None
-    return f"The new log ends at {to_iso(end)}, and so lacks the {lost:,} events up to {to_iso(times[-1])}."
+    total = _filed(events, live_times, EARLIEST, LATEST).count
+    if lost.last - end <= _LONGEST_LOSS and lost.count <= _LARGEST_LOSS * total:
+        return None
+    return f"The new log ends at {to_iso(end)}, and so lacks the {lost.count:,} events up to {to_iso(lost.last)}."
 
 
-def _doubt_of_items(dataset: Dataset, shared: np.ndarray, log: Log) -> str | None:
-    active = dataset.items.decode(np.unique(dataset.events.item[shared]))
-    lacking = np.flatnonzero(~np.isin(log.items.encode(active), log.item))
+def _doubt_of_items(dataset: Dataset, shared: _Period, log: Log) -> str | None:
+    active = dataset.items.decode(np.flatnonzero(shared.is_active))
+    counts = counts_of(log.item, len(log.items) + 1)  # the last place is for unknown ids
+    lacking = np.flatnonzero(counts[log.items.encode(active)] == 0)
     if len(lacking) <= len(active) / 2:
         return None
     return (

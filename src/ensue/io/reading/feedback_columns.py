@@ -25,7 +25,7 @@ def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ..
     )
     commonest: dict[str, str] = {}
     for (text,) in spellings:
-        commonest.setdefault(_folded(text), text.strip())
+        commonest.setdefault(folded_type(text), text.strip())
     if len(commonest) > limits.MAX_TYPES or len(spellings) == 10 * limits.MAX_TYPES:
         examples = ", ".join(shown(text) for (text,) in spellings[:3])
         raise EnsueError(
@@ -34,13 +34,13 @@ def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ..
         )
     types = tuple(sorted(commonest.values()))
     codes, texts = encode(database, rows, "type")
-    merged = np.array([types.index(commonest[_folded(text)]) for text in texts], dtype=np.int16)
+    merged = np.array([types.index(commonest[folded_type(text)]) for text in texts], dtype=np.int16)
     return merged[codes], types
 
 
 def actor_codes(codes: np.ndarray, texts: list[str]) -> np.ndarray:
     """int8 for a column of codes into `texts`: 0 for user, and 1 for item."""
-    sides = [_folded(text) for text in texts]
+    sides = [folded_type(text) for text in texts]
     if others := [place for place, side in enumerate(sides) if side not in SIDES]:
         examples = ", ".join(shown(texts[place]) if texts[place] else "a blank" for place in others[:3])
         raise EnsueError(
@@ -50,7 +50,7 @@ def actor_codes(codes: np.ndarray, texts: list[str]) -> np.ndarray:
     return np.array([side == "item" for side in sides], dtype=np.int8)[codes]
 
 
-def _folded(text: str) -> str:
+def folded_type(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
 
 

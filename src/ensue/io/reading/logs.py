@@ -35,6 +35,19 @@ class NoEvents(EnsueError):
     """The log is well formed, and has no rows."""
 
 
+class AllSkipped(EnsueError):
+    """The log has rows, and none of them is an event."""
+
+    skipped: dict[str, int]
+
+    @classmethod
+    def of(cls, label: str, skipped: dict[str, int]) -> "AllSkipped":
+        counts = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
+        error = cls(f"Every row of {label} was skipped ({counts}). Check the columns and any --where.")
+        error.skipped = skipped
+        return error
+
+
 @dataclass(frozen=True)
 class ReadLog:
     log: Log
@@ -163,8 +176,7 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
     if not events and not skipped:
         raise NoEvents(f"There are no events in {label}: it has a header and no rows. Check the export that made it.")
     if not events:
-        counts = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
-        raise EnsueError(f"Every row of {label} was skipped ({counts}). Check the columns and any --where.")
+        raise AllSkipped.of(label, skipped)
     if events > limits.MAX_EVENTS:
         raise EnsueError(f"The log has {events:,} events; the limit is {limits.MAX_EVENTS:,}. Keep fewer with --where.")
     return events, skipped

@@ -127,6 +127,8 @@ def _sessions(targets: Targets, gap: int) -> tuple[np.ndarray, np.ndarray, np.nd
     history = past.history(_MOST_GIVEN)
     session = np.cumsum(basket_starts(history.rows, history.times, gap))
     is_last = session == session[history.offsets[history.rows + 1] - 1]
+    # A request from before the newest layer would have every event of the earlier ones read.
+    is_last &= history.times >= past.timeline.layers[-1].time[0]
     history = history.where(is_last & (past.time[history.rows] - history.last_times <= gap))
     start = past.time.copy()
     first = changes(history.rows)

@@ -1,6 +1,7 @@
 """Bought together: the cosine between two items over the baskets that hold them."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +18,7 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.features.facts import Fact, Facts
-from ensue.models.baselines.item_pairs import ItemPairs, strongest
+from ensue.models.baselines.item_pairs import ItemPairs, summed_strongest
 from ensue.models.settings import Settings
 
 _PAIRS_PER_BLOCK = 1 << 22
@@ -45,7 +46,11 @@ class Cooccurrence(ItemPairs):
         return settings.with_defaults(neighbours=int(np.clip(_STORED_PAIRS // events.n_items, 10, most)))
 
     def refresh(self, events: Events) -> None:
-        self.keep(strongest(_cosines(self._baskets(events)), self.settings.neighbours))
+        together = self.task.ties_together
+        half_life = self.settings.half_life_days * DAY or np.inf
+        baskets = partial(_baskets, basket_gap(events, together), together, half_life, int(events.time[-1]))
+        norms = np.sqrt(events.over_users(lambda part: _squares(baskets(part)))).astype(np.float32)
+        self.keep(summed_strongest(events, lambda part: _cosines(baskets(part), norms), self.settings.neighbours))
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         return facts.often_together(item)
@@ -65,27 +70,31 @@ class Cooccurrence(ItemPairs):
             past.history(_LONGEST_BASKET).newest_instant() if self.task.ties_together else past.history(_RECENT_EVENTS)
         )
 
-    def _baskets(self, events: Events) -> sparse.csr_array:
-        """[baskets, items]: the square root of the basket's weight, wherever it holds the item."""
-        positions, together = events.by_user.positions, self.task.ties_together
-        times = events.time[positions]
-        starts = basket_starts(events.user[positions], times, basket_gap(events, together))
-        place = np.arange(len(events), dtype=np.int32)
-        place -= np.maximum.accumulate(place * starts)
-        first = np.flatnonzero(place % (_LONGEST_BASKET if together else _LONGEST_SESSION) == 0)
-        arrays = np.ones(len(events), dtype=np.float32), events.item[positions], np.append(first, len(events))
-        baskets = sparse.csr_array(arrays, (len(first), events.n_items))
-        baskets.sum_duplicates()
-        half_life = self.settings.half_life_days * DAY or np.inf
-        weights = 0.5 ** np.minimum((events.time[-1] - times[first]) / half_life, 20)
-        baskets.data = np.repeat(np.sqrt(weights), np.diff(baskets.indptr)).astype(np.float32)
-        return baskets
+
+def _baskets(gap: int, together: bool, half_life: float, end: int, events: Events) -> sparse.csr_array:
+    """[baskets, items]: the square root of the basket's weight at the time `end`, wherever it holds the item."""
+    positions = events.by_user.positions
+    times = events.time[positions]
+    starts = basket_starts(events.user[positions], times, gap)
+    place = np.arange(len(events), dtype=np.int32)
+    place -= np.maximum.accumulate(place * starts)
+    first = np.flatnonzero(place % (_LONGEST_BASKET if together else _LONGEST_SESSION) == 0)
+    arrays = np.ones(len(events), dtype=np.float32), events.item[positions], np.append(first, len(events))
+    baskets = sparse.csr_array(arrays, (len(first), events.n_items))
+    baskets.sum_duplicates()
+    weights = 0.5 ** np.minimum((end - times[first]) / half_life, 20)
+    baskets.data = np.repeat(np.sqrt(weights), np.diff(baskets.indptr)).astype(np.float32)
+    return baskets
 
 
-def _cosines(baskets: sparse.csr_array) -> Iterator[sparse.csr_array]:
+def _squares(baskets: sparse.csr_array) -> np.ndarray:
+    return np.bincount(baskets.indices, baskets.data**2, baskets.shape[1])
+
+
+def _cosines(baskets: sparse.csr_array, norms: np.ndarray) -> Iterator[sparse.csr_array]:
     """A block of items at a time, so that memory stays bounded."""
-    n_items, sizes = baskets.shape[1], np.diff(baskets.indptr)
-    norms = np.sqrt(np.bincount(baskets.indices, baskets.data**2, n_items)).astype(np.float32)
+    n_items = baskets.shape[1]
+    sizes = np.diff(baskets.indptr)
     baskets.data /= norms[baskets.indices]
     by_item = baskets.T.tocsr()
     pairs = np.cumsum(np.bincount(baskets.indices, np.repeat(sizes, sizes), n_items))

@@ -1,6 +1,6 @@
 """What the models that count pairs of items share: one sparse table, and sums of its rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ensue.data.arrays import offsets_of, pack, spans, unpack
 from ensue.data.candidates import Candidates
+from ensue.data.events import Events
 from ensue.data.histories import Histories
 from ensue.data.task import Task
 from ensue.models.base import Model
@@ -115,6 +116,13 @@ def even_weights(history: Histories, counted: np.ndarray | None = None) -> np.nd
 def strongest(blocks: Iterable[sparse.csr_array], count: int) -> sparse.csr_array:
     """Blocks of rows as one table, with only the `count` largest values of each row. Values must be positive."""
     return sparse.vstack([_cut(block, count) for block in blocks], format="csr")
+
+
+def summed_strongest(
+    events: Events, blocks_of: Callable[[Events], Iterable[sparse.csr_array]], count: int
+) -> sparse.csr_array:
+    """`strongest` of a table that adds up over users. Over partitions, rows are cut after each sum."""
+    return events.over_users(lambda part: strongest(blocks_of(part), count), lambda a, b: _cut(a + b, count))
 
 
 def _cut(table: sparse.csr_array, count: int) -> sparse.csr_array:

@@ -21,7 +21,7 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.features.facts import OFTEN, Fact, Facts
-from ensue.models.baselines.item_pairs import ItemPairs, even_weights, strongest
+from ensue.models.baselines.item_pairs import ItemPairs, even_weights, summed_strongest
 from ensue.models.settings import Settings
 
 _PAIRS_PER_BLOCK = 1 << 22
@@ -149,7 +149,7 @@ class Transitions(ItemPairs):
 
 def count_transitions(events: Events, window: int, decay: float, backward: float, neighbours: int) -> sparse.csr_array:
     """C as [items, items]."""
-    return strongest(_blocks(events, window, decay, backward), neighbours)
+    return summed_strongest(events, lambda part: _blocks(part, window, decay, backward), neighbours)
 
 
 def _blocks(events: Events, window: int, decay: float, backward: float) -> Iterator[sparse.csr_array]:

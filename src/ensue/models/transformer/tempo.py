@@ -56,7 +56,7 @@ class Tempo(SequenceLearner):
     def refresh(self, events: Events) -> None:
         """A gap unlike those in training is read as the nearest that was trained."""
         super().refresh(events)
-        sequences = Sequences.of_events(events, self.task.ties_together)
+        sequences = Sequences.of_events(events.some_users(), self.task.ties_together)
         firsts = sequences.offsets[1:-1]
         inner = np.ones(len(sequences.step_times) + 1, dtype=bool)
         inner[firsts] = False

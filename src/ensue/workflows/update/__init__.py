@@ -104,7 +104,7 @@ def _extended(
     if summary:
         summary.append(f"New ids: {latest.new_users:,} users and {latest.new_items:,} items.")
     if is_new.any():
-        fresh = split_of(artifact, dataset, np.where(is_new, VALIDATION, TRAIN))
+        fresh = split_of(artifact, dataset, np.where(is_new, np.int8(VALIDATION), np.int8(TRAIN)))
         latest = guard.checked(latest, artifact, fresh, before, end_of_log, limits, run.callback)
         fine_tune_all(artifact.models, dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh)
         artifact = replace(artifact, updates=(*artifact.updates, latest)[-_UPDATES_REMEMBERED:])

@@ -5,6 +5,7 @@ from statistics import median
 import numpy as np
 from scipy.special import bdtr
 
+from ensue.data.arrays import counts_of
 from ensue.data.clock import DAY
 from ensue.data.dataset import Dataset
 from ensue.data.events import Side
@@ -28,11 +29,12 @@ def doubt_of_ids(codes: np.ndarray, ids: Ids, before: Dataset, side: Side) -> st
     earlier, latest = _parted(before.events.seen_from(side).user, len(codes))
     if len(np.unique(codes[~is_known])) < _FEWEST_NEW_IDS or not len(latest):
         return None
-    usual = np.isin(latest, earlier).mean()
+    was_known = counts_of(earlier, len(before.ids(side))) > 0
+    usual = was_known[latest].mean()
     if is_known.mean() >= usual / 2:
         return None
     # A few new users with long visits can have most of a night's events, so distinct ids must tell the same.
-    usual_distinct = np.isin(np.unique(latest), earlier).mean()
+    usual_distinct = was_known[np.unique(latest)].mean()
     known = len(np.unique(codes[is_known]))
     distinct = len(np.unique(codes))
     if known / distinct >= usual_distinct / 2 or bdtr(known, distinct, usual_distinct) > _SIGNIFICANCE:
@@ -47,7 +49,7 @@ def doubt_of_top_items(items: np.ndarray, before: Dataset) -> str | None:
     """Another shop's ids can be known by coincidence, as where both count from 1. Its best sellers are others."""
     known = items[items < len(before.items)]
     earlier, latest = _parted(before.events.item, len(items))
-    latest = latest[np.isin(latest, earlier)]
+    latest = latest[counts_of(earlier, len(before.items))[latest] > 0]
     if len(np.unique(known)) < _FEWEST_KNOWN_ITEMS or not len(latest):
         return None
     share = _share_of_top(known, before.events.item)
@@ -59,7 +61,7 @@ def doubt_of_top_items(items: np.ndarray, before: Dataset) -> str | None:
 
 def _share_of_top(items: np.ndarray, earlier: np.ndarray) -> float:
     counts = np.bincount(earlier[-max(_TOP_EVENTS, len(items)) :])
-    size = min(int(_TOP_SHARE * np.count_nonzero(np.bincount(earlier))), np.count_nonzero(counts))
+    size = min(int(_TOP_SHARE * np.count_nonzero(counts_of(earlier, earlier.max() + 1))), np.count_nonzero(counts))
     return float(np.isin(items, np.argsort(-counts, kind="stable")[:size]).mean())
 
 
@@ -76,7 +78,8 @@ def note_of_size(count: int, updates: tuple[Update, ...], before: Dataset) -> st
     if len(sizes) < _FEWEST_UPDATES and before.clock:
         times = before.events.time
         recent = times[np.searchsorted(times, times[-1] - _NIGHTS_COMPARED * DAY) :]
-        sizes = np.unique(recent // DAY, return_counts=True)[1].tolist()
+        midnights = np.arange(recent[0] // DAY, recent[-1] // DAY + 2) * DAY
+        sizes = [size for size in np.diff(np.searchsorted(recent, midnights)).tolist() if size]
         unit = "a day"
     if not sizes or count >= np.quantile(sizes, 0.25) / 2:
         return None
