@@ -1,9 +1,21 @@
+import pytest
 import torch
 from hypothesis import settings
+
+from benchmarks.postgres import programs, running_postgres
+from tests.buckets import bucket, s3_endpoint  # noqa: F401
 
 torch.set_num_threads(1)
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        pytest.skip("PostgreSQL is not installed.")
+    with running_postgres(fsync=False) as server:
+        yield server
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from benchmarks.postgres import programs, running_postgres
 from tests.server.support import serving, write_model
 
 
@@ -27,14 +26,6 @@ def reader(fitted, tmp_path_factory):
     """A server that a module's tests share, since they store nothing."""
     with serving(fitted, store=tmp_path_factory.mktemp("reader") / "live.db") as client:
         yield client
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if programs() is None:
-        pytest.skip("PostgreSQL is not installed.")
-    with running_postgres(fsync=False) as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from ensue.api.arguments import parse_with_rules, with_arguments_of
@@ -14,6 +13,7 @@ from ensue.api.tables import id_texts
 from ensue.data.query import Rules
 from ensue.engine.engine import Engine
 from ensue.io.frames import table_kind
+from ensue.io.locations import as_location
 from ensue.models import Model, find_model
 from ensue.storage import model_file
 from ensue.training import processes
@@ -159,14 +159,14 @@ class Recommender(Asking):
         """
         if processes.rank() == 0:
             with watching(self._verbose) as callback:
-                self._fitted = Engine(save_model(self._engine.artifact, Path(path), callback, keep, force))
+                self._fitted = Engine(save_model(self._engine.artifact, as_location(path), callback, keep, force))
 
     @classmethod
     @public_call
     def rollback(cls, path: str | os.PathLike[str], *, device: str = "auto", verbose: bool = False) -> Self:
         """Put the newest kept model back at `path`, and load it. Nobody who was forgotten comes back."""
         with watching(verbose) as callback:
-            roll_back(Path(path), callback)
+            roll_back(as_location(path), callback)
         return cls.load(path, device=device, verbose=verbose)
 
     @classmethod
@@ -176,7 +176,7 @@ class Recommender(Asking):
 
         A later `fit` starts afresh with the same model at its default settings.
         """
-        artifact = model_file.load(Path(path), processes.choose_device(device))
+        artifact = model_file.load(as_location(path), processes.choose_device(device))
         recommender = cls(artifact.models["user"].name, device=device, verbose=verbose)
         recommender._fitted = Engine(artifact)
         return recommender

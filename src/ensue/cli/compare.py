@@ -10,6 +10,7 @@ from ensue.cli import flags
 from ensue.cli.comparing import ComparingFlags
 from ensue.cli.query_flags import RuleFlags, with_query_flags
 from ensue.errors import EnsueError
+from ensue.io.locations import describe, is_url
 from ensue.progress import progress_bars
 
 
@@ -59,9 +60,9 @@ def _named_files(pairs: Sequence[str]) -> dict[str, str]:
     files = {}
     for pair in pairs:
         name, separator, file = pair.partition("=")
-        if not separator:
-            name, file = Path(pair).stem, pair
+        if not separator or is_url(name):
+            name, file = Path(describe(pair)).stem, pair
         if not name.strip() or not file or name in files:
-            raise EnsueError(f"--lists takes NAME=FILE, with a different name each time, not '{pair}'.")
+            raise EnsueError(f"--lists takes NAME=FILE, with a new name each time, not '{name}={describe(file)}'.")
         files[name] = file
     return files

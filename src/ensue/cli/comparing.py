@@ -11,6 +11,7 @@ from ensue.cli import flags
 from ensue.cli.reports import show_report
 from ensue.errors import EnsueError
 from ensue.extras import needing_extra
+from ensue.io.locations import describe, is_url
 from ensue.progress import leading, say
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class ComparingFlags:
     sets: Annotated[
         list[str] | None, Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; VALUE,VALUE runs each.")
     ] = None
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one self-contained page.")] = None
+    report: Annotated[str | None, Option(metavar="FILE.html", help="Write one self-contained page.")] = None
     as_json: flags.Json = False
 
     def settings(self) -> dict[str, dict[str, Any]]:
@@ -50,5 +51,6 @@ class ComparingFlags:
         if self.report and leading():
             from ensue.report import write_report
 
-            write_report(outcome, log, ", ".join(Path(name).name for name in names), self.report)
+            name = ", ".join(describe(each) if is_url(each) else Path(each).name for each in names)
+            write_report(outcome, log, name, self.report)
             say(f"Wrote {self.report}.")

@@ -1,6 +1,5 @@
 """ensue evaluate"""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -16,8 +15,8 @@ from ensue.progress import progress_bars
 def evaluate(
     model: flags.ModelFile,
     logs: flags.Logs,
-    items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the catalogue.")] = None,
-    users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="New and changed rows of the catalogue.")] = None,
+    users: Annotated[str | None, Option(metavar="FILE", help="New and changed profiles.")] = None,
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     *,

@@ -1,7 +1,6 @@
 """ensue fit"""
 
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 @flags.with_flag_groups
 def fit(
     logs: flags.Logs,
-    out: Annotated[Path, Option(help="The model file to write.")] = Path("model.ensue"),
+    out: Annotated[str, Option(metavar="FILE|URL", help="The model file to write.")] = "model.ensue",
     model: flags.ModelName = "auto",
     sets: flags.Sets = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoints of an interrupted fit.")] = False,
@@ -73,4 +72,4 @@ def fit(
         raise
     show_report(artifact.report, as_json)
     user = artifact.dataset.users.texts[artifact.dataset.events.user[-1]]
-    say(f"Saved {out}. Next: {shlex.join(['ensue', 'recommend', str(out), '--user', user])}")
+    say(f"Saved {out}. Next: {shlex.join(['ensue', 'recommend', out, '--user', user])}")

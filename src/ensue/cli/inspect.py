@@ -1,6 +1,5 @@
 """ensue inspect"""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -13,8 +12,8 @@ from ensue.progress import say
 @with_flag_groups
 def inspect(
     logs: Logs,
-    items: Annotated[Path | None, Option(metavar="FILE", help="A catalogue of items, to see how it is read.")] = None,
-    users: Annotated[Path | None, Option(metavar="FILE", help="The same for users.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="A catalogue of items, to see how it is read.")] = None,
+    users: Annotated[str | None, Option(metavar="FILE", help="The same for users.")] = None,
     features: Annotated[str | None, Option(metavar="A,B", help="The columns that models would read, or none.")] = None,
     as_json: Json = False,
     *,

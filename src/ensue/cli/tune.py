@@ -13,9 +13,11 @@ from ensue.cli import flags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
 from ensue.extras import needing_extra
+from ensue.io.locations import public_name
 from ensue.progress import progress_bars, say
 
 _TIME_LIMIT = 1800
+_TABLES = ("items", "users", "impressions")
 _BEST_SHOWN = 5
 
 
@@ -60,7 +62,7 @@ def tune(
         split = prepared(read_noted(logs, options, callback, **vars(catalogues)), protocol, callback)
         attempts = tuning.tune(search, split, run, trials, study)
 
-    words = ["ensue", "fit", *logs, "--model", name]
+    words = ["ensue", "fit", *map(public_name, logs), "--model", name]
     words += [word for key, value in (settings | attempts[0].chosen).items() for word in ("--set", f"{key}={value}")]
     for group in (catalogues, reading, splitting, replace(running, time_limit=None)):
         words += _as_flags(group)
@@ -88,7 +90,7 @@ def _as_flags(group: Any) -> Iterator[str]:
             yield flag
         elif value != field.default:
             for each in value if isinstance(value, list) else [value]:
-                yield from (flag, str(each))
+                yield from (flag, public_name(each) if field.name in _TABLES else str(each))
 
 
 def _show(report: dict[str, Any], keys: list[str]) -> None:

@@ -10,6 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ensue.errors import EnsueError
+from ensue.io import buckets
+from ensue.io.locations import is_bucket
+from ensue.io.scratch import scratch_folder
 
 _RANDOM_BYTES = 6
 
@@ -58,8 +61,14 @@ def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterato
     """An empty file to write to. It takes the place, owner and permissions of `path` if the block ends well.
 
     It lies in a private folder beside `path`. Whatever a library puts next to it is then hidden and removed too.
-    If `path` is new, it gets the permissions of `like`, or else the usual ones.
+    If `path` is new, it gets the permissions of `like`, or else the usual ones. `path` may be a bucket's URL.
     """
+    if is_bucket(path):
+        with scratch_folder() as folder:
+            (folder / "object").touch()
+            yield folder / "object"
+            buckets.upload(folder / "object", str(path))
+        return
     target = real_path(path)
     folder = target.parent / f"{_scratch_prefix(target)}{secrets.token_hex(_RANDOM_BYTES)}.tmp"
     temporary = folder / target.name

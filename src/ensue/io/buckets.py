@@ -1,6 +1,7 @@
 """Objects in S3-compatible storage. boto3 finds the keys, region and endpoint, and other libraries get them from it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ _NETWORK = "Check the network, and AWS_ENDPOINT_URL if the bucket is not on AWS.
 
 class Unreachable(EnsueError):
     """The storage failed or refused, which says nothing about the object."""
+
+
+class Conflict(EnsueError):
+    """The object is no longer the one that was seen."""
 
 
 @dataclass(frozen=True)
@@ -165,24 +170,31 @@ def _client(action: str, url: str) -> Iterator[Any]:
     """A server's own message may quote the key, so only its code is passed on."""
     with needing_extra("s3"):
         from boto3.exceptions import Boto3Error
-        from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+        from botocore.exceptions import (
+            BotoCoreError,
+            ClientError,
+            NoCredentialsError,
+            PartialCredentialsError,
+            ProfileNotFound,
+        )
     try:
         yield _new_client(_environment())
     except ClientError as error:
         code = error.response["Error"].get("Code")
         status = error.response["ResponseMetadata"].get("HTTPStatusCode")
+        if status in (404, 409, 412) and code != "NoSuchBucket":
+            raise Conflict(f"Another process replaced or removed {url} meanwhile. Run this again.") from None
         raise Unreachable(f"Cannot {action} {url}: {_cause(code, status, url)}") from None
-    except NoCredentialsError:
+    except (NoCredentialsError, PartialCredentialsError, ProfileNotFound):
         raise Unreachable(f"Cannot {action} {url}: no key was found. {_KEYS}") from None
     except (BotoCoreError, Boto3Error) as error:
-        raise Unreachable(f"Cannot {action} {url}: {first_line(error)}. {_NETWORK}") from None
+        cause = re.sub(r': "http.*', "", first_line(error))  # an endpoint's URL can hold a password
+        raise Unreachable(f"Cannot {action} {url}: {cause}. {_NETWORK}") from None
 
 
 def _cause(code: str, status: int, url: str) -> str:
     if code == "NoSuchBucket":
         return f"there is no bucket '{split_bucket(url)[0]}'. Check its name, and AWS_ENDPOINT_URL if it is not on AWS."
-    if status in (404, 409, 412):
-        return "another process replaced or removed it meanwhile, and it is left as it is. Run this again."
     if status in (401, 403) or "Token" in code:
         return f"the key was refused ({code}). {_KEYS}"
     return f"the server answered {status} ({code}). Try again later."

@@ -17,6 +17,7 @@ from ensue.errors import EnsueError, unknown_name
 from ensue.io.atomic import replacing
 from ensue.io.database import first_line, identifier, literal, open_database
 from ensue.io.frames import Columns
+from ensue.io.locations import Location
 
 _FORMULA = re.compile(r"'*\s*[=@+-]|[\t\r\n]")  # text that looks disarmed already needs a further apostrophe
 _SIGNED_WORD = re.compile(r"-[\w.-]*")  # such as -12 or -Ab_3, which can call nothing
@@ -95,7 +96,7 @@ def _write_parquet(chunks: Iterator[Columns], path: Path) -> None:
             raise OSError(first_line(error)) from None
 
 
-def write_lists(chunks: Iterable[Columns], format: str, out: Path | None) -> None:
+def write_lists(chunks: Iterable[Columns], format: str, out: Location | None) -> None:
     """Writes chunks of lists, or of vectors, to `out` or standard output.
 
     The first chunk names the columns and may have no rows. `out` is replaced only once all is written.

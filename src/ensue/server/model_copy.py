@@ -9,10 +9,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from ensue.errors import EnsueError
+from ensue.io import buckets
+from ensue.io.locations import Location
 
 
 @contextmanager
-def private_copy(path: Path, shared: Path) -> Iterator[Path]:
+def private_copy(path: Location, shared: Path) -> Iterator[Path]:
     """Workers that load at one time share the copy by the name `shared`. It has no name once they have mapped it."""
     own = shared.with_name(f"{shared.name}.{os.getpid()}")
     lock = FileLock(shared.with_name("copying.lock"))
@@ -29,13 +31,16 @@ def private_copy(path: Path, shared: Path) -> Iterator[Path]:
             shared.unlink(missing_ok=True)
 
 
-def _link_or_copy(path: Path, shared: Path, own: Path) -> None:
+def _link_or_copy(path: Location, shared: Path, own: Path) -> None:
     try:
         if shared.exists():
             own.hardlink_to(shared)
+            return
+        if isinstance(path, str):
+            buckets.download(path, own)
         else:
             shutil.copyfile(path, own)
-            shared.hardlink_to(own)
+        shared.hardlink_to(own)
     except OSError as error:
         raise EnsueError(
             f"Cannot copy {path} into {shared.parent} for the workers: {error.strerror or error}. "

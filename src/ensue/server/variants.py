@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 from typing import Self
 
 from ensue.errors import EnsueError
+from ensue.io.locations import Location, as_location
 from ensue.workflows.outcomes import MAIN
 
 _VARIANT = re.compile(r"(?P<name>[A-Za-z0-9_.-]{1,40})=(?P<path>.+):(?P<percent>[0-9]+(\.[0-9]+)?)%?")
@@ -17,7 +17,7 @@ _VARIANT = re.compile(r"(?P<name>[A-Za-z0-9_.-]{1,40})=(?P<path>.+):(?P<percent>
 @dataclass(frozen=True)
 class Variant:
     name: str
-    path: Path
+    path: Location
     percent: float  # of users
 
 
@@ -39,7 +39,7 @@ class Experiment:
                 )
             if parts["name"] in (MAIN, *(variant.name for variant in variants)):
                 raise EnsueError(f"The variant name '{parts['name']}' is taken. Give each --variant another one.")
-            variants.append(Variant(parts["name"], Path(parts["path"]), float(parts["percent"])))
+            variants.append(Variant(parts["name"], as_location(parts["path"]), float(parts["percent"])))
         if round(sum(variant.percent for variant in variants), 6) > 100:
             raise EnsueError("The variants have over 100% of the users between them. Lower a --variant's percentage.")
         return cls(tuple(variants))

@@ -6,13 +6,15 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from ensue.errors import EnsueError
 from ensue.io.atomic import copy_owner, real_path, remove_leftovers, replacing
+from ensue.io.locations import Location, is_bucket, local_name
 
 _UNASKED = ".last"  # in the name of a copy that the next one replaces
 
 
-def checkpoint_folder(model: Path) -> Path:
-    return model.with_name(f"{model.name}.checkpoints")
+def checkpoint_folder(model: Location) -> Path:
+    return Path(f"{local_name(model)}.checkpoints")
 
 
 def kept_folder(model: Path) -> Path:
@@ -65,16 +67,25 @@ def prune(model: Path, keep: int | None) -> None:
 
 def served_mark(model: Path) -> Path:
     target = real_path(model)
-    return target.with_name(f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}.served")
+    return target.with_name(_mark_name(target.name))
 
 
-def mark_served(model: Path) -> None:
-    """Tell later fits that this file is in use, wherever its store is. A server's folder may well be read-only."""
-    with suppress(OSError):
-        served_mark(model).touch()
+def _mark_name(name: str) -> str:
+    return f".{name[:40]}.{zlib.crc32(os.fsencode(name)):08x}.served"
 
 
-def clear_checkpoints(model: Path) -> None:
+def mark_served(model: Location) -> None:
+    """Tell later fits that this model is in use, wherever its store is. A server may well have no right to write."""
+    with suppress(OSError, EnsueError):
+        if is_bucket(model):
+            folder, _, name = str(model).rpartition("/")
+            with replacing(f"{folder}/{_mark_name(name)}"):
+                pass
+        else:
+            served_mark(Path(model)).touch()
+
+
+def clear_checkpoints(model: Location) -> None:
     folder = checkpoint_folder(model)
     _remove([*folder.glob("*.pt"), *folder.glob(".*.tmp")])
     with suppress(OSError):

@@ -11,11 +11,15 @@ from filelock import FileLock, Timeout
 from ensue.callback import Callback
 from ensue.errors import EnsueError
 from ensue.io.atomic import real_path
+from ensue.io.locations import is_bucket
 
 
 @contextmanager
 def locked(path: str | Path, callback: Callback | None = None) -> Iterator[None]:
     """Waits for any other holder. A thread may take it again, and the system frees it when a process is killed."""
+    if is_bucket(path):  # there the conditional write refuses the later of two writers
+        yield
+        return
     target = real_path(path)
     if not target.parent.is_dir():  # filelock would make it
         raise EnsueError(f"Cannot write {path}: its folder does not exist.")

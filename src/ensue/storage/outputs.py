@@ -8,12 +8,15 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from ensue.errors import EnsueError
+from ensue.io import buckets
 from ensue.io.atomic import real_path
-from ensue.storage.live import is_store, is_url
+from ensue.io.locations import as_location, is_bucket, is_url
+from ensue.storage.live import is_store
 
 OutputKind = Literal["model", "log", "result"]
 _LONGEST_HEADER = 100_000_000  # bytes; the limit of safetensors
@@ -29,20 +32,45 @@ def is_model(path: Path) -> bool:
         return length <= _LONGEST_HEADER and bool(_MODEL_MARK.search(file.read(length)))
 
 
+def _is_model_object(entry: buckets.Entry) -> bool:
+    length = int.from_bytes(buckets.first_bytes(entry.url, 8), "little")
+    return length <= _LONGEST_HEADER and bool(_MODEL_MARK.search(buckets.first_bytes(entry.url, 8 + length)))
+
+
 def check_output(out: str | Path, inputs: Iterable[str | Path | None] = (), kind: OutputKind = "result") -> None:
-    """Refuse a path that cannot be written, or that holds something which an output of this kind may not replace."""
-    target = real_path(out)
-    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
-        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists and may be written to.")
+    """Refuse a place that cannot be written, or that holds something which an output of this kind may not replace."""
+    out = as_location(out)
     try:
-        objection = _objection(target, _expanded(inputs), kind)
+        objection = _bucket_objection(out, inputs, kind) if isinstance(out, str) else _objection(out, inputs, kind)
     except OSError as error:
         raise EnsueError(f"Cannot tell what {out} holds: {error.strerror or error}. Give another name.") from None
     if objection:
         raise EnsueError(f"{out} {objection}, and would be overwritten. Give another name, or remove it first.")
 
 
-def _objection(target: Path, inputs: list[Path], kind: OutputKind) -> str | None:
+def _bucket_objection(url: str, inputs: Iterable[str | Path | None], kind: OutputKind) -> str | None:
+    if url.endswith(("/", "/.", "/..")):
+        raise EnsueError(f"Cannot write {url}, which is a folder. Give the name of an object in it.")
+    entry = buckets.find(url)
+    if entry is None or not entry.size:
+        return None
+    given = [str(as_location(each)).rstrip("/") for each in inputs if each and is_bucket(each)]
+    if any(fnmatchcase(url, each) or url == each for each in given):
+        return "is an input of this command"
+    if kind == "model":
+        return None if url.endswith(".ensue") or _is_model_object(entry) else "is not an Ensue model"
+    if _is_model_object(entry):
+        return "is an Ensue model"
+    if any(url.startswith(f"{each}/") for each in given):
+        return "is an input of this command"
+    return "is there already" if kind == "log" else None
+
+
+def _objection(out: Path, given: Iterable[str | Path | None], kind: OutputKind) -> str | None:
+    target = real_path(out)
+    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise EnsueError(f"Cannot write {out}. Give the name of a file in a folder that exists and may be written to.")
+    inputs = _expanded(given)
     if _is_part_of_store(target):
         return "belongs to a live store"
     if any(_is_same(target, each) for each in inputs):

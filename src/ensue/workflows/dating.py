@@ -11,24 +11,29 @@ from typing import Any
 import numpy as np
 
 from ensue.data.catalogue import Catalogue
+from ensue.data.clock import SECOND
 from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN
 from ensue.io.catalogues.naming import settled_names, title_column
+from ensue.io.copying import objects_at
+from ensue.io.locations import is_bucket, is_url
 from ensue.storage.live import Row
 
 
 def date_of(source: Any) -> int:
-    """When a table's files were last modified, in nanoseconds. A table in memory dates from now."""
+    """When a table's files were last modified, in nanoseconds. A table in memory or a database dates from now."""
     now = time.time_ns()
     names = source if isinstance(source, list | tuple) else [source]
-    paths = [path for name in names if isinstance(name, str | os.PathLike) for path in _files_of(os.fspath(name))]
-    return min(now, max((path.stat().st_mtime_ns for path in paths), default=now))
+    times = [each for name in names if isinstance(name, str | os.PathLike) for each in _modified(os.fspath(name))]
+    return min(now, max(times, default=now))
 
 
-def _files_of(name: str) -> list[Path]:
-    """Of a file, a folder, a glob, or FILE#SHEET."""
+def _modified(name: str) -> list[int]:
+    """Of the files of a file, a folder, a glob, or FILE#SHEET."""
+    if is_url(name):
+        return [int(entry.modified * SECOND) for entry in objects_at(name)] if is_bucket(name) else []
     matches = map(Path, [name, name.rpartition("#")[0] or name, *glob.glob(name, recursive=True)])  # noqa: PTH207
-    return [path for match in matches for path in (match, *match.rglob("*")) if path.is_file()]
+    return [path.stat().st_mtime_ns for match in matches for path in (match, *match.rglob("*")) if path.is_file()]
 
 
 def dated(catalogue: Catalogue, date: int) -> Catalogue:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ from ensue.data.erasures import Erasures
 from ensue.data.log import Log
 from ensue.errors import EnsueError
 from ensue.io.atomic import real_path
+from ensue.io.locations import Location, as_location
 from ensue.storage import copies
 from ensue.storage.live import Store, default_store, is_store, open_store
 from ensue.storage.locks import locked
 from ensue.storage.migrations.leftovers import clear_unnamed
+from ensue.storage.mirror import mirrored
 from ensue.storage.model_file import Artifact, DamagedModel, Stamp, load, save, stamp_of
 from ensue.storage.outputs import check_output
 from ensue.workflows import replacing
@@ -27,8 +30,12 @@ def check_keep(keep: int | None) -> None:
         raise EnsueError("--keep is a number of earlier models, from 0 up.")
 
 
-def log_to_fit(log: Log, path: Path, callback: Callback, force: bool = False) -> Log:
+def log_to_fit(log: Log, path: Location, callback: Callback, force: bool = False) -> Log:
     """What `save_model` would erase or refuse, done before the training of a model for `path`."""
+    path = as_location(path)
+    if isinstance(path, str):
+        with mirrored(path, callback) as mirror:
+            return log_to_fit(log, mirror.path, mirror, force)
     log = log_with_erasures(log, _ledger(path), callback)
     if not force and (present := _model_in_use(path)):
         _refuse_doubts(present, log, path)
@@ -36,7 +43,7 @@ def log_to_fit(log: Log, path: Path, callback: Callback, force: bool = False) ->
 
 
 def save_model(
-    artifact: Artifact, path: Path, callback: Callback, keep: int | None = None, force: bool = False
+    artifact: Artifact, path: Location, callback: Callback, keep: int | None = None, force: bool = False
 ) -> Artifact:
     """Gives the model as it was saved: with its new version, and without anyone who was erased at `path`.
 
@@ -44,6 +51,12 @@ def save_model(
     """
     check_keep(keep)
     check_output(path, kind="model")
+    path = as_location(path)
+    if isinstance(path, str):
+        with mirrored(path, callback) as mirror:
+            saved = save_model(_moved(artifact, path, mirror.path), mirror.path, mirror, keep, force)
+            mirror.publish()
+        return _moved(saved, mirror.path, path)
     with locked(path, callback), _explained(path):
         present = stamp_of(path)
         is_successor = real_path(path) in artifact.origins
@@ -61,6 +74,12 @@ def save_model(
             artifact = save(artifact, path)
         copies.prune(path, keep)
     return artifact
+
+
+def _moved(artifact: Artifact, old: Location, new: Location) -> Artifact:
+    """The model, as if what it had read from or written to `old` had been at `new`."""
+    origins = {new if place == old else place: version for place, version in artifact.origins.items()}
+    return replace(artifact, origins=origins)
 
 
 def _ledger(path: Path) -> Erasures:
@@ -196,9 +215,21 @@ def _erase_from_copies(erasures: Erasures, path: Path, callback: Callback) -> No
             save(earlier, copy)
 
 
-def roll_back(path: Path, callback: Callback) -> None:
+def roll_back(path: Location, callback: Callback) -> None:
     """Put the newest kept model in the file's place. Nobody who was erased since comes back."""
     check_output(path, kind="model")
+    path = as_location(path)
+    if isinstance(path, Path):
+        notes = _roll_back(path, callback)
+    else:
+        with mirrored(path, callback) as mirror:
+            notes = list(map(mirror.named, _roll_back(mirror.path, mirror)))
+            mirror.publish()
+    for note in notes:
+        callback.note(note)
+
+
+def _roll_back(path: Path, callback: Callback) -> list[str]:
     with locked(path, callback), _explained(path):
         present = stamp_of(path)
         copies.clear_unfinished(path)
@@ -216,12 +247,13 @@ def roll_back(path: Path, callback: Callback) -> None:
         for copy in copies.kept_models(path):
             if copy not in kept[:-1]:
                 copy.unlink()
-    callback.note(
+    notes = [
         f"{path} is now version {earlier.version}, with {len(earlier.dataset.events):,} events. "
         f"Earlier models still kept: {len(kept) - 1}."
-    )
+    ]
     if present:
-        callback.note(f"The model that it replaced, version {present.version}, is in {copies.undone_model(path)}.")
+        notes.append(f"The model that it replaced, version {present.version}, is in {copies.undone_model(path)}.")
+    return notes
 
 
 @contextmanager

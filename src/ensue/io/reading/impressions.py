@@ -12,12 +12,12 @@ from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.impressions import NOT_STATED, Impressions
 from ensue.errors import EnsueError
 from ensue.io.database import Database, literal
+from ensue.io.locations import describe
 from ensue.io.reading.columns import find_roles
 from ensue.io.reading.id_column import encode, encode_ids, id_expression, text_expression
 from ensue.io.reading.names import plain, usual_columns
 from ensue.io.reading.numbers import number_expression
 from ensue.io.reading.options import ReadOptions
-from ensue.io.reading.paths import describe
 from ensue.io.reading.sources import opened
 from ensue.io.reading.table import Table, first_row, shown, unless_missing
 from ensue.io.reading.time_column import read_times, time_expression

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ import numpy as np
 from ensue.data.events import Side
 from ensue.data.ids import as_text
 from ensue.errors import EnsueError
+from ensue.io.locations import describe
 from ensue.io.reading.columns import find_roles, read_columns
 from ensue.io.reading.names import USUAL, described_columns, plain
 from ensue.io.reading.options import ReadOptions
-from ensue.io.reading.paths import describe
-from ensue.io.reading.sources import is_parquet, read_text
+from ensue.io.reading.sources import read_text
 from ensue.io.reading.table import Table, shown
 
 
@@ -106,8 +105,7 @@ def _has_header(text: str) -> bool:
 
 def read_id_list(text: str) -> list[str]:
     """The ids in `a,b,"c,d"`, or in `@FILE`: one on each line, or a table with an item column."""
-    if text.startswith("@"):
-        path = Path(text[1:])
-        if is_parquet(path) or _has_header(text := read_text(path)):
-            return [each for each in read_columns(path, _id_column, may_be_blank=["item"])["item"] if each]
-    return [cell for row in _split(text) for cell in row]
+    listed = read_text(text[1:]) if text.startswith("@") else text
+    if listed is None or (listed is not text and _has_header(listed)):
+        return [each for each in read_columns(text[1:], _id_column, may_be_blank=["item"])["item"] if each]
+    return [cell for row in _split(listed) for cell in row]

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ensue.errors import EnsueError
@@ -59,7 +58,7 @@ def read_history(text: str, reading: ReadOptions) -> list[Any]:
 
 def _has_columns(path: str, required: Sequence[str], one_of: Sequence[str], reading: ReadOptions | None) -> bool:
     """A plain list of ids need not be a table at all, and its own reader reports whatever else is wrong."""
-    with suppress(EnsueError), opened(Path(path), required) as (_, tables):
+    with suppress(EnsueError), opened(path, required) as (_, tables):
         columns = find_roles(tables[0], required, one_of, reading)
         return not one_of or len(columns) > len(required)
     return False

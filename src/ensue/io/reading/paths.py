@@ -3,41 +3,39 @@
 import glob
 import os
 import re
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from ensue.errors import EnsueError
+from ensue.io.copying import LocalCopies
+from ensue.io.locations import describe
 
 _MARKER = re.compile(r"_(SUCCESS|committed.*|started.*|(common_)?metadata)|.*\.crc")  # what Spark leaves beside parts
 # These keep the files of deleted rows, and only their own library knows which files count.
 _VERSIONED = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 
 
-def describe(source: Any) -> str:
-    """How a message names `source`."""
-    if isinstance(source, list | tuple) and source:
-        return describe(source[0]) + (f" (and {len(source) - 1} more)" if len(source) > 1 else "")
-    return str(source) if isinstance(source, str | os.PathLike) else "the table"
-
-
-def find_files(source: Any) -> list[Path]:
-    """The files of a path, folder, glob or list of those, in order and each once."""
+def find_files(source: Any, copies: LocalCopies) -> list[Path]:
+    """The files of a location, folder, glob or list of those, in order and each once."""
     entries = source if isinstance(source, list | tuple) else [source]
     if not entries or not all(isinstance(entry, str | os.PathLike) and str(entry) for entry in entries):
-        raise EnsueError("Give a path, a glob, a list of paths, or a pandas, Polars or Arrow table.")
+        raise EnsueError("Give a path, a glob, a URL, a list of those, or a pandas, Polars or Arrow table.")
     files: dict[Path, Path] = {}
-    for entry in entries:
-        path = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path.expanduser fails on names such as ~$log.csv)
+    for entry in dict.fromkeys(entries):
+        path = Path(copies.path_of(entry))
         matches = [path] if split_sheet(path)[0].exists() else _matches(path)
         found = [file for match in matches for file in _files_in(match)]
         if not found:
-            raise EnsueError(f"No file was found at {entry}. Check the path.")
+            raise EnsueError(f"No file was found at {describe(entry)}. Check the path.")
         for file in sorted(found, key=_in_natural_order):
             files.setdefault(file.resolve(), file)
     if list(files.values()) != [path]:  # one file that is named outright is read, whatever lies beside it
-        _refuse_versioned({folder for file in files for folder in file.parents})
-    return [file for file in files.values() if not _MARKER.fullmatch(file.name)] or list(files.values())
+        _refuse_versioned({folder for file in files for folder in file.parents}, copies)
+    chosen = [file for file in files.values() if not _MARKER.fullmatch(file.name)] or list(files.values())
+    copies.fetch([split_sheet(file)[0] for file in chosen])
+    return chosen
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -66,14 +64,11 @@ def _in_natural_order(path: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)]
 
 
-def _refuse_versioned(folders: set[Path]) -> None:
-    for folder in sorted(folders):
-        for pattern, kind in _VERSIONED.items():
-            if any(folder.glob(pattern)):
-                raise EnsueError(
-                    f"{folder} is {kind} table, whose files also hold rows that were deleted. "
-                    "Export its current rows as plain Parquet, or load them in Python and pass the table."
-                )
+def _refuse_versioned(folders: set[Path], copies: LocalCopies) -> None:
+    for folder, (pattern, kind) in product(sorted(folders), _VERSIONED.items()):
+        if any(folder.glob(pattern)):
+            remedy = "Name just that folder" if "Delta" in kind else "Export its current rows as plain Parquet"
+            raise EnsueError(f"{copies.named(folder)} is {kind} table, whose files also hold deleted rows. {remedy}.")
 
 
 def partitions(path: Path) -> dict[str, str | None]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ensue.data.ids import Ids
 from ensue.errors import EnsueError
+from ensue.io.locations import describe
 from ensue.io.reading.columns import find_roles, read_columns
 from ensue.io.reading.names import described_columns
-from ensue.io.reading.paths import describe
 from ensue.io.reading.table import Table
 
 

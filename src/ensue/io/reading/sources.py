@@ -1,4 +1,4 @@
-"""Paths, globs and in-memory tables, opened as `Table`s. A file's format is told by its content, not its name."""
+"""Locations, globs and in-memory tables, opened as `Table`s. A file's format is told by its content, not its name."""
 
 import glob
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,18 @@ from typing import Any
 import duckdb
 
 from ensue.errors import EnsueError
+from ensue.io.copying import LocalCopies
 from ensue.io.database import Database, first_line, literal, open_database
 from ensue.io.frames import table_kind
+from ensue.io.locations import describe
 from ensue.io.reading.frame_table import frame_table
 from ensue.io.reading.options import ReadOptions
-from ensue.io.reading.paths import describe, find_files, partitions
+from ensue.io.reading.paths import find_files, partitions
 from ensue.io.reading.table import Table, Wanted, every_column, is_nested, numbered, with_columns
 from ensue.io.reading.text import text_blocks, text_table
 from ensue.io.reading.unpacking import unpacked
 
-__all__ = ["describe", "is_parquet", "opened", "read_text"]
+__all__ = ["describe", "opened", "read_text"]
 
 
 @contextmanager
@@ -34,31 +36,36 @@ def opened(
 
     `given_names` are column names that may help to find a header. Columns that are not `wanted` may come as NULL.
     """
+    with _database_for(source) as database:
+        if table_kind(source) or hasattr(source, "__arrow_c_stream__"):
+            tables = [frame_table(database, source, wanted)]
+        else:
+            tables = _headed(_file_tables(database, source, given_names, options.encoding, wanted))
+        if not tables:
+            raise EnsueError(f"{describe(source)} is empty. Check the export that made it.")
+        yield database, [_with_blanks(database, table, options.null_markers) for table in tables]
+
+
+def read_text(location: str) -> str | None:
+    """The whole of a small text file; None for any other source."""
+    with _database_for(location) as database:
+        path, *others = find_files(location, LocalCopies(database.folder))
+        plain, _ = unpacked(database, path, describe(location))
+        return None if others or _is_parquet(plain) else "".join(text_blocks(plain, describe(location), None, []))
+
+
+@contextmanager
+def _database_for(source: Any) -> Iterator[Database]:
     try:
         with open_database() as database:
-            if table_kind(source) or hasattr(source, "__arrow_c_stream__"):
-                tables = [frame_table(database, source, wanted)]
-            else:
-                tables = _headed(_file_tables(database, find_files(source), given_names, options.encoding, wanted))
-            if not tables:
-                raise EnsueError(f"{describe(source)} is empty. Check the export that made it.")
-            yield database, [_with_blanks(database, table, options.null_markers) for table in tables]
+            yield database
     except duckdb.OutOfMemoryException:
         raise EnsueError(f"Out of memory while reading {describe(source)}. Keep fewer rows with --where.") from None
     except (duckdb.Error, OSError, UnicodeError) as error:
         raise EnsueError(f"Cannot read {describe(source)}: {first_line(error)}.") from None
 
 
-def read_text(path: Path) -> str:
-    """The whole of a small text file."""
-    try:
-        with open_database() as database:
-            return "".join(text_blocks(unpacked(database, path)[0], str(path), None, []))
-    except OSError as error:
-        raise EnsueError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-
-
-def is_parquet(path: Path) -> bool:
+def _is_parquet(path: Path) -> bool:
     if not path.is_file():  # a pipe can be read only once
         return False
     with path.open("rb") as file:
@@ -67,27 +74,26 @@ def is_parquet(path: Path) -> bool:
 
 
 def _file_tables(
-    database: Database, paths: list[Path], given_names: Sequence[str], encoding: str | None, wanted: Wanted
+    database: Database, source: Any, given_names: Sequence[str], encoding: str | None, wanted: Wanted
 ) -> Iterator[Table]:
-    for parquet, group in groupby(paths, is_parquet):
+    copies = LocalCopies(database.folder)
+    for parquet, group in groupby(find_files(source, copies), _is_parquet):
         if parquet:
             # Files that differ in their columns or their folder's, as in event=buy, are tables of their own.
             for _, alike in groupby(group, lambda path: (partitions(path), database.types(_scan([path])))):
                 files = list(alike)
-                yield _with_partitions(database, _parquet_table(database, files, describe(files)), files[0])
+                table = _parquet_table(database, files, copies.named(describe(files)))
+                yield _with_partitions(database, table, files[0])
             continue
         for path in group:
-            plain, notes = unpacked(database, path)
-            if is_parquet(plain):
-                yield _with_partitions(database, _parquet_table(database, [plain], str(path)), path)
-                continue
-            remarks: list[str] = []
-            blocks = text_blocks(plain, str(path), encoding, remarks)
-            table = text_table(database, blocks, str(path), given_names, wanted)
-            if plain != path:
-                plain.unlink()
-            if table:
-                yield _with_partitions(database, replace(table, notes=(*table.notes, *notes, *remarks)), path)
+            label = copies.named(path)
+            plain, notes = unpacked(database, path, label)
+            if _is_parquet(plain):
+                yield _with_partitions(database, _parquet_table(database, [plain], label), path)
+            elif text := text_table(database, text_blocks(plain, label, encoding, notes), label, given_names, wanted):
+                if plain != path:
+                    plain.unlink()
+                yield _with_partitions(database, replace(text, notes=(*text.notes, *notes)), path)
 
 
 def _headed(found: Iterator[Table]) -> list[Table]:

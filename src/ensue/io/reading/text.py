@@ -29,6 +29,7 @@ def text_blocks(path: Path, label: str, encoding: str | None, notes: list[str]) 
     with path.open("rb") as raw:
         marked = "UTF-16" if raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else None
     lines = 1
+    is_noted = False
     with path.open(encoding=encoding or marked or "UTF-8", errors="surrogateescape") as file:
         while block := _next_block(file):
             if "\0" in block:
@@ -41,7 +42,8 @@ def text_blocks(path: Path, label: str, encoding: str | None, notes: list[str]) 
                     raise EnsueError(f"{label}: {fault}. Correct it, or give the file's own --encoding.")
                 sample = shown(block[max(stray.start() - 20, 0) : stray.end() + 20])
                 advice = f"Such bytes were read as Windows-1252, as in {sample}. If that is wrong, give --encoding."
-                notes[:] = notes or [f"In {label}, {fault}. {advice}"]
+                notes += [] if is_noted else [f"In {label}, {fault}. {advice}"]
+                is_noted = True
             yield block.removeprefix("\N{BYTE ORDER MARK}") if lines == 1 else block
             lines += block.count("\n")
 

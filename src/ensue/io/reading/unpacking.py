@@ -16,6 +16,7 @@ from ensue.io.database import Database
 from ensue.io.reading.paths import split_sheet
 from ensue.io.reading.table import shown
 from ensue.io.reading.workbooks import sheet_as_csv
+from ensue.io.warehouses import ARROW_FILE, ARROW_STREAM, arrow_as_parquet
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -32,9 +33,8 @@ _COMPRESSIONS: dict[tuple[bytes, ...], tuple[str, Any]] = {
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 
 
-def unpacked(database: Database, path: Path) -> tuple[Path, list[str]]:
+def unpacked(database: Database, path: Path, label: str) -> tuple[Path, list[str]]:
     """A text or Parquet file with the content of `path`, and notes on what was left out."""
-    label = str(path)
     path, sheet = split_sheet(path)
     if not path.is_file():  # a pipe can be read only once
         with path.open("rb") as pipe, (path := database.new_file()).open("wb") as copy:
@@ -51,6 +51,8 @@ def unpacked(database: Database, path: Path) -> tuple[Path, list[str]]:
                 return sheet_as_csv(database, path, label, sheet)
             elif start.startswith(_ZIP):
                 path = _copied(database, _only_member(path, label), label, room)
+            elif start.startswith((ARROW_FILE, ARROW_STREAM)):
+                return arrow_as_parquet(path, database.new_file(), label), []
             elif sheet is not None:
                 raise EnsueError(f"No file was found at {label}, and only a workbook has sheets. Check the path.")
             else:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ensue.errors import EnsueError
 from ensue.io.locations import MALFORMED_URL, Location, is_bucket, is_url, local_name, split_database
 
-__all__ = ["MALFORMED_URL", "Location", "default_store", "is_url", "store_name"]
+__all__ = ["Location", "default_store", "is_url", "store_name"]
 
 
 def default_store(model: Location) -> Path:

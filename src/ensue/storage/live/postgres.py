@@ -9,26 +9,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from ensue.errors import EnsueError
 from ensue.io.database import first_line
+from ensue.io.warehouses import connection_parameters
 from ensue.storage.live.database import LOCK_SECONDS, Database, Values
-from ensue.storage.live.location import MALFORMED_URL, store_name
+from ensue.storage.live.location import store_name
 from ensue.storage.live.records import StoreError
 from ensue.storage.live.schema import CONTENT, FORMAT_VERSION
 from ensue.storage.migrations.live_store import postgres_steps
 
-# A host that vanishes is noticed within seconds. The URL's own parameters come first.
-_DEFAULTS = {
-    "application_name": "ensue",
-    "connect_timeout": 5,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 10_000,
-}
 _BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL search_path = ensue;
@@ -47,10 +38,7 @@ class Postgres(Database):
 
     def __init__(self, url: str, create: bool = True) -> None:
         self.name = store_name(url)
-        try:
-            self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
-        except (psycopg.Error, UnicodeError):  # the driver's message quotes the URL
-            raise EnsueError(MALFORMED_URL) from None
+        self._parameters = connection_parameters(url)
         if "," in str(self._parameters.get("host", os.environ.get("PGHOST", ""))):
             self._parameters.setdefault("target_session_attrs", "read-write")
         self._connection: psycopg.Connection | None = None

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from ensue.data.dataset import Dataset
 from ensue.data.events import Side
 from ensue.io.frames import TableKind
+from ensue.io.locations import Location
 from ensue.io.reading import ReadOptions
 from ensue.models.base import Model
 
@@ -39,7 +39,7 @@ class Artifact:
 
     # The file does not hold these.
     version: str = ""  # the checksum of the file with exactly this content; empty if there is none yet
-    origins: Mapping[Path, str] = field(default_factory=dict)  # the version last read from or written to each file
+    origins: Mapping[Location, str] = field(default_factory=dict)  # the version last read from or written to each file
 
     @property
     def lineage(self) -> str:

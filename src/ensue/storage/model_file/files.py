@@ -17,7 +17,10 @@ from torch import Tensor
 
 from ensue.data.erasures import Erasures
 from ensue.errors import EnsueError
+from ensue.io import buckets
 from ensue.io.atomic import real_path, remove_leftovers, replacing
+from ensue.io.locations import Location, as_location, is_bucket
+from ensue.io.scratch import scratch_folder
 from ensue.models.base import Learner
 from ensue.storage.locks import locked
 from ensue.storage.migrations.model_file import migrate_arrays, migrate_header
@@ -65,9 +68,23 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Fa
 
     Windows cannot replace a mapped file, so there the file is always read.
     """
-    if not Path(path).is_file():
-        raise EnsueError(f"There is no model file {path}. Make one with: ensue fit LOG --out {path}")
-    with _explained(path):
+    location = as_location(path)
+    if not exists(location):
+        raise EnsueError(f"There is no model file {location}. Make one with: ensue fit LOG --out {location}")
+    if isinstance(location, Path):
+        return _load(location, location, device, mapped)
+    with scratch_folder() as folder:
+        buckets.download(location, folder / "model")
+        artifact = _load(folder / "model", location, device, mapped)
+    return replace(artifact, origins={location: artifact.version})
+
+
+def exists(location: Location) -> bool:
+    return bool(buckets.find(str(location))) if is_bucket(location) else Path(location).is_file()
+
+
+def _load(path: Path, name: Location, device: torch.device | None, mapped: bool) -> Artifact:
+    with _explained(path, name):
         with safe_open(path, "pt", backend="mmap" if mapped and os.name != "nt" else "pread") as file:
             metadata = file.metadata() or {}
             header = _header(metadata)
@@ -85,7 +102,7 @@ def load(path: str | Path, device: torch.device | None = None, mapped: bool = Fa
 def stamp_of(path: str | Path) -> Stamp | None:
     """None if there is no readable model. This does not check the arrays."""
     try:
-        with _explained(path), safe_open(path, "pt", backend="pread") as file:
+        with _explained(path, path), safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
             header = Header.model_validate(_header(metadata))
             return Stamp(_version(metadata), header.erasures, header.generation, "updated" in header.report)
@@ -115,20 +132,20 @@ def _stamped(artifact: Artifact, path: str | Path, metadata: dict[str, str]) -> 
 
 
 @contextmanager
-def _explained(path: str | Path) -> Iterator[None]:
+def _explained(path: str | Path, name: Location) -> Iterator[None]:
     try:
         Path(path).open("rb").close()  # safetensors reports a file that may not be read as one that is missing
         yield
     except EnsueError as error:
-        raise EnsueError(f"Cannot use {path}. {error}") from None
+        raise EnsueError(f"Cannot use {name}. {error}") from None
     except Exception as error:  # a network that is built from wrong sizes can fail in any way
         if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
             size = Path(path).stat().st_size / 1e6
-            message = f"Out of memory while loading {path}, which holds {size:,.0f} MB. Free some, or raise the limit."
+            message = f"Out of memory while loading {name}, which holds {size:,.0f} MB. Free some, or raise the limit."
         elif isinstance(error, OSError):
-            message = f"Cannot read {path}: {error.strerror or error}."
+            message = f"Cannot read {name}: {error.strerror or error}."
         else:
-            message = f"{path} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
+            message = f"{name} is damaged, cut short, or not an Ensue model. Copy it again, or run `ensue fit`."
             raise DamagedModel(message) from error
         raise EnsueError(message) from error
 
