@@ -147,3 +147,17 @@ def test_a_hide_over_http_lasts_through_a_restart_and_an_update(tmp_path):
     assert first not in offered(model)
     with serving(model) as client:
         assert len([each for each in fetched(client, "/history", user="u1", k=99)["events"] if "type" in each]) == 1
+
+
+def test_an_item_that_was_only_returned_is_offered_once_somebody_chooses_it(tmp_path):
+    def offered():
+        return set(lists(model, "--user", "u2", "-k", 99).column("item")) & {"gone", "gone too"}
+
+    rows = [(*row, "buy") for row in chain()]
+    end = rows[-1][2]
+    log = write_csv(tmp_path / "log.csv", [*rows, ("u1", "gone", end, "return")], TYPED)
+    model = fitted_file(log, *RETURNS)
+    ensue("update", model, write_csv(log, [("u1", "gone too", end + 1, "hide"), ("u1", "new", end + 2, "buy")], TYPED))
+    assert offered() == set()
+    ensue("update", model, write_csv(log, [("u3", "gone", end + 3, "buy")], TYPED))
+    assert offered() == {"gone"}

@@ -130,7 +130,7 @@ def test_a_pause_ends_alike_in_training_and_live(seed):
 def test_items_with_a_visible_event(layers, requests, first):
     past, rows = past_of(layers, requests)
     first = min(first, past.n_items)
-    for found, (user, cutoff, sequence) in zip(past.has_events(first), requests, strict=True):
+    for found, (user, cutoff, sequence) in zip(past.has_events(np.arange(first, past.n_items)), requests, strict=True):
         seen = {item for time, n, asker, item in rows if (time, n) < (cutoff, sequence * (asker == user))}
         assert found.tolist() == [item in seen for item in range(first, past.n_items)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from ensue.data.arrays import changes, pack, unpack
 from ensue.data.attributes import rows_of
 from ensue.data.contacts import Contacts
-from ensue.data.events import other
+from ensue.data.events import Events, other
 from ensue.data.past import Past
 from ensue.data.task import Task
 
@@ -157,11 +157,12 @@ def available_items(past: Past, task: Task) -> Filter:
         excluded.append(Pairs(rows, items[places]))
 
     fitted = task.n_items if past.side == task.side else task.n_users
-    if fitted < past.n_items:
-        late = np.arange(fitted, past.n_items)
-        if attributes.listed is not None:
-            late = late[~rows_of(attributes.listed, late, False)]
-        exists = past.has_events(fitted)[:, late - fitted]
+    refused = _only_refused(past.timeline.base)
+    late = np.append(refused[refused < fitted], np.arange(fitted, past.n_items))
+    if attributes.listed is not None:
+        late = late[~rows_of(attributes.listed, late, False)]
+    if len(late):
+        exists = past.has_events(late)
         if task.feedback.reciprocal:  # someone who has only acted is known too
             contacts = Contacts(past.timeline, task)
             people = np.broadcast_to(contacts.people(other(past.side), late), exists.shape)
@@ -176,3 +177,15 @@ def available_items(past: Past, task: Task) -> Filter:
             changing = np.flatnonzero(first != last)
             require(changing, holds(bounds[changing], times))
     return Filter(len(past), shared, Pairs.join(excluded))
+
+
+def _only_refused(events: Events) -> np.ndarray:
+    """The items with negative events and no others. They have codes, but nothing says that they are on offer."""
+
+    def find() -> np.ndarray:
+        items = np.unique(negatives.item)
+        return items[rows_of(events.by_item.degrees, items, 0) == 0]
+
+    if (negatives := events.negatives) is None:
+        return np.empty(0, dtype=np.int64)
+    return events.derived(("only refused", events.side), find)

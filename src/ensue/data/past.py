@@ -321,17 +321,17 @@ class Past:
         """A request without a time stands at the latest event, and after every impression and login."""
         return self.availability_time != self.time
 
-    def has_events(self, first_item: int) -> np.ndarray:
-        """[requests, items from `first_item` on]: whether the request sees any event of the item, or names it."""
-        seen = np.zeros((len(self), self.n_items - first_item), dtype=bool)
-        for layer in self.timeline.layers:
-            if layer.n_items > first_item and len(layer):
-                index = layer.by_item
-                first = layer.time[index.positions.take(index.offsets[first_item:-1], mode="clip")]
-                seen[:, : len(first)] |= (first < self.cutoff[:, None]) & (index.degrees[first_item:] > 0)
+    def has_events(self, items: np.ndarray) -> np.ndarray:
+        """[requests, items]: whether the request sees any event of the item, or names it. `items` ascend."""
+        seen = np.zeros((len(self), len(items)), dtype=bool)
+        for layer in filter(len, self.timeline.layers):
+            index = layer.by_item
+            held = items[items < layer.n_items]
+            first = layer.time[index.positions.take(index.offsets[held], mode="clip")]
+            seen[:, : len(held)] |= (first < self.cutoff[:, None]) & (index.degrees[held] > 0)
         own = self.history()
-        late = own.items >= first_item
-        seen[own.rows[late], own.items[late] - first_item] = True
+        named = np.isin(own.items, items)
+        seen[own.rows[named], items.searchsorted(own.items[named])] = True
         return seen
 
     def _read_recorded(self, most: int | None) -> tuple[Histories, ...]:
