@@ -28,6 +28,11 @@ def column(help: str) -> Any:
     return field(default=None, metadata={"option": Declaration("reading", help, None, "_col", str | None)})
 
 
+def columns(help: str) -> Any:
+    """An option that names several."""
+    return field(default=None, metadata={"option": Declaration("reading", help, "A,B", "_cols", str | None)})
+
+
 def declared(kind: type, groups: Collection[Group]) -> list[Field[Any]]:
     """The options of a dataclass that are in one of the groups."""
     return [each for each in fields(kind) if each.metadata and each.metadata["option"].group in groups]

@@ -35,6 +35,7 @@ def compare(
     items: Any = None,
     users: Any = None,
     features: str | Sequence[str] | None = None,
+    impressions: Any = None,
     validation: Any = None,
     test: Any = None,
     lists: Mapping[str, Any] | None = None,
@@ -55,7 +56,9 @@ def compare(
         raise EnsueError("Give each table of lists a name: lists={'als': table}.")
     with watching(verbose) as callback:
         run = start_run(seed, device, time_limit, callback)
-        events = read_noted(log, reading, callback, items=items, users=users, features=features)
+        events = read_noted(
+            log, reading, callback, items=items, users=users, features=features, impressions=impressions
+        )
         events, protocol = with_held_out(events, validation, test, protocol, callback)
         outcome = comparing.compare(events, lineup, protocol, run, seeds=chosen_seeds, lists=lists)
     return _table(outcome, [({}, result) for result in outcome.results], table_kind(log))
@@ -108,6 +111,8 @@ def _table(outcome: Outcome, results: Sequence[tuple[dict[str, Any], Result]], k
             row["std"] = result.seeds["std"][metric] if result.seeds else None
         for name, group in result.groups.items():
             row |= {f"{name}_targets": group["targets"], f"{name}_{metric}": group.get(metric, math.nan)}
+        if result.shown:
+            row |= {f"shown_{name}": value for name, value in result.shown["metrics"].items()}
         row["caveats"] = " ".join(caveat.message for caveat in (*result.caveats, *outcome.caveats))
         rows.append(row)
-    return make_table({name: [row[name] for row in rows] for name in rows[0]}, kind)
+    return make_table({name: [row.get(name) for row in rows] for name in rows[0]}, kind)

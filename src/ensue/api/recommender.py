@@ -20,6 +20,7 @@ from ensue.training import processes
 from ensue.workflows import evaluate as evaluate_job
 from ensue.workflows import fit as fit_job
 from ensue.workflows import update as updating
+from ensue.workflows.impressions import read_later_impressions
 from ensue.workflows.options import READING, SCORING, SPLITTING, parse_options, start_run
 from ensue.workflows.parts import with_held_out
 from ensue.workflows.reading import read_later, read_noted
@@ -67,6 +68,7 @@ class Recommender(Asking):
         items: Any = None,
         users: Any = None,
         features: str | Sequence[str] | None = None,
+        impressions: Any = None,
         validation: Any = None,
         test: Any = None,
         market: bool = False,
@@ -76,13 +78,14 @@ class Recommender(Asking):
 
         `items` and `users` are catalogues, of which models read the columns in `features`. They and `titles` are
         tables, files or mappings. With your own `validation` or `test` events, `log` holds the training events.
+        `impressions` is a table or file of what was shown.
         `market` also measures both sides' lists with and without market ranking.
         """
         reading, protocol = parse_options(options, SPLITTING)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, time_limit, callback)
             # The list lets go of the log as it hands it over, so that its memory is free during training.
-            logs = [read_noted(log, reading, callback, titles, items, users, features)]
+            logs = [read_noted(log, reading, callback, titles, items, users, features, impressions)]
             logs[0], protocol = with_held_out(logs[0], validation, test, protocol, callback)
             artifact = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
         self._fitted = Engine(replace(artifact, table_kind=table_kind(log)))
@@ -90,14 +93,17 @@ class Recommender(Asking):
 
     @public_call
     @with_arguments_of(Rules, keep_rest=True)
-    def evaluate(self, log: Any, *, items: Any = None, users: Any = None, **options: Any) -> dict[str, Any]:
+    def evaluate(
+        self, log: Any, *, items: Any = None, users: Any = None, impressions: Any = None, **options: Any
+    ) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
         artifact = self._engine.artifact
         reading, protocol = parse_with_rules(options, SCORING, artifact.reading)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, None, callback)
             later = read_later(log, reading, artifact.reading, callback, artifact.dataset)
-            return evaluate_job.evaluate(artifact, later, protocol, run, items, users).to_json()
+            shown = read_later_impressions(impressions, artifact, reading, callback)
+            return evaluate_job.evaluate(artifact, later, protocol, run, items, users, shown).to_json()
 
     @public_call
     def update(
@@ -110,6 +116,7 @@ class Recommender(Asking):
         titles: Any = None,
         items: Any = None,
         users: Any = None,
+        impressions: Any = None,
         withdraw_missing: bool = False,
         epochs: int | None = None,
         time_limit: float | None = None,
@@ -135,6 +142,7 @@ class Recommender(Asking):
             forget_users=id_texts(forget) or (),
             forget_items=id_texts(forget_items) or (),
             withdraw_missing=withdraw_missing,
+            impressions=impressions,
         )
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, time_limit, callback)

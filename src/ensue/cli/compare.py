@@ -22,6 +22,7 @@ def compare(
         list[str] | None, Option(metavar="NAME=FILE", help="Judge another program's lists too; see `ensue split`.")
     ] = None,
     seeds: Annotated[str | None, Option(metavar="0,1,2", help="Fit with each seed, and give mean and spread.")] = None,
+    impressions: flags.Shown = None,
     market: flags.Market = False,
     *,
     comparing: ComparingFlags,
@@ -37,7 +38,7 @@ def compare(
     The usual models are the baselines, transitions, sasrec and auto.
     """
     files = _named_files(lists or ())
-    comparing.check_report([*logs, *catalogues.files, *rules.files, *files.values()])
+    comparing.check_report([*logs, impressions, *catalogues.files, *rules.files, *files.values()])
 
     from ensue.workflows import compare as job
     from ensue.workflows.lineup import variants
@@ -50,7 +51,7 @@ def compare(
     chosen_seeds = parse_seeds(None if seeds is None else flags.whole_numbers(seeds, "--seeds", "0,1,2"), running.seed)
     with progress_bars() as callback:
         run = start_run(running.seed, running.device, running.time_limit, callback)
-        log = read_noted(logs, options, callback, **vars(catalogues))
+        log = read_noted(logs, options, callback, impressions=impressions, **vars(catalogues))
         outcome = job.compare(log, lineup, protocol, run, market, chosen_seeds, files)
     comparing.show(outcome, log, logs)
 

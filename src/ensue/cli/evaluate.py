@@ -17,6 +17,7 @@ def evaluate(
     logs: flags.Logs,
     items: Annotated[str | None, Option(metavar="FILE", help="New and changed rows of the catalogue.")] = None,
     users: Annotated[str | None, Option(metavar="FILE", help="New and changed profiles.")] = None,
+    impressions: flags.Shown = None,
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     *,
@@ -27,6 +28,7 @@ def evaluate(
     """Test a saved model against events that came after it."""
     from ensue.storage.model_file import load
     from ensue.workflows import evaluate as job
+    from ensue.workflows.impressions import read_later_impressions
     from ensue.workflows.options import SCORING, parse_options, start_run, with_rules
     from ensue.workflows.reading import read_later
 
@@ -36,5 +38,6 @@ def evaluate(
         artifact = load(model, run.device, mapped=True)
         protocol = with_rules(protocol, rules.parsed(artifact.reading))
         log = read_later(logs, options, artifact.reading, callback, artifact.dataset)
-        outcome = job.evaluate(artifact, log, protocol, run, items, users)
+        shown = read_later_impressions(impressions, artifact, options, callback)
+        outcome = job.evaluate(artifact, log, protocol, run, items, users, shown)
     show_report(outcome.to_json(), as_json)

@@ -21,6 +21,7 @@ def fit(
     out: Annotated[str, Option(metavar="FILE|URL", help="The model file to write.")] = "model.ensue",
     model: flags.ModelName = "auto",
     sets: flags.Sets = None,
+    impressions: flags.Shown = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoints of an interrupted fit.")] = False,
     market: flags.Market = False,
     force: flags.Force = False,
@@ -34,7 +35,7 @@ def fit(
     running: flags.RunFlags,
 ) -> None:
     """Fit a model, test it beside simple baselines, and save it."""
-    flags.check_output(out, [*logs, *catalogues.files], "model")
+    flags.check_output(out, [*logs, impressions, *catalogues.files], "model")
     settings = flags.parse_sets(sets)
 
     with lasting_objects():
@@ -54,7 +55,8 @@ def fit(
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
 
     def read(callback: Callback) -> "Log":
-        log = log_to_fit(read_noted(logs, options, callback, **vars(catalogues)), out, callback, force)
+        log = read_noted(logs, options, callback, impressions=impressions, **vars(catalogues))
+        log = log_to_fit(log, out, callback, force)
         if leading() and not resume:  # only now, so that a mistyped command costs no checkpoint
             clear_checkpoints(out)
         return log

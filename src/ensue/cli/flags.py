@@ -34,6 +34,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Go ahead in spite of doubts about the log or the store.")]
 Keep = Annotated[int | None, Option(metavar="N", help="Keep so many earlier models for `ensue rollback`.")]
 Titles = Annotated[Path | None, Option("--items", metavar="FILE", help="Items and their titles.")]
+Shown = Annotated[
+    str | None, Option("--impressions", metavar="FILE", help="What was shown: rows of item, time and any user.")
+]
 MinHistory = Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")]
 Market = Annotated[bool, Option("--market", help="Also measure both sides' lists with and without market ranking.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
@@ -52,7 +55,7 @@ class OptionFlags:
         dataclass(frozen=True)(cls)
 
     def options(self) -> dict[str, Any]:
-        return {name.removesuffix("_col"): value for name, value in vars(self).items()}
+        return {name.removesuffix("_col").removesuffix("_cols"): value for name, value in vars(self).items()}
 
 
 class ReadingFlags(OptionFlags, of=ReadOptions, groups=("reading",)): ...

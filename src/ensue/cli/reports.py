@@ -24,6 +24,7 @@ def show_report(report: Json, as_json: bool) -> None:
         _show_periods(report["periods"], results, metric)
     for side in dict.fromkeys(result["side"] for result in results):
         _show_groups([result for result in results if result["side"] == side], metric)
+    _show_lists([result for result in results if result.get("shown")], metric)
     _show_matches([result for result in results if result.get("reciprocal")], metric)
     print()
     for line in (*_protocol_lines(report, results), *_remarks(report, results, metric)):
@@ -106,6 +107,19 @@ def _show_matches(results: list[Json], metric: str) -> None:
     if rows:
         print()
         print_table(["model", *columns], rows, list(columns))
+
+
+def _show_lists(results: list[Json], metric: str) -> None:
+    if not results:
+        return
+    rows = []
+    for result in results:
+        figures = result["shown"]["metrics"]
+        interval = "{:.3f}-{:.3f}".format(*result["shown"]["intervals"]["auc"])
+        rows.append([result["model"], f"{figures['auc']:.4f}", interval, f"{figures[metric]:.4f}"])
+    header = [f"within {results[0]['shown']['requests']:,} shown lists", "auc", "95%", metric]
+    print()
+    print_table(header, rows, header[1:])
 
 
 def _protocol_lines(report: Json, results: list[Json]) -> list[str]:

@@ -93,10 +93,6 @@ def aliases_where(aliases: Aliases, stays: Callable[[str, int, str], bool]) -> A
     return {visitor: logins for visitor, logins in kept.items() if logins}
 
 
-def attributed(user: np.ndarray, time: np.ndarray, users: Ids, aliases: Aliases) -> tuple[np.ndarray, Ids]:
-    return owners_of(user, time, users, aliases)[:2]
-
-
 def owners_of(user: np.ndarray, time: np.ndarray, users: Ids, aliases: Aliases) -> Owners:
     """Whose each event is, given the logins."""
     owners = Owners(user, users, np.full(len(user) if aliases else 0, EARLIEST))

@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ensue import limits
-from ensue.data.aliases import Aliases, aliases_where, attributed, joined_aliases
+from ensue.data.aliases import Aliases, aliases_where, joined_aliases, last_logins, owners_of
 from ensue.data.catalogue import Catalogue
 from ensue.data.clock import LATEST, SECOND
+from ensue.data.context import PREFIX
 from ensue.data.erasures import NEVER, Erasures
 from ensue.data.events import SIDES, Events, Side
 from ensue.data.identity import KEY, keys_of, recorded
 from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, row_order
 from ensue.data.past import Timeline, Twins
+from ensue.data.shown import Shown
 from ensue.data.task import ACTOR, HIDE, TYPE, VALUE, Feedback, is_negative
 from ensue.errors import EnsueError
 
@@ -35,15 +38,28 @@ class Dataset:
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)
     erasures: Erasures = field(default_factory=Erasures)
     aliases: Aliases = field(default_factory=dict)
+    shown: Shown | None = None
+    impressions_until: int | None = None  # the time of the latest that a file has given
 
     def ids(self, side: Side) -> Ids:
         return self.users if side == "user" else self.items
 
     def timeline(self) -> Timeline:
         twins = Twins.of(self.users, self.items) if self.same_population else None
-        return Timeline(
-            (self.events,), len(self.users), len(self.items), twins, self.users.erased(), self.items.erased()
-        )
+        erased = self.users.erased(), self.items.erased()
+        shown = () if self.shown is None else (self.shown,)
+        return Timeline((self.events,), len(self.users), len(self.items), twins, *erased, shown=shown)
+
+    def has_counted(self, time: np.ndarray | int) -> np.ndarray:
+        """Whether impressions of these times are taken to have been in a file."""
+        return np.less_equal(time, NEVER if self.impressions_until is None else self.impressions_until)
+
+    def with_ids_of(self, rows: Impressions) -> "Dataset":
+        users = Ids(self.users.texts, self.users.integer)
+        items = users if self.feedback.one_population else Ids(self.items.texts, self.items.integer)
+        rows.add_ids(users, items)
+        dataset = self._with_ids("user", users, self.events)
+        return dataset._with_ids("item", items, dataset.events).described()
 
     def aligned(self, log: Log) -> Log:
         """A later log with this dataset's type codes, logins and spelling of ids. It may still lack a field."""
@@ -51,6 +67,11 @@ class Dataset:
             raise EnsueError(
                 f"The model was fitted without event {name}s, so it cannot read them. "
                 f"Leave out --{name}-col, or fit a new model with it."
+            )
+        for name in log.labels.keys() - {column.field for column in self.feedback.context}:
+            raise EnsueError(
+                f"The model was fitted without the context '{name.removeprefix(PREFIX)}', so it cannot read it. "
+                "Leave it out of --context-cols, or fit a new model with it."
             )
         if ACTOR in log.fields and not self.feedback.reciprocal:
             raise EnsueError("The model was fitted without --reciprocal. Leave out --actor-col, or fit a new model.")
@@ -135,17 +156,19 @@ class Dataset:
         erased = dict(zip(names, self.erasures.when("user", names).tolist(), strict=True))
         aliases = joined_aliases(self.aliases, aliases_where(aliases, lambda _, time, user: time > erased[user]))
         before = np.concatenate([table.user for table in self.events.tables])
-        user, users = attributed(
-            before, np.concatenate([each.time for each in self.events.tables]), self.users, aliases
-        )
+        times = np.concatenate([table.time for table in self.events.tables])
+        user, users, _ = owners_of(before, times, self.users, aliases)
+        gone_until = np.full(len(users), NEVER)
         for code in np.setdiff1d(before[before != user], user):
             users.forget(code)
+            gone_until[code] = LATEST
         own, negative = np.split(user, [len(self.events)])
         negatives = self.events.negatives and replace(
             self.events.negatives, user=negative, n_users=len(users), _derived={}
         )
         events = replace(self.events, user=own, negatives=negatives)
-        return replace(self._with_ids("user", users, events), aliases=aliases).described()
+        shown = self.shown and self.shown.without("user", gone_until)
+        return replace(self._with_ids("user", users, events), aliases=last_logins(aliases), shown=shown).described()
 
     def knowing(self, log: Log) -> "Dataset":
         """With the keys and logins of the log that these events were made from, by which an update knows them again."""
@@ -207,6 +230,10 @@ class Dataset:
         texts = {text for text, back in zip(named, is_back, strict=True) if not back}
         for code in np.unique(codes[~is_back & (codes != UNKNOWN)]):
             ids.forget(code)
+            erased_until[code] = LATEST
+        shown = self.shown
+        for own in SIDES if self.feedback.one_population else (side,):
+            shown = shown and shown.without(own, erased_until)
         codes = np.unique(codes[(codes != UNKNOWN) & (~is_back | np.isin(codes, owners[:, is_erased]))])
         stays, negative_stays = np.split(~is_erased, [len(self.events)])
         negatives = self.events.negatives and self.events.negatives.take(negative_stays)
@@ -222,6 +249,7 @@ class Dataset:
             self._with_ids(side, ids, kept),
             aliases=aliases_where(self.aliases, lambda visitor, _, user: not {visitor, user} & erased_users),
             catalogues=catalogues,
+            shown=shown,
         )
         return dataset.described(), codes
 

@@ -1,16 +1,19 @@
 """What an engine knows: a saved model's data, with the events and catalogue rows that came after it."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from ensue.content import merged
+from ensue.data.aliases import VISITOR, Aliases, claims_of, joined_logins
 from ensue.data.attributes import Attributes
 from ensue.data.catalogue import Catalogue
-from ensue.data.events import SIDES, Events, Side
+from ensue.data.events import SIDES, Events, Fields, Side
 from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.impressions import Impressions
 from ensue.data.past import Twins
 from ensue.data.task import ACTOR
 from ensue.errors import EnsueError
@@ -30,6 +33,7 @@ class LiveData:
             self.ids["item"] = self.ids["user"]
         self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
         self._next_sequence = dataset.events.next_sequence
+        self._aliases = ChainMap({}, dataset.aliases)  # type: ignore[arg-type]
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""
@@ -65,6 +69,7 @@ class LiveData:
         types: Sequence[str | None] | None = None,
         values: Sequence[float | None] | None = None,
         by_item: np.ndarray | None = None,
+        context: Fields | None = None,
     ) -> None:
         """Add events to the histories and trends, in their place by time, with no training.
 
@@ -75,9 +80,42 @@ class LiveData:
         if by_item is not None:
             event_fields[ACTOR] = by_item.astype(np.int8)
         codes = self._add("user", users), self._add("item", items)
-        events = Events.from_rows(*codes, times, self._next_sequence, event_fields)
+        events = Events.from_rows(*codes, times, self._next_sequence, {**event_fields, **(context or {})})
         self._next_sequence += len(events)
         self.timeline = self.timeline.appended(events)
+        self._claim({user for user in users if user in self._aliases})
+
+    def log_in(self, aliases: Aliases) -> None:
+        """Give visitors' events to their users, each from the time of the login on."""
+        self._aliases.update({visitor: joined_logins(self._aliases, aliases, visitor) for visitor in aliases})
+        self._claim(aliases)
+
+    def show(self, rows: Impressions) -> None:
+        """Count impressions. For a model that does not read them, only the known items' totals are kept."""
+        rows = rows.take(~self.artifact.dataset.has_counted(rows.time))
+        users = Ids()
+        if self.artifact.models["user"].uses_impressions:
+            users = self.ids["user"]
+            self._add("user", rows.users.texts)
+            self._add("item", rows.items.texts)
+        if rows := rows.coded(users, self.ids["item"]):
+            self.timeline = self.timeline.with_impressions(rows)
+
+    def _claim(self, visitors: Collection[str]) -> None:
+        """Work out again whose these visitors' events are, and those of the visitors who became them."""
+        codes = self.ids["user"].encode(visitors)
+        codes = codes[codes != UNKNOWN]
+        if not len(codes):
+            return
+        timeline = self.timeline
+        kept = []
+        if (claims := timeline.claims) is not None:
+            codes = np.union1d(codes, claims.fields[VISITOR][np.isin(claims.user, codes)])
+            kept.append(claims.take(~np.isin(claims.fields[VISITOR], codes)))
+        named = dict(zip(codes.tolist(), self.ids["user"].decode(codes), strict=True))
+        layers = *timeline.layers, *timeline.negative_layers
+        claims = Events.join([*kept, claims_of(layers, named, self._aliases, lambda texts: self._add("user", texts))])
+        self.timeline = replace(self.timeline, claims=claims.take(np.lexsort((claims.sequence, claims.time))) or None)
 
     def change(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add or change rows of a catalogue. A key that a row lacks keeps its value."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ensue.data.context import PREFIX, ContextColumn
 from ensue.data.log import Log
 from ensue.data.task import HIDE, TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
@@ -26,12 +27,23 @@ def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
     if log.types and not types:
         raise EnsueError(f"Every event is negative. {_contents(log)} Name fewer --negative-types.")
     negative = tuple(name for name in negative if name.casefold() != HIDE)
-    feedback = Feedback(types, target or types, VALUE in log.fields, protocol.min_value, negative)
+    feedback = Feedback(
+        types, target or types, VALUE in log.fields, protocol.min_value, negative, context=_context_of(log)
+    )
     feedback = with_replies(feedback, log, protocol)
     coded = feedback.coded(log)
     if not feedback.is_target(coded.fields, len(log)).any():
         raise EnsueError(f"No event is a target. {_contents(log)} Lower --min-value, or change --target.")
     return coded, feedback
+
+
+def _context_of(log: Log) -> tuple[ContextColumn, ...]:
+    """The latest events, which may be tested on, have no say in which values are the commonest."""
+    fields = [name for name in log.labels if name.startswith(PREFIX)]
+    early = log.time <= np.quantile(log.time, 0.8, method="lower") if fields else None
+    return tuple(
+        ContextColumn.of(name.removeprefix(PREFIX), log.fields[name][early], log.labels[name]) for name in fields
+    )
 
 
 def _types_named(flag: str, given: Sequence[str] | None, log: Log) -> tuple[str, ...]:

@@ -53,6 +53,7 @@ class Result:
     groups: dict[str, dict[str, float]]
     calibration: list[dict[str, float]] | None = None
     reciprocal: dict[str, dict[str, Any]] | None = None  # "contacts", "matches", "replies" and "attention"
+    shown: dict[str, Any] | None = None  # within each shown list: "requests", "metrics" and "intervals"
     seeds: dict[str, Any] | None = None  # with several: the "seeds", each one's "metrics", and their "std"
     baseline: bool = False
     external: bool = False  # the lists were given, and no model made them here
@@ -144,7 +145,7 @@ def _internals(model: ShowsInternals, past: Past) -> Tables:
 
 
 def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
-    """The mean of one model's results on the same targets. Its settings, lists and calibration are the first seed's."""
+    """The mean of one model's results on the same targets. Its lists, and what is no metric, are the first seed's."""
     first = results[0]
     if len(results) == 1:
         return first
@@ -167,6 +168,8 @@ def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
         fit_seconds=fmean(result.fit_seconds or 0.0 for result in results),
         groups=groups,
         reciprocal=_mean_reciprocal([result.reciprocal for result in results if result.reciprocal]) or None,
+        shown=first.shown
+        and first.shown | {"metrics": _mean([each.shown["metrics"] for each in results if each.shown])},
         seeds={"seeds": list(seeds), "std": spread, "metrics": [result.metrics for result in results]},
         caveats=caveats,
         values=values,

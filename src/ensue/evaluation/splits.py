@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ensue.data.aliases import claims_among
 from ensue.data.catalogue import Catalogue
-from ensue.data.clock import SECOND, to_iso
+from ensue.data.clock import LATEST, SECOND, to_iso
 from ensue.data.contacts import Contacts
 from ensue.data.events import Events, Side
 from ensue.data.identity import first_occurrences
 from ensue.data.ids import Ids
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.ordering import ordered_events, renumbered, row_order
 from ensue.data.past import Timeline, Twins
 from ensue.data.query import Rules
+from ensue.data.shown import Shown
+from ensue.data.shown_lists import ShownLists
 from ensue.data.task import TYPE, Feedback, Task, is_negative, sides_of
 from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError
@@ -55,6 +59,9 @@ class Split:
     notes: tuple[str, ...] = ()
     feedback: Feedback = field(default_factory=Feedback)
     catalogues: dict[Side, Catalogue] = field(default_factory=dict)
+    claims: Events | None = None  # of the logins that are held out
+    shown: tuple[Shown, ...] = ()
+    impressions: dict[int, Impressions] = field(default_factory=dict)  # the held-out ones, by phase
     _known: dict[int, Events] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -128,7 +135,12 @@ class Split:
     def whole_timeline(self) -> Timeline:
         twins = Twins.of(self.users, self.items) if self.protocol.same_population else None
         erased = self.users.erased(), self.items.erased()
-        return Timeline((self.events,), len(self.users), len(self.items), twins, *erased)
+        return Timeline((self.events,), len(self.users), len(self.items), twins, *erased, (), self.shown, self.claims)
+
+    def shown_lists(self, phase: int) -> ShownLists | None:
+        """Those of a phase that have a click and an item without one."""
+        rows = self.impressions.get(phase)
+        return (ShownLists.of(self.timeline(phase), rows, self.feedback.context) or None) if rows else None
 
     def task(self, events: Events) -> Task:
         together, repeats = self.protocol.ties == "together", self.protocol.repeats == "allow"
@@ -177,6 +189,7 @@ def split_log(log: Log, protocol: Protocol) -> Split:
         log = replace(log, catalogues=one_catalogue(log.catalogues))
     if protocol.split == "time":
         protocol = replace(protocol, cuts=_time_cuts(log, protocol, feedback, notes))
+    log = as_known_in_training(log, protocol)
     if protocol.ties == "auto":
         protocol = replace(protocol, ties=_chosen_ties(log, protocol, notes))
     events, phase = _ordered_phases(log, protocol, feedback)
@@ -198,6 +211,10 @@ def split_log(log: Log, protocol: Protocol) -> Split:
         user, users = renumbered(events.user, log.users, appearance)
         item, items = renumbered(events.item, log.items, appearance)
     ids: dict[Side, Ids] = {"user": users, "item": items}
+    if log.impressions is not None:
+        log.impressions.add_ids(users, items)
+    recorded = replace(events, user=user, item=item, n_users=len(users), n_items=len(items), _derived={})
+    claims = claims_among([recorded], users, log.aliases)
     attributes = {}
     for side, catalogue in log.catalogues.items():
         if catalogue.features:  # its rows are then candidates, with or without events
@@ -206,8 +223,31 @@ def split_log(log: Log, protocol: Protocol) -> Split:
     sizes = len(users), len(items)
     events = Events(user, item, events.time, events.sequence, *sizes, fields=events.fields, attributes=attributes)
     events = events.parted(negative)
-    split = Split(events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues)
+    split = Split(
+        events, phase[~negative], users, items, protocol, log.clock, tuple(notes), feedback, log.catalogues, claims
+    )
+    if log.impressions is not None:
+        split = _with_impressions(split, log.impressions)
     return replace(split, notes=(*notes, _note_on_replies(split))) if protocol.reciprocal else split
+
+
+def as_known_in_training(log: Log, protocol: Protocol) -> Log:
+    """A login counts only from its own time on, so one after the first cut claims no event in advance."""
+    return log.before_logins(protocol.cuts[0]) if protocol.cuts and not protocol.reciprocal else log
+
+
+def _with_impressions(split: Split, impressions: Impressions) -> Split:
+    if not split.is_by_time:
+        raise EnsueError("Impressions can be held out only by time. Leave out --impressions, or use --split time.")
+    events = split.events
+    rows = impressions.coded(split.users, split.items).with_clicks(events.user, events.item, events.time)
+    firsts = np.append(events.time, LATEST)[np.cumsum(split.counts[:TEST])]
+    cuts = split.protocol.cuts or tuple(firsts.tolist())
+    opened = np.full(rows.request.max() + 1, LATEST)
+    np.minimum.at(opened, rows.request, rows.time)
+    phase = np.searchsorted(cuts, opened, side="right")[rows.request]
+    held_out = {each: rows.take(phase == each) for each in (VALIDATION, TEST)}
+    return replace(split, shown=(Shown.of(rows, single_from=cuts[0]),), impressions=held_out)
 
 
 def _note_on_replies(split: Split) -> str:

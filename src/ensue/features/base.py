@@ -43,6 +43,7 @@ class Feature(Component):
     columns: Sequence[str]
     per_request: ClassVar[bool] = False  # it describes the request alone, and the ranker's weights depend on it
     first_weights: ClassVar[Mapping[str, float]] = {}  # by ranker: of the first column, until that ranker is fitted
+    anchored: ClassVar[bool] = False  # that column is from 0 to 1, and keeps that weight until examples say otherwise
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         """Fill `out` [requests, columns, candidates] with finite float32; with `per_request`, [requests, columns]."""

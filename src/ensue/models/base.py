@@ -49,11 +49,17 @@ class Model(nn.Module):
     settings_type: ClassVar[type[Settings]] = Settings
     serves_both_sides: ClassVar[bool] = False  # otherwise a second copy is fitted on the swapped log
     reads_context: ClassVar[bool] = False  # whether it reads event types, values and the catalogues' features
+    reads: ClassVar[tuple[str, ...]] = ()  # which of "context" and "impressions" it can learn from
     log_scores: ClassVar[bool] = True  # false where a score is a plain amount, such as a count
     personalises: ClassVar[bool] = True  # false where everyone gets the same scores
     relates_items: ClassVar[bool] = True  # whether one item in a history or basket bears on another's score
     calibrated: ClassVar[bool] = False  # whether a score is the log of the probability that this item comes next
     uses_request_time: bool = False  # whether scores read the gap between the user's last event and the request
+
+    @property
+    def uses_impressions(self) -> bool:
+        """Whether its scores read them, as it is fitted now."""
+        return False
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:

@@ -4,6 +4,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from ensue.callback import Callback
 from ensue.data.events import Events
+from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
 from ensue.data.task import Task
 from ensue.models.settings import Settings
@@ -33,6 +34,9 @@ class Trainer(Protocol):
 
     def held_out(self) -> Targets | None:
         """Targets that the model has not learned from: validation events in a fit, and the new ones in an update."""
+
+    def shown_lists(self) -> ShownLists | None:
+        """The lists that were shown while those targets came, if any tell a click from none."""
 
     def validate(self, model: Any) -> float | None:
         """Mean NDCG@10 on a fixed sample of the held-out targets, if there are any."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.clock import SECOND
+from ensue.data.context import context_at
 from ensue.data.events import Side, take_fields
 from ensue.data.query import Query
 from ensue.data.task import VALUE
@@ -39,7 +40,9 @@ class ModelVersion:
         self.stale = bool(store.erasures().beyond(artifact.dataset.erasures))
         self._callback = callback
         self._noted: set[str] = set()
-        self.count(self.arrivals(store))
+        self.count(arrivals := self.arrivals(store))
+        while arrivals.tail.impressions is not None:  # they come a page at a time, which bounds the memory
+            self.count(arrivals := self.arrivals(store))
 
     def arrivals(self, store: Store) -> Arrivals:
         """Changes nothing, so it may run beside requests."""
@@ -59,6 +62,9 @@ class ModelVersion:
             self._note_once(f"The model version {self.engine.artifact.version} leaves out live events of {cause}.")
         if len(arrivals.rows):
             self._record(arrivals)
+        self.engine.log_in(tail.aliases)
+        if tail.impressions is not None:
+            self.engine.show(tail.impressions)
         # A stale version may still offer the erased, and the store tells so from the cursor that comes with its lists.
         self.cursor = tail.cursor._replace(erasure=self.cursor.erasure)
         self.stale |= tail.stale
@@ -70,7 +76,8 @@ class ModelVersion:
             times = engine.timeline.latest + SECOND * np.arange(1, len(rows) + 1)
         types = engine.artifact.dataset.feedback.names_in(take_fields(log.fields, rows), len(rows))
         values = log.fields[VALUE][rows].tolist() if VALUE in log.fields else None
-        engine.record(log.users.decode(log.user[rows]), log.items.decode(log.item[rows]), times.tolist(), types, values)
+        ids = log.users.decode(log.user[rows]), log.items.decode(log.item[rows])
+        engine.record(*ids, times.tolist(), types, values, context=context_at(log.fields, rows))
         self.live_events += len(rows)
 
     def _change(self, side: Side, rows: list[Row]) -> None:

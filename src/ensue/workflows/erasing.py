@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ensue.callback import Callback
+from ensue.data.aliases import aliases_where
 from ensue.data.dataset import Dataset
 from ensue.data.erasures import Erasures
 from ensue.data.events import SIDES, Side, other
@@ -70,8 +71,15 @@ def erase_weights(models: Mapping[Side, Model], dataset: Dataset, codes: Mapping
         make_ready(model, dataset.events.seen_from(query_side))
 
 
+def erase_visitors(models: Mapping[Side, Model], before: Ids, dataset: Dataset) -> None:
+    """The weights of those whose events have gone to users, since no erasure could find them later."""
+    gone = np.setdiff1d(dataset.users.erased(), before.erased()).astype(np.int64)
+    erase_weights(models, dataset, {"user": gone} if len(gone) else {})
+
+
 def dataset_with_erasures(dataset: Dataset, erasures: Erasures) -> tuple[Dataset, dict[Side, np.ndarray]]:
     """With the codes that the erased ids had. An id that has come back since keeps its code and its later events."""
+    erasures = erasures.with_visitors(dataset.aliases)
     codes = {}
     for side in SIDES:
         rows = [text for catalogue in dataset.catalogues.values() for text in catalogue.ids.texts]
@@ -80,7 +88,12 @@ def dataset_with_erasures(dataset: Dataset, erasures: Erasures) -> tuple[Dataset
             dataset, codes[side] = dataset.without(side, texts, erasures.when(side, texts))
     if dataset.feedback.one_population and codes:  # the first side has taken the people off both
         codes = dict.fromkeys(SIDES, np.unique(np.concatenate(list(codes.values()))))
-    return replace(dataset, erasures=dataset.erasures.joined(erasures)), codes
+    aliases = dataset.aliases
+    if erased := set(erasures.among("user", {user: None for logins in aliases.values() for _, user in logins})):
+        aliases = aliases_where(
+            aliases, lambda _, time, user: user not in erased or time > erasures.when("user", [user])[0]
+        )
+    return replace(dataset, erasures=dataset.erasures.joined(erasures), aliases=aliases), codes
 
 
 def log_with_erasures(log: Log, erasures: Erasures, callback: Callback) -> Log:
@@ -97,4 +110,5 @@ def log_with_erasures(log: Log, erasures: Erasures, callback: Callback) -> Log:
         active = log.users if side == "user" else log.items
         gone = [text for text, code in zip(erased, active.encode(erased), strict=True) if code == UNKNOWN]
         catalogues[side] = catalogue.without(gone) if gone else catalogue
-    return replace(log, catalogues=catalogues)
+    impressions = (erasures.spared(log.impressions) or None) if log.impressions else None
+    return replace(log, catalogues=catalogues, impressions=impressions)

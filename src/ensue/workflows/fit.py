@@ -14,11 +14,12 @@ from ensue.evaluation.market import market_report
 from ensue.evaluation.outcome import Outcome
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Caveat
-from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
+from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split, as_known_in_training
 from ensue.io.reading import ReadOptions
 from ensue.models import find_model
 from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
+from ensue.workflows.erasing import erase_visitors
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.lineup import Variant, baselines_for, with_repeat
 from ensue.workflows.statistics import with_statistics
@@ -35,7 +36,10 @@ def fit(
 ) -> Artifact:
     name = find_model(name).name
     split = prepared(log, protocol, run.callback, market)
-    unfitted = Artifact({}, dataset_of(split, log).knowing(log), ReadOptions(**log.settled), log_columns=log.columns)
+    dataset = dataset_of(split, log).knowing(as_known_in_training(log, split.protocol))
+    if dataset.aliases:
+        dataset = dataset.with_aliases({})  # the model that is kept knows of the held-out logins too
+    unfitted = Artifact({}, dataset, ReadOptions(**log.settled), log_columns=log.columns)
     del log  # this frees a large log's arrays, if the caller passed them on without keeping them
     return fit_split(unfitted, split, name, settings, run, market)
 
@@ -58,18 +62,26 @@ def fit_split(
     if is_held_out:
         for events in (split.before(VALIDATION), split.before(TEST), split.events):
             events.drop_derived()
-        whole = split.before(TEST + 1)
+        whole = unfitted.dataset.events
         caveats = fine_tune_all(trial.models, whole, run.share(_FINE_TUNE_SHARE), fresh=_second_round(split, run))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
+        if split.claims is not None:
+            erase_visitors(trial.models, split.users, unfitted.dataset)
     note_overrun(run)
     return with_statistics(replace(unfitted, models=trial.models, report=outcome.to_json()))
 
 
 def _second_round(split: Split, run: Run) -> Split | None:
-    """Where validation targets are scarce, the test's serve as more of them, now that its figures are taken."""
-    if split.target_counts[VALIDATION] not in _SCARCE_TARGETS or run.seconds_left() < math.inf:
+    """Where validation targets are scarce, the test's serve as more of them, now that its figures are taken.
+
+    So do its impressions, which may be all that there are.
+    """
+    is_scarce = split.target_counts[VALIDATION] in _SCARCE_TARGETS and run.seconds_left() == math.inf
+    impressions = split.impressions.get(TEST)
+    if not is_scarce and not impressions:
         return None
-    return replace(split, phase=np.where(split.phase == TEST, VALIDATION, TRAIN).astype(np.int8))
+    phase = np.where(split.phase == TEST, VALIDATION, TRAIN).astype(np.int8)
+    return replace(split, phase=phase, impressions={VALIDATION: impressions} if impressions else {})
 
 
 def dataset_of(split: Split, log: Log) -> Dataset:
@@ -82,6 +94,8 @@ def dataset_of(split: Split, log: Log) -> Dataset:
         same_population=split.protocol.same_population,
         feedback=split.feedback,
         catalogues=with_titles(split.catalogues, log.titles, split.users, split.items),
+        shown=split.shown[0].compact() if split.shown else None,
+        impressions_until=int(log.impressions.time.max()) if log.impressions else None,
     )
 
 

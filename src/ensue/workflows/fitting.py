@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from ensue.callback import Callback
 from ensue.data.events import Events, Side
+from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
 from ensue.data.task import Task
 from ensue.evaluation.evaluator import judge
@@ -62,6 +63,9 @@ class SplitTrainer:
 
     def held_out(self) -> Targets | None:
         return None if self.split is None else targets_of(self.split, VALIDATION, self.events.side)
+
+    def shown_lists(self) -> ShownLists | None:
+        return None if self.split is None or self.events.side != "user" else self.split.shown_lists(VALIDATION)
 
     def validate(self, model: Model) -> float | None:
         if not self._can_validate():

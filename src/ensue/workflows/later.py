@@ -35,6 +35,7 @@ def split_of(artifact: Artifact, dataset: Dataset, phase: np.ndarray, protocol: 
         dataset.clock,
         feedback=dataset.feedback,
         catalogues=dataset.catalogues,
+        shown=() if dataset.shown is None else (dataset.shown,),
     )
     events = dataset.events
     if not events.is_partitioned:

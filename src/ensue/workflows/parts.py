@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.data.clock import SECOND
+from ensue.data.aliases import joined_aliases
+from ensue.data.clock import EARLIEST, SECOND
 from ensue.data.events import join_fields
 from ensue.data.ids import Ids
 from ensue.data.log import Log
@@ -28,6 +30,7 @@ def with_held_out(
         raise EnsueError("Your own validation and test events are the split, so leave out --split and --cuts.")
     reading = ReadOptions(**train.settled)
     later = [read_noted(source, reading, callback) for source in (validation, test) if source is not None]
+    later = [log.before_logins(EARLIEST) for log in later]
     test_start = len(train) if validation is None else len(train) + len(later[0])
     if validation is None:
         callback.note("There are no validation events, so models keep their default settings and epochs.")
@@ -51,8 +54,14 @@ def joined(logs: Sequence[Log]) -> Log:
         if types:
             codes = np.array([types.index(spellings[name.casefold()]) for name in log.types], dtype=np.int16)
             own[TYPE] = codes[own[TYPE]]
+    labels = {name: Ids() for name in logs[0].labels}
+    for log, own in zip(logs, fields, strict=True):
+        own |= {name: texts.add(log.labels[name])[own[name]] for name, texts in labels.items()}
     return replace(
         logs[0],
+        labels={name: texts.texts for name, texts in labels.items()},
+        aliases=reduce(joined_aliases, (log.aliases for log in logs)),
+        as_read=None,
         user=user,
         item=item,
         time=time,

@@ -9,12 +9,14 @@ import numpy as np
 from ensue.callback import Callback
 from ensue.data.aliases import Aliases
 from ensue.data.clock import to_iso
+from ensue.data.context import MOST_VALUES, PREFIX
 from ensue.data.dataset import Dataset
 from ensue.data.log import Log
 from ensue.diagnostics.checks import columns_note, log_notes, stray_note
 from ensue.diagnostics.stray_times import CAUSE, find_strays
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_titles
+from ensue.io.reading.impressions import read_impressions
 from ensue.io.reading.logs import NoEvents, read_with_notes
 from ensue.io.reading.names import NoColumn, flag
 from ensue.workflows.catalogues import with_catalogues
@@ -29,11 +31,18 @@ def read_noted(
     items: Any = None,
     users: Any = None,
     features: str | Sequence[str] | None = None,
+    impressions: Any = None,
 ) -> Log:
-    """A log to fit on, with its catalogues and any separate titles."""
+    """A log to fit on, with its catalogues, impressions and any separate titles."""
     extra = {} if titles is None else read_titles(titles)
     log, notes = read_checked(source, reading)
     _note_reading(log, notes, callback)
+    for name in reading.context_names:
+        if (count := len(log.labels[PREFIX + name])) > MOST_VALUES + 1:
+            callback.note(f"The context {name!r} has {count:,} values. All but the commonest {MOST_VALUES} are blank.")
+    if impressions is not None:
+        shown = read_impressions(impressions, ReadOptions(**log.settled), callback, reading.context_names)
+        log = replace(log, impressions=shown)
     dates = {"item": date_of(source if items is None else items), "user": date_of(users)}
     log = with_catalogues(log, source, reading, callback, items, users, features)
     catalogues = {side: dated(catalogue, dates[side]) for side, catalogue in log.catalogues.items()}
@@ -58,7 +67,9 @@ def read_later(
         except NoEvents:
             raise
         except EnsueError as error:
-            role = next((name for name in kept if isinstance(error, NoColumn) and error.option == flag(name)), None)
+            role = next(
+                (name for name in kept if isinstance(error, NoColumn) and error.option.startswith(flag(name))), None
+            )
             if role is None:
                 raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
             lacking.append((role, kept.pop(role)))

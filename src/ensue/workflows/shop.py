@@ -72,4 +72,5 @@ def join_store(artifact: Artifact, store: Store, force: bool = False, main: bool
         record_shop(artifact, store)
     store.erase(artifact.dataset.erasures)
     erased = with_erasures(artifact, store.erasures())
+    store.erase(erased.dataset.erasures)  # only the model may know their visitors
     return replace(erased, version=artifact.version)  # it is still reported as the file that it came from

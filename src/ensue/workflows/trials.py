@@ -12,6 +12,7 @@ from ensue.data.targets import Targets
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Caveat, Result, held_out, measure
+from ensue.evaluation.shown import with_shown
 from ensue.evaluation.splits import TEST, VALIDATION, Split, split_log
 from ensue.models import find_model
 from ensue.models.base import Model
@@ -74,6 +75,11 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
     unread = [what for what, is_there in present.items() if is_there]
     if unread and not find_model(name).reads_context:
         callback.note(f"{name} does not read {' or '.join(unread)}. It learns from all events alike.")
+    further = {"context": split.feedback.context, "impressions": split.shown}
+    if unread := [what for what, given in further.items() if given and what not in find_model(name).reads]:
+        callback.note(f"{name} does not learn from {' or '.join(unread)}. auto does.")
+    if split.impressions.get(TEST) and split.shown_lists(TEST) is None:
+        callback.note("No list of the test period has both a click and an item without one, so none is tested on.")
     if split.feedback.reciprocal and find_model(name).log_replies is Model.log_replies:
         callback.note(f"{name} does not predict replies, so its lists rank by contacts alone and `reply` is blank.")
 
@@ -113,5 +119,6 @@ def run_trial(
     for side, model in trial.models.items():
         targets = held_out(split, side, phase)
         if len(targets):
-            trial.results.append(trial.test(label or model.name, targets, split, run.callback))
+            result = trial.test(label or model.name, targets, split, run.callback)
+            trial.results.append(with_shown(result, model, split, phase))
     return trial

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ensue import limits
-from ensue.data.aliases import Aliases, aliases_of
+from ensue.data.aliases import Aliases, aliases_of, refuse_circles
 from ensue.data.clock import SECOND
+from ensue.data.context import PREFIX
 from ensue.data.events import SIDES
 from ensue.data.identity import copies
 from ensue.data.ids import Ids
@@ -66,6 +67,7 @@ def read_with_notes(
     """`aliases` are the logins that a model knows already."""
     if options.actor is not None and options.reads("actor"):
         further = [*further, FurtherColumn(ACTOR, options.actor, "--actor-col")]
+    further = [*further, *(FurtherColumn(PREFIX + name, name, "--context-cols") for name in options.context_names)]
     names = [*options.column_names, *(str(each.column) for each in further)]
     with opened(source, names, options, partial(may_be_used, options, further)) as (database, tables):
         parts = [part_of(database, table, options, further) for table in tables]
@@ -84,6 +86,7 @@ def read_with_notes(
         log = replace(log, skipped=skipped, aliases=_logins(database, every_row, log) if has_visitors else {})
         log = log.without(copies(log, _file_starts(database, tables, parts)), "copies")
         suggestions = [suggestion(database, rows, role, name) for role, name in parts[0].likely.items()]
+    refuse_circles(log.aliases, aliases or {})
     return ReadLog(log.attributed(aliases or {}), notes, [each for each in suggestions if each])
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from ensue.data.context import MOST_COLUMNS
 from ensue.errors import EnsueError
 from ensue.io.reading.instants import is_pattern, parse_time
 from ensue.io.reading.zones import find_zone
-from ensue.options import column, option
+from ensue.options import column, columns, option
 
 T = TypeVar("T")
 _ROLES = ("user", "item", "time", "type", "value", "title", "event_id", "visitor", "quantity", "actor")
@@ -38,6 +39,7 @@ class ReadOptions:
     visitor: Column = column("The column of ids from before a login, or none. Usual names are found.")
     quantity: Column = column("The column in which a number below 0 is a return, or none. Usual names are found.")
     actor: Column = column("The column that says who acted, user or item. It goes with --reciprocal.")
+    context: str | Sequence[str] | None = columns("The columns with an event's circumstances, such as its device.")
     time_unit: str | None = option("reading", None, "s, ms, us, ns or excel. By default told by size.")
     time_format: str | None = option("reading", None, "day-first, month-first, year-first or a strptime pattern.")
     time_zone: str | None = option("reading", None, "Of times that give none, such as Europe/Paris. By default UTC.")
@@ -53,6 +55,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.time_zone is not None and not find_zone(self.time_zone):
             raise EnsueError(f"--time-zone cannot be {self.time_zone!r}. Give one such as America/Chicago or +05:30.")
+        if len(self.context_names) > MOST_COLUMNS:
+            raise EnsueError(f"--context-cols takes at most {MOST_COLUMNS} columns. Name those that matter most.")
         if self.decimal not in (None, ".", ","):
             raise EnsueError(f"--decimal cannot be {self.decimal!r}. Give a point or a comma.")
         try:
@@ -63,6 +67,11 @@ class ReadOptions:
     def reads(self, role: str) -> bool:
         """Whether a column was given for the role."""
         return getattr(self, role) is not None and not _is_none(getattr(self, role))
+
+    @property
+    def context_names(self) -> list[str]:
+        names = self.context.split(",") if isinstance(self.context, str) else self.context or ()
+        return [name for name in dict.fromkeys(map(str.strip, names)) if name and not _is_none(name)]
 
     @property
     def null_markers(self) -> Sequence[str]:

@@ -11,12 +11,15 @@ from ensue.features.activity import LatestActivity, Popularity, Trend, TypeTrend
 from ensue.features.base import Feature, missing
 from ensue.features.baskets import CartRequest, SimilarBaskets
 from ensue.features.catalogue import Affinity, GroupTrend, Similarity
+from ensue.features.context import ContextTrend, RequestContext
 from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
+from ensue.features.impressions import ClickRate, Exposure, Fatigue
 from ensue.features.profiles import Profiles
 from ensue.features.replies import Answers, MarketAnswers, OwnAnswers, SequenceMatch, SharedContacts
 from ensue.features.spectrum import Audience, Propagation
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
+from ensue.models.auto.refusals import Refusals
 from ensue.models.auto.retrievers import BasketItems, PartItems, TempoItems, TransitionItems, TrendingItems
 from ensue.models.registry import ADDED_TO_AUTO
 from ensue.retrieval.base import Component, Retriever, Setup
@@ -65,6 +68,12 @@ FEATURES: list[type[Feature]] = [
     GroupTrend,
     BasketCosines,
     SimilarBaskets,
+    Refusals,
+    RequestContext,
+    ContextTrend,
+    ClickRate,
+    Exposure,
+    Fatigue,
     TimedTransitions,
     Neighbours,
     Propagation,

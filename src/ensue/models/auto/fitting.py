@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from ensue.data.past import Past
+from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
 from ensue.models.auto.examples import AHEAD, LAUNCH, WITH_TIME, HeldOut, cart_targets, with_new_items
 from ensue.models.auto.pipeline import Pipeline
+from ensue.models.auto.shown import FEWEST_LISTS, learn_from_lists, read_impressions, with_some_context
 from ensue.models.auto.trials import drop_unhelpful, drop_untestable
 from ensue.models.base import Model
 from ensue.models.ranker import Ranker, learn
@@ -45,7 +47,7 @@ class RankerFit:
     def fit(self) -> None:
         targets = self.trainer.held_out()
         drop_untestable(self.pipeline, 0 if targets is None else len(targets), self.trainer)
-        if targets is None or len(targets) < _FEWEST_TARGETS or not self._fit(targets):
+        if targets is None or len(targets) < _FEWEST_TARGETS or not self._fit(targets, self._shown_lists()):
             self.trainer.caveat(
                 "fallen back",
                 "There are too few validation events to fit the ranker, so auto adds its parts with fixed weights.",
@@ -57,20 +59,38 @@ class RankerFit:
             return
         note = self.trainer.callback.note
         fitted_on = int(self.pipeline.rankers[NEXT].requests)
-        if len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * fitted_on:
+        lists = self._shown_lists()
+        is_few = len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * fitted_on
+        if lists is None and self.pipeline.uses_impressions:
+            note("The ranker keeps its weights: it has learned from impressions, and too few came with these events.")
+            return
+        has_first_lists = lists is not None and not self.pipeline.uses_impressions
+        if is_few and not (has_first_lists and len(targets) >= _FEWEST_TARGETS):
             note(f"The ranker keeps its weights: {len(targets):,} new targets are too few to refit it.")
             return
         note(f"The ranker is refitted on {len(targets):,} further targets.")
-        if not self._fit(targets):
+        if not self._fit(targets, lists):
             note("No retriever finds any of them, so the ranker keeps its weights.")
 
     @property
     def _uses_request_time(self) -> bool:
         return any(part.uses_request_time for part in self.parts.values())
 
-    def _fit(self, targets: Targets) -> bool:
+    def _shown_lists(self) -> ShownLists | None:
+        lists = self.trainer.shown_lists()
+        if lists is not None and len(lists) < FEWEST_LISTS:
+            self.trainer.callback.note(
+                f"{len(lists)} shown lists with a click are too few for the ranker to learn from."
+            )
+            return None
+        return lists
+
+    def _fit(self, targets: Targets, lists: ShownLists | None) -> bool:
         """Whether there was anything to learn from."""
         pipeline = self.pipeline
+        if lists is not None and not pipeline.uses_impressions:
+            read_impressions(pipeline, lists)
+        targets = replace(targets, past=with_some_context(targets.past))
         most = most_requests(targets)
         held_out = self._held_out(targets.sample(most), most)
         if not self.trainer.agreed(bool(held_out.useful.any())):
@@ -81,7 +101,10 @@ class RankerFit:
         if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
             held_out = held_out.without(dropped)
             gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        if not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
+        if lists is not None:
+            learn_from_lists(pipeline.rankers[NEXT], lists, self.batch_of, held_out.examples, self.trainer)
+            pipeline.alone = [None, None]
+        elif not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
             self._choose(held_out, gains)
         del held_out
         if CART in pipeline.rankers:

@@ -33,6 +33,7 @@ class Auto(Model):
     name = "auto"
     settings_type = AutoSettings
     reads_context = True
+    reads = ("context", "impressions")
     calibrated = True
     settings: AutoSettings
 
@@ -47,6 +48,10 @@ class Auto(Model):
             task, self.parts, self.cooccurrence, settings.shortlist, settings.whole_rows, settings.habits
         )
         self.pipeline = Pipeline(self.setup)
+
+    @property
+    def uses_impressions(self) -> bool:
+        return self.pipeline.uses_impressions
 
     def submodels(self) -> list[Model]:
         return list(self.parts.values())

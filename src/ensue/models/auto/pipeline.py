@@ -13,6 +13,7 @@ from ensue.data.candidates import union
 from ensue.data.events import Events
 from ensue.data.filters import Filter
 from ensue.features.base import CandidateBatch, Feature
+from ensue.features.impressions import WITH_IMPRESSIONS
 from ensue.models.auto.components import as_module, named, offered
 from ensue.models.base import Attribution
 from ensue.models.ranker import Inputs, Ranker, ReplyRanker
@@ -104,7 +105,7 @@ class Pipeline(nn.Module):
         if setup.task.feedback.reciprocal:
             kinds.append(REPLY)
         retrievers = offered(Retriever, setup, kinds)
-        features = offered(Feature, setup, kinds)
+        features = offered(Feature, setup, [*kinds, WITH_IMPRESSIONS])
         if layout is None:
             columns = {
                 kind: {name: list(each.columns) for name, each in features.items() if kind in each.rankers}
@@ -142,6 +143,10 @@ class Pipeline(nn.Module):
         """The reply model, once it is fitted."""
         ranker = self.rankers.get(REPLY)
         return ranker if isinstance(ranker, ReplyRanker) and ranker.requests else None
+
+    @property
+    def uses_impressions(self) -> bool:
+        return any(WITH_IMPRESSIONS in feature.rankers for feature in self.features)
 
     def refresh(self, events: Events) -> None:
         for component in (*self.retrievers, *self.features):

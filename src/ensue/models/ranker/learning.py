@@ -66,6 +66,8 @@ class RankerLearner(Learner):
         self._fit_scalers(context, is_trained)
         self.context = ranker.scaled_context(context)
         self.anchors = {name: getattr(ranker, name).detach() * is_trained for name in _PENALTIES}
+        if not is_trained:
+            self._anchor()
         self.pools = [np.flatnonzero(examples.fold != member) for member in range(MEMBERS)]
         self.fewest = min(map(len, self.pools))
         steps = min(_MOST_STEPS, 60 + _PASSES * self.fewest // _BATCH)
@@ -84,6 +86,14 @@ class RankerLearner(Learner):
             else:
                 scaler.fit(rows)
 
+    def _anchor(self) -> None:
+        features = self.ranker.features
+        for feature in (each for each in features.features if each.anchored):
+            place = features.places[feature.name].start
+            self.ranker.scaler.bounds[:, place] = torch.tensor([0.0, 1.0, 0.0, 1.0])
+            self.ranker.into_hidden.data[:, place] = 0
+            self.anchors["weights"][:, place] = feature.first_weights.get(self.ranker.name, 0)
+
     def batches(self, events: Events, rng: np.random.Generator) -> Batches:
         size = min(_BATCH, self.fewest)
         groups = [np.stack([rng.choice(pool, size) for pool in self.pools]) for _ in range(self.steps)]
@@ -95,10 +105,10 @@ class RankerLearner(Learner):
             drift = getattr(self.ranker, name) - self.anchors[name]
             total = total + drift.square().sum() * strength / self.fewest
         for member, rows in enumerate(batch):
-            total = total + self._loss(self._logits(member, rows), self.examples.labels[rows])
+            total = total + self._loss(self.logits(member, rows), self.examples.labels[rows])
         return total, batch.numel()
 
-    def _logits(self, member: int, rows: Tensor) -> Tensor:
+    def logits(self, member: int, rows: Tensor) -> Tensor:
         real = self.examples.real[rows]
         width = int((real.any(0) * torch.arange(real.shape[1])).max()) + 1
         features = self.examples.features[..., :width].index_select(0, rows)[:, self._columns]
@@ -113,5 +123,5 @@ class RankerLearner(Learner):
         figures = torch.zeros(len(examples))
         for member in range(MEMBERS):
             for rows in filter(len, torch.nonzero(examples.fold == member)[:, 0].split(_BATCH)):
-                figures[rows] = measure(self._logits(member, rows), examples.labels[rows])
+                figures[rows] = measure(self.logits(member, rows), examples.labels[rows])
         return figures

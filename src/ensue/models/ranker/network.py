@@ -10,6 +10,7 @@ from ensue.features.base import CandidateBatch, Feature, FeatureSet
 
 MEMBERS = 3
 _HIDDEN = 32
+_UNBOUNDED = 1e4
 _RIDGE = 0.01
 _CACHED_CANDIDATES = 3000  # scored at a time, so that the hidden layer stays in the cache
 # The axis along which each tensor has the columns of candidates' features, and of requests'.
@@ -29,7 +30,7 @@ class Scaler(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.register_buffer("bounds", torch.tensor([[-1e4], [1e4], [0.0], [1.0]]).repeat(1, width))
+        self.register_buffer("bounds", torch.tensor([[-_UNBOUNDED], [_UNBOUNDED], [0.0], [1.0]]).repeat(1, width))
 
     @property
     def is_fitted(self) -> bool:
@@ -42,9 +43,11 @@ class Scaler(nn.Module):
         self.bounds = torch.stack([rows.amin(0), rows.amax(0), rows.mean(0), 1 / spread])
 
     def widen(self, rows: Tensor) -> None:
-        """Let the range cover these rows too. Trained weights keep their meaning."""
+        """Let the range cover these rows too. Trained weights keep their meaning, and new columns are fitted."""
         low, high, mean, scale = self.bounds
-        self.bounds = torch.stack([low.minimum(rows.amin(0)), high.maximum(rows.amax(0)), mean, scale])
+        widened = torch.stack([low.minimum(rows.amin(0)), high.maximum(rows.amax(0)), mean, scale])
+        self.fit(rows)
+        self.bounds = torch.where(low == -_UNBOUNDED, self.bounds, widened)
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` is [..., width, n]."""
@@ -111,6 +114,19 @@ class Ranker(nn.Module):
                 state[name] = state[name].index_select(axis, torch.tensor(places, dtype=torch.int64))
         smaller.load_state_dict(state)
         return smaller
+
+    def with_features(self, further: Sequence[Feature]) -> "Ranker":
+        """A copy that gives the same logits, until it is trained on these features of candidates too."""
+        features = (*self.features.features, *further, *self.context.features)
+        with torch.random.fork_rng(devices=[]):
+            larger = type(self)(self.name, features, self.columns | {each.name: list(each.columns) for each in further})
+        blank = larger.state_dict() | {"into_hidden": torch.zeros_like(larger.into_hidden)}
+        state = self.state_dict()
+        width = len(self.features.names)
+        for name, axis in _CANDIDATE_AXES.items():
+            state[name] = torch.cat([state[name], blank[name].tensor_split([width], axis)[1].to(state[name])], axis)
+        larger.load_state_dict(state)
+        return larger
 
     def inputs(self, batch: CandidateBatch) -> Inputs:
         features = self.features.compute(batch, batch.items.shape[1])

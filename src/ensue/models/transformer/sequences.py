@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ensue.data.arrays import changes, offsets_of, pack, spans
+from ensue.data.context import PREFIX
 from ensue.data.events import Events, Fields, take_fields
 from ensue.data.histories import Histories
 from ensue.data.past import Past
@@ -50,6 +51,11 @@ class Sequences:
         """Steps in each history."""
         return np.diff(self.offsets)
 
+    def context_of(self, steps: np.ndarray) -> dict[str, np.ndarray]:
+        """That of each step's first event."""
+        names = [name for name in self.fields if name.startswith(PREFIX) and len(self.items)]
+        return {name: self.fields[name].take(self.step_starts[steps], mode="clip") for name in names}
+
     def repeated(self, feedback: Feedback) -> np.ndarray:
         """Whether the user already had each event's item."""
         if feedback not in self._repeated:
@@ -87,6 +93,7 @@ class Tokens:
     time: np.ndarray  # of the step that it reads; for token 0, of the one that it predicts
     gap: np.ndarray  # from the step before that one; -1 without one
     request_time: np.ndarray  # of the step that it predicts
+    context: dict[str, np.ndarray]  # of that step too
 
     @classmethod
     def of(cls, sequences: Sequences, windows: np.ndarray, request_time: np.ndarray | None = None) -> "Tokens":
@@ -106,7 +113,7 @@ class Tokens:
         earlier = starts[step] - starts[base] + np.repeat(sequences.unread[history], counts)
         events = spans(starts[read], sizes)
         items, fields = sequences.items[events], take_fields(sequences.fields, events)
-        return cls(offsets, items, fields, sizes, step, earlier, time, gap, asked)
+        return cls(offsets, items, fields, sizes, step, earlier, time, gap, asked, sequences.context_of(step))
 
     @classmethod
     def of_requests(cls, past: Past, max_length: int, baskets: bool) -> "Tokens":
@@ -115,7 +122,11 @@ class Tokens:
         sequences = Sequences.of(history, baskets, past.lengths - history.lengths)
         counts = np.minimum(sequences.lengths + 1, max_length)
         windows = np.stack([np.arange(len(past)), sequences.lengths + 1 - counts, counts], axis=1)
-        return cls.of(sequences, windows, past.time)
+        tokens = cls.of(sequences, windows, past.time)
+        for name in tokens.context.keys() | past.context.keys():
+            codes = tokens.context.setdefault(name, np.zeros(len(tokens), dtype=np.uint8))
+            codes[tokens.offsets[1:] - 1] = past.context.get(name, 0)
+        return tokens
 
     def __len__(self) -> int:
         return len(self.sizes)

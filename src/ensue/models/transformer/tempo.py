@@ -2,6 +2,7 @@
 
 Time enters as embeddings of log-bucketed gaps and as an attention bias by gap, as in HSTU (Zhai et al., ICML 2024).
 The request time is hidden from a share of training targets, so the same weights make lists ahead of time.
+A request's context is embedded and hidden in the same way.
 """
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ensue.data.clock import DAY, HOUR, SECOND
+from ensue.data.context import context_grid
 from ensue.data.events import Events
 from ensue.data.task import Task
 from ensue.models.settings import Span
@@ -41,13 +43,16 @@ class TempoSettings(SequenceSettings):
 class Tempo(SequenceLearner):
     name = "tempo"
     settings_type = TempoSettings
+    reads = ("context",)
     settings: TempoSettings
     trusted: Tensor
 
     def __init__(self, settings: TempoSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.uses_request_time = settings.request_time and task.clock
-        self.features = nn.Parameter(torch.zeros(sum(_SIZES), settings.dim))
+        context_sizes = [len(column.values) + 1 for column in task.feedback.context]
+        self._context_rows = np.cumsum([sum(_SIZES), *context_sizes])
+        self.features = nn.Parameter(torch.zeros(int(self._context_rows[-1]), settings.dim))
         sizes = settings.dim, settings.layers, settings.heads, settings.feed_forward
         gaps = settings.gap_attention and task.clock
         self.transformer = Transformer(*sizes, settings.dropout, settings.gated, settings.max_length, gaps)
@@ -65,6 +70,14 @@ class Tempo(SequenceLearner):
         common = torch.nonzero(buckets.bincount(minlength=GAP_BUCKETS) >= _FEWEST_GAPS)[:, 0]
         if len(common):
             self.trusted = common[(torch.arange(GAP_BUCKETS)[:, None] - common).abs().argmin(1)].to(self.device)
+
+    def _context_codes(self, tokens: Tokens) -> np.ndarray:
+        """In training, some tokens lose all their context and some a part."""
+        codes = context_grid(self.task.feedback.context, tokens.context, len(tokens))
+        if self.training:
+            share = self.settings.request_dropout
+            codes *= ((torch.rand(len(codes), 1) >= share) & (torch.rand(codes.shape) >= share / 4)).numpy()
+        return codes
 
     def context(self, tokens: Tokens, ahead: bool) -> tuple[Tensor, Packing]:
         told = np.full(len(tokens), self.uses_request_time)
@@ -85,6 +98,8 @@ class Tempo(SequenceLearner):
             clock = np.stack([tokens.request_time // HOUR % 24, tokens.request_time // DAY % 7], axis=1)
             rows = np.concatenate([rows, (clock + 1) * told[:, None]], axis=1)
         rows += _FIRST_ROWS[: rows.shape[1]]
+        if self.task.feedback.context:
+            rows = np.concatenate([rows, self._context_codes(tokens) + self._context_rows[:-1]], axis=1)
 
         elapsed = tokens.time - tokens.time[tokens.offsets[tokens.window]]
         packing = Packing(*map(self.tensor, (tokens.offsets, (elapsed + wait) / SECOND, elapsed / SECOND)))

@@ -16,6 +16,7 @@ from ensue.storage.model_file.artifact import Artifact
 from ensue.storage.model_file.events import arrays_of, events_of
 from ensue.storage.model_file.header import ARTIFACT_FIELDS, DATASET_FIELDS, Header, ModelEntry, picked
 from ensue.storage.model_file.parts import prefixed, require, under
+from ensue.storage.model_file.shown import arrays_of_shown, shown_of
 
 
 class _Texts(BaseModel):
@@ -29,6 +30,8 @@ def packed(artifact: Artifact) -> tuple[Header, dict[str, Tensor]]:
     texts = _Texts(users=dataset.users.texts, items=dataset.items.texts, aliases=dataset.aliases)
     arrays = {"texts": np.frombuffer(bytearray(texts.model_dump_json().encode()), dtype=np.uint8)}
     arrays |= arrays_of(dataset.events)
+    if dataset.shown is not None:
+        arrays |= prefixed("shown.", arrays_of_shown(dataset.shown))
     descriptions = {}
     for side, catalogue in dataset.catalogues.items():
         parts, descriptions[side] = catalogues.packed(catalogue)
@@ -80,11 +83,13 @@ def _dataset(header: Header, tensors: dict[str, Tensor]) -> Dataset:
     arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith(("user.", "item."))}
     texts = _Texts.model_validate_json(arrays["texts"].tobytes())
     users, items = Ids(texts.users, header.integer_ids[0]), Ids(texts.items, header.integer_ids[1])
+    shown = under("shown.", arrays)
     return Dataset(
         events_of(arrays, header.feedback, len(users), len(items)),
         users,
         items,
         aliases=texts.aliases,
+        shown=shown_of(shown, len(users), len(items)) if shown else None,
         catalogues={
             side: catalogues.unpacked(under(f"catalogue.{side}.", arrays), description)
             for side, description in header.catalogues.items()

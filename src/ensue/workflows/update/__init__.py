@@ -22,6 +22,7 @@ from ensue.training.run import Run
 from ensue.workflows import erasing, shop
 from ensue.workflows.dating import date_of, dated, newer_rows
 from ensue.workflows.fitting import fine_tune_all
+from ensue.workflows.impressions import read_later_impressions, with_later_impressions
 from ensue.workflows.later import split_of
 from ensue.workflows.reading import read_later
 from ensue.workflows.statistics import with_statistics
@@ -45,6 +46,7 @@ class Changes:
     forget_users: Sequence[str] = ()
     forget_items: Sequence[str] = ()
     withdraw_missing: bool = False  # `items` is the whole catalogue
+    impressions: Any = None
 
 
 @dataclass(frozen=True)
@@ -92,29 +94,39 @@ def _extended(
     before = artifact.dataset
     of_files = {name: value for name in ("encoding", "null", "decimal") if (value := getattr(changes.reading, name))}
     additions = Additions(before, replace(artifact.reading, **of_files), artifact.log_columns, run.callback)
+    filed = read_later_impressions(changes.impressions, artifact, changes.reading, run.callback)
     store_mark, end_of_log = _gather(additions, changes, artifact, run, limits.force)
     erasures = processes.from_first(erasing.erasures_of(additions.dataset, names))
     dataset, erased_codes = erasing.dataset_with_erasures(additions.dataset, erasures)
+    shown = with_later_impressions(replace(artifact, dataset=dataset), filed, additions.impressions, run.callback)
+    dataset = shown.dataset
     artifact = replace(artifact, dataset=dataset)
 
     is_new, *is_new_negative = (table.sequence >= before.events.next_sequence for table in dataset.events.tables)
     added = np.count_nonzero(is_new) + np.count_nonzero(is_new_negative)
     latest = Update(int(added), _new_ids(before, dataset, "user"), _new_ids(before, dataset, "item"))
     summary = [*additions.summary]
+    if shown.rows:
+        summary.append(f"Counted {len(shown.rows):,} impressions.")
+        if not is_new.any() and "impressions" in artifact.models["user"].reads:
+            summary.append("The ranker learns from impressions only beside new events, so it keeps its weights.")
     if summary:
         summary.append(f"New ids: {latest.new_users:,} users and {latest.new_items:,} items.")
     if is_new.any():
         fresh = split_of(artifact, dataset, np.where(is_new, np.int8(VALIDATION), np.int8(TRAIN)))
+        fresh = shown.after(before.events.time[-1]).in_split(fresh, VALIDATION)
         latest = guard.checked(latest, artifact, fresh, before, end_of_log, limits, run.callback)
         fine_tune_all(artifact.models, dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh)
         artifact = replace(artifact, updates=(*artifact.updates, latest)[-_UPDATES_REMEMBERED:])
     elif dataset.catalogues != before.catalogues:
         fine_tune_all(artifact.models, dataset.events, run, new_share=0)
     erasing.erase_weights(artifact.models, dataset, erased_codes)
+    if dataset.aliases != before.aliases:
+        erasing.erase_visitors(artifact.models, before.users, dataset)
 
     erased_summary, erased_figures = _count_erased(additions.dataset, dataset, names)
     summary += erased_summary
-    has_grown = bool(latest.events or additions.changed_rows)
+    has_grown = bool(latest.events or additions.changed_rows or shown.rows or dataset.aliases != before.aliases)
     if has_grown or names:
         report = _outdated(artifact.report, latest.events)
         artifact = artifact.changed(report=report, generation=artifact.generation + has_grown)
@@ -135,6 +147,8 @@ def _figures(latest: Update, rows: int = 0) -> dict[str, Any]:
 
 def _count_erased(before: Dataset, after: Dataset, names: erasing.Names) -> tuple[list[str], dict[str, Any]]:
     counts = {f"{side}s": after.ids(side).texts.count("") - before.ids(side).texts.count("") for side in SIDES}
+    visitors = [text for text in before.aliases if text not in names.get("user", ())] if names else []
+    counts["users"] -= int(((before.users.encode(visitors) >= 0) & (after.users.encode(visitors) < 0)).sum())
     counts["events"] = before.events.total - after.events.total
     if not names:
         return [], {"erased": counts}
@@ -148,7 +162,7 @@ def _count_erased(before: Dataset, after: Dataset, names: erasing.Names) -> tupl
 
 
 def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None:
-    sources = changes.log, changes.store, changes.items, changes.users, changes.titles
+    sources = changes.log, changes.store, changes.items, changes.users, changes.titles, changes.impressions
     if all(source is None for source in sources) and not changes.forget_users and not changes.forget_items:
         raise EnsueError("There is nothing to update with. Give a log, a live --store, --items, --users or --forget.")
     if changes.withdraw_missing and changes.items is None:

@@ -12,6 +12,7 @@ from ensue.data.catalogue import Catalogue
 from ensue.data.dataset import Dataset
 from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN, Ids
+from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.task import TYPE, VALUE
 from ensue.errors import EnsueError
@@ -32,6 +33,7 @@ class Additions:
     callback: Callback
     summary: list[str] = field(default_factory=list)
     changed_rows: int = 0
+    impressions: Impressions | None = None  # the live store's, which are counted once all events are in
 
     def add_log(self, log: Log, source: Any) -> None:
         check_spelling(self.dataset, log, self.callback)
@@ -63,6 +65,7 @@ class Additions:
         for cause, count in log.skipped.items():
             self.callback.note(f"Skipped {count:,} events of the live store with {cause}. A new fit can learn it.")
         self._add_events(log, f"the live store {store}")
+        self.impressions = log.impressions
 
     def add_live_rows(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
         """A row that the catalogue cannot take is left out, or it would block every later update too."""
