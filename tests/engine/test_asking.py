@@ -273,9 +273,18 @@ def test_a_filter_on_items_leaves_the_lists_of_users_alone(market, together):
     assert all(int(item[1:]) % 4 == 0 for item in offered["user"]) and len(offered["item"]) > 10
 
 
-def test_a_market_refuses_rules_for_one_list(market):
-    with pytest.raises(EnsueError, match="cannot take max_per="):
-        market.recommend_all(market=True, max_per={"category": 1})
+def test_a_market_takes_every_rule(market):
+    def offered(**rules):
+        table = market.recommend_all(k=4, market=True, **rules)
+        return table[table["side"] == "user"].groupby("user")["item"].agg(list)
+
+    plain = offered()
+    user, best = plain.index[0], plain.iloc[0][0]
+    assert best not in offered(exclude={user: best})[user]
+    assert all(len({int(item[1:]) % 4 for item in items}) == 4 for items in offered(max_per={"category": 1}))
+    assert all(int(items[0][1:]) % 4 == 0 for items in offered(boost={"category = 'tea'": 1e6}))
+    assert offered(offset=1)[user][:3] == plain[user][1:]
+    assert offered(explore=0.5).map(len).tolist() == plain.map(len).tolist()
     with pytest.raises(EnsueError, match="no column 'colour'"):
         market.recommend_all(filter="colour = 'red'")
 

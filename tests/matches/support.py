@@ -5,7 +5,10 @@ from collections import namedtuple
 import numpy as np
 import pandas as pd
 
+from ensue import Recommender
 from ensue.data.clock import DAY, SECOND
+from ensue.engine.engine import Engine
+from tests.logs import quick_settings
 
 START = 1_700_000_000
 DAY_SECONDS = DAY // SECOND
@@ -62,3 +65,30 @@ def first_contacts(actions):
         if action.positive and (answer is None or answer.time > action.time):
             found.append((action, answer if answer and answer.time <= action.time + WEEK_SECONDS else None))
     return found
+
+
+def side_of(person):
+    return "item" if person.startswith("i") else "user"
+
+
+def fitted(name, actions, settings=None, **options):
+    kind = ONE if actions[0].actor.startswith("p") else TWO
+    model = Recommender(name, settings or quick_settings(name))
+    return model.fit(table(actions), **{"split": "none"} | kind | options)
+
+
+def engine_of(name, actions, **options):
+    return Engine(fitted(name, actions, **options)._engine.artifact)
+
+
+def record(engine, actions):
+    rows = table(actions)
+    by_item = (rows["by"] == "item").to_numpy() if engine.artifact.dataset.feedback.has_actors else None
+    columns = rows["user"], rows["item"], rows["time"] * SECOND, rows["event"]
+    engine.record(*map(list, columns), by_item=by_item)
+
+
+def profiles(ids):
+    """The colour tells who answers yes."""
+    ids = sorted(ids)
+    return pd.DataFrame({"id": ids, "colour": [("green", "red")[int(text[1:]) % 2] for text in ids]})

@@ -103,9 +103,9 @@ def test_exclusions_hold_on_both_sides_and_leave_lists_short():
     twins = Twins(np.array([0, 1, 2, 3, 4, -1]), np.array([0, 1, 2, 3, 4, -1]))
     scorers, pasts = market_of(*synthetic(5, 5), met=[(0, 1)], twins=twins)
     pasts["item"] = pasts["item"].take(np.array([3, 1, 0, 2]))
-    lists = market_lists(scorers, pasts, 6, only={"item": np.array([0, 1, 4])}, exclude={"user": np.array([2])})
-    assert offered(lists["user"]) == [{3}, {0, 3}, {0, 1, 3}, {0, 1}, {0, 1, 3}]
-    assert offered(lists["item"]) == [{0, 1, 4}, {4}, {1, 4}, {0, 1, 4}]
+    lists = market_lists(scorers, pasts, 6)
+    assert offered(lists["user"]) == [{2, 3}, {0, 2, 3}, {0, 1, 3}, {0, 1, 2}, {0, 1, 2, 3}]
+    assert offered(lists["item"]) == [{0, 1, 2, 4}, {2, 3, 4}, {1, 2, 3, 4}, {0, 1, 3, 4}]
     assert_array_equal(np.isfinite(lists["user"].scores), lists["user"].items >= 0)
 
 

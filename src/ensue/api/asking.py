@@ -97,12 +97,20 @@ class Asking:
 
     @public_call
     def score(
-        self, pairs: Any, at: Any = None, *, history: Any = None, basket: OneOrMore | None = None, ahead: bool = False
+        self,
+        pairs: Any,
+        at: Any = None,
+        *,
+        history: Any = None,
+        basket: OneOrMore | None = None,
+        ahead: bool = False,
+        side: str = "user",
     ) -> Any:
         """A row for each pair, in the order given, with its score and its rank among that user's pairs.
 
         `pairs` is a table or file of user, item and optionally time; a list of (user, item); or items by user.
-        With a `history` or a `basket`, it may be a visitor's items alone.
+        With a `history` or a `basket`, it may be a visitor's items alone. With `side="item"`, on a two-sided
+        model, each pair's item asks.
         """
         shared = self._request(at, history, basket)
         if table_kind(pairs) or isinstance(pairs, str | os.PathLike):
@@ -112,7 +120,7 @@ class Asking:
             asked = [(self._request_of_pair(shared, user, time), item) for user, item, time in rows]
         with warning() as callback:
             listing = Listing(self._engine, callback, Query.parse({"ahead": ahead}))
-            return lists_table([listing.scores(asked)], self._engine.artifact)
+            return lists_table([listing.scores(asked, side)], self._engine.artifact)
 
     @with_arguments_of(Query)
     @public_call

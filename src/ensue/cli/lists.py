@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ensue.io.frames import Columns
 
 _FORMATS = ("table", "csv", "json", "parquet")
+_NUMBERS = ("score", "reply", "propensity")
 _OTHER_FORMATS = ("gz", "zip", "xls", "xlsx", "tsv", "jsonl", "ndjson", "npy", "npz")  # CSV so named would mislead
 
 At = Annotated[
@@ -130,13 +131,11 @@ def show_lists(chunks: Iterable["Columns"]) -> None:
         for name in ("reasons", "facts"):  # long cells go last, so that a title stays beside its id
             if name in shown:
                 shown[name] = shown.pop(name)
-        if "score" in shown:
-            shown["score"] = ["" if math.isnan(score) else f"{score:.4g}" for score in shown["score"]]
-        if "propensity" in shown:
-            shown["propensity"] = [f"{propensity:.4g}" for propensity in shown["propensity"]]
+        for name in shown.keys() & _NUMBERS:
+            shown[name] = ["" if math.isnan(number) else f"{number:.4g}" for number in shown[name]]
         if "facts" in shown:
             shown["facts"] = [json.dumps(facts, ensure_ascii=False) for facts in shown["facts"]]
         if "vector" in shown:
             shown["vector"] = [" ".join(f"{number:.3f}" for number in vector) for vector in shown["vector"]]
         if shown:
-            print_table(list(shown), zip(*shown.values(), strict=True), ("rank", "score", "propensity"))
+            print_table(list(shown), zip(*shown.values(), strict=True), ("rank", *_NUMBERS))

@@ -17,6 +17,7 @@ def score(
     history: lists.History = None,
     basket: lists.Basket = None,
     ahead: Annotated[bool, Option("--ahead", help="The scores are for later use, at an unknown time.")] = False,
+    side: Annotated[str, Option(metavar="user|item", help="Who asks in each pair, on a two-sided model.")] = "user",
     items: lists.Items = None,
     *,
     output: lists.Output,
@@ -31,4 +32,4 @@ def score(
     with progress_bars(drawn=False) as callback:
         engine = lists.open_engine(model, device, callback, items)
         asked = read_pairs(engine, pairs, lists.request_of(engine, at, history, basket))
-        output.write([Listing(engine, callback, Query(ahead=ahead)).scores(asked)])
+        output.write([Listing(engine, callback, Query(ahead=ahead)).scores(asked, side)])

@@ -160,6 +160,9 @@ class Rules(Strict):
     exclude: Annotated[list[Id] | dict[Id, list[Id]] | None, Flag("IDS", ids=True)] = Field(
         default=None, description="Never offer these: the same ids for everyone, or ids for each user."
     )
+    max_pending: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, Flag("N")] = Field(
+        default=None, description="Leave out people for whose answer so many others already wait."
+    )
     max_repeats: Annotated[Count | None, Flag("N")] = Field(
         default=None, description="At most so many items that the user has; 0 gives discoveries only."
     )
@@ -208,6 +211,7 @@ class Query(Paged):
     """What all the lists of one call share."""
 
     explore: Share = Field(default=0, description="The share of places that chance fills, such as 0.1.")
+    inbox: bool = Field(default=False, description="List those who wait for this person's answer.")
     explain: bool = Field(default=False, description="Say what raised each entry most.")
     facts: bool = Field(default=False, description="Explain, and give each reason as data too: kind, item and figure.")
     ahead: bool = Field(default=False, description="The list is for later use, at an unknown time.")

@@ -12,13 +12,14 @@ from ensue.data.past import Past
 from ensue.data.query import Query
 from ensue.engine.live import LiveData
 from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
-from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_unavailable
+from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_short_inbox, why_unavailable
 from ensue.errors import EnsueError
 from ensue.features.facts import Fact
 from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for
 from ensue.ranking.exploration import Exploration
-from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, some_of
+from ensue.ranking.replies import Inbox, inbox_reasons, reply_probabilities, require_actions
+from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, Shortfall, some_of
 from ensue.ranking.scorer import Lists, Scorer
 from ensue.ranking.similarity import ItemSimilarity
 
@@ -36,6 +37,14 @@ def _notes_on_the_clock(past: Past, row: int) -> list[str]:
     return [why_unavailable(count, past.n_items, other(past.side), now)] if count else []
 
 
+def _grid(codes: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows, filled up with -1."""
+    grid = np.full((len(codes), max([1, *map(len, codes)])), -1)
+    for cells, own in zip(grid, codes, strict=True):
+        cells[: len(own)] = own
+    return grid
+
+
 class Engine(LiveData):
     """`side` is always the one that asks. Not safe for several threads at once."""
 
@@ -43,6 +52,10 @@ class Engine(LiveData):
     def random(self) -> np.random.Generator:
         """For exploration. It has no seed: if two processes drew alike, their propensities would be false."""
         return np.random.default_rng()
+
+    def acting(self, side: Side) -> Side:
+        """The side whose model answers. In one population, someone asked for as an item is the same user."""
+        return "user" if self.artifact.dataset.feedback.one_population else side
 
     def scorer(self, side: Side) -> Scorer:
         if side not in self.artifact.models:
@@ -60,6 +73,8 @@ class Engine(LiveData):
         placed = query.placed(other(side))
         if not (query.active or placed or query.start or query.explore):
             return None
+        if query.max_pending is not None:
+            require_actions(self.artifact.models["user"].task, "--max-pending")
         guests = {request.asker for request in requests}
         rules = RuleSet(query, self.columns[other(side)], self.columns[side], guests, placed)
         if query.max_repeats and not self.artifact.models["user"].task.repeats:
@@ -77,14 +92,14 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], query: Query = _DEFAULTS, rules: RuleSet | None = None
     ) -> list[Answer]:
         """A list for each request. A caller with many batches for one query can make its `rules` once."""
-        scorer, answers = self.scorer(side), dict[int, Answer]()
+        side = self.acting(side)
+        scorer = self._inbox(side) if query.inbox else self.scorer(side)
+        answers: dict[int, Answer] = {}
         rules = rules or self.rules(side, requests, query)
         for rows in batches_of(self, side, requests):
             batch = [requests[row] for row in rows]
             past = self.past(side, batch, query.ahead)
-            found = self._ranked(scorer, past, batch, query, rules)
-            if query.explained:
-                found = self.explained(past, found)
+            found = self.completed(past, self._ranked(scorer, past, batch, query, rules), query)
             answers.update(zip(rows, found, strict=True))
         return [answers[row] for row in range(len(requests))]
 
@@ -92,7 +107,9 @@ class Engine(LiveData):
         self, side: Side, requests: Sequence[Request], items: Sequence[Sequence[str]], ahead: bool = False
     ) -> list[Answer]:
         """Each request's own items in the order given, whether or not they could be offered. Unknown ones get NaN."""
-        scorer, answers = self.scorer(side), dict[int, Answer]()
+        side = self.acting(side)
+        scorer = self.scorer(side)
+        answers: dict[int, Answer] = {}
         for rows in batches_of(self, side, requests):
             past = self.past(side, [requests[row] for row in rows], ahead)
             for places in scorer.blocks(past):
@@ -103,6 +120,7 @@ class Engine(LiveData):
                     if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own)).tolist()]:
                         notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
                     answers[row] = Answer(list(items[row]), own, notes=notes)
+            answers.update(zip(rows, self._with_replies(past, [answers[row] for row in rows]), strict=True))
         return [answers[row] for row in range(len(requests))]
 
     def audience(
@@ -119,6 +137,8 @@ class Engine(LiveData):
         """
         if query.explore:
             raise EnsueError("An audience does not explore. Leave out --explore.")
+        if query.inbox:
+            raise EnsueError("An audience is no inbox. For those who wait for an item's answer, ask for its list.")
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.scorer("user")
         past = self.past("item", requests, ahead)
@@ -188,30 +208,65 @@ class Engine(LiveData):
             answers.append(Answer(offered.decode(items), scores, notes=all_notes, time=when, propensities=propensities))
         return answers
 
-    def explained(self, past: Past, answers: list[Answer]) -> list[Answer]:
-        scorer, offered, result = self.scorer(past.side), other(past.side), []
+    def completed(self, past: Past, answers: list[Answer], query: Query) -> list[Answer]:
+        """With the probabilities of replies, and with reasons if they are wanted."""
+        answers = self._with_replies(past, answers)
+        if not query.explained:
+            return answers
+        scorer = self.scorer(past.side)
+        offered = other(past.side)
+        explain = inbox_reasons if query.inbox else reasons_for
+        explained = []
         for row, answer in enumerate(answers):
-            facts = reasons_for(scorer, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
-            result.append(self._with_reasons(answer, facts, offered))
-        return result
+            facts = explain(scorer, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
+            explained.append(self._with_reasons(answer, facts, offered))
+        return explained
+
+    def top(
+        self, scorer: Scorer, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None
+    ) -> tuple[Lists, list[Shortfall]]:
+        """The lists as codes, and why each is short, if it is."""
+        width = min(query.k, past.n_items)
+        if rules is None:
+            return scorer.top(past, width), [NO_SHORTFALL] * len(requests)
+        names = [request.asker for request in requests]
+        exploration = Exploration(query.explore, self.random) if query.explore else None
+        return rules.top(scorer, past, width, names, self._page(query, other(past.side)), exploration)
 
     def _ranked(
         self, scorer: Scorer, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None = None
     ) -> list[Answer]:
-        rules, width = rules or self.rules(past.side, requests, query), min(query.k, past.n_items)
-        if rules is None:
-            lists, shortfalls, common_notes = scorer.top(past, width), [NO_SHORTFALL] * len(requests), []
-        else:
-            names = [request.asker for request in requests]
-            exploration = Exploration(query.explore, self.random) if query.explore else None
-            page = self._page(query, other(past.side))
-            lists, shortfalls = rules.top(scorer, past, width, names, page, exploration)
-            common_notes = rules.notes
+        rules = rules or self.rules(past.side, requests, query)
+        lists, shortfalls = self.top(scorer, past, requests, query, rules)
+        common_notes = [] if rules is None else rules.notes
         notes = [common_notes] * len(requests)
         lengths = (lists.items >= 0).sum(axis=1)
+        dataset = self.artifact.dataset
         for row in np.flatnonzero(lengths < query.k):
-            notes[row] = [*common_notes, why_short(lengths[row], query.k, shortfalls[row], other(past.side))]
+            if query.inbox:
+                reply_within = dataset.feedback.reply_within if dataset.clock else None
+                note = why_short_inbox(lengths[row], shortfalls[row], reply_within)
+            else:
+                note = why_short(lengths[row], query.k, shortfalls[row], other(past.side))
+            notes[row] = [*common_notes, note]
         return self.answers(past, requests, lists, notes)
+
+    def _inbox(self, side: Side) -> Inbox:
+        require_actions(self.artifact.models["user"].task, "--inbox")
+        senders = self.artifact.models[self.acting(other(side))]
+        return Inbox(self.artifact.models[side], senders=senders if senders.predicts_replies else None)
+
+    def _with_replies(self, past: Past, answers: list[Answer]) -> list[Answer]:
+        if not self.artifact.dataset.feedback.reciprocal:
+            return answers
+        scorer = self.scorer(past.side)
+        codes = [self.ids[other(past.side)].encode(answer.ids) for answer in answers]
+        completed = []
+        for rows in scorer.blocks(past):
+            grid = reply_probabilities(scorer.model, past.take(rows), _grid([codes[row] for row in rows]))
+            for row, replies in zip(rows, grid, strict=True):
+                completed.append(replace(answers[row], replies=replies[: len(codes[row])]))
+        return completed
 
     def _page(self, query: Query, offered: Side) -> Page:
         if not query.after:
@@ -227,10 +282,7 @@ class Engine(LiveData):
     def _scores(self, scorer: Scorer, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:
         """For one block, the scores of each request's own items."""
         codes = [self.ids[other(past.side)].encode(texts) for texts in items]
-        grid = np.zeros((len(codes), max(1, *map(len, codes))), dtype=np.int64)
-        for cells, own in zip(grid, codes, strict=True):
-            cells[: len(own)] = own.clip(min=0)
-        rows = zip(codes, scorer.score(past, grid), strict=True)
+        rows = zip(codes, scorer.score(past, _grid(codes).clip(min=0)), strict=True)
         return [np.where(own == UNKNOWN, np.nan, scores[: len(own)]) for own, scores in rows]
 
     def _with_reasons(self, answer: Answer, facts: list[list[Fact]], side: Side) -> Answer:

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from ensue.data.events import Side, other
+from ensue.data.events import SIDES, Side, other
 from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.engine.listing import Listing
 from ensue.errors import EnsueError, flag_of
 from ensue.evaluation.market import exposure_gini
 from ensue.io.frames import Columns
-from ensue.ranking.market import market_lists
+from ensue.ranking.market import settle
 from ensue.ranking.scorer import Lists
 
+T = TypeVar("T")
 Capacity = float | Mapping[str, float] | None  # one number for everyone, or numbers by id
 _COLUMN_RULES = ("filter", "boost", "max_per")
 _MARKET_CHUNK = 4000  # lists
@@ -44,39 +46,40 @@ def matched_lists(
     room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
     rules = {side: own for side, query in queries.items() if (own := engine.rules(side, requests[side], query))}
     recipients = {side: _recipients(listing, side, requests[side], user_filter) for side in queries}
-    if not all(own.is_common for own in rules.values()):
-        raise EnsueError("--market settles all lists together, so its rules must be the same for everyone.")
     for note in (note for own in rules.values() for note in own.notes):
         callback.note(note)
-    only = {side: np.flatnonzero(own.common_mask) for side, own in rules.items()}
-    k = min(listing.query.k, max(map(len, requests.values())))
-    found, done = market_lists(scorers, pasts, k, room, only=only), 0
-    for side in queries:
-        plain = scorers[side].top(pasts[side], k, rules[side].common_mask if side in rules else None)
-        before, after = (exposure_gini(each, len(requests[other(side)])) for each in (plain, found[side]))
+
+    def on_both(by_side: Mapping[Side, T]) -> dict[Side, T]:
+        """One population stands on both sides of its market."""
+        return {side: by_side[engine.acting(side)] for side in SIDES if engine.acting(side) in by_side}
+
+    settled = settle(on_both(scorers), on_both(pasts), on_both(room), rules=on_both(rules))
+    done = 0
+    for side, query in queries.items():
+        plain, found = (
+            engine.top(each[side], pasts[side], requests[side], query, rules.get(side))[0]
+            for each in (scorers, settled)
+        )
+        before, after = (exposure_gini(each, len(on_both(requests)[other(side)])) for each in (plain, found))
         callback.note(
             f"Exposure of {other(side)}s (Gini, 0 is even): {before:.2f} without the market, {after:.2f} with it."
         )
-        _note_short(listing, side, found[side])
+        _note_short(listing, side, found)
         for rows in np.array_split(recipients[side], 1 + len(recipients[side]) // _MARKET_CHUNK):
-            chunk, past = [requests[side][row] for row in rows], pasts[side].take(rows)
-            lists = Lists(found[side].items[rows], found[side].scores[rows])
-            answers = engine.answers(past, chunk, lists, [()] * len(chunk))
-            if listing.query.explained:
-                answers = engine.explained(past, answers)
+            chunk = [requests[side][row] for row in rows]
+            past = pasts[side].take(rows)
+            propensities = None if found.propensities is None else found.propensities[rows]
+            lists = Lists(found.items[rows], found.scores[rows], propensities)
+            answers = engine.completed(past, engine.answers(past, chunk, lists, [()] * len(chunk)), query)
             yield _labelled(engine, side, listing.rows(side, chunk, answers, done))
             done += len(chunk)
 
 
 def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
-    if "item" not in engine.artifact.models:
+    if not engine.artifact.models["user"].task.two_sided:
         raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
-    unfit = [flag_of(name) for name in ("max_repeats", "boost", "max_per") if getattr(query, name) is not None]
-    unfit += [flag_of(name) for name in ("offset", "after", "explore") if getattr(query, name)]
-    if isinstance(query.exclude, dict):
-        unfit.append("--exclude for each user")
-    if unfit:
-        raise EnsueError(f"--market settles all lists together, so it cannot take {unfit[0]}. Leave out either.")
+    if query.inbox:
+        raise EnsueError("--market shares out new contacts, and --inbox lists those who wait. Leave out either.")
     named = list(capacity) if isinstance(capacity, Mapping) else []
     if named and not any((ids.encode(named) >= 0).any() for ids in engine.ids.values()):
         raise EnsueError("The capacities name nobody whom the model knows. Give ids from the log.")

@@ -29,7 +29,7 @@ class Listing:
     query: Query
 
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
-        rules = self.engine.rules(side, requests, self.query)
+        rules = self.engine.rules(self.engine.acting(side), requests, self.query)
         if rules is not None:
             self._tell(rules.notes)
             rules.notes.clear()  # or each list would repeat them
@@ -47,6 +47,7 @@ class Listing:
         answers = self.engine.audiences(items, self.query, time)
         self._tell_counted(Counter(note for answer in answers for note in answer.notes))
         rows = self.rows("item", list(map(Request, items)), answers)
+        rows.pop("reply", None)
         if not any(rows.get("title", ())):
             rows.pop("title", None)
         return rows
@@ -55,7 +56,7 @@ class Listing:
         answer = self.engine.similar(item, self.query)
         self._tell(answer.notes)
         rows = self.rows("user", [Request()], [answer])
-        return {name: values for name, values in rows.items() if name not in ("query", "user")}
+        return {name: values for name, values in rows.items() if name not in ("query", "user", "reply")}
 
     def internals(self, request: Request) -> dict[str, Columns]:
         model = self.engine.artifact.models["user"]
@@ -72,22 +73,32 @@ class Listing:
                 table["item"] = [texts[code] if code >= 0 else None for code in table["item"]]
         return tables
 
-    def scores(self, pairs: Sequence[tuple[Request, str]]) -> Columns:
-        """A row for each pair, in the order given. Pairs with one user and time are one query, and rank within it."""
+    def scores(self, pairs: Sequence[tuple[Request, str]], side_name: str = "user") -> Columns:
+        """A row for each pair, in the order given. Pairs with one user and time are one query, and rank within it.
+
+        For the side "item", each pair's item asks and its user is scored.
+        """
+        side = _side_named(side_name)
+        if side == "item":
+            if any(request.asker is None or request.history or request.basket for request, _ in pairs):
+                raise EnsueError("--side item scores each pair's user, so it cannot go with --history or --basket.")
+            pairs = [(replace(request, asker=item), request.asker or "") for request, item in pairs]
         places: dict[tuple[str | None, int | None], list[int]] = {}
         for place, (request, _) in enumerate(pairs):
             places.setdefault((request.asker, request.time), []).append(place)
         requests = [pairs[own[0]][0] for own in places.values()]
         items = [[pairs[place][1] for place in own] for own in places.values()]
-        answers = self.engine.score("user", requests, items, self.query.ahead)
+        answers = self.engine.score(side, requests, items, self.query.ahead)
         self._tell_counted(Counter(note for answer in answers for note in answer.notes))
         ranked, order = [], []
         for answer, own in zip(answers, places.values(), strict=True):
             best_first = np.argsort(-answer.scores, kind="stable").tolist()
-            ranked.append(replace(answer, ids=[answer.ids[at] for at in best_first], scores=answer.scores[best_first]))
+            ids = [answer.ids[at] for at in best_first]
+            replies = None if answer.replies is None else answer.replies[best_first]
+            ranked.append(replace(answer, ids=ids, scores=answer.scores[best_first], replies=replies))
             order += [own[at] for at in best_first]
         as_given = np.argsort(order)
-        return {name: _take(values, as_given) for name, values in self.rows("user", requests, ranked).items()}
+        return {name: _take(values, as_given) for name, values in self.rows(side, requests, ranked).items()}
 
     def rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int = 0) -> Columns:
         counts = np.array([len(answer.ids) for answer in answers], dtype=np.int64)
@@ -102,6 +113,9 @@ class Listing:
             "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + self.query.start + 1,
             "score": np.concatenate([np.zeros(0, dtype=np.float32), *(answer.scores for answer in answers)]),
         }
+        if self.engine.artifact.dataset.feedback.reciprocal:
+            replies = (answer.replies for answer in answers if answer.replies is not None)
+            rows["reply"] = np.concatenate([np.zeros(0, dtype=np.float32), *replies])
         if self.query.explore:
             rows["propensity"] = np.array([each for answer in answers for each in answer.propensities or ()], float)
         if self.query.explained:
@@ -126,12 +140,16 @@ class Listing:
 
 def vector_rows(engine: Engine, side_name: str) -> Iterator[Columns]:
     """Rows of an id and its vector."""
-    if side_name not in SIDES:
-        raise unknown_name("side", side_name, SIDES)
-    side: Side = "user" if side_name == "user" else "item"
+    side = _side_named(side_name)
     ids, vectors = engine.vectors(side)
     for start in range(0, len(ids), _CHUNK_ROWS):
         yield {side: ids[start : start + _CHUNK_ROWS], "vector": vectors[start : start + _CHUNK_ROWS]}
+
+
+def _side_named(name: str) -> Side:
+    if name not in SIDES:
+        raise unknown_name("side", name, SIDES)
+    return "user" if name == "user" else "item"
 
 
 def _take(values: np.ndarray | list[Any], places: np.ndarray) -> np.ndarray | list[Any]:

@@ -42,6 +42,7 @@ class Answer:
     facts: list[list[dict[str, Any]]] | None = None  # the same reasons, as data
     time: int = 0  # of a list: up to when it saw the events
     propensities: list[float] | None = None  # of an explored list
+    replies: np.ndarray | None = None  # float32, with NaN for a blank; only for one-way actions
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,13 @@ def why_short(length: int, k: int, shortfall: Shortfall, side: Side) -> str:
     return note
 
 
+def why_short_inbox(length: int, shortfall: Shortfall, reply_within: int | None) -> str:
+    """`reply_within` is None without a clock."""
+    left = f" after {' and '.join(shortfall.flags)}" if shortfall.flags else ""
+    lapse = f" A wait lapses after {in_words(reply_within)}." if reply_within else ""
+    return f"Nobody {'else ' if length else ''}is left in the inbox{left}.{lapse}"
+
+
 def unavailable_at(attributes: Attributes, time: int) -> np.ndarray:
     """The codes whose dates in the catalogue leave out this time."""
     closed = [np.empty(0, dtype=np.int64)]

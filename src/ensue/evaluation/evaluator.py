@@ -80,7 +80,7 @@ def _ranked(scorer: Scorer, block: Targets, k: int, rules: RuleSet | None) -> tu
     if rules is None:
         candidates = scorer.retrieve(block.past, max(k, _LEAST_DEPTH), allowed)
     else:
-        reachable &= rules.permits(block.past, block.rows, block.items, scorer.model.task.feedback)
+        reachable &= rules.permits(block.past, block.rows, block.items, scorer.model.task)
         candidates, allowed = rules.retrieve(scorer, block.past, k, allowed)
     best = best_of(candidates, k) if k else Lists(*np.empty((2, len(block.past), 0)))
     ranks = candidates.ranks(block.rows, block.items, allowed)

@@ -22,7 +22,9 @@ from ensue.io.locations import Location
 _FORMULA = re.compile(r"'*\s*[=@+-]|[\t\r\n]")  # text that looks disarmed already needs a further apostrophe
 _SIGNED_WORD = re.compile(r"-[\w.-]*")  # such as -12 or -Ab_3, which can call nothing
 _FACT = 'STRUCT(kind VARCHAR, item VARCHAR, figure DOUBLE, type VARCHAR, value DOUBLE, "column" VARCHAR)'
-_TYPES = {"query": "BIGINT", "rank": "INTEGER", "score": "DOUBLE", "facts": f"{_FACT}[]", "vector": "FLOAT[]"}
+_FIGURES = ("score", "reply", "propensity")  # NaN is a blank
+_TYPES = {"query": "BIGINT", "rank": "INTEGER", "facts": f"{_FACT}[]", "vector": "FLOAT[]"}
+_TYPES |= dict.fromkeys(_FIGURES, "DOUBLE")
 
 
 def as_spreadsheet_text(value: Any) -> Any:
@@ -44,7 +46,7 @@ def _cells(name: str, column: np.ndarray | list[Any]) -> list[Any]:
     """A column for CSV, where a list is JSON text and a missing score is a blank."""
     if name in ("facts", "vector"):
         return [json.dumps(cell, ensure_ascii=False) for cell in _values(column)]
-    if name == "score":
+    if name in _FIGURES:
         return _scores(column)
     is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
     return _values(column) if is_numeric else list(map(as_spreadsheet_text, _values(column)))
@@ -70,7 +72,7 @@ def write_csv(chunks: Iterable[Columns], file: TextIO) -> None:
 def _json_rows(chunks: Iterable[Columns]) -> Iterator[str]:
     encode = json.JSONEncoder(ensure_ascii=False, default=lambda number: number.item()).encode
     for chunk in chunks:
-        columns = {name: _scores(values) if name == "score" else _values(values) for name, values in chunk.items()}
+        columns = {name: _scores(values) if name in _FIGURES else _values(values) for name, values in chunk.items()}
         for row in zip(*columns.values(), strict=True):
             yield encode(dict(zip(columns, row, strict=True)))
 

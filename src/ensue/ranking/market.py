@@ -13,12 +13,15 @@ import torch
 from scipy import sparse
 
 from ensue.data.arrays import changes, scramble
+from ensue.data.candidates import Candidates
 from ensue.data.events import Side, other
 from ensue.data.filters import Filter
 from ensue.data.past import Past
 from ensue.errors import EnsueError
+from ensue.models.base import Model
 from ensue.ranking.matching import Kernel, equilibrium
-from ensue.ranking.scorer import Lists, Scorer, top_k
+from ensue.ranking.rules import RuleSet
+from ensue.ranking.scorer import Lists, Scorer
 
 BETA = 0.05
 _SIDES: tuple[Side, Side] = ("user", "item")
@@ -35,14 +38,23 @@ def market_lists(
     k: int,
     capacity: Mapping[Side, np.ndarray] | None = None,
     beta: float = BETA,
-    only: Mapping[Side, np.ndarray] | None = None,
-    exclude: Mapping[Side, np.ndarray] | None = None,
 ) -> dict[Side, Lists]:
-    """Each side's best k by TU matching. A score is the pair's expected number of matches.
+    """Each side's best k, under no rule."""
+    return {side: scorer.top(pasts[side], k) for side, scorer in settle(scorers, pasts, capacity, beta).items()}
+
+
+def settle(
+    scorers: Mapping[Side, Scorer],
+    pasts: Mapping[Side, Past],
+    capacity: Mapping[Side, np.ndarray] | None = None,
+    beta: float = BETA,
+    rules: Mapping[Side, RuleSet] | None = None,
+) -> dict[Side, Scorer]:
+    """TU matching. Each side gets a scorer, whose score is a pair's expected number of matches.
 
     `pasts[side]` has one request for each person who takes part, and nobody else is offered. `capacity[side]` is
-    aligned with those requests and is 1 by default; people with 0 get no list and are on none. `only[side]` and
-    `exclude[side]` are codes that may and may not be on that side's lists. A lower `beta` trusts preferences more.
+    aligned with those requests and is 1 by default; people with 0 get no list and are on none. Whom `rules[side]` bar
+    from a list comes last in its owner's preferences. A lower `beta` trusts preferences more.
     """
     if not 0.01 <= beta <= 100:
         raise EnsueError(f"The market's beta is {beta}. Choose one from 0.01 to 100.")
@@ -54,20 +66,16 @@ def market_lists(
             pasts[side].take(present[side]),
             room[side][present[side]],
             pasts[other(side)].user[present[other(side)]],
-            (only or {}).get(side),
-            (exclude or {}).get(side),
+            (rules or {}).get(side),
         )
         for side in _SIDES
     )
     kernel = _kernel(users, items, beta)
     a, b = equilibrium(kernel, users.capacity, items.capacity)
-    found = users.lists(kernel, a, b, k), items.lists(kernel.transposed(), b, a, k)
-    lists = {}
-    for side, own in zip(_SIDES, found, strict=True):
-        shape = len(pasts[side]), k
-        lists[side] = Lists(np.full(shape, -1, dtype=np.int64), np.full(shape, -np.inf, dtype=np.float32))
-        lists[side].items[present[side]], lists[side].scores[present[side]] = own.items, own.scores
-    return lists
+    return {
+        "user": _Settled(_Matches(users, kernel, a, b), users.scorer.block_rows),
+        "item": _Settled(_Matches(items, kernel.transposed(), b, a), items.scorer.block_rows),
+    }
 
 
 def preference(ranks: np.ndarray, candidates: int) -> np.ndarray:
@@ -97,24 +105,22 @@ class _Side:
     past: Past
     capacity: np.ndarray
     partners: np.ndarray
-    only: np.ndarray | None
-    exclude: np.ndarray | None
+    rules: RuleSet | None
 
-    def blocks(self, past: Past) -> Iterator[tuple[np.ndarray, Past, Filter]]:
-        """Rows of `past`, their requests, and which codes they may be offered."""
-        wanted = np.zeros(past.n_items, dtype=bool)
-        wanted[self.partners if self.only is None else np.intersect1d(self.partners, self.only)] = True
-        if self.exclude is not None:
-            wanted[self.exclude] = False
-        for rows in self.scorer.blocks(past):
-            block = past.take(rows)
-            yield rows, block, self.scorer.eligible(block).narrowed(wanted)
+    def eligible(self, past: Past) -> Filter:
+        takes_part = np.zeros(past.n_items, dtype=bool)
+        takes_part[self.partners] = True
+        return self.scorer.eligible(past).narrowed(takes_part)
 
     def gains(self, past: Past, beta: float) -> Iterator[np.ndarray]:
         """exp(preference / (2 beta)), in blocks of rows. Equal scores share the lowest of their ranks."""
         count = len(self.partners)
         rising = np.exp(preference(np.arange(count, 0, -1), count) / (2 * beta)).astype(np.float32)
-        for _, block, allowed in self.blocks(past):
+        for rows in self.scorer.blocks(past):
+            block = past.take(rows)
+            allowed = self.eligible(block)
+            if self.rules is not None:
+                allowed = self.rules.allowed(block, allowed, self.scorer.model.task)
             grid = self.scorer.whole_rows(block, allowed).take(self.partners, axis=1)
             for row in grid:
                 order = row.argsort()
@@ -147,22 +153,48 @@ class _Side:
         entries = np.concatenate(kept) / mean[indices] - 1, indices, np.arange(len(self.past) + 1) * length
         return Kernel(np.ones(len(self.past)), mean, sparse.csr_array(entries, shape=(len(self.past), count)))
 
-    def lists(self, kernel: Kernel, own: np.ndarray, theirs: np.ndarray, k: int) -> Lists:
-        """Each person's best k by mu_ij = K_ij own_i theirs_j."""
-        excess, found = sparse.csr_array(kernel.excess), []
-        own, theirs = own * kernel.rows, theirs * kernel.columns
-        own_turn, their_turn = (scramble(codes) / 2.0**64 for codes in (self.past.user, self.partners))
-        for rows, _, allowed in self.blocks(self.past):
-            # Pairs that the market cannot tell apart take turns, in an order that both sides share.
-            mu = torch.from_numpy(own_turn[rows, None] + their_turn).frac_().mul_(_NEAR_TIE).add_(1).numpy()
-            mu += excess[rows].toarray()
-            mu *= theirs
-            np.copyto(mu, -np.inf, where=~allowed.mask.take(self.partners, axis=1))
-            mu *= own[rows, None]
-            found.append(top_k(torch.from_numpy(mu), k))
-        columns = np.concatenate([part.items for part in found])
-        scores = np.concatenate([part.scores for part in found])
-        return Lists(np.where(columns >= 0, self.partners[columns], -1), scores)
+
+class _Matches(Model):
+    """One side of a solved market: mu_ij = K_ij own_i theirs_j. Being a model, it goes through any list's rules."""
+
+    log_scores = False
+
+    def __init__(self, side: _Side, kernel: Kernel, own: np.ndarray, theirs: np.ndarray) -> None:
+        super().__init__(side.scorer.model.settings, side.scorer.model.task)
+        self.name = "the market"  # type: ignore[misc]
+        self.side = side
+        self._order = np.argsort(side.partners)
+        self._excess = sparse.csr_array(kernel.excess)
+        self._own = own * kernel.rows
+        self._theirs = theirs * kernel.columns
+        self._rows = np.full(side.past.timeline.n_users, -1)  # by code
+        self._rows[side.past.user] = np.arange(len(side.past))
+
+    def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
+        return self._pool(past)
+
+    def score(self, past: Past, items: np.ndarray) -> np.ndarray:
+        return self._pool(past).at(items)
+
+    def _pool(self, past: Past) -> Candidates:
+        rows = self._rows[past.user]
+        partners = self.side.partners
+        # Pairs that the market cannot tell apart take turns, in an order that both sides share.
+        turns = scramble(past.user)[:, None] / 2.0**64 + scramble(partners) / 2.0**64
+        mu = torch.from_numpy(turns).frac_().mul_(_NEAR_TIE).add_(1).numpy()
+        mu += self._excess[rows].toarray()
+        mu *= self._theirs
+        mu *= self._own[rows, None]
+        mu[rows < 0] = -np.inf
+        return Candidates(mu.take(self._order, axis=1), np.broadcast_to(partners[self._order], mu.shape))
+
+
+@dataclass(frozen=True)
+class _Settled(Scorer):
+    model: _Matches
+
+    def eligible(self, past: Past) -> Filter:
+        return self.model.side.eligible(past)
 
 
 def _kernel(users: _Side, items: _Side, beta: float) -> Kernel:

@@ -10,9 +10,25 @@ from ensue.data.events import other
 from ensue.data.filters import Filter, Pairs, available_items, in_contact
 from ensue.data.histories import Histories
 from ensue.data.past import Past
+from ensue.data.task import Task
+from ensue.errors import EnsueError
 from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
 from ensue.ranking.scorer import Scorer
+
+
+def require_actions(task: Task, flag: str) -> None:
+    if not task.feedback.reciprocal:
+        raise EnsueError(f"{flag} is about who waits for an answer, so it needs a model fitted with --reciprocal.")
+
+
+def pending_counts(past: Past, task: Task) -> np.ndarray:
+    """[requests, items]: how many wait for each one's answer. Requests that share their cutoff get one row for all."""
+    require_actions(task, "--max-pending")
+    contacts = Contacts(past.timeline, task)
+    cutoffs = past.cutoff[:1] if len(np.unique(past.cutoff)) == 1 else past.cutoff
+    people = contacts.people(other(past.side), np.arange(past.n_items))
+    return contacts.pending(np.tile(people, (len(cutoffs), 1)), cutoffs)
 
 
 def reply_probabilities(model: Model, past: Past, items: np.ndarray) -> np.ndarray:
@@ -50,24 +66,28 @@ class Inbox(Scorer):
             scores[rows, senders] = self._scores(past, rows, senders)
         return Candidates(scores)
 
+    def score(self, past: Past, items: np.ndarray) -> np.ndarray:
+        return self._scores(past, np.arange(len(past)).repeat(items.shape[1]), items.ravel()).reshape(items.shape)
+
     def _scores(self, past: Past, rows: np.ndarray, senders: np.ndarray) -> np.ndarray:
         if self.senders is None:
             waiting = Histories(np.bincount(rows, minlength=len(past)), senders, np.zeros_like(senders))
             width = int(waiting.lengths.max())
-            return self.score(past, waiting.padded(senders, width, "right", 0))[rows, width - 1 - waiting.steps_back]
+            scores = super().score(past, waiting.padded(senders, width, "right", 0))
+            return scores[rows, width - 1 - waiting.steps_back]
         theirs = past.mirror(rows, senders)
-        scores = [
+        blocks = [
             self.senders.log_replies(theirs.take(block), past.user[rows[block], None]) for block in self.blocks(theirs)
         ]
-        return np.concatenate(scores)[:, 0]
+        return np.concatenate(blocks)[:, 0]
 
 
-def inbox_reasons(request: Past, model: Model, items: np.ndarray) -> list[list[Fact]]:
+def inbox_reasons(scorer: Scorer, request: Past, items: np.ndarray) -> list[list[Fact]]:
     """Only what the query user knows already: when each got in touch."""
-    contacts = Contacts(request.timeline, model.task)
+    contacts = Contacts(request.timeline, scorer.model.task)
     user = contacts.people(request.side, request.user)
     chosen_by = contacts.partners("chosen", user, request.cutoff)
     senders = contacts.codes(other(request.side), chosen_by.items)
     times = dict(zip(senders.tolist(), chosen_by.times.tolist(), strict=True))
-    facts = Facts(request, model.task)
+    facts = Facts(request, scorer.model.task)
     return [[Fact("reply", "they got in touch first", figure=facts.age(times[item]))] for item in items.tolist()]

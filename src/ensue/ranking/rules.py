@@ -17,13 +17,14 @@ from ensue.data.filters import Filter, Pairs
 from ensue.data.ids import UNKNOWN
 from ensue.data.past import Past
 from ensue.data.query import Rules
-from ensue.data.task import Feedback
+from ensue.data.task import Feedback, Task
 from ensue.errors import EnsueError, flag_of
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.exploration import Exploration
 from ensue.ranking.pool import Pool, narrowed_by_row
 from ensue.ranking.profiles import UserCondition
+from ensue.ranking.replies import pending_counts
 from ensue.ranking.scorer import Lists, Scorer, empty_lists
 
 _MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
@@ -87,6 +88,7 @@ class RuleSet:
         self._excluded: dict[str, dict[str | None, np.ndarray]] = {}  # by flag and the user's id
         self._boosts: list[tuple[Selected, float]] = []
         self._max_repeats: tuple[int, str] | None = None  # with its flag
+        self._max_pending: tuple[int, str] | None = None
         self._max_per: dict[str, int] = {}
         self._caps_flag = ""
         for placement, own in (placed or {}).items():
@@ -97,19 +99,11 @@ class RuleSet:
 
     @property
     def active(self) -> bool:
-        return bool(self._selections or self._excluded or self._boosts or self._max_repeats or self._caps)
+        return any((self._selections, self._excluded, self._boosts, self._max_repeats, self._max_pending, self._caps))
 
-    @property
-    def is_common(self) -> bool:
-        """Whether `common_mask` is all that the rules do."""
-        is_relative = any(isinstance(each, UserCondition) for each in self._selections.values())
-        return not (is_relative or self._excluded or self._boosts or self._max_repeats or self._caps)
-
-    @property
-    def common_mask(self) -> np.ndarray:
-        """By code, what the rules that are the same for everyone leave."""
-        masks = [each for each in self._selections.values() if isinstance(each, np.ndarray)]
-        return np.all([np.ones(len(self.columns.ids), dtype=bool), *masks], axis=0)
+    def allowed(self, past: Past, eligible: Filter, task: Task) -> Filter:
+        """What is left by the rules that bar an item whatever else is on the list."""
+        return self._narrowed(past, eligible, self._names(past), task)[-1][1]
 
     def top(
         self,
@@ -148,25 +142,19 @@ class RuleSet:
         pool = Candidates(np.take_along_axis(lists.scores, order, 1), np.take_along_axis(lists.items, order, 1))
         return pool, allowed.within(Pairs.of_lists(lists.items))
 
-    def permits(self, past: Past, rows: np.ndarray, items: np.ndarray, feedback: Feedback) -> np.ndarray:
+    def permits(self, past: Past, rows: np.ndarray, items: np.ndarray, task: Task) -> np.ndarray:
         """Whether each (row, item) may stand on its list, if only it scores high enough."""
-        names = self._names(past)
-        permitted = np.ones(len(items), dtype=bool)
-        for selected in self._selections.values():
-            masks = _masks(selected, names)
-            permitted &= masks[rows if len(masks) > 1 else 0, items]
-        for by_user in self._excluded.values():
-            permitted &= ~_own_exclusions(by_user, names, past.n_items).has(rows, items)
+        everything = Filter(len(past), np.ones(past.n_items, dtype=bool), Pairs.join([]))
+        permitted = self.allowed(past, everything, task).has(rows, items)
         if self._max_repeats is not None and self._max_repeats[0] == 0:
-            permitted &= ~_owned(past, feedback).has(rows, items)
+            permitted &= ~_owned(past, task.feedback).has(rows, items)
         return permitted
 
     def _names(self, past: Past) -> Names:
         return [None if code == UNKNOWN else self._profiles.ids.texts[code] for code in past.user.tolist()]
 
-    def _apply(self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Names, after: np.ndarray) -> _Applied:
-        if len(after):
-            allowed = allowed.without(Pairs.of_lists(np.tile(after, (len(past), 1))))
+    def _narrowed(self, past: Past, allowed: Filter, names: Names, task: Task) -> list[tuple[str, Filter]]:
+        """What is allowed at the start and after each rule, by its flag."""
         left = [("", allowed)]
         for flag, selected in self._selections.items():
             allowed = narrowed_by_row(allowed, _masks(selected, names))
@@ -174,6 +162,16 @@ class RuleSet:
         for flag, by_user in self._excluded.items():
             allowed = allowed.without(_own_exclusions(by_user, names, past.n_items))
             left.append((flag, allowed))
+        if self._max_pending is not None:
+            most, flag = self._max_pending
+            left.append((flag, narrowed_by_row(allowed, pending_counts(past, task) < most)))
+        return left
+
+    def _apply(self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Names, after: np.ndarray) -> _Applied:
+        if len(after):
+            allowed = allowed.without(Pairs.of_lists(np.tile(after, (len(past), 1))))
+        left = self._narrowed(past, allowed, names, scorer.model.task)
+        allowed = left[-1][1]
         pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
         if self._max_repeats is not None:
             most, flag = self._max_repeats
@@ -252,6 +250,9 @@ class RuleSet:
         if rules.max_repeats is not None:
             limit = rules.max_repeats, flag("max_repeats")
             self._max_repeats = min(self._max_repeats or limit, limit)
+        if rules.max_pending is not None:
+            limit = rules.max_pending, flag("max_pending")
+            self._max_pending = min(self._max_pending or limit, limit)
         for condition, factor in (rules.boost or {}).items():
             self._boosts.append((self._selected(condition, flag("boost")), factor))
         if rules.boost:

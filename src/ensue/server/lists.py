@@ -132,6 +132,7 @@ def _served(
     entries = [named(engine, other(side), text) for text in answer.ids]
     columns = {
         "score": answer.scores.tolist(),
+        "reply": None if answer.replies is None else answer.replies.tolist(),
         "propensity": answer.propensities,
         "reasons": answer.reasons,
         "facts": answer.facts,

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ensue.data.catalogue import Column
-from ensue.data.clock import to_iso
+from ensue.data.clock import SECOND, to_iso
 from ensue.data.events import Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN
-from ensue.data.task import QUANTITY, VALUE
+from ensue.data.task import ACTOR, QUANTITY, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.server.lists import named, noted
@@ -38,6 +38,8 @@ def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
         event["time"] = to_iso(newest.times[row])
         if types[row] is not None:
             event["type"] = types[row]
+        if ACTOR in newest.fields:
+            event["actor"] = _SIDES[newest.fields[ACTOR][row]]
         if QUANTITY in newest.fields and newest.fields[QUANTITY][row] < 0:  # a return
             event["quantity"] = float(str(newest.fields[QUANTITY][row]))
         if VALUE in newest.fields and not np.isnan(newest.fields[VALUE][row]):
@@ -100,6 +102,9 @@ def health(service: Service) -> dict[str, Any]:
         "side_names": {side: _side_name(engine, side) for side in _SIDES},
         "clock": artifact.dataset.clock,
         "repeats": artifact.models["user"].task.repeats,
+        "reciprocal": feedback.reciprocal,
+        "reply_within": feedback.reply_within / SECOND if feedback.reply_within and artifact.dataset.clock else None,
+        "actors": feedback.has_actors,
         "types": feedback.types,
         "targets": feedback.target,
         "has_values": feedback.has_values,

@@ -1,12 +1,16 @@
 """What replies hold, for OpenAPI. Routes write plain dictionaries, which a test holds to these."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from ensue.data.catalogue import Kind
 from ensue.data.events import Side
 from ensue.data.query import Strict
+
+Reply = Annotated[
+    float | None, Field(description="For one-way actions: the probability of a yes. Null for a pair in contact.")
+]
 
 
 class Named(Strict):
@@ -16,6 +20,7 @@ class Named(Strict):
 
 class Entry(Named):
     score: float
+    reply: Reply = None
     propensity: float | None = Field(None, description="With explore: the probability of this item in this place.")
     reasons: list[str] | None = None
     facts: list[dict[str, Any]] | None = Field(None, description="Each reason as data: its kind, item and figure.")
@@ -37,12 +42,14 @@ class Batch(Strict):
 
 class ScoredEntry(Named):
     score: float | None = Field(description="Null for an unknown id.")
+    reply: Reply = None
 
 
 class ScoredPair(Strict):
     user: str
     item: str
     score: float | None = Field(description="Null for an unknown item.")
+    reply: Reply = None
 
 
 class Scores(Strict):
@@ -57,6 +64,7 @@ class PastEvent(Named):
     type: str | None = None
     value: float | None = None
     quantity: float | None = None  # only of a return
+    actor: Side | None = None  # only where two populations act
 
 
 class History(Strict):
@@ -102,6 +110,9 @@ class Health(Strict):
     side_names: dict[Side, str] | None = Field(None, description="The log's own names for its two columns of ids.")
     clock: bool | None = None
     repeats: bool | None = Field(None, description="Whether what a user has may be offered again.")
+    reciprocal: bool | None = Field(None, description="Whether an event is one party's action.")
+    reply_within: float | None = Field(None, description="How long such an action waits for its answer, in seconds.")
+    actors: bool | None = Field(None, description="Whether items act too, so that an event takes an actor.")
     types: list[str] | None = None
     targets: list[str] | None = None
     has_values: bool | None = None

@@ -117,6 +117,11 @@ class ScoreBody(Question):
         None, max_length=limits.MAX_PAIRS, description=f"Instead: pairs to score, of up to {limits.MAX_BATCH:,} users."
     )
     ahead: bool = Field(False, description=Query.model_fields["ahead"].description)
+    pairs_side: Side | None = Field(None, alias="side", description="Who asks in each pair. By default its user.")
+
+    @property
+    def side(self) -> Side:
+        return self.pairs_side or super().side
 
     @model_validator(mode="after")
     def _items_or_pairs(self) -> Self:
@@ -124,8 +129,10 @@ class ScoreBody(Question):
         for_many = self.pairs is not None and self.is_blank and self.items is None
         if not for_one and not for_many:
             raise ValueError("give either pairs, or items together with user, history or basket")
-        if len({pair.user for pair in self.pairs or ()}) > limits.MAX_BATCH:
-            raise ValueError(f"pairs may name at most {limits.MAX_BATCH:,} users; send smaller batches")
+        if for_one and self.pairs_side is not None:
+            raise ValueError("side goes with pairs; otherwise user or item says who asks")
+        if len({getattr(pair, self.side) for pair in self.pairs or ()}) > limits.MAX_BATCH:
+            raise ValueError(f"pairs may name at most {limits.MAX_BATCH:,} {self.side}s; send smaller batches")
         return self
 
 
@@ -155,6 +162,7 @@ class Event(Strict):
     type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
     value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, or what it was worth.")
     list_id: Id | None = Field(None, description="The list that led to this event.")
+    actor: Side = Field("user", description="Who acted, for a model fitted with --reciprocal.")
 
 
 class EventsBody(Strict):

@@ -40,6 +40,11 @@ def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent
     code = dataset.feedback.type_code(event.type)
     kind = dataset.feedback.type_names[code] if dataset.feedback.types or code else None
     live = LiveEvent(event.user, event.item, now, event.id, kind, event.value, event.list_id)
+    if event.actor == "item":
+        if not dataset.feedback.reciprocal:
+            raise EnsueError(f"{place}.actor: The model was fitted without --reciprocal. Leave it out.")
+        is_same = dataset.feedback.one_population
+        live = live._replace(user=event.item, item=event.user) if is_same else live._replace(actor="item")
     if not dataset.clock:  # arrival gives the order, and only an id can tell two events apart
         return live._replace(id=event.id or uuid.uuid4().hex)
     if event.time is None:

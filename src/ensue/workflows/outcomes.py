@@ -82,20 +82,20 @@ class _Events:
     def __init__(self, events: Iterable[LiveEvent], feedback: Feedback, window: int) -> None:
         self._window = window
         self.named: set[str] = set()
-        self._unnamed: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._unnamed: dict[tuple[Side, str, str], list[int]] = defaultdict(list)
         self._targets: dict[tuple[Side, str], list[LiveEvent]] = defaultdict(list)
         self._list_times: dict[str, int] = {}
         negative = set(map(_folded, (HIDE, *feedback.negative)))
         for event in events:
             if event.type is not None and _folded(event.type) in negative:
                 continue
-            if event.list_id is None:
-                self._unnamed[event.user, event.item].append(event.time)
-            else:
+            if event.list_id is not None:
                 self.named.add(event.list_id)
-            if _is_target(event, feedback):
-                for side in SIDES:
-                    self._targets[side, getattr(event, side)].append(event)
+            for side, user, entry in _choosers(event, feedback):
+                if event.list_id is None:
+                    self._unnamed[side, user, entry].append(event.time)
+                if _is_target(event, feedback):
+                    self._targets[side, user].append(event)
         for times in self._unnamed.values():
             times.sort()
 
@@ -108,8 +108,7 @@ class _Events:
             self._list_times[served.list_id] = served.time
             return True
         for entry in served.items:
-            pair = (served.user or "", entry) if served.side == "user" else (entry, served.user or "")
-            times = self._unnamed.get(pair, ())
+            times = self._unnamed.get((served.side, served.user or "", entry), ())
             after = bisect_left(times, served.time)
             if after < len(times) and times[after] <= served.time + self._window:
                 return True
@@ -121,6 +120,14 @@ class _Events:
     def _time_of(self, event: LiveEvent) -> int:
         """An event came after the list that it names, whatever its sender's clock says."""
         return max(event.time, self._list_times.get(event.list_id or "", event.time))
+
+
+def _choosers(event: LiveEvent, feedback: Feedback) -> list[tuple[Side, str, str]]:
+    """(side, who chose, whom). A match is the choice of both parties, and a one-way action only its actor's."""
+    if feedback.one_population:
+        return [(side, event.user, event.item) for side in SIDES]
+    both: list[tuple[Side, str, str]] = [("user", event.user, event.item), ("item", event.item, event.user)]
+    return [both[event.actor == "item"]] if feedback.reciprocal else both
 
 
 def _folded(name: str) -> str:

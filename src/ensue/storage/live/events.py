@@ -25,6 +25,7 @@ class EventRow(NamedTuple):
     list_id: str | None
     received: int | None
     context: str | None
+    actor: str | None
 
     @classmethod
     def of(cls, event: LiveEvent) -> "EventRow":
@@ -38,7 +39,7 @@ class EventRow(NamedTuple):
     @property
     def hash(self) -> str:
         """Of all that a retry must agree in, but for the time."""
-        content = json.dumps([self.key, self.user, self.item, self.type, self.value and float(self.value)])
+        content = json.dumps([self.key, self.user, self.item, self.type, self.value and float(self.value), self.actor])
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

@@ -16,7 +16,7 @@ from ensue.data.events import Side
 from ensue.data.ids import Ids
 from ensue.data.impressions import Impressions
 from ensue.data.log import Log
-from ensue.data.task import TYPE, VALUE, Feedback
+from ensue.data.task import ACTOR, TYPE, VALUE, Feedback
 from ensue.errors import EnsueError
 from ensue.storage.live.schema import EVENTS
 
@@ -39,6 +39,7 @@ class LiveEvent(NamedTuple):
     list_id: str | None = None  # the served list that led to it
     received: int | None = None  # when it arrived, if its sender stated `time`; otherwise `time` is that
     context: str | None = None  # JSON
+    actor: Side | None = None  # None for the user
 
 
 class ServedList(NamedTuple):
@@ -128,6 +129,8 @@ def log_of(pages: Iterable[Sequence[tuple[Any, ...]]], feedback: Feedback) -> tu
     positions, log = _coded(pages, partial(_type_code, feedback=feedback))
     fields = feedback.readable(log.fields[TYPE], log.fields[VALUE])
     fields |= {name: log.fields[name] for name in log.labels}
+    if feedback.has_actors:
+        fields[ACTOR] = log.fields[ACTOR]
     log = replace(log, fields=fields, types=feedback.type_names if feedback.types else ())
     return positions, feedback.with_context(log)
 
@@ -145,7 +148,7 @@ def _coded(
     items = Ids()
     contexts = Ids()
     skipped: Counter[str] = Counter()
-    integers = [array("q") for _ in range(8)]
+    integers = [array("q") for _ in range(9)]
     values = array("f")
     for page in pages:
         codes = {name: type_code(name) for name in {row[_TYPE] for row in page}}
@@ -153,7 +156,8 @@ def _coded(
         readable = [row for row in page if codes[row[_TYPE]] is not None]
         if not readable:
             continue
-        positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals, texts = zip(*readable, strict=True)
+        columns = zip(*readable, strict=True)
+        positions, user_texts, item_texts, times, keys, names, amounts, _, arrivals, texts, actors = columns
         coded: tuple[Sequence[int], ...] = (
             positions,
             users.add(user_texts).tolist(),
@@ -163,15 +167,16 @@ def _coded(
             [codes[name] or 0 for name in names],
             [received is None for received in arrivals],
             contexts.add(text or "{}" for text in texts).tolist(),
+            [actor == "item" for actor in actors],
         )
         for column, more in zip(integers, coded, strict=True):
             column.extend(more)
         values.extend(np.nan if amount is None else amount for amount in amounts)
-    position, user, item, time, key, types, stamped, context = (np.array(each, dtype=np.int64) for each in integers)
+    position, user, item, time, key, types, stamped, context, by_item = map(np.array, integers)
     distinct = [json.loads(text) for text in contexts.texts]
-    columns = {name for each in distinct for name in each}
-    labels = {PREFIX + name: [each.get(name, "") for each in distinct] for name in sorted(columns)}
-    fields = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32)}
+    context_names = {name for each in distinct for name in each}
+    labels = {PREFIX + name: [each.get(name, "") for each in distinct] for name in sorted(context_names)}
+    fields = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32), ACTOR: by_item.astype(np.int8)}
     return position, Log(
         user.astype(np.int32),
         item.astype(np.int32),

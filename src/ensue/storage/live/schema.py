@@ -42,6 +42,7 @@ EVENTS = Table(
         "list_id": "text",
         "received": "bigint",
         "context": "text",  # JSON
+        "actor": "text",  # "item", or null for the user
     },
     ids=('"user"', "item", "context"),
 )

@@ -42,6 +42,7 @@ def _from_2(integer: str) -> tuple[str, ...]:
     return (
         "ALTER TABLE events ADD COLUMN received bigint",
         "ALTER TABLE events ADD COLUMN context text",
+        "ALTER TABLE events ADD COLUMN actor text",
         "DROP INDEX by_key",
         'CREATE INDEX by_key ON events (key, "user") WHERE key IS NOT NULL',
         # Changes had no time. They date from now, so that they still hold over every catalogue file that there is.
