@@ -26,6 +26,9 @@ _LIST_LENGTH = 5
 @flags.with_flag_groups
 def demo(
     two_sided: Annotated[bool, Option("--two-sided", help="A job market in place of the shop.")] = False,
+    reciprocal: Annotated[
+        bool, Option("--reciprocal", help="The job market as applications, invitations and their answers.")
+    ] = False,
     types: Annotated[bool, Option("--types", help="The shop's views and carts as well as its purchases.")] = False,
     keep: Annotated[
         Path | None, Option(metavar="FOLDER", help="Leave log.csv, the catalogues and model.ensue here.")
@@ -34,6 +37,7 @@ def demo(
     running: flags.RunFlags,
 ) -> None:
     """Fit and explain a generated log, in about a minute."""
+    two_sided |= reciprocal
     if two_sided and types:
         raise EnsueError("The job market has no views or carts. Give --two-sided or --types, but not both.")
 
@@ -45,7 +49,7 @@ def demo(
     from ensue.workflows.fit import fit
     from ensue.workflows.options import start_run
 
-    log, catalogues, habits = _generated(two_sided, types)
+    log, catalogues, habits = _generated(two_sided, types, reciprocal)
     kept = {}
     if keep:
         kept = files.csv_files(log, catalogues)
@@ -55,10 +59,12 @@ def demo(
     print(*(f"  - {habit}" for habit in habits), "", sep="\n", flush=True)
 
     protocol = Protocol(two_sided=two_sided, target=("buy",) if types else None)
+    if reciprocal:
+        protocol = Protocol(two_sided=True, reciprocal=True, negative_types=("reject",))
     with progress_bars() as callback:
         run = start_run(running.seed, running.device, running.time_limit, callback)
         log = with_catalogues(log, None, ReadOptions(), callback, catalogues["item"], catalogues.get("user"))
-        artifact = fit(log, "auto", {}, protocol, run, market=two_sided)
+        artifact = fit(log, "auto", {}, protocol, run, market=two_sided and not reciprocal)
     print()
     show_report(artifact.report, as_json=False)
     _show_examples(artifact, log, callback)
@@ -68,13 +74,16 @@ def demo(
         files.write_files(keep, kept)
         save(artifact, keep / files.MODEL)
         say(f"Kept {', '.join(kept)} and {files.MODEL} in {keep}.")
-    print(f"\nOn your own log: ensue fit LOG {_own_flags(two_sided, types)}")
+    print(f"\nOn your own log: ensue fit LOG {_own_flags(two_sided, types, reciprocal)}")
 
 
-def _generated(two_sided: bool, types: bool) -> tuple["Log", dict["Side", "Rows"], tuple[str, ...]]:
+def _generated(two_sided: bool, types: bool, reciprocal: bool) -> tuple["Log", dict["Side", "Rows"], tuple[str, ...]]:
     """The log, its catalogues, and its habits in words."""
-    from ensue.demo import browsing, market, shop, synthetic
+    from ensue.demo import applications, browsing, market, shop, synthetic
 
+    if reciprocal:
+        log = applications.as_applications(synthetic.market_log())
+        return log, synthetic.market_catalogues(), applications.APPLICATION_HABITS
     if two_sided:
         return synthetic.market_log(), synthetic.market_catalogues(), market.MARKET_HABITS
     log, habits = synthetic.shop_log(), shop.SHOP_HABITS
@@ -104,6 +113,7 @@ def _show_examples(artifact: "Artifact", log: "Log", callback: Callback) -> None
     from ensue.demo.shop import LAUNCH
     from ensue.engine.engine import Engine, Request
     from ensue.engine.listing import Listing
+    from ensue.ranking.replies import pending_counts
 
     engine = Engine(artifact)
     listing = Listing(engine, callback, Query(k=_LIST_LENGTH, explain=True))
@@ -119,12 +129,19 @@ def _show_examples(artifact: "Artifact", log: "Log", callback: Callback) -> None
             latest = [f"{title} ({name})" for title, name in zip(latest, types, strict=True)]
         print(f"\nThe latest events of {asker}: {'; '.join(latest)}. What comes next:\n")
         show_lists(listing.lists(side, [request]))
+    if artifact.dataset.feedback.reciprocal:
+        everyone = engine.past("user", [Request()])
+        busiest = engine.ids["item"].texts[pending_counts(everyone, artifact.models["user"].task).argmax()]
+        print(f"\nThose who wait for an answer from {busiest}, with the likeliest yes first:\n")
+        show_lists(Listing(engine, callback, Query(k=_LIST_LENGTH, inbox=True)).lists("item", [Request(busiest)]))
     if engine.title("item", str(LAUNCH["item"])):
         print(f"\n{LAUNCH['title']} has just been launched, and has no events. By its catalogue row, it is like:\n")
         show_lists([Listing(engine, callback, Query(k=_LIST_LENGTH)).similar(str(LAUNCH["item"]))])
 
 
-def _own_flags(two_sided: bool, types: bool) -> str:
+def _own_flags(two_sided: bool, types: bool, reciprocal: bool) -> str:
+    if reciprocal:
+        return "--two-sided --reciprocal --actor-col by --type-col event --negative-types reject [--users FILE]"
     if two_sided:
         return "--two-sided [--items FILE] [--users FILE]"
     if types:

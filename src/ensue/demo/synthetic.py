@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ensue.data.clock import to_iso
-from ensue.data.events import Side
+from ensue.data.events import SIDES, Side
 from ensue.data.ids import Ids
 from ensue.data.log import Log
-from ensue.data.task import TYPE
+from ensue.data.task import ACTOR, TYPE
 from ensue.demo.market import Market
 from ensue.demo.shop import LAUNCH, Shop
 from ensue.demo.year import Event
@@ -66,7 +66,7 @@ def market_catalogues(seed: int = 0) -> dict[Side, Rows]:
 
 
 def log_columns(log: Log) -> Columns:
-    """user, item, time, title and, if the log has types, event."""
+    """user, item, time, title and, if the log has them, event and by."""
     items = log.items.decode(log.item)
     columns: Columns = {
         "user": log.users.decode(log.user),
@@ -76,6 +76,8 @@ def log_columns(log: Log) -> Columns:
     }
     if log.types:
         columns["event"] = [log.types[code] for code in log.fields[TYPE].tolist()]
+    if ACTOR in log.fields:
+        columns["by"] = [SIDES[code] for code in log.fields[ACTOR].tolist()]
     return columns
 
 

@@ -9,7 +9,7 @@ from ensue.data.clock import SECOND
 from ensue.data.context import context_at
 from ensue.data.events import Side, take_fields
 from ensue.data.query import Query
-from ensue.data.task import VALUE
+from ensue.data.task import ACTOR, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
 from ensue.storage.live import Row, Store, Tail
@@ -77,7 +77,8 @@ class ModelVersion:
         types = engine.artifact.dataset.feedback.names_in(take_fields(log.fields, rows), len(rows))
         values = log.fields[VALUE][rows].tolist() if VALUE in log.fields else None
         ids = log.users.decode(log.user[rows]), log.items.decode(log.item[rows])
-        engine.record(*ids, times.tolist(), types, values, context=context_at(log.fields, rows))
+        by_item = log.fields[ACTOR][rows] if ACTOR in log.fields else None
+        engine.record(*ids, times.tolist(), types, values, by_item, context_at(log.fields, rows))
         self.live_events += len(rows)
 
     def _change(self, side: Side, rows: list[Row]) -> None:
