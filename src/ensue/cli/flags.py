@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 Logs = Annotated[
     list[str],
-    Argument(metavar="LOG...", help="Delimited text, JSON, Parquet or Excel: files, archives, folders or a glob."),
+    Argument(metavar="LOG...", help="Delimited text, JSON, Parquet or Excel: files, folders, a glob or URLs."),
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `ensue fit`.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from `ensue fit`.")]
 ModelName = Annotated[
     str,
     Option(
@@ -33,7 +33,7 @@ Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Go ahead in spite of doubts about the log or the store.")]
 Keep = Annotated[int | None, Option(metavar="N", help="Keep so many earlier models for `ensue rollback`.")]
-Titles = Annotated[Path | None, Option("--items", metavar="FILE", help="Items and their titles.")]
+Titles = Annotated[str | None, Option("--items", metavar="FILE", help="Items and their titles.")]
 Shown = Annotated[
     str | None, Option("--impressions", metavar="FILE", help="What was shown: rows of item, time and any user.")
 ]
@@ -72,14 +72,14 @@ class ScoringFlags(OptionFlags, of=Protocol, groups=("scoring",)): ...
 
 @dataclass(frozen=True)
 class CatalogueFlags:
-    items: Annotated[Path | None, Option(metavar="FILE", help="The catalogue: a row for each item.")] = None
-    users: Annotated[Path | None, Option(metavar="FILE", help="Profiles: a row for each user.")] = None
+    items: Annotated[str | None, Option(metavar="FILE", help="The catalogue: a row for each item.")] = None
+    users: Annotated[str | None, Option(metavar="FILE", help="Profiles: a row for each user.")] = None
     features: Annotated[
         str | None, Option(metavar="A,B,C", help="The columns that models read, or none. By default all but numbers.")
     ] = None
 
     @property
-    def files(self) -> list[Path | None]:
+    def files(self) -> list[str | None]:
         return [self.items, self.users]
 
 
@@ -122,7 +122,7 @@ def parse_sets(pairs: Sequence[str] | None) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
-def check_output(out: Path, inputs: Sequence[str | Path | None], kind: "OutputKind" = "result") -> None:
+def check_output(out: str | Path, inputs: Sequence[str | Path | None], kind: "OutputKind" = "result") -> None:
     from ensue.storage import outputs
 
     outputs.check_output(out, inputs, kind)

@@ -12,6 +12,7 @@ from typer import Option
 from ensue.callback import Callback
 from ensue.cli.terminal import print_table
 from ensue.errors import EnsueError, unknown_name
+from ensue.io.locations import public_name
 from ensue.progress import say
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ At = Annotated[
     str | None,
     Option(metavar="TIME", help="A time or now. By default the log's latest event, with the items available now."),
 ]
-Items = Annotated[Path | None, Option(metavar="FILE", help="Titles, and columns for rules. No score changes.")]
-Users = Annotated[Path | None, Option(metavar="FILE", help="The same for users.")]
+Items = Annotated[str | None, Option(metavar="FILE", help="Titles, and columns for rules. No score changes.")]
+Users = Annotated[str | None, Option(metavar="FILE", help="The same for users.")]
 History = Annotated[
     str | None,
     Option(metavar="A,B,C", help='A history, oldest first: ids, @FILE, or [{"item": "a", "type": "view"}, ...].'),
@@ -44,11 +45,11 @@ class Output:
     form: Annotated[str | None, Option("--format", help="table, csv, json or parquet. By default told by --out.")] = (
         None
     )
-    out: Annotated[Path | None, Option(help="Write to this file.")] = None
+    out: Annotated[str | None, Option(metavar="FILE", help="Write to this file.")] = None
 
     @property
     def format(self) -> str:
-        suffix = self.out.suffix.lower().removeprefix(".") if self.out else "table"
+        suffix = Path(self.out).suffix.lower().removeprefix(".") if self.out else "table"
         if self.form:
             return self.form.lower()
         return suffix if suffix in _FORMATS + _OTHER_FORMATS else "csv"
@@ -80,7 +81,7 @@ def files_among(*texts: str | None) -> list[str]:
 
 
 def open_engine(
-    model: Path, device: str, callback: Callback, items: Path | None = None, users: Path | None = None
+    model: str, device: str, callback: Callback, items: str | None = None, users: str | None = None
 ) -> "Engine":
     from ensue.engine.engine import Engine
     from ensue.storage.model_file import load
@@ -94,7 +95,7 @@ def open_engine(
     return engine
 
 
-def _add_columns(engine: "Engine", side: "Side", path: Path, callback: Callback) -> None:
+def _add_columns(engine: "Engine", side: "Side", path: str, callback: Callback) -> None:
     from ensue.data.catalogue import AVAILABLE_FROM, AVAILABLE_UNTIL
     from ensue.io.catalogues import read_catalogue
     from ensue.workflows.catalogues import note_matches
@@ -106,7 +107,8 @@ def _add_columns(engine: "Engine", side: "Side", path: Path, callback: Callback)
     if like is None:
         note_matches(catalogue, path, side, known, key, callback)
     if {AVAILABLE_FROM, AVAILABLE_UNTIL} & catalogue.columns.keys():
-        callback.note(f"Here the availability in {path} serves only rules. To apply it: ensue update --{side}s {path}")
+        name = public_name(path)
+        callback.note(f"Here the availability in {name} serves only rules. To apply it: ensue update --{side}s {name}")
     engine.add_columns(side, catalogue)
 
 

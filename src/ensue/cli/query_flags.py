@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 
 from ensue.data.query import Paged, Query, Rules, flag_form
 from ensue.errors import EnsueError, flag_of
+from ensue.io.locations import describe
 from ensue.progress import say
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _read_ids(name: str, texts: list[str], reading: "ReadOptions | None") -> lis
     for text in texts:
         ids = read_ids_or_pairs(text, name == "exclude", reading)
         if text.startswith("@") and not ids:
-            say(f"{text[1:]} holds no ids for {flag_of(name)}.")
+            say(f"{describe(text[1:])} holds no ids for {flag_of(name)}.")
         if isinstance(ids, dict):
             for user, items in ids.items():
                 by_user.setdefault(user, []).extend(items)

@@ -1,7 +1,6 @@
 """ensue recommend"""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -9,6 +8,7 @@ from typer import Option
 from ensue.cli import flags, lists
 from ensue.cli.query_flags import QueryFlags, with_query_flags
 from ensue.errors import EnsueError
+from ensue.io.locations import describe
 from ensue.progress import progress_bars
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def recommend(
     item: Annotated[list[str] | None, Option(metavar="ID", help="A list for this member of the second side.")] = None,
     history: lists.History = None,
     basket: lists.Basket = None,
-    queries: Annotated[Path | None, Option(metavar="FILE", help="Rows of user (or item) and optionally time.")] = None,
+    queries: Annotated[str | None, Option(metavar="FILE", help="Rows of user (or item) and optionally time.")] = None,
     everyone: Annotated[bool, Option("--all", help="A list for everyone; without --at, made ahead of time.")] = False,
     user_filter: Annotated[
         str | None, Option(metavar="CONDITION", help="With --all: a list only for users who meet a condition.")
@@ -78,14 +78,14 @@ def recommend(
             output.write(listing.lists("item" if item else "user", requests or [shared]))
 
 
-def _requests_in(path: Path, engine: "Engine", time: int | None) -> tuple["Side", list["Request"]]:
+def _requests_in(path: str, engine: "Engine", time: int | None) -> tuple["Side", list["Request"]]:
     from ensue.data.ids import Ids
     from ensue.engine.engine import Request
     from ensue.io.reading import read_queries
 
     asked = read_queries(path, engine.artifact.reading)
     if asked.times is not None and time is not None:
-        raise EnsueError(f"{path} has times of its own. Leave out --at, or the file's time column.")
+        raise EnsueError(f"{describe(path)} has times of its own. Leave out --at, or the file's time column.")
     times = [time] * len(asked.ids) if asked.times is None else asked.times.tolist()
     ids = engine.artifact.dataset.as_stored(asked.side, Ids(asked.ids)).texts
     return asked.side, list(map(Request, ids, times))

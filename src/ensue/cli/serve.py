@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from ensue.cli import flags, lists
-from ensue.cli.extras import needing_extra
 from ensue.data.clock import parse_duration
 from ensue.errors import EnsueError
+from ensue.extras import needing_extra
+from ensue.io.locations import as_location
 
 _KEEP_LISTS = "30d"
 
@@ -55,7 +56,7 @@ def serve(
     experiment = Experiment.parse(variant or ())
     location = store or default_store(model)
     tables = Placements.read(placements)
-    settings = Settings(model, location, experiment, retention, workers, device, access_log, force, tables)
+    settings = Settings(as_location(model), location, experiment, retention, workers, device, access_log, force, tables)
     names = {name.lower() for name in allow_host or ()}
     access = Access(os.environ.get(KEY_VARIABLE, "").strip() or None, names, no_api_key)
     with listen(host, port, access) as listener, suppress(KeyboardInterrupt):

@@ -1,6 +1,5 @@
 """ensue split"""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -8,13 +7,14 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
+from ensue.io.locations import as_location, joined
 from ensue.progress import progress_bars, say
 
 
 @flags.with_flag_groups
 def split(
     logs: flags.Logs,
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where the four files go.")],
+    out: Annotated[str, Option(metavar="FOLDER", help="Where the four files go.")],
     min_history: flags.MinHistory = 0,
     as_json: flags.Json = False,
     *,
@@ -32,12 +32,13 @@ def split(
 
     if splitting.options()["refit"]:
         raise EnsueError("--refit changes how models train, and not the split. Leave it out.")
-    check_folder(out, logs)
+    folder = as_location(out)
+    check_folder(folder, logs)
     options, protocol = parse_options(reading.options() | splitting.options() | {"min_history": min_history}, SPLITTING)
     with progress_bars() as callback:
         parts = prepared(read_noted(logs, options, callback), protocol, callback)
         note_tied_queries(parts, callback)
-    rows = dict(zip((str(out / name) for name in FILES), write_split(parts, out), strict=True))
+    rows = dict(zip((str(joined(folder, name)) for name in FILES), write_split(parts, folder), strict=True))
     if as_json:
         print_json({"protocol": parts.describe(), "files": rows})
         return

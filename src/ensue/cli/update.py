@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from ensue.cli import flags
 from ensue.errors import EnsueError
+from ensue.io.locations import Location, as_location, describe, is_bucket, is_url
 from ensue.progress import leading, progress_bars, say
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ def update(
     store: Annotated[
         str | None, Option(metavar="FILE|URL", help="A server's live store. By default MODEL.db, if it exists.")
     ] = None,
-    items: Annotated[Path | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
-    users: Annotated[Path | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
+    users: Annotated[str | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
     withdraw_missing: Annotated[
         bool, Option("--withdraw-missing", help="Stop offering the items that --items lacks.")
     ] = False,
@@ -37,7 +38,7 @@ def update(
     force: flags.Force = False,
     keep: flags.Keep = None,
     epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
-    out: Annotated[Path | None, Option(help="Write here and leave MODEL as it is.")] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="Write here and leave MODEL as it is.")] = None,
     as_json: flags.Json = False,
     *,
     reading: flags.ReadingFlags,
@@ -46,7 +47,7 @@ def update(
     """Add events and catalogue rows to a saved model, or erase people from it."""
     from ensue.io.atomic import real_path
     from ensue.storage.locks import locked
-    from ensue.storage.model_file import load, stamp_of
+    from ensue.storage.model_file import exists, load
     from ensue.storage.outputs import check_output
     from ensue.training import processes
     from ensue.workflows import update as updating
@@ -54,13 +55,14 @@ def update(
     from ensue.workflows.options import READING, parse_options, start_run
     from ensue.workflows.saving import check_keep, save_model
 
-    target = out or model
-    in_place = real_path(target) == real_path(model)
+    source = as_location(model)
+    target = as_location(out or model)
+    in_place = real_path(target) == real_path(source)
     forget_users = _ids(forget, "user")
     forget_items = _ids(forget_item, "item")
     erases = bool(forget_users or forget_items)
     check_keep(keep)
-    if not model.is_file():
+    if not exists(source):
         raise EnsueError(f"There is no model file {model}. Make one with: ensue fit LOG --out {model}")
     files, store = _files_and_store(model, logs or [], store, erases, in_place)
     check_output(target, [*files, store, items, users], "model")
@@ -75,7 +77,7 @@ def update(
         updated = updating.update(load(model, run.device), changes, run, epochs, max_drop, force)
         artifact = updated.artifact
         if leading():
-            if updated.refusal and not in_place and stamp_of(target):  # it may hold events that MODEL lacks
+            if updated.refusal and not in_place and _holds_a_model(target):  # it may hold events that MODEL lacks
                 artifact = with_erasures(load(target), artifact.dataset.erasures)
             artifact = save_model(artifact, target, callback, keep if updated.refusal is None else None, force)
     for sentence in updated.summary:
@@ -89,6 +91,17 @@ def update(
         print(json.dumps({"model": str(target), "version": artifact.version, **updated.figures}, indent=2))
 
 
+def _holds_a_model(target: Location) -> bool:
+    from ensue.storage.model_file import exists, stamp_of
+
+    return exists(target) if is_bucket(target) else stamp_of(target) is not None
+
+
+def _is_store_url(location: str) -> bool:
+    """With a table after a #, a database is a log."""
+    return is_url(location) and not is_bucket(location) and "#" not in location
+
+
 def _ids(given: list[str] | None, side: "Side") -> list[str]:
     """Each is an id, or @FILE."""
     from ensue.io.reading.pairs import read_ids_or_pairs
@@ -99,19 +112,19 @@ def _ids(given: list[str] | None, side: "Side") -> list[str]:
         if isinstance(found, dict):
             found = list(found if side == "user" else chain(*found.values()))
         if not found:
-            say(f"{text[1:]} holds no ids to erase.")
+            say(f"{describe(text[1:])} holds no ids to erase.")
         ids += found
     return ids
 
 
 def _files_and_store(
-    model: Path, logs: list[str], store: str | None, erases: bool, in_place: bool
+    model: str, logs: list[str], store: str | None, erases: bool, in_place: bool
 ) -> tuple[list[str], str | None]:
     """The store is the one that is named, by --store or among the logs, or else the model's own."""
-    from ensue.storage.live import default_store, is_store, is_url
+    from ensue.storage.live import default_store, is_store
 
     if store is None:
-        store = next((each for each in logs if is_url(each) or is_store(each)), None)
+        store = next((each for each in logs if is_store(each) or _is_store_url(each)), None)
     if store is not None:
         return [each for each in logs if each != store and Path(each) != Path(store)], store
     own = default_store(model)

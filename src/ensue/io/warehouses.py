@@ -91,7 +91,7 @@ def _delta_rows(location: str) -> Iterator["RecordBatchReader"]:
         try:
             yield _in_written_order(table)
         except DeltaProtocolError:  # only the engine that keeps no order reads deletion vectors and renamed columns
-            yield _sorted(pyarrow.table(table.scan()))
+            yield _sorted(pyarrow.table(table.scan()).cast(pyarrow.schema(table.schema().to_arrow())))
     except (DeltaError, pyarrow.ArrowException, OSError) as error:
         cause = re.sub(r"<.*", "", first_line(error))  # a server's own message may quote the key
         raise EnsueError(f"Cannot read the Delta table {location}: {cause}. Check it, or try again.") from None

@@ -1,7 +1,5 @@
 """A comparison or a backtest as one self-contained page. Needs the extra `report`."""
 
-from pathlib import Path
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensue.data.clock import in_words
@@ -9,6 +7,7 @@ from ensue.data.log import Log
 from ensue.diagnostics.summary import summarise
 from ensue.evaluation.outcome import Outcome
 from ensue.io.atomic import replacing
+from ensue.io.locations import Location
 from ensue.report import charts, internals
 from ensue.report.market import newcomers_of
 from ensue.report.names import Names, figure, metric_name
@@ -28,7 +27,7 @@ _FILTERS = {
 }
 
 
-def write_report(outcome: Outcome, log: Log, name: str, path: Path) -> None:
+def write_report(outcome: Outcome, log: Log, name: str, path: Location) -> None:
     """Write the page for a comparison or a backtest on `log`, which is called `name`. Every side must have a result."""
     templates = Environment(
         loader=PackageLoader(__name__),

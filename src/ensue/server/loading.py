@@ -1,8 +1,12 @@
 """Model files, loaded into model versions and watched for a replacement."""
 
+import time
+import zlib
 from pathlib import Path
 
 from ensue.callback import Callback
+from ensue.io import buckets
+from ensue.io.locations import Location, as_location
 from ensue.server.limits import MAX_K
 from ensue.server.model_copy import private_copy
 from ensue.server.model_version import ModelVersion
@@ -14,16 +18,20 @@ from ensue.storage.model_file import Artifact, load
 from ensue.training.processes import choose_device
 from ensue.workflows.shop import join_store
 
+_BUCKET_SECONDS = 5  # between looks, each of which is a request
+
 
 class ModelFile:
     """Loading is slow, and has a connection to the store of its own, so that it can run on another thread."""
 
-    def __init__(self, path: Path, is_main: bool, settings: Settings, worker: Worker, callback: Callback) -> None:
-        self.path = path
+    def __init__(self, path: Location, is_main: bool, settings: Settings, worker: Worker, callback: Callback) -> None:
+        self.path = as_location(path)
         self._is_main = is_main
         self._settings = settings
         self._worker = worker
         self._callback = callback
+        self._entry: buckets.Entry | None = None
+        self._next_look = 0.0
         self._seen = self._tried = self._signature()
 
     def is_replaced(self) -> bool:
@@ -42,11 +50,13 @@ class ModelFile:
         artifact = self._read()
         is_first = served is None
         force = self._settings.force if served is None else artifact.version == served.engine.artifact.version
-        with open_store(self._settings.store, create=is_first, like=self.path) as store:
+        file = self.path if isinstance(self.path, Path) else None
+        written = file.stat().st_mtime if file else self._entry.modified if self._entry else time.time()
+        with open_store(self._settings.store, create=is_first, like=file) as store:
             if is_first and self._is_main and self._worker.number == 0:
                 store.check()
             artifact = join_store(artifact, store, force, self._is_main)
-            version = ModelVersion(artifact, self.path.stat().st_mtime, store, self._callback)
+            version = ModelVersion(artifact, written, store, self._callback)
         self._settings.placements.check(version.engine, self._callback, MAX_K)
         version.warm_up()
         mark_served(self.path)
@@ -72,6 +82,11 @@ class ModelFile:
             return load(copy, device, mapped=True)
 
     def _signature(self) -> tuple[int, ...]:
+        if isinstance(self.path, str):
+            if time.monotonic() >= self._next_look:
+                self._entry = buckets.find(self.path)
+                self._next_look = time.monotonic() + _BUCKET_SECONDS
+            return (self._entry.size, zlib.crc32(self._entry.tag.encode())) if self._entry else ()
         try:
             status = self.path.stat()
         except OSError:

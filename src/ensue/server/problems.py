@@ -9,6 +9,7 @@ from ensue.errors import EnsueError
 
 _CONSEQUENCES = {
     "model": "The earlier model is still being served.",
+    "watching": "A new model is not being looked for.",
     "writes": "Live events and catalogue changes are not being stored.",
     "reads": "Other processes' events are not being counted.",
     "erasures": "Erasures from the live store are not being followed.",

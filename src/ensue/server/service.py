@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from ensue.callback import Callback
 from ensue.data.events import Side
 from ensue.engine.engine import Engine
+from ensue.io.buckets import Unreachable
 from ensue.server.list_log import ListLog
 from ensue.server.loading import ModelFile
 from ensue.server.model_version import Arrivals, ModelVersion
@@ -159,12 +160,13 @@ class Service:
     async def _keep_watching(self, name: str) -> None:
         while True:
             await asyncio.sleep(_FILE_POLL_SECONDS)
-            if self._files[name].is_replaced():
-                await self._reload(name)
+            with self.problems.watching("watching", name):
+                if await asyncio.to_thread(self._files[name].is_replaced):  # a bucket may be slow to answer
+                    await self._reload(name)
             with self.problems.watching("erasures", name):
                 if self.versions[name].stale:
                     await self._replay(name)
-            if self.problems.has("erasures", name):
+            if self.problems.has("erasures", name) or self.problems.has("watching", name):
                 await asyncio.sleep(_RELOAD_SECONDS)
 
     async def _reload(self, name: str) -> None:
@@ -174,7 +176,7 @@ class Service:
         except Exception as error:
             self.failed_loads += 1
             self.problems.report("model", error, name)
-            if isinstance(error, StoreError):  # no fault of the file's
+            if isinstance(error, StoreError | Unreachable):  # no fault of the file's
                 await asyncio.sleep(_RELOAD_SECONDS)
                 file.try_again()
             return

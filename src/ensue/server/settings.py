@@ -1,7 +1,6 @@
 """What a server is started with."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ensue.engine.placements import Placements
 from ensue.server.variants import Experiment
@@ -10,7 +9,7 @@ from ensue.storage.live import Location
 
 @dataclass(frozen=True)
 class Settings:
-    model: Path
+    model: Location
     store: Location = field(repr=False)  # it may hold a password
     experiment: Experiment = field(default_factory=Experiment)
     keep_lists: int | None = None  # for how many nanoseconds served lists are stored; None stores none

@@ -15,8 +15,10 @@ from ensue.errors import EnsueError
 from ensue.evaluation.phases import PHASES
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
+from ensue.io import buckets
 from ensue.io.atomic import replacing
 from ensue.io.frames import Columns
+from ensue.io.locations import Location, joined
 from ensue.io.writing import write_csv
 from ensue.storage.outputs import check_output
 
@@ -26,30 +28,36 @@ _CHUNK_ROWS = 100_000
 _MICROSECOND = 1000
 
 
-def check_folder(folder: Path, inputs: Sequence[str]) -> None:
+def check_folder(folder: Location, inputs: Sequence[str]) -> None:
     """An earlier split may be replaced. Any other train.csv or test.csv is the user's own."""
-    if not folder.is_dir():
+    queries = joined(folder, FILES[-1])
+    start = b""
+    if isinstance(queries, str):
+        if (entry := buckets.find(queries)) and entry.size:
+            start = buckets.first_bytes(queries, len(_QUERY_HEADER))
+    elif queries.parent.is_dir():
+        with suppress(OSError), queries.open("rb") as file:
+            start = file.read(len(_QUERY_HEADER))
+    else:
         return
-    is_split = False
-    with suppress(OSError), (folder / FILES[-1]).open("rb") as queries:
-        is_split = queries.read(len(_QUERY_HEADER)) == _QUERY_HEADER
     for name in FILES:
-        check_output(folder / name, inputs, "result" if is_split else "log")
+        check_output(joined(folder, name), inputs, "result" if start == _QUERY_HEADER else "log")
 
 
-def write_split(split: Split, folder: Path) -> list[int]:
+def write_split(split: Split, folder: Location) -> list[int]:
     """Writes `FILES`, and gives the rows of each. None takes an earlier file's place until all are written."""
     if not split.target_counts[TEST]:
         raise EnsueError("There are no test events to write. Use a longer log, or another --split.")
     queries = _queries(split)
     contents = [*(_events(split, phase) for phase in range(len(PHASES))), iter([queries])]
     try:
-        folder.mkdir(exist_ok=True)
+        if isinstance(folder, Path):
+            folder.mkdir(exist_ok=True)
     except OSError as error:
         raise EnsueError(f"Cannot make the folder {folder}: {error.strerror}. Give another --out.") from None
     with ExitStack() as stack:
         for name, chunks in zip(FILES, contents, strict=True):
-            with stack.enter_context(replacing(folder / name)).open("w", encoding="utf-8", newline="") as file:
+            with stack.enter_context(replacing(joined(folder, name))).open("w", encoding="utf-8", newline="") as file:
                 write_csv(chunks, file)
     return [*split.counts, len(queries["query"])]
 

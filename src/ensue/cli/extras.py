@@ -1,1 +1,0 @@
-from ensue.extras import needing_extra as needing_extra
