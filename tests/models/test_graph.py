@@ -20,7 +20,9 @@ from ensue.features.facts import Facts
 from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.spectrum import Audience, Propagation
 from ensue.models.auto import trials
+from ensue.models.auto.components import IDEAS
 from ensue.retrieval.base import Batch, Setup
+from ensue.testing.contract import Contract
 from ensue.training.loop import make_ready
 from ensue.training.run import Run
 from ensue.workflows.trials import run_trial
@@ -122,6 +124,16 @@ def test_each_walk_finds_its_pattern(features):
     assert winners["union patterns", "ahead"] == winners["neighbours", "any"] == 2
 
 
+def test_a_stray_late_event_ages_no_vote_away(features):
+    events = random_events(np.random.default_rng(0), 700)
+    timeline = Timeline.of(events).appended(Events.from_rows([USERS - 1], [ITEMS - 1], [900 * STEP], len(events)))
+    timeline = timeline.appended(Events.from_rows([USERS - 1], [ITEMS - 1], [90_000 * STEP], len(events) + 1))
+    early, late = (described(features, timeline.live(np.array([1]), np.array([n * STEP])))[0] for n in (900, 90_000))
+    column = features.names.index(("neighbours", "30d"))
+    assert late[0, column].std() > 0.1
+    assert_allclose(early[0, column, :-1], late[0, column, :-1], atol=1e-4)
+
+
 def test_every_reason_counts_what_it_says(features):
     events = random_events(np.random.default_rng(0), 700)
     now = 40 * STEP
@@ -206,3 +218,26 @@ def test_the_stored_vectors_keep_nothing_of_erased_people():
         assert before[0] != before[1]
         assert after[0] == after[1]
     assert not feature.users[3].any()
+
+
+class TestWithEveryIdea(Contract):
+    """The contract's logs are too small for a fit to keep the ideas by itself."""
+
+    model = "auto"
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def every_idea(cls):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(trials, "_FEWEST_TARGETS", 0)
+            patch.setattr("ensue.models.auto.fitting.drop_unhelpful", lambda *_: [])
+            yield
+
+    def test_they_are_in_use(self, fitted):
+        assert {each.trial for each in fitted[0].pipeline.features} >= set(IDEAS)
+
+    # Each of these takes further fits, and test_contract.py has them.
+    test_later_types_and_values_change_no_score = test_a_pattern_that_only_a_type_or_a_value_reveals = None
+    test_held_out_last_events_change_no_score = test_order_inside_baskets_is_not_learned = None
+    test_the_same_seed_gives_the_same_model = test_shifting_time_by_weeks_changes_nothing = None
+    test_the_time_unit_changes_no_list = test_presets_and_search_space_are_valid = None

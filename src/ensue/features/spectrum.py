@@ -12,7 +12,7 @@ from ensue.features.base import CandidateBatch, Feature
 from ensue.features.facts import OFTEN, Fact, Facts
 from ensue.nn import kernels
 from ensue.retrieval.base import NEXT, Batch, Setup
-from ensue.retrieval.walks import graph_arguments, has_kernels, tensors
+from ensue.retrieval.walks import graph_arguments
 
 _BANDS = (16, 64, 192)  # where each band of directions ends
 _AUDIENCE_WIDTH = 64
@@ -100,17 +100,15 @@ class Audience(SpectralFeature):
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         queries = self.profiles(batch.requests)[:, 0] * _UNIT
-        compare = self._compare_in_kernel if has_kernels() else self._compare_in_numpy
-        out[:] = compare(batch, queries.round().to(torch.int16).numpy())
+        compare = self._compare_in_kernel if kernels.enabled() else self._compare_in_numpy
+        out[:] = compare(batch, queries.round().to(torch.int16).contiguous().numpy())
         out[:, :3] /= _UNIT**2
 
     def _compare_in_kernel(self, batch: CandidateBatch, queries: np.ndarray) -> np.ndarray:
         out = np.empty((len(queries), len(self.columns), batch.items.shape[1]), dtype=np.float32)
-        items, fading, own, users = tensors(batch.items.astype(np.int64), _FADING, queries, self.users.numpy())
-        assert users.shape[1:] == own.shape[1:]  # the table may come from a file, and the kernel trusts it
-        sizes = items.shape[1], _AUDIENCE
-        arguments = items, *sizes, fading, own, users, *users.shape, *tensors(out)
-        kernels.call("compare_audiences", *graph_arguments(batch.requests), *arguments)
+        users = self.users.view(-1, self.width)  # the table may come from a file, and the kernel trusts its shape
+        audiences = batch.items.astype(np.int64, "C"), batch.items.shape[1], _AUDIENCE, _FADING
+        kernels.call("compare_audiences", *graph_arguments(batch.past), *audiences, queries, users, *users.shape, out)
         return out
 
     def _compare_in_numpy(self, batch: CandidateBatch, queries: np.ndarray) -> np.ndarray:

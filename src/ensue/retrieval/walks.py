@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ensue.data.arrays import offsets_of, pack, unpack
 from ensue.data.clock import HOUR
 from ensue.data.graph import Graph, Window
+from ensue.data.past import Past
+from ensue.data.pauses import trend_cutoffs
 from ensue.nn import kernels
 from ensue.retrieval.base import Batch
 
@@ -59,11 +59,11 @@ class Walk:
         by_seed = np.stack([float(vote.fade) ** back for vote in votes], axis=-1)
         by_step = np.stack([vote.by_step(self.reach) for vote in votes], axis=-1)
         ageing = np.array([1 / vote.age for vote in votes])
-        factors = [each.astype(np.float32) for each in (by_seed, by_step, ageing)]
+        factors = [each.astype(np.float32, "C") for each in (by_seed, by_step, ageing)]
         return np.array(self.users_of_seed, dtype=np.int64), float(self.seed_fade) ** back, *factors
 
     def votes_for(self, batch: Batch) -> "Votes":
-        return batch.once(self, lambda: (_in_kernel if has_kernels() else _in_numpy)(self, batch))
+        return batch.once(self, lambda: (_in_kernel if kernels.enabled() else _in_numpy)(self, batch))
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ class Votes:
     def at(self, items: np.ndarray, columns: int) -> np.ndarray:
         """[requests, columns, n]: the shares of `items` [requests, n]."""
         out = np.zeros((len(items), columns, items.shape[1]), dtype=np.float32)
-        if has_kernels():
-            pool = tensors(self.counts, self.items, self.shares, items.astype(np.int64))
-            kernels.call("shares_at", *self.items.shape, *pool, items.shape[1], columns, *tensors(out))
+        if kernels.enabled():
+            pool = *self.items.shape, self.counts, self.items, self.shares
+            kernels.call("shares_at", *pool, items.astype(np.int64, "C"), items.shape[1], columns, out)
             return out
         for row, count in enumerate(self.counts):
             _, places, wanted = np.intersect1d(self.items[row, :count], items[row], return_indices=True)
@@ -89,23 +89,10 @@ class Votes:
         return out
 
 
-def has_kernels() -> bool:
-    return kernels.available(torch.empty(0, dtype=torch.float32))
-
-
-def tensors(*arrays: np.ndarray) -> list[Tensor]:
-    return [torch.from_numpy(np.ascontiguousarray(each)) for each in arrays]
-
-
-def graph_arguments(batch: Batch) -> tuple[Tensor | int, ...]:
+def graph_arguments(past: Past) -> tuple[np.ndarray | int, ...]:
     """How the kernels of graph.c begin: the layers, and each request's horizons and user."""
-
-    def build() -> tuple[Tensor | int, ...]:
-        graph = Graph.of(batch.past)
-        layers, horizons, users = tensors(graph.addresses, graph.horizons, batch.past.user.astype(np.int64))
-        return layers, len(layers), horizons, len(users), users
-
-    return batch.once("graph arguments", build)
+    graph = Graph.of(past)
+    return graph.addresses, len(graph.layers), graph.horizons, len(past), past.user.astype(np.int64)
 
 
 def seeds_of(batch: Batch) -> np.ndarray:
@@ -118,6 +105,12 @@ def seeds_of(batch: Batch) -> np.ndarray:
     return batch.once("seeds", build)
 
 
+def _now(batch: Batch) -> np.ndarray:
+    """The time to which the votes age. As with trends, a stray late event does not move it."""
+    past = batch.past
+    return batch.once("walks' time", lambda: trend_cutoffs(past.timeline.layers, past.cutoff).astype(np.int64))
+
+
 def _in_kernel(walk: Walk, batch: Batch) -> Votes:
     past = batch.past
     most_votes = walk.neighbours * walk.reach or sum(walk.users_of_seed) * 2 * walk.reach
@@ -128,11 +121,10 @@ def _in_kernel(walk: Walk, batch: Batch) -> Votes:
         np.empty((len(past), width, _COLUMNS), dtype=np.float32),
         np.empty((len(past), _BEST), dtype=np.int64),
     )
-    now, seeds, eligible = tensors(past.cutoff.astype(np.int64), seeds_of(batch), batch.eligible.mask)
-    requests = *graph_arguments(batch), now, seeds, MOST_SEEDS, eligible, past.n_items
+    requests = _now(batch), seeds_of(batch), MOST_SEEDS, batch.eligible.mask, past.n_items
     sizes = len(walk.users_of_seed), walk.neighbours, walk.reach, walk.companions, VISIT
-    *pool, best = tensors(votes.counts, votes.items, votes.shares, votes.best)
-    kernels.call("walk_graph", *requests, *sizes, *tensors(*walk.tables), width, *pool, _BEST, best)
+    results = width, votes.counts, votes.items, votes.shares, _BEST, votes.best
+    kernels.call("walk_graph", *graph_arguments(past), *requests, *sizes, *walk.tables, *results)
     return votes
 
 
@@ -192,7 +184,7 @@ def _in_numpy(walk: Walk, batch: Batch) -> Votes:
     is_later = np.abs(events.time - anchors.time[owner]) > VISIT
     votes = weights[owner, None] * by_seed[seeds[owner]]
     votes *= by_step[steps[voting].clip(-walk.reach, walk.reach) + walk.reach, is_later.astype(np.int64)]
-    votes /= np.square(1 + np.outer(batch.past.cutoff[rows[owner]] - events.time, ageing))
+    votes /= np.square(1 + np.outer((_now(batch)[rows[owner]] - events.time).clip(min=0), ageing))
     # The kernel meets an anchor's events from the nearest outward, first behind it. That order settles ties.
     order = np.lexsort((np.abs(events.step), events.step >= 0, owner))
     return _counted(batch, rows[owner][order], events.item[order], votes[order], priors)

@@ -207,7 +207,8 @@ INLINE int companions_in(const Graph *graph, const Walk *walk, const i64 *seeds,
     uint32_t found = 0;
     for (i64 n = 0; n < count; n++) {
         int32_t item = partner_of(graph, USERS, walk->events[n]);
-        for (int seed = 0; seed < walk->companions; seed++) found |= (uint32_t)(item == seeds[seed] && item != own) << seed;
+        for (int seed = 0; seed < walk->companions; seed++)
+            found |= (uint32_t)(item == seeds[seed] && item != own) << seed;
     }
     return __builtin_popcount(found);
 }
@@ -243,7 +244,7 @@ static float vote(const Graph *graph, const Walk *walk, Anchor anchor, const i64
         step = step < -reach ? -reach : step > reach ? reach : step;
         i64 time = time_of(graph, walk->events[n]);
         int is_later = llabs(time - anchor_time) > walk->visit;
-        votes aged = 1.f + *walk->ageing * (float)(now - time);
+        votes aged = 1.f + *walk->ageing * (float)(now > time ? now - time : 0);
         int known = items->count;
         int32_t number = number_of(items, partner_of(graph, USERS, walk->events[n]));
         if (number == known) sums[number] = (votes){0};
