@@ -82,9 +82,7 @@ def main() -> None:
     targets = targets_of(split, TEST).sample(_MOST_TEST_REQUESTS)
     blocks = [gains_by_ranker(model, targets.take(rows)) for rows in Scorer(model).blocks(targets.past)]
     every, none, *others = np.concatenate(blocks, axis=1)
-    print(
-        f"{given.log}, {len(every):,} requests: NDCG@10 {every.mean():.4f} with all, {none.mean():.4f} with none"
-    )
+    print(f"{given.log}, {len(every):,} requests: NDCG@10 {every.mean():.4f} with all, {none.mean():.4f} with none")
     for name, without in zip(("All five", *IDEAS), (none, *others), strict=True):
         print(f"  {name:8} {with_interval(every - without, targets.past.user)}", flush=True)
 

@@ -9,11 +9,14 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import torch
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.accuracy import Curve, parse_label
+from benchmarks.ideas import with_interval
 from benchmarks.logs import read, rows_of_log
 from ensue.cli.allocator import keep_freed_memory
+from ensue.content.tokens import row_tokens
 from ensue.data.log import Log
 from ensue.data.past import Past
 from ensue.data.targets import Targets
@@ -22,8 +25,6 @@ from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import VALIDATION, Split, split_log
 from ensue.models import find_model
 from ensue.ranking.scorer import Scorer
-from ensue.retrieval.base import Batch
-from ensue.retrieval.catalogue import profiles
 from ensue.training.run import Run
 from ensue.workflows.fitting import fine_tune, fit_model
 
@@ -41,16 +42,27 @@ def ndcg_among(scores: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return (ranks <= 10) / np.log2(ranks + 1)
 
 
-def among_new_items(scorer: Scorer, past: Past, new: np.ndarray, wanted: np.ndarray) -> None:
-    vectors, gains = past.item_attributes.vectors, []
+def tfidf_rows(split: Split) -> sparse.csr_matrix:
+    """By item code, over the words, categories and tags that the model reads too."""
+    catalogue = split.catalogues["item"]
+    tokens = row_tokens({name: catalogue.columns[name] for name in catalogue.features})
+    return TfidfVectorizer(analyzer=list).fit_transform(tokens)[catalogue.ids.encode(split.items.texts)]
+
+
+def among_new_items(scorer: Scorer, past: Past, new: np.ndarray, wanted: np.ndarray, tfidf: sparse.csr_matrix) -> None:
+    """Against a TF-IDF cosine with the last 20 items, of which each counts 0.7 of the one after it."""
+    gains = []
     for rows in np.array_split(np.arange(len(past)), len(past) // 64):
-        block, places = past.take(rows), np.searchsorted(new, wanted[rows])
-        decayed = profiles(Batch(block, scorer.eligible(block), with_time=False))[:, 1]
-        cosines = (decayed @ torch.from_numpy(vectors[new]).float().T).numpy()
+        block = past.take(rows)
+        places = np.searchsorted(new, wanted[rows])
+        history = block.history(20)
+        weights = sparse.csr_array((0.7**history.steps_back, history.items, history.offsets), (len(rows), past.n_items))
+        cosines = (weights @ tfidf @ tfidf[new].T).toarray()
         scores = scorer.score(block, np.tile(new, (len(rows), 1)))
         gains.append([ndcg_among(scores, places), ndcg_among(cosines, places)])
-    ours, cosine = np.concatenate(gains, axis=1).mean(1)
-    print(f"  among the new items, on {len(past):,} users: NDCG@10 {ours:.4f}; the decayed cosine alone {cosine:.4f}")
+    ours, cosine = np.concatenate(gains, axis=1)
+    print(f"  among the new items, on {len(past):,} users: NDCG@10 {ours.mean():.4f}; TF-IDF {cosine.mean():.4f}")
+    print(f"  the lead is {with_interval(ours - cosine, past.user)}", flush=True)
 
 
 def main() -> None:
@@ -79,7 +91,7 @@ def main() -> None:
             asked = np.flatnonzero(np.isin(wanted, new))
             listed = np.isin(judgement.lists, new)
             print(f"  new items hold {listed.mean():.1%} of the places, in {listed.any(1).mean():.1%} of the lists")
-            among_new_items(Scorer(model), past.take(asked), new, wanted[asked])
+            among_new_items(Scorer(model), past.take(asked), new, wanted[asked], tfidf_rows(split))
 
 
 if __name__ == "__main__":

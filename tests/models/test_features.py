@@ -5,14 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ensue.callback import Kept
+from ensue.content.encoding import with_features
+from ensue.content.merging import merged
+from ensue.data.catalogue import Catalogue, Column, object_array
 from ensue.data.clock import DAY, HOUR, to_iso
+from ensue.data.events import Events
+from ensue.data.ids import Ids
+from ensue.data.past import Timeline
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import TEST, split_log
 from ensue.evaluation.targets import targets_of
+from ensue.features.base import CandidateBatch
+from ensue.features.catalogue import SharedWords
 from ensue.io.reading import ReadOptions
 from ensue.ranking.scorer import Scorer
+from ensue.retrieval.base import Batch
 from ensue.training.run import Run
 from ensue.workflows.catalogues import with_catalogues
 from ensue.workflows.trials import run_trial
@@ -84,6 +94,22 @@ def test_features_that_do_not_help_are_left_out_of_the_ranker(monkeypatch):
         "affinity in column 0",
         "trend in column 0",
     }
+
+
+def test_shared_words_are_the_tfidf_cosine_also_for_a_row_that_comes_later():
+    rng = np.random.default_rng(0)
+    titles = [" ".join(f"w{word}" for word in rng.choice(25, rng.integers(1, 8), replace=False)) for _ in range(60)]
+    rows = Catalogue(Ids(map(str, range(60))), {"title": Column("text", object_array(titles))})
+    later = Catalogue(Ids(["later"]), {"title": Column("text", object_array(titles[:1]))})
+    catalogue = merged(with_features(rows, ["title"]), later)
+    events = replace(Events.from_rows([0, 0], [5, 7], [1, 2]), attributes={"item": catalogue.attributes(catalogue.ids)})
+    past = Timeline((events,), 1, 61).live(np.array([0]), np.array([2]))
+    out = np.empty((1, 4, 61), dtype=np.float32)
+    SharedWords(None).compute(CandidateBatch(Batch(past, None, True), np.arange(61)[None]), out)
+    tfidf = TfidfVectorizer().fit_transform(titles).toarray()[[*range(60), 0]]
+    profile = 0.7 * tfidf[5] + tfidf[7]
+    assert out[0, 0] ** 2 == pytest.approx(tfidf @ profile / np.linalg.norm(profile), abs=1e-3)
+    assert out[0, 2, [0, 5]] == pytest.approx(out[0, 0, [0, 5]] * [1, 0.5])
 
 
 @pytest.mark.parametrize("negatives", [0, 16])

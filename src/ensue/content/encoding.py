@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from ensue.content.choice import default_features
 from ensue.content.groups import fit_groups, group_codes
-from ensue.content.text import WIDTH, fit_tokens, leading_directions, token_vectors
+from ensue.content.text import WIDTH, fit_tokens, hashed_tokens, leading_directions, token_terms, token_vectors
+from ensue.data.attributes import TERMS
 from ensue.data.catalogue import Catalogue, Column
 from ensue.errors import EnsueError, unknown_name
 
@@ -50,10 +52,8 @@ def _number_vectors(column: Column, quantiles: np.ndarray) -> np.ndarray:
 
 
 def _fit_encoder(catalogue: Catalogue) -> dict[str, np.ndarray]:
-    encoder = {}
     columns = _token_columns(catalogue, _sample(np.arange(len(catalogue)), SAMPLE_ROWS))
-    if columns and (tokens := fit_tokens(columns)) is not None:
-        encoder["vocabulary"], encoder["tokens"] = tokens
+    encoder = fit_tokens(columns) if columns else {}
     for index, name in enumerate(catalogue.features):
         column = catalogue.columns[name]
         if column.kind in ("number", "time"):
@@ -65,10 +65,10 @@ def _fit_encoder(catalogue: Catalogue) -> dict[str, np.ndarray]:
     return encoder
 
 
-def _vectors(catalogue: Catalogue, rows: np.ndarray) -> np.ndarray:
+def _vectors(catalogue: Catalogue, rows: np.ndarray, hashed: sparse.csr_matrix | None) -> np.ndarray:
     encoder, parts = catalogue.encoder, []
-    if "vocabulary" in encoder:
-        parts.append(_unit(token_vectors(_token_columns(catalogue, rows), encoder["vocabulary"], encoder["tokens"])))
+    if hashed is not None:
+        parts.append(_unit(token_vectors(hashed, encoder["vocabulary"], encoder["tokens"])))
     for index, name in enumerate(catalogue.features):
         column = catalogue.columns[name]
         if column.kind in ("number", "time"):
@@ -84,21 +84,26 @@ def _vectors(catalogue: Catalogue, rows: np.ndarray) -> np.ndarray:
 
 
 def encoded(catalogue: Catalogue, rows: np.ndarray) -> Catalogue:
-    """The catalogue with new vectors and groups for these rows, which must include any that have none yet."""
+    """The catalogue with these rows encoded anew. They must include any that are not encoded yet."""
+    encoder = dict(catalogue.encoder)
     vectors = None
+    terms = _grown(catalogue.terms, (len(catalogue), TERMS), np.uint32) if "idf" in encoder else None
     for start in range(0, len(rows), CHUNK_ROWS):
         chunk = rows[start : start + CHUNK_ROWS]
-        part = _vectors(catalogue, chunk)
+        hashed = hashed_tokens(_token_columns(catalogue, chunk)) if "vocabulary" in encoder else None
+        if terms is not None:
+            terms[chunk] = token_terms(hashed, encoder["vocabulary"], encoder["idf"])
+        part = _vectors(catalogue, chunk, hashed)
         if vectors is None:
             vectors = _grown(catalogue.vectors, (len(catalogue), part.shape[1]), np.float16)
         vectors[chunk] = part
-    encoder, groups = dict(catalogue.encoder), None
+    groups = None
     if catalogue.group_names:
         groups = _grown(catalogue.groups, (len(catalogue), len(catalogue.group_names)), np.int32)
         for index, name in enumerate(catalogue.group_names):
             column = catalogue.columns[name].take(rows)
             groups[rows, index], encoder[f"groups.{index}"] = group_codes(column, encoder[f"groups.{index}"])
-    return replace(catalogue, encoder=encoder, vectors=vectors, groups=groups)
+    return replace(catalogue, encoder=encoder, vectors=vectors, terms=terms, groups=groups)
 
 
 def _grown(table: np.ndarray | None, shape: tuple[int, int], dtype: type) -> np.ndarray:

@@ -36,5 +36,6 @@ def _titled(catalogue: Catalogue, titles: dict[str, str]) -> Catalogue:
         result,
         features=catalogue.features,
         vectors=padded(catalogue.vectors, 0),
+        terms=padded(catalogue.terms, 0),
         groups=padded(catalogue.groups, NO_GROUP),
     )

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+TERMS = 32
+TERM_UNIT = 1 << 16  # a term is its token times this, plus its weight as a share of this; 0 is none
+
 
 @dataclass(frozen=True, eq=False)
 class Attributes:
     """One side's arrays. Each is None where the catalogue says nothing, and ids that came later lie beyond its end."""
 
     vectors: np.ndarray | None = None  # [codes, width] float16, of length 1; zeros for an id without features
+    terms: np.ndarray | None = None  # [codes, TERMS] uint32: the exact TF-IDF of each row's rarest tokens
     groups: np.ndarray | None = None  # [codes, columns] int32: which brand, category and so on; -1 for a blank
     group_names: tuple[str, ...] = ()  # the catalogue's name for each column of `groups`
     listed: np.ndarray | None = None  # [codes] bool: a candidate even without events

@@ -68,7 +68,7 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """It is never changed in place. `ensue.content` fills in the last four fields."""
+    """It is never changed in place. `ensue.content` fills in the last five fields."""
 
     ids: Ids = field(default_factory=Ids)  # by row; these are not the events' codes
     columns: dict[str, Column] = field(default_factory=dict)
@@ -78,6 +78,7 @@ class Catalogue:
     dates: dict[str, np.ndarray] = field(default_factory=dict)  # by column: when a file stated each cell, or NO_TIME
     encoder: dict[str, np.ndarray] = field(default_factory=dict)  # what puts later rows in the same space
     vectors: np.ndarray | None = None  # [rows, width] float16, of length 1 or 0
+    terms: np.ndarray | None = None  # [rows, TERMS] uint32
     groups: np.ndarray | None = None  # [rows, len(group_names)] int32
     group_names: tuple[str, ...] = ()
 
@@ -103,6 +104,7 @@ class Catalogue:
             columns={name: column.take(rows) for name, column in self.columns.items()},
             dates={name: dates[rows] for name, dates in self.dates.items()},
             vectors=None if self.vectors is None else self.vectors[rows],
+            terms=None if self.terms is None else self.terms[rows],
             groups=None if self.groups is None else self.groups[rows],
         )
 
@@ -129,6 +131,7 @@ class Catalogue:
         ends = [end for name in (AVAILABLE_UNTIL, WITHDRAWN_AT) if (end := bound(name, LATEST + 1)) is not None]
         return Attributes(
             vectors=by_code(self.vectors, 0),
+            terms=by_code(self.terms, 0),
             groups=by_code(self.groups, NO_GROUP),
             group_names=self.group_names,
             listed=listed if self.features else None,

@@ -129,7 +129,7 @@ class LiveData:
         """Titles and columns for rules. Models do not read them, so no score changes."""
         catalogue = self.catalogue(side)
         if catalogue is not None:
-            catalogue = replace(catalogue, features=(), vectors=None, groups=None, group_names=())
+            catalogue = replace(catalogue, features=(), vectors=None, terms=None, groups=None, group_names=())
         self._merge(side, catalogue, changes)
 
     def _merge(self, side: Side, before: Catalogue | None, changes: Catalogue) -> Catalogue:

@@ -5,14 +5,15 @@ from typing import Self
 import numpy as np
 import torch
 
-from ensue.data.attributes import rows_of
+from ensue.data.attributes import TERM_UNIT, rows_of
 from ensue.data.clock import DAY
 from ensue.features.base import CandidateBatch, Feature
 from ensue.features.facts import Fact, Facts, stands_out
-from ensue.retrieval.base import Setup
+from ensue.retrieval.base import NEXT, Setup
 from ensue.retrieval.catalogue import RECENT_EVENTS, groups_of, profiles, recent_items
 
 _GROUP_HALF_LIFE = 14 * DAY
+_FADINGS = np.array([[0.7], [1]], dtype=np.float32) ** np.arange(RECENT_EVENTS, dtype=np.float32)[::-1]
 _REQUESTS_AT_ONCE = 16  # whose candidates' vectors stay in the cache
 
 
@@ -36,6 +37,48 @@ class Similarity(Feature):
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         return facts.similar(item, facts.own_items)
+
+
+class SharedWords(Feature):
+    """The exact TF-IDF cosine with the history, which the catalogue's short vectors blur.
+
+    Each column comes again over the candidate's number of users: the fewer it has, the more its words must say.
+    """
+
+    name = "shared words"
+    columns = ("decayed history", "even history", "decayed history, if new", "even history, if new")
+    rankers = (NEXT,)
+    trial = "catalogue"
+
+    @classmethod
+    def applies(cls, setup: Setup) -> bool:
+        return bool(setup.task.item_features)
+
+    def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
+        terms = batch.past.item_attributes.terms
+        if terms is None:
+            out[:] = 0
+            return
+        own = rows_of(terms, recent_items(batch.requests))
+        for row, items in enumerate(batch.items):
+            tokens, weights = _unpacked(own[row])
+            candidate_tokens, candidate_weights = _unpacked(rows_of(terms, items))
+            for place, fading in enumerate(_FADINGS):
+                faded = (weights * fading[:, None]).ravel()
+                profile = np.zeros(TERM_UNIT, dtype=np.float32)
+                np.add.at(profile, tokens.ravel(), faded)
+                length = np.sqrt(profile[tokens.ravel()] @ faded) + 1e-9
+                out[row, place] = np.einsum("ij,ij->i", profile.take(candidate_tokens), candidate_weights) / length
+        np.sqrt(out[:, :2], out=out[:, :2])
+        np.divide(out[:, :2], 1 + batch.activity.people()[:, None], out=out[:, 2:])
+
+    def reason(self, facts: Facts, item: int) -> Fact | None:
+        return facts.similar(item, facts.own_items)
+
+
+def _unpacked(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their tokens and their weights."""
+    return (terms // TERM_UNIT).astype(np.int64), terms.astype(np.uint16) / np.float32(TERM_UNIT)
 
 
 class GroupFeature(Feature):

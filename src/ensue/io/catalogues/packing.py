@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
+from ensue.data.attributes import TERMS
 from ensue.data.catalogue import AVAILABILITY, NO_GROUP, Catalogue, Column, Kind, object_array
 from ensue.data.ids import Ids
 
 _IDS = TypeAdapter(list[str])
 _TEXTS = TypeAdapter(list[str | None])
 _LABELS: dict[Kind, TypeAdapter[Any]] = {"text": _TEXTS, "category": _TEXTS, "tags": TypeAdapter(list[tuple[str, ...]])}
+_BY_ROW = ("vectors", "terms", "groups")
 _TYPES = {"number": (np.float64, 1), "time": (np.int64, 1), "vector": (np.float32, 2)}  # with the number of axes
 
 
@@ -43,7 +45,7 @@ def packed(catalogue: Catalogue) -> tuple[dict[str, np.ndarray], dict[str, Any]]
             dates = catalogue.dates[name]
             arrays[f"dates.{index}"] = dates[:1] if (dates == dates[:1]).all() else dates  # mostly one file's
     arrays |= {f"encoder.{name}": array for name, array in catalogue.encoder.items()}
-    arrays |= {name: array for name in ("vectors", "groups") if (array := getattr(catalogue, name)) is not None}
+    arrays |= {name: array for name in _BY_ROW if (array := getattr(catalogue, name)) is not None}
     kinds = [(name, column.kind) for name, column in catalogue.columns.items()]
     return arrays, _Header.model_validate(vars(catalogue) | {"kinds": kinds}).model_dump(mode="json")
 
@@ -67,6 +69,7 @@ def unpacked(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Cat
         dates=dates,
         encoder={name.removeprefix("encoder."): arrays[name] for name in arrays if name.startswith("encoder.")},
         vectors=arrays.get("vectors"),
+        terms=arrays.get("terms"),
         groups=arrays.get("groups"),
         **described.model_dump(exclude={"kinds"}),
     )
@@ -87,6 +90,8 @@ def _is_consistent(catalogue: Catalogue) -> bool:
         return False
     vectors, groups = catalogue.vectors, catalogue.groups
     if vectors is not None and (vectors.dtype, vectors.shape[:-1]) != (np.float16, (rows,)):
+        return False
+    if catalogue.terms is not None and (catalogue.terms.dtype, catalogue.terms.shape) != (np.uint32, (rows, TERMS)):
         return False
     if groups is None:
         return not catalogue.group_names

@@ -10,7 +10,7 @@ from ensue.errors import EnsueError
 from ensue.features.activity import LatestActivity, Popularity, Trend, TypeTrend
 from ensue.features.base import Feature, missing
 from ensue.features.baskets import CartRequest, SimilarBaskets
-from ensue.features.catalogue import Affinity, GroupTrend, Similarity
+from ensue.features.catalogue import Affinity, GroupTrend, SharedWords, Similarity
 from ensue.features.context import ContextTrend, RequestContext
 from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
@@ -64,6 +64,7 @@ FEATURES: list[type[Feature]] = [
     TypeTrend,
     Ratings,
     Similarity,
+    SharedWords,
     Affinity,
     GroupTrend,
     BasketCosines,
