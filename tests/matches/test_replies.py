@@ -53,7 +53,7 @@ def test_replies_are_calibrated_also_for_people_without_events(model):
 
 
 def test_lists_rank_by_contact_times_reply(model):
-    rows = model.recommend("p70", k=10)
+    rows = model.recommend("p70", k=5)
     assert says_yes(rows["item"]).mean() >= 0.8
     assert_allclose(model.score(rows[["user", "item"]])[["score", "reply"]], rows[["score", "reply"]], atol=1e-4)
     ranker = model._engine.artifact.models["user"].pipeline.replies

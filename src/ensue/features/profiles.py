@@ -1,17 +1,27 @@
-"""What the latest first contacts say of people with these two profiles. Neither needs an event of their own."""
+"""What the latest actions say of people with these two profiles. Neither needs an event of their own."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from ensue.data.actions import Kind
 from ensue.data.attributes import Attributes, rows_of
-from ensue.data.events import other
+from ensue.data.contacts import Contacts
+from ensue.data.events import Side, other
 from ensue.data.past import Past
 from ensue.features.base import CandidateBatch
 from ensue.features.replies import ActionFeature
 from ensue.retrieval.base import Setup
 from ensue.retrieval.people import People
 
-_CONTACTS = 3000  # the latest decided ones
+# Each has a kind of mark, and the kind of those among them that are positive.
+_SOURCES: dict[str, tuple[Kind, Kind]] = {
+    "contacts": ("sent, decided", "sent, accepted"),
+    "own side's actions": ("made", "chose"),
+    "other side's actions": ("got", "chosen"),
+}
+_COLUMNS = ("positive with their like", "positive with own like", "such pairs meet", "positive in such pairs")
+_LATEST = 5000  # marks of each source
 _TRUSTED = 100  # with so many, a column has half of its size
 
 
@@ -51,12 +61,7 @@ class _Population:
 
 class Profiles(ActionFeature):
     name = "profiles"
-    columns = (
-        "their like accept",
-        "own like are accepted",
-        "own like contact their like",
-        "their like accept own like",
-    )
+    columns = tuple(f"{source}: {column}" for source in _SOURCES for column in _COLUMNS)
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
@@ -64,51 +69,70 @@ class Profiles(ActionFeature):
         return task.feedback.reciprocal and bool(task.user_features or task.item_features)
 
     def values(self, batch: CandidateBatch, people: People, candidates: np.ndarray) -> np.ndarray:
-        values = np.zeros((len(candidates), len(self.columns), candidates.shape[1]), dtype=np.float32)
-        since = people.contacts.start_of_latest("sent", people.now, _CONTACTS)
-        # Requests that are near in time share most of their contacts.
-        periods = batch.past.timeline.base.horizon(people.now) // _CONTACTS
+        past = batch.past
+        values = np.zeros((len(past), len(self.columns), candidates.shape[1]), dtype=np.float32)
+        # Requests that are near in time share most of their marks.
+        periods = past.timeline.base.horizon(people.now) // _LATEST
         for period in np.unique(periods):
             rows = np.flatnonzero(periods == period)
-            values[rows] = self._of_period(batch.past, people, rows, batch.items[rows], since[rows])
+            own = _vectors(past.user_attributes, past.user[rows])
+            theirs = _vectors(past.item_attributes, batch.items[rows])
+            outcomes = (
+                _Outcomes.of(people.contacts, past.side, kinds, people.now[rows]) for kinds in _SOURCES.values()
+            )
+            values[rows] = np.concatenate([each.columns(past, own, theirs) for each in outcomes], axis=1)
         return values
 
-    def _of_period(
-        self, past: Past, people: People, rows: np.ndarray, items: np.ndarray, since: np.ndarray
-    ) -> np.ndarray:
-        sender, receiver, decided, accepted = _outcomes(past, people, since, people.now[rows])
-        count = decided.sum(1, keepdims=True)
-        surprise = accepted - decided * accepted.sum(1, keepdims=True) / np.maximum(count, 1)
-        senders = _Population(_vectors(past.user_attributes, sender), decided)
-        receivers = _Population(_vectors(past.item_attributes, receiver), decided)
-        own = _vectors(past.user_attributes, past.user[rows])
-        theirs = _vectors(past.item_attributes, items)
-        alike = senders.similarities(own) * own.any(1, keepdims=True)
+
+class ProfileSimilarity(ActionFeature):
+    """Only one population has its profiles in one space."""
+
+    name = "profile similarity"
+    columns = ("cosine",)
+
+    @classmethod
+    def applies(cls, setup: Setup) -> bool:
+        return setup.task.feedback.one_population and bool(setup.task.user_features)
+
+    def values(self, batch: CandidateBatch, people: People, candidates: np.ndarray) -> np.ndarray:
+        own = _vectors(batch.past.user_attributes, batch.past.user)
+        return _dot(_vectors(batch.past.item_attributes, batch.items), own)[:, None]
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    """Marks between the two sides. The weights [requests, marks] count those within each request's period."""
+
+    own: np.ndarray  # codes on the side that asks
+    theirs: np.ndarray
+    every: np.ndarray
+    positive: np.ndarray
+
+    @classmethod
+    def of(cls, contacts: Contacts, side: Side, kinds: tuple[Kind, Kind], now: np.ndarray) -> "_Outcomes":
+        since = contacts.start_of_latest(kinds[0], now, _LATEST)
+        parts = [np.zeros((5, 0), dtype=np.int64)]
+        for number, kind in enumerate(kinds):
+            for sign, marks in contacts.marks(kind):
+                rows = slice(*marks.horizon(np.array([since.min(), now.max()])))
+                own = contacts.codes(side, marks.user[rows])
+                theirs = contacts.codes(other(side), marks.item[rows])
+                parts.append(np.stack(np.broadcast_arrays(own, theirs, marks.time[rows], sign, number))[:, own >= 0])
+        own, theirs, time, signs, is_positive = np.concatenate(parts, axis=1)
+        weights = ((since[:, None] <= time) & (time < now[:, None])) * signs.astype(np.float32)
+        return cls(own, theirs, weights * (is_positive == 0), weights * (is_positive == 1))
+
+    def columns(self, past: Past, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        """[requests, _COLUMNS, n], for the profiles `own` [requests, width] and `theirs` [requests, n, width]."""
+        count = self.every.sum(1, keepdims=True)
+        surprise = self.positive - self.every * self.positive.sum(1, keepdims=True) / np.maximum(count, 1)
+        own_side = _Population(_vectors(past.user_attributes, self.own), self.every)
+        their_side = _Population(_vectors(past.item_attributes, self.theirs), self.every)
+        alike = own_side.similarities(own) * own.any(1, keepdims=True)
         columns = [
-            receivers.standing(theirs, surprise),
-            np.broadcast_to(senders.standing(own[:, None], surprise), items.shape),
-            receivers.standing(theirs, decided * alike),
-            receivers.standing(theirs, surprise * alike),
+            their_side.standing(theirs, surprise),
+            np.broadcast_to(own_side.standing(own[:, None], surprise), theirs.shape[:2]),
+            their_side.standing(theirs, self.every * alike),
+            their_side.standing(theirs, surprise * alike),
         ]
         return np.stack(columns, axis=1) * (count / (count + _TRUSTED))[..., None]
-
-
-def _outcomes(past: Past, people: People, since: np.ndarray, now: np.ndarray) -> tuple[np.ndarray, ...]:
-    """This side's marks of outcomes: the senders' and the receivers' codes, and two weights [requests, marks].
-
-    The first counts each contact that was decided within a request's period, and the second each that was accepted.
-    """
-    contacts = people.contacts
-    parts = [np.zeros((5, 0), dtype=np.int64)]
-    kinds: tuple[Kind, Kind] = ("sent, decided", "sent, accepted")
-    for number, kind in enumerate(kinds):
-        for sign, marks in contacts.marks(kind):
-            rows = slice(*marks.horizon(np.array([since.min(), now.max()])))
-            sender = contacts.codes(past.side, marks.user[rows])
-            receiver = contacts.codes(other(past.side), marks.item[rows])
-            parts.append(
-                np.stack(np.broadcast_arrays(sender, receiver, marks.time[rows], sign, number))[:, sender >= 0]
-            )
-    sender, receiver, time, signs, is_acceptance = np.concatenate(parts, axis=1)
-    weights = ((since[:, None] <= time) & (time < now[:, None])) * signs.astype(np.float32)
-    return sender, receiver, weights * (is_acceptance == 0), weights * (is_acceptance == 1)

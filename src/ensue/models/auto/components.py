@@ -15,7 +15,7 @@ from ensue.features.context import ContextTrend, RequestContext
 from ensue.features.graph import Neighbours, TimedTransitions, UnionPatterns
 from ensue.features.history import Approached, OwnEvents, Repeats, Request
 from ensue.features.impressions import ClickRate, Exposure, Fatigue
-from ensue.features.profiles import Profiles
+from ensue.features.profiles import Profiles, ProfileSimilarity
 from ensue.features.replies import Answers, MarketAnswers, OwnAnswers, SequenceMatch, SharedContacts
 from ensue.features.spectrum import Audience, Propagation
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
@@ -86,6 +86,7 @@ FEATURES: list[type[Feature]] = [
     SharedContacts,
     SequenceMatch,
     Profiles,
+    ProfileSimilarity,
 ]
 
 
