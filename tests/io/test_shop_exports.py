@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensue.data.aliases import VISIT_GAP, aliases_of, attributed
+from ensue.data.aliases import VISIT_GAP, aliases_of, owners_of
 from ensue.data.ids import Ids
 from ensue.io.reading import ReadOptions, read_log
 from ensue.io.reading.logs import read_with_notes
@@ -108,7 +108,7 @@ def test_who_gets_a_visitors_event(steps):
     if logins:
         places, visitors, users = zip(*logins, strict=True)
         aliases = aliases_of(ids.encode(visitors), ids.encode(users), times[list(places)], ids, ids)
-    user, users = attributed(ids.encode(user or visitor for visitor, user, _ in steps), times, ids, aliases)
+    user, users, _ = owners_of(ids.encode(user or visitor for visitor, user, _ in steps), times, ids, aliases)
     assert users.decode(user) == [user or owner(place, visitor) for place, (visitor, user, _) in enumerate(steps)]
 
 

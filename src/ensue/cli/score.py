@@ -16,6 +16,9 @@ def score(
     at: lists.At = None,
     history: lists.History = None,
     basket: lists.Basket = None,
+    context: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="The circumstances; repeat for more.")
+    ] = None,
     ahead: Annotated[bool, Option("--ahead", help="The scores are for later use, at an unknown time.")] = False,
     side: Annotated[str, Option(metavar="user|item", help="Who asks in each pair, on a two-sided model.")] = "user",
     items: lists.Items = None,
@@ -32,4 +35,4 @@ def score(
     with progress_bars(drawn=False) as callback:
         engine = lists.open_engine(model, device, callback, items)
         asked = read_pairs(engine, pairs, lists.request_of(engine, at, history, basket))
-        output.write([Listing(engine, callback, Query(ahead=ahead)).scores(asked, side)])
+        output.write([Listing(engine, callback, Query.parse({"ahead": ahead, "context": context})).scores(asked, side)])

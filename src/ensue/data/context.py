@@ -49,6 +49,12 @@ def context_at(fields: Fields, rows: np.ndarray) -> dict[str, np.ndarray]:
     return {name: values[rows] for name, values in fields.items() if name.startswith(PREFIX)}
 
 
+def context_of(columns: Sequence[ContextColumn], fields: Fields, row: int) -> Context:
+    """One event's, as text."""
+    codes = {column: int(fields[column.field][row]) for column in columns if column.field in fields}
+    return {column.name: column.values[code - 1] for column, code in codes.items() if code}
+
+
 def context_grid(columns: Sequence[ContextColumn], fields: Fields, count: int) -> np.ndarray:
     """[count, columns] codes, with a blank where the fields lack a column."""
     grid = np.zeros((count, len(columns)), dtype=np.int64)

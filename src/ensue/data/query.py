@@ -19,12 +19,14 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from ensue.data.context import MOST_COLUMNS
 from ensue.data.events import Side
-from ensue.data.ids import trimmed
+from ensue.data.ids import as_text, trimmed
 from ensue.errors import EnsueError, flag_of
 from ensue.limits import MAX_ID_LENGTH, MAX_K
 
 MAX_CONDITION_LENGTH = 10_000  # characters
+MAX_CONTEXT_LENGTH = 200
 MAX_BOOSTS = 20
 MAX_CAPS = 10
 MAX_FACTOR = 1e6
@@ -85,6 +87,23 @@ def _pairs(separator: str, example: str) -> BeforeValidator:
     return BeforeValidator(as_mapping)
 
 
+def _context_texts(given: Any) -> Any:
+    """Besides a mapping, takes text such as device=phone, or a list of such. A value of null is left out."""
+    if isinstance(given, str | list | tuple):
+        texts = [given] if isinstance(given, str) else given
+        if not all(isinstance(text, str) and "=" in text for text in texts):
+            raise ValueError("each needs a column and a value, as in device=phone")
+        given = dict(text.split("=", 1) for text in texts)
+        if len(given) < len(texts):
+            raise ValueError("a column is given twice")
+    if not isinstance(given, Mapping):
+        return given
+    if any(isinstance(value, list | tuple | Mapping) for value in given.values()):
+        raise ValueError("each value must be text, a number, true or false")
+    values = {name: str(value).lower() if isinstance(value, bool) else value for name, value in given.items()}
+    return {as_text(name): as_text(value) for name, value in values.items() if value is not None}
+
+
 Id = Annotated[
     str,
     PlainValidator(_id_text),
@@ -92,6 +111,13 @@ Id = Annotated[
 ]
 Time = Annotated[
     str | float, PlainValidator(_time_value), WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
+]
+_Short = Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH)]
+Context = Annotated[
+    dict[_Short, _Short] | None,
+    BeforeValidator(_context_texts),
+    Flag("COLUMN=VALUE", repeatable=True),
+    Field(max_length=MOST_COLUMNS, description="The circumstances, in the columns of the fit: device=phone."),
 ]
 Factor = Annotated[float, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
 Count = Annotated[int, Field(ge=0, le=MAX_K)]
@@ -210,6 +236,7 @@ class Paged(Rules):
 class Query(Paged):
     """What all the lists of one call share."""
 
+    context: Context = None
     explore: Share = Field(default=0, description="The share of places that chance fills, such as 0.1.")
     inbox: bool = Field(default=False, description="List those who wait for this person's answer.")
     explain: bool = Field(default=False, description="Say what raised each entry most.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Shown:
         tally = self.tally if side == "user" else self.tally.take(self.tally.time > erased_until[self.tally.item])
         return Shown(tally, seen) if len(tally) else None
 
-    @property
+    @cached_property
     def summed_until(self) -> int:
         """A request up to this time misses some of the impressions before it."""
         tally = self.tally

@@ -11,7 +11,7 @@ from ensue.data.ids import UNKNOWN
 from ensue.data.past import Past
 from ensue.data.query import Query
 from ensue.engine.live import LiveData
-from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of
+from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of, with_context
 from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_short_inbox, why_unavailable
 from ensue.errors import EnsueError
 from ensue.features.facts import Fact
@@ -95,6 +95,7 @@ class Engine(LiveData):
         side = self.acting(side)
         scorer = self._inbox(side) if query.inbox else self.scorer(side)
         answers: dict[int, Answer] = {}
+        requests = with_context(requests, query.context)
         rules = rules or self.rules(side, requests, query)
         for rows in batches_of(self, side, requests):
             batch = [requests[row] for row in rows]
@@ -141,6 +142,7 @@ class Engine(LiveData):
             raise EnsueError("An audience is no inbox. For those who wait for an item's answer, ask for its list.")
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
         requests, users = [Request(item, time) for item in items], self.scorer("user")
+        requests = list(with_context(requests, query.context))
         past = self.past("item", requests, ahead)
         answers = self._ranked(Scorer(Audience(users, pause)), past, requests, query)
         for item, code, answer, when in zip(items, codes, answers, past.availability_time, strict=True):

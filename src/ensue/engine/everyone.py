@@ -10,6 +10,7 @@ from ensue.data.events import SIDES, Side, other
 from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.engine.listing import Listing
+from ensue.engine.requests import with_context
 from ensue.errors import EnsueError, flag_of
 from ensue.evaluation.market import exposure_gini
 from ensue.io.frames import Columns
@@ -40,7 +41,7 @@ def matched_lists(
     engine, callback = listing.engine, listing.callback
     _check_market(engine, listing.query, capacity)
     queries = _queries(listing, time, list(capacity) if isinstance(capacity, Mapping) else [])
-    requests = {side: _everyone(engine, side, time) for side in queries}
+    requests = {side: with_context(_everyone(engine, side, time), listing.query.context) for side in queries}
     pasts = {side: engine.past(side, requests[side], query.ahead) for side, query in queries.items()}
     scorers = {side: engine.scorer(side) for side in queries}
     room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}

@@ -11,7 +11,7 @@ from ensue.callback import Callback
 from ensue.data.events import SIDES, Side, other
 from ensue.data.query import Query
 from ensue.engine.engine import Answer, Engine, Request
-from ensue.engine.requests import notes_on
+from ensue.engine.requests import notes_on, with_context
 from ensue.errors import EnsueError, unknown_name
 from ensue.io.frames import Columns
 from ensue.models.internals import ShowsInternals
@@ -86,7 +86,7 @@ class Listing:
         places: dict[tuple[str | None, int | None], list[int]] = {}
         for place, (request, _) in enumerate(pairs):
             places.setdefault((request.asker, request.time), []).append(place)
-        requests = [pairs[own[0]][0] for own in places.values()]
+        requests = with_context([pairs[own[0]][0] for own in places.values()], self.query.context)
         items = [[pairs[place][1] for place in own] for own in places.values()]
         answers = self.engine.score(side, requests, items, self.query.ahead)
         self._tell_counted(Counter(note for answer in answers for note in answer.notes))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ensue.data.clock import to_iso
+from ensue.data.context import Context, context_fields
 from ensue.data.events import SIDES, Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN, Ids, as_text
@@ -31,6 +32,7 @@ class Request:
     time: int | None = None
     history: Sequence[str | HistoryEntry] = ()
     basket: Sequence[str] = ()
+    context: Context | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,11 @@ def _as_stored(data: LiveData, side: Side, texts: list[str]) -> list[str]:
     return data.artifact.dataset.as_stored(side, ids).decode(codes)
 
 
+def with_context(requests: Sequence[Request], shared: Context | None) -> Sequence[Request]:
+    """A request's own value for a column comes first."""
+    return [replace(each, context={**shared, **(each.context or {})}) for each in requests] if shared else requests
+
+
 def batches_of(data: LiveData, side: Side, requests: Sequence[Request]) -> list[list[int]]:
     """The rows with a basket, and those without. A model answers a whole batch as one question or the other."""
     batches: dict[bool, list[int]] = {}
@@ -119,7 +126,25 @@ def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool
     past = data.timeline.seen_from(side).live(askers, np.array(times, dtype=np.int64), given, ahead, basket)
     now = time_ns()
     offered_at = [now if request.time is None else request.time for request in requests]
-    return replace(past, offered_at=np.array(offered_at, dtype=np.int64))
+    context = {}
+    if side == "user" and any(request.context for request in requests):
+        context = context_fields(data.artifact.dataset.feedback.context, [each.context or {} for each in requests])
+    return replace(past, offered_at=np.array(offered_at, dtype=np.int64), context=context)
+
+
+def notes_on_context(data: LiveData, contexts: Iterable[Context | None]) -> list[str]:
+    """On the columns and values that the model was not fitted with."""
+    columns = {column.name: column for column in data.artifact.dataset.feedback.context}
+    given = {pair: None for context in contexts for pair in (context or {}).items()}
+    notes = []
+    if names := list({name: None for name, _ in given if name not in columns}):
+        known = f"It has {', '.join(columns)}" if columns else "Fit it with --context-cols"
+        notes.append(f"The model was fitted without the context {some_of(names)}, so that has no effect. {known}.")
+    if new := [
+        f"{name}={text}" for name, text in given if name in columns and text and not columns[name].encode([text])
+    ]:
+        notes.append(f"The model has not learned the context {some_of(new)}, and reads it as blank.")
+    return notes
 
 
 def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> list[str]:
@@ -133,6 +158,17 @@ def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> l
         notes.append(f"The request's time is before the log's first event, {first}, so it sees nothing of the log.")
     if _has_basket(data, side, request) and not (model := data.artifact.models[side]).relates_items:
         notes.append(f"The model {model.name} does not know what goes with a basket. Fit auto or cooccurrence.")
+    if request.context:
+        model = data.artifact.models[side]
+        if side != "user":
+            notes.append("Context is read only where a user asks, so it has no effect here.")
+        elif "context" not in model.reads:
+            notes.append(f"The model {model.name} does not read context. Fit auto or tempo.")
+        else:
+            notes += notes_on_context(data, [request.context])
+    reads_shown = request.time is not None and data.artifact.models[side].uses_impressions
+    if reads_shown and any((request.time or 0) <= layer.summed_until for layer in data.timeline.shown):
+        notes.append("Older impressions are kept as counts, so a request for so early a time sees only some of them.")
     for name, entries in (("history", request.history), ("basket", request.basket)):
         if not entries:
             continue

@@ -57,7 +57,7 @@ def engine_request(engine: Engine, question: Question, place: str = "", at: str 
         when = read_time(engine, question.at, f"{place}at")
     elif at is not None:
         when = read_time(engine, at, "at")
-    return Request(question.query_user, when, question.history or (), question.basket or ())
+    return Request(question.query_user, when, question.history or (), question.basket or (), question.context)
 
 
 def one_list(service: Service, query: OneList) -> dict[str, Any]:
@@ -128,7 +128,9 @@ def _served(
         experiment = service.settings.experiment.label
         origin = (experiment, variant, engine.artifact.version)
         served = ServedList(list_id, now, side, request.asker, *origin, answer.ids, service.models)
-        service.list_log.add(served, version.cursor)
+        context = {**(query.context or {}), **(request.context or {})}
+        served = served._replace(placement=query.placement or "", offset=query.start, context=context)
+        service.list_log.add(served._replace(propensities=answer.propensities), version.cursor)
     entries = [named(engine, other(side), text) for text in answer.ids]
     columns = {
         "score": answer.scores.tolist(),

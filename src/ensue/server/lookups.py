@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ensue.data.aliases import LOGIN, VISITOR
 from ensue.data.catalogue import Column
 from ensue.data.clock import SECOND, to_iso
+from ensue.data.context import context_of
 from ensue.data.events import Side, other
 from ensue.data.histories import Histories
 from ensue.data.ids import UNKNOWN
@@ -28,7 +30,7 @@ def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
     if query.query_user is None:
         raise EnsueError("Say whose history to show, with user or item.")
     when, offered = request_time(engine, query.at), other(query.side)
-    past = engine.past(query.side, [Request(query.query_user, when)])
+    past = engine.past(query.side, [Request(query.query_user, None if query.at is None else when)])
     negatives = past.negatives()
     newest = Histories.merge([past.history(query.offset + query.k), negatives]).latest(query.offset + query.k)
     types = engine.artifact.dataset.feedback.names_in(newest.fields, len(newest.items)) if len(newest.items) else []
@@ -44,6 +46,10 @@ def history(engine: Engine, query: HistoryQuery) -> dict[str, Any]:
             event["quantity"] = float(str(newest.fields[QUANTITY][row]))
         if VALUE in newest.fields and not np.isnan(newest.fields[VALUE][row]):
             event["value"] = float(str(newest.fields[VALUE][row]))  # 19.99, and not the 19.989999 of its float32
+        if context := context_of(engine.artifact.dataset.feedback.context, newest.fields, row):
+            event["context"] = context
+        if LOGIN in newest.fields and newest.fields[LOGIN][row]:
+            event["visitor"] = engine.ids["user"].texts[newest.fields[VISITOR][row]]
         events.append(event)
     return {"events": events, "total": int(past.lengths[0] + negatives.lengths[0]), "at": shown_time(when)}
 
@@ -108,6 +114,7 @@ def health(service: Service) -> dict[str, Any]:
         "types": feedback.types,
         "targets": feedback.target,
         "has_values": feedback.has_values,
+        "context": {column.name: column.values for column in feedback.context} or None,
         "min_value": feedback.min_value,
         "columns": {side: _column_kinds(engine, side) for side in _SIDES},
         "users": timeline.n_users - len(timeline.erased_users),

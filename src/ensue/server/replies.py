@@ -64,6 +64,8 @@ class PastEvent(Named):
     type: str | None = None
     value: float | None = None
     quantity: float | None = None  # only of a return
+    context: dict[str, str] | None = None
+    visitor: str | None = Field(None, description="The id that it came under, until an update makes it the user's own.")
     actor: Side | None = None  # only where two populations act
 
 
@@ -87,8 +89,9 @@ class CatalogueRows(Strict):
 
 
 class Receipt(Strict):
-    accepted: int = Field(description="Events that are now stored and in the lists.")
-    duplicates: int = Field(description="Events that were counted before.")
+    accepted: int = Field(description="Those that are now stored and in the lists.")
+    duplicates: int = Field(description="Those that were counted before.")
+    notes: list[str] | None = None
 
 
 class RowsReceipt(Strict):
@@ -116,6 +119,7 @@ class Health(Strict):
     types: list[str] | None = None
     targets: list[str] | None = None
     has_values: bool | None = None
+    context: dict[str, list[str]] | None = Field(None, description="The columns of context, and their values.")
     min_value: float | None = None
     columns: dict[Side, dict[str, Kind]] | None = Field(None, description="The catalogues' columns, and their kinds.")
     users: int | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_o
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
 
 from ensue.data.events import Side
-from ensue.data.query import Basket, History, Id, Paged, Query, Strict, Time
+from ensue.data.query import Basket, Context, History, Id, Paged, Query, Strict, Time
 from ensue.errors import EnsueError
 from ensue.limits import MAX_ID_LENGTH
 from ensue.server import limits
@@ -45,6 +45,7 @@ class QueryUser(Strict):
 class Question(QueryUser):
     history: History = Field(None, max_length=limits.MAX_HISTORY)
     basket: Basket = Field(None, max_length=limits.MAX_HISTORY)
+    context: Context = None
 
     @property
     def is_blank(self) -> bool:
@@ -162,6 +163,7 @@ class Event(Strict):
     type: str | None = Field(None, max_length=MAX_ID_LENGTH, description="By default the first target type.")
     value: float | None = Field(None, ge=-1e30, le=1e30, description="A rating, or what it was worth.")
     list_id: Id | None = Field(None, description="The list that led to this event.")
+    context: Context = None
     actor: Side = Field("user", description="Who acted, for a model fitted with --reciprocal.")
 
 

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ensue.server import lists, lookups, replies, requests, scores, writes
+from ensue.server import feedback, lists, lookups, replies, requests, scores, writes
 from ensue.server.service import Service
 from ensue.server.wire import CheckedRoute, query_fields, reply
 
@@ -59,6 +59,21 @@ async def recommend_many(body: requests.ListsBody, service: Current, request: Re
 async def add_events(body: requests.EventsBody, service: Current) -> Response:
     """Record what people did. When the reply comes, the events are durable and the next list counts them."""
     return reply(await writes.add_events(service, body.events))
+
+
+_SHOWN = {"impressions": [{"user": "c17", "items": ["p4", "p9"], "time": "now"}]}
+
+
+@private.post(**_documented("/impressions", replies.Receipt, _SHOWN))
+async def add_impressions(body: feedback.ImpressionsBody, service: Current) -> Response:
+    """Record the lists that people saw. They are as durable as events. The reply counts items."""
+    return reply(await feedback.add_impressions(service, body.impressions))
+
+
+@private.post(**_documented("/aliases", replies.Receipt, {"aliases": [{"visitor": "a-81f", "user": "c17"}]}))
+async def add_aliases(body: feedback.AliasesBody, service: Current) -> Response:
+    """Record logins. From then on, the events of that visit are the user's."""
+    return reply(await feedback.add_aliases(service, body.aliases))
 
 
 @private.post(**_documented("/items", replies.RowsReceipt, {"items": [{"id": "p4", "price": 12.5}]}))

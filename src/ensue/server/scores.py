@@ -37,7 +37,7 @@ async def of_pairs(engine: Engine, body: ScoreBody, caller: HttpRequest) -> dict
     notes: dict[str, None] = {}
     for start in range(0, len(users), ROWS_PER_TURN):
         turn = users[start : start + ROWS_PER_TURN]
-        requests = [Request(user, when) for user in turn]
+        requests = [Request(user, when, context=body.context) for user in turn]
         answers = engine.score(body.side, requests, [items[user] for user in turn], body.ahead)
         for user, answer in zip(turn, answers, strict=True):
             figures |= {(user, item): own for item, own in zip(answer.ids, _figures(answer), strict=True)}

@@ -7,9 +7,10 @@ another loads models.
 import asyncio
 import gc
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 from ensue.callback import Callback
 from ensue.data.events import Side
@@ -30,6 +31,7 @@ _STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
 _RECONNECT_SECONDS, _RELOAD_SECONDS = 0.5, 2
 _CATCH_UP_SECONDS = 1
 
+T = TypeVar("T")
 Batch = Sequence[LiveEvent]  # the events of one request
 
 
@@ -86,15 +88,19 @@ class Service:
         return await counted
 
     async def change(self, side: Side, rows: Sequence[Row]) -> None:
-        """When this returns, the rows are durable, and the next list counts them."""
+        await self.write(lambda store: store.change(side, rows))
+
+    async def write(self, work: Callable[[Store], T]) -> T:
+        """When this returns, what it wrote is durable, and the next list counts it."""
         try:
-            await self._store.run(lambda store: store.change(side, rows))
+            result = await self._store.run(work)
         except StoreError as error:
             self.problems.report("writes", error)
             raise
         self.problems.clear("writes")
         self.worker.announce_write()
         await self.add([])
+        return result
 
     async def catch_up_with_workers(self) -> None:
         """Count what another worker on this port has acknowledged. If the store is down or slow, go on without it."""

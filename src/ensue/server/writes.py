@@ -12,17 +12,18 @@ from ensue.data.clock import in_words, to_iso
 from ensue.data.events import Side
 from ensue.diagnostics.stray_times import is_impossible
 from ensue.engine.engine import Engine
+from ensue.engine.requests import notes_on_context
 from ensue.errors import EnsueError
 from ensue.io.catalogues.rows import catalogue_of_rows, row_id
 from ensue.server.limits import MAX_CELL, MAX_TIME_AHEAD, MAX_TITLE
-from ensue.server.lists import check_feedback
+from ensue.server.lists import check_feedback, noted
 from ensue.server.requests import Event
 from ensue.server.service import Service
 from ensue.server.times import read_time
 from ensue.storage.live import LiveEvent, Row
 
 
-async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int]:
+async def add_events(service: Service, events: Sequence[Event]) -> dict[str, Any]:
     engine, now = service.engine, time.time_ns()
     try:
         checked = [_live_event(engine, event, f"events.{row}", now) for row, event in enumerate(events)]
@@ -31,7 +32,8 @@ async def add_events(service: Service, events: Sequence[Event]) -> dict[str, int
     accepted = await service.add(checked)
     service.unknown_ids.observe(engine, "user", (event.user for event in events))
     service.unknown_ids.observe(engine, "item", (event.item for event in events))
-    return {"accepted": accepted, "duplicates": len(events) - accepted}
+    notes = notes_on_context(engine, (event.context for event in events))
+    return {"accepted": accepted, "duplicates": len(events) - accepted, **noted(notes)}
 
 
 def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent:
@@ -40,6 +42,8 @@ def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent
     code = dataset.feedback.type_code(event.type)
     kind = dataset.feedback.type_names[code] if dataset.feedback.types or code else None
     live = LiveEvent(event.user, event.item, now, event.id, kind, event.value, event.list_id)
+    if event.context:
+        live = live._replace(context=json.dumps(event.context))
     if event.actor == "item":
         if not dataset.feedback.reciprocal:
             raise EnsueError(f"{place}.actor: The model was fitted without --reciprocal. Leave it out.")
@@ -49,10 +53,10 @@ def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent
         return live._replace(id=event.id or uuid.uuid4().hex)
     if event.time is None:
         return live
-    return live._replace(time=_event_time(engine, event.time, f"{place}.time", now), received=now)
+    return live._replace(time=event_time(engine, event.time, f"{place}.time", now), received=now)
 
 
-def _event_time(engine: Engine, value: str | float, field: str, now: int) -> int:
+def event_time(engine: Engine, value: str | float, field: str, now: int) -> int:
     when = read_time(engine, value, field)
     # Live events do not move these bounds, or each could push them further.
     times = engine.artifact.dataset.events.time

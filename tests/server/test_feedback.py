@@ -1,0 +1,131 @@
+"""Impressions, aliases and context over HTTP."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ensue import Recommender
+from ensue.data.clock import DAY
+from ensue.engine.engine import Request
+from ensue.storage.live import open_store
+from tests.feeds import QUICK, feed
+from tests.server.support import fetched, health_once, post, refusal, seen, serving
+
+NOON = "2024-03-06T12:00:00Z"
+ANYONE = Request()
+
+
+@pytest.fixture(scope="module")
+def fitted_feed(tmp_path_factory):
+    events, shown = feed(requests=1500)
+    events["device"] = np.where(events.item.str[1:].astype(int) % 2, "phone", "desk")
+    path = tmp_path_factory.mktemp("feed") / "feed.ensue"
+    Recommender(settings=QUICK).fit(events, impressions=shown, context="device", repeats="allow").save(path)
+    return path
+
+
+@pytest.fixture
+def feed_model(fitted_feed, tmp_path):
+    return tmp_path / shutil.copy(fitted_feed, tmp_path)
+
+
+def show(client, *lists):
+    return client.post("/impressions", json={"impressions": lists})
+
+
+def log_in(client, *logins):
+    aliases = [dict(zip(("visitor", "user", "time"), login, strict=False)) for login in logins]
+    return client.post("/aliases", json={"aliases": aliases})
+
+
+def score(client, user, item):
+    return client.post("/score", json={"user": user, "items": [item]}).raise_for_status().json()["items"][0]["score"]
+
+
+def test_impressions_count_at_once_and_once_and_after_a_restart(feed_model, location):
+    shown = {"user": "new", "items": ["i1", "i2"], "time": NOON, "list_id": "a"}
+    with serving(feed_model, store=location) as client:
+        assert show(client, shown).json() == {"accepted": 2, "duplicates": 0}
+        assert show(client, shown | {"items": ["i2", "i3"]}).json() == {"accepted": 1, "duplicates": 1}
+        post(client, ("new", "i2", "2024-03-06T12:00:05Z"))
+        tired = score(client, "new", "i1")
+        assert tired < score(client, "another", "i1") - 0.3
+    with serving(feed_model, store=location) as client:
+        assert score(client, "new", "i1") == pytest.approx(tired, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fault", "place"),
+    [({"propensities": [0]}, "propensities"), ({"propensities": [1.01]}, "propensities"), ({"time": None}, "time")],
+)
+def test_one_bad_impression_stores_nothing(client, model, fault, place):
+    good = {"user": "u1", "items": ["i1"], "time": "now"}
+    bad = {name: value for name, value in (good | fault).items() if value is not None}
+    assert f"impressions.1.{place}" in refusal(show(client, good, bad))
+    with open_store(f"{model}.db") as store:
+        assert store.impressions() is None
+
+
+def test_logged_lists_are_impressions_which_an_update_counts_and_an_erasure_removes(feed_model, location):
+    with serving(feed_model, store=location, keep_lists=DAY) as client:
+        for user in ("u1", "u2"):
+            fetched(client, "/recommend", user=user, k=4, context="device=phone")
+    model = Recommender.load(feed_model)
+    before = model._engine.past("user", [ANYONE]).times_shown().sum()
+    model.update(store=str(location), forget="u1").update(store=str(location))
+    assert model._engine.past("user", [ANYONE]).times_shown().sum() == before + 4
+    with open_store(location) as store:
+        rows = store.impressions()
+    assert rows.users.texts == ["u2"] and rows.position.tolist() == [1, 2, 3, 4]
+    assert set(rows.context["device"]) == {"phone"}
+
+
+def test_a_login_gives_the_visit_to_the_user_from_its_own_time_on(model, location):
+    with serving(model, store=location) as client:
+        post(client, ("v", "i1", "2024-01-01T10:00Z"), ("v", "i2", "2024-01-02T10:00Z"))
+        assert log_in(client, ("v", "ann", "2024-01-02T10:05Z")).json() == {"accepted": 1, "duplicates": 0}
+        post(client, ("v", "i3", "2024-01-02T10:10Z"), ("v", "i4", "2024-01-03T10:00Z"))
+        log_in(client, ("v", "bob", "2024-01-03T10:01Z"))
+    for _ in range(2):  # the second time from the model file
+        with serving(model, store=location) as client:
+            assert seen(client, "ann") == ["i1", "i2", "i3"]
+            assert seen(client, "bob") == ["i4"]
+            if fetched(client, "/health")["live_events"]:
+                assert seen(client, "ann", at="2024-01-02T10:04Z") == []
+        Recommender.load(model).update(store=str(location), force=True).save(model)
+
+
+def test_a_circle_is_refused_with_its_whole_batch(model, location):
+    with serving(model, store=location) as client:
+        post(client, ("v", "i1"))
+        log_in(client, ("a", "b"), ("b", "c")).raise_for_status()
+        assert "circle" in refusal(log_in(client, ("v", "ann"), ("c", "a")))
+        assert "circle" in refusal(log_in(client, ("v", "v")))
+        assert seen(client, "ann") == []
+
+
+def test_erasing_a_user_erases_their_visitors_for_good(model, location):
+    with serving(model, store=location) as client:
+        post(client, ("v", "i1", "2024-01-01T10:00Z"))
+        log_in(client, ("v", "ann"))
+        Recommender.load(model).update(store=str(location), forget="ann", force=True).save(model)
+        health_once(client, lambda health: health["loads"] == 2)
+        assert post(client, ("v", "i1", "2024-01-01T10:00Z")) == (0, 1)
+        assert seen(client, "v") == seen(client, "ann") == []
+    again = Recommender.load(model).update(
+        pd.DataFrame({"user": ["v"], "item": "i1", "time": "2024-01-01"}), force=True
+    )
+    assert "v" not in again._engine.ids["user"].texts and not again._engine.artifact.dataset.aliases
+
+
+def test_context_moves_a_list_and_stands_in_the_history(feed_model):
+    with serving(feed_model) as client:
+        for device, parity in (("phone", 1), ("desk", 0)):
+            reply = fetched(client, "/recommend", user="u1", context=f"device={device}")
+            assert np.mean([int(each["id"][1:]) % 2 == parity for each in reply["items"]]) >= 0.7
+        notes = client.post("/recommend", json={"user": "u1", "context": {"device": "tv", "page": 1}}).json()["notes"]
+        assert "'page'" in notes[0] and "device=tv" in notes[1]
+        client.post("/events", json={"events": [{"user": "new", "item": "i1", "context": {"device": "Phone"}}]})
+        assert fetched(client, "/history", user="new")["events"][0]["context"] == {"device": "phone"}
