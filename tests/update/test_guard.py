@@ -181,3 +181,39 @@ def test_a_few_new_customers_with_large_orders_are_no_doubt(own):
     regulars = [(f"u{n}", "i1", LATER) for n in range(40)]
     newcomers = [(f"new{n}", f"i{item}", LATER + item) for n in range(10) for item in range(20)]
     ensue("update", own, write_csv(Path("night.csv"), regulars + newcomers), "--max-drop", 1)
+
+
+def days_of(first, end, regulars=8, newcomers=0, spelling="{}"):
+    """Each day, some of 24 regulars and some new users have ten events each."""
+    rows = []
+    for day in range(first, end):
+        users = [(day * 8 + n) % 24 for n in range(regulars)] + [1000 + day * 100 + n for n in range(newcomers)]
+        for n, user in enumerate(users * 10):
+            rows.append((spelling.format(user), f"i{(day + n) % 30}", LATER + day * 86_400 + n * 3000 // len(users)))
+    return frame(rows)
+
+
+@pytest.fixture(scope="module")
+def fortnight(tmp_path_factory):
+    path = tmp_path_factory.mktemp("fortnight") / "m.ensue"
+    Recommender("popular").fit(days_of(0, 14), split="none").save(path)
+    return path
+
+
+def test_a_burst_of_new_users_is_a_doubt_only_if_the_known_ones_are_missing(fortnight):
+    Recommender.load(fortnight).update(days_of(14, 15, newcomers=60))
+    with pytest.raises(EnsueError, match="users that the model did not know"):
+        Recommender.load(fortnight).update(days_of(14, 15, regulars=0, newcomers=60))
+
+
+@pytest.mark.parametrize(("spelling", "words"), [("{}-EU", "'23-EU' for '23'"), ("shop:{}", "'shop:23' for '23'")])
+def test_a_night_of_few_users_is_refused_if_they_are_renamed(fortnight, spelling, words):
+    night = days_of(14, 15, spelling=spelling)
+    with pytest.raises(EnsueError, match=words):
+        Recommender.load(fortnight).update(night)
+    Recommender.load(fortnight).update(night.head(5))
+
+
+def test_a_night_that_lost_its_users_is_refused(own):
+    rows = [("guest", f"i{n % 30}", LATER + n) for n in range(400)]
+    assert "All 400 new events name the user 'guest'" in refused("update", own, write_csv(Path("night.csv"), rows))

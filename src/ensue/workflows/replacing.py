@@ -7,7 +7,7 @@ import numpy as np
 from ensue.data.arrays import blocks, counts_of
 from ensue.data.clock import EARLIEST, HOUR, LATEST, to_iso
 from ensue.data.dataset import Dataset
-from ensue.data.events import Events
+from ensue.data.events import SIDES, Events, Side
 from ensue.data.log import Log
 from ensue.io.reading.table import shown
 from ensue.storage.model_file import Artifact
@@ -36,7 +36,8 @@ def doubts_of(present: Artifact, log: Log, live_times: np.ndarray) -> list[str]:
         events = present.dataset.events
         shared = _filed(events, live_times, log.time.min(), log.time.max())
         found = [found[0] or _doubt_of_density(shared, log)]
-        found += [_doubt_of_end(events, live_times, log), _doubt_of_items(present.dataset, shared, log)]
+        found.append(_doubt_of_end(events, live_times, log))
+        found += [_doubt_of_ids(present.dataset, shared, log, side) for side in SIDES]
     return [doubt for doubt in found if doubt]
 
 
@@ -45,20 +46,22 @@ class _Period:
     count: int  # of its events
     first: int
     last: int
-    is_active: np.ndarray  # by item
+    is_active: dict[Side, np.ndarray]  # by code
 
 
 def _filed(events: Events, live_times: np.ndarray, start: int, end: int) -> _Period:
     """The events from `start` to `end` that the live store lacks. They may be mapped, so they are read in blocks."""
-    period = _Period(0, LATEST, EARLIEST, np.zeros(events.n_items, dtype=bool))
+    is_active = {side: np.zeros(events.seen_from(side).n_users, dtype=bool) for side in SIDES}
+    period = _Period(0, LATEST, EARLIEST, is_active)
     for rows in blocks(len(events)):
         times = events.time[rows]
         kept = (times >= start) & (times <= end)
         kept[kept] = ~np.isin(times[kept], live_times)
-        period.is_active[events.item[rows][kept]] = True
+        for side in SIDES:
+            is_active[side][events.seen_from(side).user[rows][kept]] = True
         first = int(times[kept].min(initial=period.first))
         last = int(times[kept].max(initial=period.last))
-        period = _Period(period.count + int(kept.sum()), first, last, period.is_active)
+        period = _Period(period.count + int(kept.sum()), first, last, is_active)
     return period
 
 
@@ -94,13 +97,14 @@ def _doubt_of_end(events: Events, live_times: np.ndarray, log: Log) -> str | Non
     return f"The new log ends at {to_iso(end)}, and so lacks the {lost.count:,} events up to {to_iso(lost.last)}."
 
 
-def _doubt_of_items(dataset: Dataset, shared: _Period, log: Log) -> str | None:
-    active = dataset.items.decode(np.flatnonzero(shared.is_active))
-    counts = counts_of(log.item, len(log.items) + 1)  # the last place is for unknown ids
-    lacking = np.flatnonzero(counts[log.items.encode(active)] == 0)
+def _doubt_of_ids(dataset: Dataset, shared: _Period, log: Log, side: Side) -> str | None:
+    ids, codes = (log.users, log.user) if side == "user" else (log.items, log.item)
+    active = dataset.ids(side).decode(np.flatnonzero(shared.is_active[side]))
+    counts = counts_of(codes, len(ids) + 1)  # the last place is for unknown ids
+    lacking = np.flatnonzero(counts[ids.encode(active)] == 0)
     if len(lacking) <= len(active) / 2:
         return None
     return (
-        f"The new log lacks {len(lacking):,} of the {len(active):,} items that were active in the period that both "
+        f"The new log lacks {len(lacking):,} of the {len(active):,} {side}s that were active in the period that both "
         f"cover, such as {shown(active[lacking[0]])}."
     )

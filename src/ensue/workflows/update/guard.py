@@ -8,6 +8,7 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.dataset import Dataset
+from ensue.data.events import SIDES
 from ensue.errors import EnsueError
 from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import VALIDATION, Split
@@ -57,21 +58,37 @@ def checked(
     found = [_doubt_of_score(artifact, score, limits.max_drop, callback)]
     is_new = fresh.phase == VALIDATION
     is_of_log = is_new & (fresh.events.sequence <= end_of_log)
+    is_whole_night = False
+    if is_of_log.any():
+        note = unusual.note_of_size(latest.events, artifact.updates, before)
+        is_whole_night = note is None
+        if note:
+            callback.note(note)
     # Apart, since a busy store's good events would hide a broken export.
-    for source in (is_of_log, is_new & ~is_of_log):
-        if source.any():
-            events = fresh.events.take(source)
-            found.append(unusual.doubt_of_ids(events.user, fresh.users, before, "user"))
-            found.append(unusual.doubt_of_ids(events.item, fresh.items, before, "item"))
-            found.append(unusual.doubt_of_top_items(events.item, before))
-    if is_of_log.any() and (note := unusual.note_of_size(latest.events, artifact.updates, before)):
-        callback.note(note)
+    found += _doubts_of_events(fresh, is_of_log, before, is_whole_night)
+    found += _doubts_of_events(fresh, is_new & ~is_of_log, before, is_whole_night=False)
     doubts = " ".join(filter(None, found))
     if doubts and not limits.force:
         raise EnsueError(f"{doubts} Nothing was added. Check the export; if it is right, update once with --force.")
     if doubts:
         callback.note(f"{doubts} They are added all the same, and later updates will tell what is usual now.")
     return replace(latest, targets=score.targets, ndcg=score.ndcg if score.targets else None, forced=bool(doubts))
+
+
+def _doubts_of_events(fresh: Split, rows: np.ndarray, before: Dataset, is_whole_night: bool) -> list[str | None]:
+    """A few rows may well be about one person, or about a few new ids alone. A whole night's export may not."""
+    if not rows.any():
+        return []
+    events = fresh.events.take(rows)
+    found = []
+    for side in SIDES:
+        doubt = unusual.doubt_of_ids(events, fresh.ids(side), before, side)
+        if doubt is None and is_whole_night:
+            doubt = unusual.doubt_of_affix(events, fresh.ids(side), before, side)
+        found.append(doubt)
+    if is_whole_night:
+        found.append(unusual.doubt_of_one_user(events, fresh.users, before))
+    return [*found, unusual.doubt_of_top_items(events.item, before)]
 
 
 @default_modes()

@@ -1,19 +1,25 @@
 """What is unusual about new events, whatever the model: each figure is held against the model's own latest events."""
 
+from itertools import product
+from os.path import commonprefix
 from statistics import median
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, pdtr
 
 from ensue.data.arrays import counts_of
 from ensue.data.clock import DAY
 from ensue.data.dataset import Dataset
-from ensue.data.events import Side
-from ensue.data.ids import Ids
+from ensue.data.events import Events, Side
+from ensue.data.ids import UNKNOWN, Ids
 from ensue.io.reading.table import shown
 from ensue.storage.model_file import Update
 
 _FEWEST_NEW_IDS = 10
+_FEWEST_RENAMED_IDS = 2
+_LONGEST_AFFIX = 40
+_MANY_IDS = 20
+_DAYS_COMPARED = 7
 _FEWEST_KNOWN_ITEMS = 50  # so that a run on a few items is no doubt
 _TOP_SHARE = 0.1  # of all items, by their count in the latest events
 _TOP_EVENTS = 10_000
@@ -23,8 +29,9 @@ _FEWEST_UPDATES = 3  # to tell the usual size of one
 _SIGNIFICANCE = 0.001
 
 
-def doubt_of_ids(codes: np.ndarray, ids: Ids, before: Dataset, side: Side) -> str | None:
-    """Less than half as many events as usual name a known id. `codes` are the new events' codes in `ids`."""
+def doubt_of_ids(events: Events, ids: Ids, before: Dataset, side: Side) -> str | None:
+    """Less than half as many of the new `events` as usual name a known id."""
+    codes = events.seen_from(side).user
     is_known = codes < len(before.ids(side))
     earlier, latest = _parted(before.events.seen_from(side).user, len(codes))
     if len(np.unique(codes[~is_known])) < _FEWEST_NEW_IDS or not len(latest):
@@ -39,9 +46,67 @@ def doubt_of_ids(codes: np.ndarray, ids: Ids, before: Dataset, side: Side) -> st
     distinct = len(np.unique(codes))
     if known / distinct >= usual_distinct / 2 or bdtr(known, distinct, usual_distinct) > _SIGNIFICANCE:
         return None
+    # A campaign brings new ids on top of the known ones. A broken export has them in their place.
+    returning = _usual_returning(before.events.seen_from(side), int(events.time[0]), int(events.time[-1]))
+    if known and returning is not None and (known >= returning / 2 or pdtr(known, returning) > _SIGNIFICANCE):
+        return None
     return (
         f"{1 - is_known.mean():.0%} of the new events name {side}s that the model did not know, such as "
         f"{shown(ids.texts[codes[~is_known][0]])}; {1 - usual:.0%} is usual."
+    )
+
+
+def _usual_returning(history: Events, start: int, end: int) -> float | None:
+    """How many users came back in the same hours of the latest days, or in spans as long, if this one is longer."""
+    step = DAY * (1 + (end - start) // DAY)
+    nearest = max(1, 1 + (start - int(history.time[-1])) // step)
+    shifts = step * np.arange(nearest, nearest + _DAYS_COMPARED)[::-1]
+    was_known = np.zeros(history.n_users, dtype=bool)
+    counts = []
+    counted = 0
+    for first, last in zip(*history.time.searchsorted([start - shifts, end + 1 - shifts]), strict=True):
+        was_known |= counts_of(history.user[counted:first], history.n_users) > 0
+        counted = first
+        if 0 < first < last:
+            counts.append(np.count_nonzero(was_known[np.unique(history.user[first:last])]))
+    return float(median(counts)) if counts else None
+
+
+def doubt_of_affix(events: Events, ids: Ids, before: Dataset, side: Side) -> str | None:
+    """Where most ids are new every night, or there are few, only their text shows that they were renamed."""
+    known = before.ids(side)
+    codes = np.unique(events.seen_from(side).user)
+    if codes[0] < len(known):
+        return None
+    texts = ids.decode(codes)
+    prefix = _shared_start(texts)
+    suffix = _shared_start([text[::-1] for text in texts])[::-1]
+    for head, tail in product(range(len(prefix) + 1), range(len(suffix) + 1)):
+        affix = prefix[:head] + suffix[len(suffix) - tail :]
+        if not affix or affix.isdecimal():  # the ids 1001 and 1002 are not 1 and 2
+            continue
+        found = known.encode(text[head : len(text) - tail] for text in texts[:_MANY_IDS])
+        if np.count_nonzero(found != UNKNOWN) >= _FEWEST_RENAMED_IDS:
+            place = found.argmax()
+            return (
+                f"No {side} of the new events is known, and some are known ones under another name, such as "
+                f"{shown(texts[place])} for {shown(known.texts[found[place]])}."
+            )
+    return None
+
+
+def _shared_start(texts: list[str]) -> str:
+    return commonprefix(texts)[:_LONGEST_AFFIX]  # noqa: RUF071 (they are no paths)
+
+
+def doubt_of_one_user(events: Events, ids: Ids, before: Dataset) -> str | None:
+    """An export that lost its users has one placeholder for all of them."""
+    usual = len(np.unique(before.events.user[-len(events) :]))
+    if np.ptp(events.user) or min(usual, len(np.unique(events.item))) < _MANY_IDS:
+        return None
+    return (
+        f"All {len(events):,} new events name the user {shown(ids.texts[events.user[0]])}; "
+        f"as many usually name {usual:,} users."
     )
 
 
