@@ -132,3 +132,9 @@ def test_a_file_names_those_to_forget_and_an_unknown_id_is_remembered(own, conte
     assert "Erased 2 of 3" in output.err and output.json["erased"] == {"users": 2, "items": 0, "events": 24}
     assert added(own, write_csv(Path("late.csv"), [("late", "i1", LATER)])) == 0
     assert "missing.txt" in refused("update", own, "--forget", "@missing.txt")
+
+
+@pytest.mark.parametrize(("text", "remedy"), [("u1,u2", "Give each"), ("erase.txt", "put @")])
+def test_a_list_or_a_file_is_not_taken_for_one_unknown_id(own, text, remedy):
+    Path("erase.txt").write_text("u1")
+    assert remedy in refused("update", own, "--forget", text)

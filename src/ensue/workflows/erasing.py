@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from ensue.data.events import SIDES, Side, other
 from ensue.data.ids import UNKNOWN, Ids, trimmed
 from ensue.data.log import Log
 from ensue.errors import EnsueError
+from ensue.io.reading.table import shown
 from ensue.models.base import Model, unique_models
 from ensue.storage.model_file import Artifact
 from ensue.training.loop import make_ready
 
 Names = Mapping[Side, list[str]]
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 
 
 def named(dataset: Dataset, users: Sequence[str], items: Sequence[str]) -> Names:
@@ -26,7 +30,20 @@ def named(dataset: Dataset, users: Sequence[str], items: Sequence[str]) -> Names
     if dataset.same_population:
         users = items = [*users, *items]
     sides: dict[Side, Sequence[str]] = {"user": users, "item": items}
-    return {side: list(dict.fromkeys(trimmed(text) for text in texts)) for side, texts in sides.items() if texts}
+    names = {side: list(dict.fromkeys(trimmed(text) for text in texts)) for side, texts in sides.items() if texts}
+    for side, texts in names.items():
+        _refuse_slips(dataset.ids(side), texts, side)
+    return names
+
+
+def _refuse_slips(known: Ids, texts: list[str], side: Side) -> None:
+    """Taken as one unknown id, a list or a file's name would erase nobody, and the command would succeed."""
+    flag = "--forget" if side == "user" else "--forget-item"
+    for text in compress(texts, known.encode(texts) == UNKNOWN):
+        if "," in text and (known.encode(map(trimmed, text.split(","))) != UNKNOWN).any():
+            raise EnsueError(f"{shown(text)} is no {side}, but a list of them. Give each to {flag} by itself.")
+        if text.lower().endswith(_LIST_SUFFIXES) and Path(text).is_file():
+            raise EnsueError(f"{shown(text)} is no {side}, but a file. To erase the ids in it, put @ before its name.")
 
 
 def erasures_of(dataset: Dataset, names: Names) -> Erasures:
