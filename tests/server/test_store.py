@@ -96,7 +96,6 @@ def test_catalogue_changes_add_up_and_a_mark_skips_those_held(store):
     assert list(store.changes("another store:2").rows) == ["item", "user"]
     times = first.times["item"][0]
     assert times["price"] > times["tags"]
-    assert store.changes(first.mark, since=times["tags"]).rows["item"] == [{"item": "a", "price": None}]
 
 
 def test_lists_are_kept_once_until_they_expire(store):

@@ -46,6 +46,7 @@ def cell(item, column):
         (DAYS[::7] + DAYS[500:], "the new log has 72 events, against 500"),
         (DAYS[:480], "lacks the 20 events"),
         ([(user, item if item < "i2" else f"{item}-EU", at) for user, item, at in DAYS], "lacks 18 of the 30 items"),
+        ([(f"x{user}", item, at) for user, item, at in DAYS], "lacks 40 of the 40 users"),
         (FILMS, "share 0% of their items"),
     ],
 )
@@ -141,6 +142,23 @@ def test_the_later_of_a_live_change_and_a_file_holds(served):
     assert [cell("i2", name) for name in ("stock", "price")] == [0, 2]
     ensue("update", MODEL, "--items", items([("i2", 7)], ("item", "stock")))
     assert cell("i2", "stock") == 7
+
+
+def test_a_live_change_that_was_taken_in_holds_without_its_store(served):
+    old = write_csv(Path("old.csv"), [(f"i{n}", 7, 2) for n in range(29)], ("item", "stock", "price"))
+    os.utime(old, (time.time() - 60,) * 2)
+    ensue("update", MODEL, "--items", write_csv(Path("new.csv"), [("i1", 9, 9)], ("item", "stock", "price")))
+    with open_store(default_store(MODEL)) as store:
+        store.change("item", [{"item": "i1", "Stock": 0}, {"item": "added", "price": 5}])
+    ensue("update", MODEL)
+    default_store(MODEL).unlink()
+    for _ in range(2):
+        assert "Skipped 1 cells" in ensue("update", MODEL, "--items", old, "--withdraw-missing").err
+        assert [cell("i1", name) for name in ("stock", "price")] == [0, 2]
+    assert cell("added", "withdrawn_at") < 0 < cell("i29", "withdrawn_at")
+    os.utime(old)
+    ensue("update", MODEL, "--items", old)
+    assert cell("i1", "stock") == 7
 
 
 def test_a_variant_and_another_host_lose_whom_the_store_has_erased(served):

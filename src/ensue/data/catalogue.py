@@ -75,7 +75,7 @@ class Catalogue:
     title: str | None = None  # the column that holds titles
     features: tuple[str, ...] = ()  # the columns that models read
     key: str | None = None  # what the source called its column of ids
-    dates: dict[str, np.ndarray] = field(default_factory=dict)  # by column: when a file stated each cell, or NO_TIME
+    dates: dict[str, np.ndarray] = field(default_factory=dict)  # by column and row; see `workflows.dating`
     encoder: dict[str, np.ndarray] = field(default_factory=dict)  # what puts later rows in the same space
     vectors: np.ndarray | None = None  # [rows, width] float16, of length 1 or 0
     terms: np.ndarray | None = None  # [rows, TERMS] uint32

@@ -1,4 +1,8 @@
-"""The newest statement wins: between a catalogue file and a live change of the same cell, the later one holds."""
+"""The newest statement wins: between a catalogue file and a live change of the same cell, the later one holds.
+
+`Catalogue.dates` has the date of the file that set a cell, or minus the time of the live change that did. The two are
+told apart since a file replaces whatever another file set, however old it is.
+"""
 
 import glob
 import os
@@ -10,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ensue.data.catalogue import Catalogue
+from ensue.data.attributes import rows_of
+from ensue.data.catalogue import NO_TIME, Catalogue, Column
 from ensue.data.clock import SECOND
 from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN
@@ -59,6 +64,53 @@ def newer_rows(
         if len(cells) > 1 or place == UNKNOWN:
             newer.append(cells)
     return newer
+
+
+def with_live_dates(
+    catalogue: Catalogue, side: Side, rows: Sequence[Row], times: Mapping[str, Mapping[str, int]]
+) -> Catalogue:
+    """After these live rows were merged into it. `times` is by id."""
+    columns = {name: _column_of(name, catalogue) for name in set().union(*rows) - {side}}
+    blank = np.full(len(catalogue), NO_TIME)
+    dates = {column: catalogue.dates.get(column, blank).copy() for column in columns.values()}
+    for row, place in zip(rows, catalogue.ids.encode(row[side] for row in rows), strict=True):
+        for name in row:
+            if name != side and place != UNKNOWN:
+                dates[columns[name]][place] = -times[row[side]][name]
+    return replace(catalogue, dates=catalogue.dates | dates)
+
+
+def newer_cells(catalogue: Catalogue | None, changes: Catalogue, date: int) -> tuple[Catalogue, int]:
+    """A file's rows with their date, and the count of its cells in whose place a later live change stays."""
+    changes = dated(changes, date)
+    if catalogue is None:
+        return changes, 0
+    places = catalogue.ids.encode(changes.ids.texts)
+    columns = dict(changes.columns)
+    dates = dict(changes.dates)
+    count = 0
+    for name in columns.keys() & catalogue.dates.keys():
+        held = rows_of(catalogue.dates[name], places, NO_TIME)
+        stays = _is_live_after(held, date)
+        if stays.any() and columns[name].kind == catalogue.columns[name].kind:
+            values = columns[name].values.copy()
+            values[stays] = catalogue.columns[name].values[places[stays]]
+            columns[name] = Column(columns[name].kind, values)
+            dates[name] = np.where(stays, held, date)
+            count += int(stays.sum())
+    return replace(changes, columns=columns, dates=dates), count
+
+
+def changed_live_after(catalogue: Catalogue, date: int) -> list[str]:
+    """The ids with a live change later than `date`."""
+    is_changed = np.zeros(len(catalogue), dtype=bool)
+    for dates in catalogue.dates.values():
+        is_changed |= _is_live_after(dates, date)
+    return catalogue.ids.decode(np.flatnonzero(is_changed))
+
+
+def _is_live_after(dates: np.ndarray, date: int) -> np.ndarray:
+    return (dates != NO_TIME) & (dates < -max(date, 0))
 
 
 def _column_of(name: str, catalogue: Catalogue) -> str:

@@ -96,19 +96,17 @@ class Store:
         """Every event in the order of arrival, with the types and values that `feedback` can read."""
         return log_of(self._database.pages(EVENTS), feedback)[1]
 
-    def changes(self, mark: str | None = None, since: int | None = None) -> Changes:
-        """The catalogue changes that a model file with this mark does not hold, and any that are later than `since`."""
+    def changes(self, mark: str | None = None) -> Changes:
+        """The catalogue changes that a model file with this mark does not hold."""
         head = self.head()
-        after = self.start(mark).change
-        pages = self._database.pages(CHANGES, after=after if since is None else 0, last=head.change)
-        rows = (row for row in chain.from_iterable(pages) if since is None or row[0] > after or row[-1] > since)
-        return Changes(*_latest(rows), f"{head.store}:{head.change}")
+        pages = self._database.pages(CHANGES, after=self.start(mark).change, last=head.change)
+        return Changes(*_latest(chain.from_iterable(pages)), f"{head.store}:{head.change}")
 
-    def contents(self, feedback: Feedback, mark: str | None, since: int | None = None) -> tuple[Log, Changes]:
+    def contents(self, feedback: Feedback, mark: str | None) -> tuple[Log, Changes]:
         """`log`, with the aliases and new impressions, and `changes`. A server skips what the mark covers."""
         head = self.head()
         start = self.start(mark)
-        changes = self.changes(mark, since)
+        changes = self.changes(mark)
         impressions = self.impressions(start.impression, head.impression)
         log = replace(self.log(feedback), aliases=self._aliases(start, head), impressions=impressions)
         positions = head.event, max(head.impression, start.impression), head.alias

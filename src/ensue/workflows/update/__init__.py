@@ -20,7 +20,7 @@ from ensue.storage.model_file import Artifact, Update
 from ensue.training import processes
 from ensue.training.run import Run
 from ensue.workflows import erasing, shop
-from ensue.workflows.dating import date_of, dated, newer_rows
+from ensue.workflows.dating import date_of
 from ensue.workflows.fitting import fine_tune_all
 from ensue.workflows.impressions import read_later_impressions, with_later_impressions
 from ensue.workflows.later import split_of
@@ -28,7 +28,7 @@ from ensue.workflows.reading import read_later
 from ensue.workflows.statistics import with_statistics
 from ensue.workflows.update import guard
 from ensue.workflows.update.additions import Additions
-from ensue.workflows.update.withdrawal import changed_after, withdrawals
+from ensue.workflows.update.withdrawal import withdrawals
 
 _UPDATES_REMEMBERED = 30
 
@@ -177,7 +177,6 @@ def _gather(
     additions: Additions, changes: Changes, artifact: Artifact, run: Run, force: bool
 ) -> tuple[str | None, int]:
     """Add all that the sources hold. Gives the new mark in the store, and the log's last sequence number."""
-    mark = artifact.store_mark
     if changes.log is not None:
         try:
             log = read_later(changes.log, changes.reading, artifact.reading, run.callback, artifact.dataset)
@@ -186,29 +185,24 @@ def _gather(
         else:
             additions.add_log(log, changes.log)
     end_of_log = int(additions.dataset.events.sequence.max())
-    tables: dict[Side, Any] = {"item": changes.items, "user": changes.users}
-    dates = {side: date_of(table) for side, table in tables.items() if table is not None}
+    stored = live.Changes({}, {}, artifact.store_mark)
     if changes.store is not None:
         # A store grows while it is read, and all processes must see the same.
-        since = min(dates.values(), default=None)
-        log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact, since))
+        log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact))
         additions.add_live_events(log, live.store_name(changes.store))
-    listed = {side: additions.add_table(side, tables[side], date) for side, date in dates.items()}
-    if "item" in listed:
-        date = dates["item"]
-        spared = () if changes.store is None else changed_after(stored, date)
-        ends = withdrawals(
-            additions.dataset, listed["item"], date, spared, changes.withdraw_missing, force, run.callback
-        )
-        additions.add_withdrawals(dated(ends, date))
-    if changes.store is not None:
-        for side, rows in stored.rows.items():
-            if newer := newer_rows(additions.dataset.catalogues.get(side), side, rows, stored.times[side]):
-                additions.add_live_rows(side, newer)
-        mark = stored.mark
+    if changes.items is not None:
+        listed = additions.add_table("item", changes.items)
+    if changes.users is not None:
+        additions.add_table("user", changes.users)
+    for side, rows in stored.rows.items():
+        additions.add_live_rows(side, rows, stored.times[side])
+    if changes.items is not None:
+        date = date_of(changes.items)
+        ends = withdrawals(additions.dataset, listed, date, changes.withdraw_missing, force, run.callback)
+        additions.add_withdrawals(ends, date)
     if changes.titles is not None:
         additions.add_titles(read_titles(changes.titles))
-    return mark, end_of_log
+    return stored.mark, end_of_log
 
 
 def _ledger_of_store(location: live.Location, artifact: Artifact, force: bool) -> Erasures:
@@ -218,10 +212,9 @@ def _ledger_of_store(location: live.Location, artifact: Artifact, force: bool) -
         return store.erasures()
 
 
-def _read_store(location: live.Location, artifact: Artifact, since: int | None) -> tuple[Log, live.Changes]:
-    """With the catalogue changes after `since` too, which a file of that date must not undo."""
+def _read_store(location: live.Location, artifact: Artifact) -> tuple[Log, live.Changes]:
     with live.open_store(location, create=False) as store:
-        log, changes = store.contents(artifact.dataset.feedback, artifact.store_mark, since)
+        log, changes = store.contents(artifact.dataset.feedback, artifact.store_mark)
     return replace(log, clock=artifact.dataset.clock), changes
 
 

@@ -20,8 +20,9 @@ from ensue.io.catalogues import catalogue_of_log, catalogue_of_rows, read_catalo
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
+from ensue.storage.live import Row
 from ensue.workflows.catalogues import note_matches
-from ensue.workflows.dating import dated
+from ensue.workflows.dating import date_of, newer_cells, newer_rows, with_live_dates
 from ensue.workflows.update.spelling import check_row_spelling, check_spelling
 
 
@@ -56,8 +57,9 @@ class Additions:
                 self.dataset = self.dataset.with_catalogue(side, catalogue)
         self.changed_rows += len(changed)
 
-    def add_withdrawals(self, changes: Catalogue) -> None:
+    def add_withdrawals(self, changes: Catalogue, date: int) -> None:
         if len(changes):
+            changes, _ = newer_cells(self.dataset.catalogues["item"], changes, date)
             self.dataset = self.dataset.with_catalogue("item", merged(self.dataset.catalogues["item"], changes))
             self.changed_rows += len(changes)
 
@@ -67,16 +69,23 @@ class Additions:
         self._add_events(log, f"the live store {store}")
         self.impressions = log.impressions
 
-    def add_live_rows(self, side: Side, rows: Sequence[Mapping[str, Any]]) -> None:
+    def add_live_rows(self, side: Side, rows: Sequence[Row], times: Sequence[Mapping[str, int]]) -> None:
         """A row that the catalogue cannot take is left out, or it would block every later update too."""
         like = self.dataset.catalogues.get(side)
+        times_by_id = {row[side]: each for row, each in zip(rows, times, strict=True)}
+        rows = newer_rows(like, side, rows, times)
+        if not rows:
+            return
         try:
             changes = catalogue_of_rows(rows, side, like, self.reading, self.callback)
         except EnsueError:
-            changes = catalogue_of_rows([row for row in rows if self._fits(side, row)], side, like, self.reading)
+            rows = [row for row in rows if self._fits(side, row)]
+            changes = catalogue_of_rows(rows, side, like, self.reading)
         self._add_rows(side, changes, "the live store")
+        catalogue = with_live_dates(self.dataset.catalogues[side], side, rows, times_by_id)
+        self.dataset = self.dataset.with_catalogue(side, catalogue)
 
-    def add_table(self, side: Side, source: Any, date: int) -> Ids:
+    def add_table(self, side: Side, source: Any) -> Ids:
         """Gives the ids that it lists."""
         like, known = self.dataset.catalogues.get(side), self.dataset.ids(side)
         key = self.log_columns.get(side)
@@ -92,7 +101,10 @@ class Additions:
                 f"The model was fitted without {side} features, so these rows give only titles and rules. "
                 f"For it to learn from them, fit again with --{side}s."
             )
-        self._add_rows(side, dated(changes, date), name)
+        changes, outdated = newer_cells(like, changes, date_of(source))
+        if outdated:
+            self.callback.note(f"Skipped {outdated:,} cells of {name}, since live changes of them are later.")
+        self._add_rows(side, changes, name)
         return changes.ids
 
     def _add_events(self, log: Log, name: str) -> None:

@@ -1,7 +1,5 @@
 """Items that a catalogue file no longer lists."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from ensue.callback import Callback
@@ -10,21 +8,13 @@ from ensue.data.dataset import Dataset
 from ensue.data.ids import Ids
 from ensue.errors import EnsueError
 from ensue.io.reading.table import shown
-from ensue.storage.live import Changes
+from ensue.workflows.dating import changed_live_after
 
 
-def changed_after(stored: Changes, date: int) -> set[str]:
-    """The items with a live change later than `date`."""
-    rows = zip(stored.rows.get("item", ()), stored.times.get("item", ()), strict=True)
-    return {row["item"] for row, times in rows if max(times.values(), default=date) > date}
-
-
-def withdrawals(
-    dataset: Dataset, listed: Ids, date: int, spared: Collection[str], withdraw: bool, force: bool, callback: Callback
-) -> Catalogue:
+def withdrawals(dataset: Dataset, listed: Ids, date: int, withdraw: bool, force: bool, callback: Callback) -> Catalogue:
     """Changes that bring back the items which a file of this date lists and, with `withdraw`, end all others.
 
-    Those that are `spared`, or have later events, are newer than the file.
+    Those with later live changes or events are newer than the file.
     """
     catalogue = dataset.catalogues.get("item", Catalogue())
     ends = catalogue.columns.get(WITHDRAWN_AT)
@@ -33,7 +23,7 @@ def withdrawals(
     if back:
         callback.note(f"Withdrawn items that are listed again, and back on offer: {len(back):,}.")
     active = dataset.items.decode(np.unique(dataset.events.item[dataset.events.time > date]))
-    passed_over = {"", *gone, *listed.texts, *spared, *active}
+    passed_over = {"", *gone, *listed.texts, *changed_live_after(catalogue, date), *active}
     missing = [text for text in catalogue.ids.texts if text not in passed_over]
     on_offer = len(catalogue) - len(gone)
     if withdraw:
