@@ -1,3 +1,4 @@
+import json
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.stats import binom
 from ensue import EnsueError, Recommender
 from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
+from ensue.storage.live.impressions import impressions_of
 from ensue.storage.model_file import load
 from tests.commands import ensue, refused
 from tests.engine import shop
@@ -94,3 +96,14 @@ def test_the_command_and_python_give_propensities(counts_file):
     with pytest.raises(EnsueError, match="does not explore"):
         model.audience("i1", explore=0.1)
     assert "--explore" in refused("recommend", counts_file, "--user", "u1", "--explore", "10")
+
+
+def test_draws_favour_items_with_few_impressions(counts_file):
+    engine = engine_of(counts_file)
+    often = [item for item in ROWS if item != "i41"]
+    engine.show(impressions_of([(0, None, 1, None, json.dumps(often), None)] * 50))
+    answers = engine.answer("user", [Request("u1")] * 500, Query(k=3, explore=0.3))
+    (plain,) = engine.answer("user", [Request("u1")], Query(k=3))
+    drawn = Counter(item for answer in answers for item in answer.ids if item not in plain.ids)
+    (first, most), (_, next_most) = drawn.most_common(2)
+    assert first == "i41" and most > 4 * next_most

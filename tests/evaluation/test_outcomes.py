@@ -133,3 +133,17 @@ def test_equal_models_read_daily_seldom_name_a_winner(users):
 
 def test_a_real_gain_is_found():
     assert sum("better" in findings(seed, (2000, 2000), (0.1, 0.15), days=6) for seed in range(30)) >= 24
+
+
+def test_clicks_are_split_by_placement(shop):
+    home = [each._replace(placement="home") for each in both_arms()]
+    plain = [each._replace(list_id=f"{each.list_id}b") for each in both_arms(20)]
+    clicks = [
+        LiveEvent(each.user, "a", DAY + 1, type="view", list_id=each.list_id) for each in home[:30] + home[300:420]
+    ]
+    fill(default_store(shop), home + plain, clicks)
+    main, new = ensue("outcomes", shop, "--json").json["variants"]
+    counts = [(each["placement"], each["lists"], each["followed"]) for each in main["placements"] + new["placements"]]
+    assert counts == [(None, 20, 0), ("home", 300, 30), (None, 20, 0), ("home", 300, 120)]
+    assert new["placements"][1]["difference"]["low"] > 0 and main["placements"][1]["difference"] is None
+    assert "  home +30.00 points" in ensue("outcomes", shop).out

@@ -13,7 +13,7 @@ from ensue.progress import harmless, progress_bars
 
 if TYPE_CHECKING:
     from ensue.evaluation.experiments import Estimate
-    from ensue.workflows.outcomes import VariantOutcome
+    from ensue.workflows.outcomes import PlacementOutcome, VariantOutcome
 
 _CLICK_HEADER = "clicks", "lists", "followed", "rate", "95% interval"
 _GOALS = {"conversion": "with a target", "targets_per_user": "targets per user", "value_per_user": "value per user"}
@@ -88,12 +88,19 @@ def _print_goals(rows: list["VariantOutcome"]) -> None:
 
 
 def _print_clicks(rows: list["VariantOutcome"]) -> None:
-    print_table(_CLICK_HEADER, map(_click_cells, rows), numbers=_CLICK_HEADER[1:])
+    cells = []
+    for row in rows:
+        cells.append(_click_cells(f"{row.variant}, no user" if row.users is None else row.variant, row))
+        cells += [_click_cells(f"  {each.placement or '(no placement)'}", each) for each in row.placements]
+    print_table(_CLICK_HEADER, cells, numbers=_CLICK_HEADER[1:])
     for row in rows:
         if row.comparison is not None:
             gap = row.comparison.clicks
             finding = {1: "It gets more clicks.", -1: "It gets fewer clicks.", 0: "This could be chance."}[gap.sign]
             print(harmless(f"{row.variant} against main: {_in_words(gap, in_points=True)}. {finding}"))
+        for each in row.placements:
+            if each.difference is not None:
+                print(harmless(f"  {each.placement or '(no placement)'} {_in_words(each.difference, in_points=True)}"))
 
 
 def _goal_cells(row: "VariantOutcome") -> list[str]:
@@ -101,8 +108,7 @@ def _goal_cells(row: "VariantOutcome") -> list[str]:
     return [row.variant, f"{row.users:,}", *figures]
 
 
-def _click_cells(row: "VariantOutcome") -> list[str]:
-    who = f"{row.variant}, no user" if row.users is None else row.variant
+def _click_cells(who: str, row: "VariantOutcome | PlacementOutcome") -> list[str]:
     interval = f"{row.rate.low:.2%} to {row.rate.high:.2%}"
     return [who, f"{row.lists:,}", f"{row.followed:,}", f"{row.rate.value:.2%}", interval]
 

@@ -108,6 +108,11 @@ class Model(nn.Module):
         """A scored pool with the best `n` of the `allowed` items, or more. It may hold others, which are dropped."""
         return Candidates(self.score_all(past).cpu().numpy())
 
+    def retrieve_with(self, past: Past, n: int, allowed: Filter, items: np.ndarray) -> tuple[Candidates, Candidates]:
+        """What `retrieve` gives, and a pool that also holds `items` [requests, n], if that saves a call to `score`."""
+        pool = self.retrieve(past, n, allowed)
+        return pool, pool
+
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
         """The scores of `items` [requests, n], eligible or not: the same that `retrieve` gives them."""
         return np.take_along_axis(self.score_all(past).cpu().numpy(), items, 1)

@@ -21,10 +21,12 @@ def narrowed_by_row(allowed: Filter, masks: np.ndarray) -> Filter:
 class Pool:
     """The model is asked once, and again only where it has scored too few of the wanted items."""
 
-    def __init__(self, scorer: Scorer, past: Past, n: int, allowed: Filter) -> None:
+    def __init__(self, scorer: Scorer, past: Past, n: int, allowed: Filter, also: np.ndarray | None = None) -> None:
+        """`also` has items [requests, n] whose scores may be wanted. They take no part in `best`."""
         self.scorer = scorer
         self.past = past
         self._allowed = allowed
+        self._also: Candidates | None = None
         self._scored = scorer.retrieve(past, n, allowed)
 
     def best(self, n: int, wanted: Filter) -> Lists:
@@ -53,14 +55,15 @@ class Pool:
         order = np.lexsort((merged.items, -merged.scores))[:, :n]
         return Lists(np.take_along_axis(merged.items, order, 1), np.take_along_axis(merged.scores, order, 1))
 
-    def scores_of(self, items: np.ndarray, factors: Mapping[float, np.ndarray]) -> np.ndarray:
-        """The boosted scores of allowed `items` [requests, n]."""
-        scores = self._scored.at(items, -np.inf)
-        if scores.min() == -np.inf:
+    def scores_of(self, items: np.ndarray, wanted: np.ndarray, factors: Mapping[float, np.ndarray]) -> np.ndarray:
+        """The boosted scores of those `items` [requests, n] that `wanted` marks."""
+        items = np.maximum(items, 0)
+        scores = (self._also or self._scored).at(items, -np.inf)
+        if scores[wanted].min() == -np.inf:
             scores = self.scorer.score(self.past, items)
         for factor, mask in factors.items():
             scores = np.where(np.take_along_axis(mask, items, 1), self._boosted(scores, factor), scores)
-        return scores
+        return scores[wanted]
 
     def _boosted(self, scores: np.ndarray, factor: float) -> np.ndarray:
         if self.scorer.model.log_scores:

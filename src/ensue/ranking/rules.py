@@ -4,7 +4,7 @@ Each rule narrows which items are allowed, and the list is then the best of what
 down by itself, and no score depends on a rule, except that a boost multiplies it.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -21,7 +21,7 @@ from ensue.data.task import Feedback, Task
 from ensue.errors import EnsueError, flag_of
 from ensue.ranking.caps import FIRST_DEPTH, Caps
 from ensue.ranking.columns import CodedCatalogue
-from ensue.ranking.exploration import Exploration
+from ensue.ranking.exploration import Exploration, Proposals
 from ensue.ranking.pool import Pool, narrowed_by_row
 from ensue.ranking.profiles import UserCondition
 from ensue.ranking.replies import pending_counts
@@ -64,6 +64,7 @@ class _Applied:
     left: list[tuple[str, Filter]]  # what was allowed at the start and after each rule, by its flag
     pool: Pool
     factors: dict[float, np.ndarray]
+    proposals: Proposals | None
 
 
 class RuleSet:
@@ -122,10 +123,11 @@ class RuleSet:
         for rows in scorer.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
             own_names = [names[row] for row in rows.tolist()]
-            applied = self._apply(scorer, block, offset + k, scorer.eligible(block), own_names, page.after)
+            propose = exploration and partial(exploration.proposals, block, k)
+            applied = self._apply(scorer, block, offset + k, scorer.eligible(block), own_names, page.after, propose)
             found = Lists(applied.lists.items[:, offset:], applied.lists.scores[:, offset:])
-            if exploration is not None:
-                found = self._explored(exploration, applied, found, page.after)
+            if applied.proposals is not None:
+                found = self._explored(applied, applied.proposals, found, page.after)
                 propensities[rows] = found.propensities
             lists.items[rows] = found.items
             lists.scores[rows] = found.scores
@@ -167,12 +169,22 @@ class RuleSet:
             left.append((flag, narrowed_by_row(allowed, pending_counts(past, task) < most)))
         return left
 
-    def _apply(self, scorer: Scorer, past: Past, k: int, allowed: Filter, names: Names, after: np.ndarray) -> _Applied:
+    def _apply(
+        self,
+        scorer: Scorer,
+        past: Past,
+        k: int,
+        allowed: Filter,
+        names: Names,
+        after: np.ndarray,
+        propose: Callable[[Filter], Proposals] | None = None,
+    ) -> _Applied:
         if len(after):
             allowed = allowed.without(Pairs.of_lists(np.tile(after, (len(past), 1))))
         left = self._narrowed(past, allowed, names, scorer.model.task)
         allowed = left[-1][1]
-        pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed)
+        proposals = propose and propose(allowed)
+        pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed, proposals and proposals.items)
         if self._max_repeats is not None:
             most, flag = self._max_repeats
             allowed = _few_repeats(pool, allowed, most, after)
@@ -180,33 +192,30 @@ class RuleSet:
         factors = self._factors(names)
         best = partial(pool.best_boosted, factors=factors)
         if self._caps is None:
-            return _Applied(best(k, allowed), allowed, left, pool, factors)
+            return _Applied(best(k, allowed), allowed, left, pool, factors, proposals)
         lists = self._caps.lists(best, k, allowed, after)
         if lists.items[:, -1].min() < 0:
             left.append((self._caps_flag, allowed.within(Pairs.of_lists(lists.items))))
-        return _Applied(lists, allowed, left, pool, factors)
+        return _Applied(lists, allowed, left, pool, factors, proposals)
 
-    def _explored(self, exploration: Exploration, applied: _Applied, page: Lists, after: np.ndarray) -> Lists:
+    def _explored(self, applied: _Applied, proposals: Proposals, page: Lists, after: np.ndarray) -> Lists:
         items = page.items.copy()
         scores = page.scores.copy()
         propensities = np.zeros(items.shape)
         is_drawn = np.zeros(items.shape, dtype=bool)
-        novelty = exploration.novelty(applied.pool.past)
         for row, length in enumerate((page.items >= 0).sum(1).tolist()):
             if not length:
                 continue
             listed = applied.lists.items[row]
             listed = listed[listed >= 0]
-            others = applied.allowed.mask[row].copy()
-            others[listed] = False
             room = self._caps and self._caps.room(np.append(after, listed))
-            explored = exploration.explored(listed[-length:], np.flatnonzero(others), novelty[row], room)
+            explored = proposals.explored(row, listed, length, applied.allowed.mask[row], room)
             items[row, :length] = explored.items
             scores[row, :length] = page.scores[row, explored.sources]
             propensities[row, :length] = explored.propensities
             is_drawn[row, :length] = explored.sources < 0
         if is_drawn.any():
-            scores = np.where(is_drawn, applied.pool.scores_of(items.clip(min=0), applied.factors), scores)
+            scores[is_drawn] = applied.pool.scores_of(items, is_drawn, applied.factors)
         return Lists(items, scores, propensities)
 
     def _shortfall(self, left: list[tuple[str, Filter]], row: int, name: str | None) -> Shortfall:

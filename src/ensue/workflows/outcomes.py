@@ -20,6 +20,15 @@ MAIN = "main"  # the variant of the model that a server was started with
 
 
 @dataclass(frozen=True)
+class PlacementOutcome:
+    placement: str | None  # None for the lists that named none
+    lists: int
+    followed: int
+    rate: Estimate
+    difference: Estimate | None  # from the main variant in the same placement
+
+
+@dataclass(frozen=True)
 class VariantOutcome:
     experiment: str
     variant: str
@@ -31,6 +40,7 @@ class VariantOutcome:
     followed: int
     rate: Estimate
     comparison: Comparison | None  # with the main variant of the same experiment
+    placements: list[PlacementOutcome]  # empty if no list named one
 
 
 @dataclass
@@ -45,8 +55,13 @@ class _Variant:
     users: dict[tuple[Side, str], _User] = field(default_factory=dict)  # an anonymous list is a user of its own
     first: int = LATEST
     last: int = 0
+    placements: dict[str, "_Variant"] = field(default_factory=lambda: defaultdict(_Variant))
 
     def add(self, served: ServedList, followed: bool) -> None:
+        self._count(served, followed)
+        self.placements[served.placement]._count(served, followed)
+
+    def _count(self, served: ServedList, followed: bool) -> None:
         user = self.users.setdefault((served.side, served.user or served.list_id), _User(served.time))
         user.since = min(user.since, served.time)
         user.lists += 1
@@ -189,18 +204,37 @@ def _outcomes(name: str, experiment: _Experiment, events: _Events, end: int) -> 
         is_compared = label != MAIN and MAIN in arms
         comparison = compare(arm, arms[MAIN], with_value, len(arms) - 1) if is_compared else None
         variant = experiment.variants[label]
-        yield VariantOutcome(name, label, variant.first, variant.last, len(arm.lists), goals, *_clicks(arm), comparison)
+        placed = _placements(variant, experiment.variants[MAIN] if is_compared else None, len(arms) - 1)
+        span = variant.first, variant.last
+        yield VariantOutcome(name, label, *span, len(arm.lists), goals, *_clicks(arm), comparison, placed)
     if (variant := experiment.anonymous).users:
         arm = _arm(variant, events, end)
-        yield VariantOutcome(name, MAIN, variant.first, variant.last, None, {}, *_clicks(arm), None)
+        yield VariantOutcome(
+            name, MAIN, variant.first, variant.last, None, {}, *_clicks(arm), None, _placements(variant)
+        )
+
+
+def _placements(variant: _Variant, main: _Variant | None = None, variants: int = 1) -> list[PlacementOutcome]:
+    """Only clicks are split. A target belongs to a user, whatever led to it."""
+    if not any(variant.placements):
+        return []
+    rows = []
+    for name, own in sorted(variant.placements.items()):
+        arm = _arm(own)
+        gap = None
+        if main is not None and name in main.placements:
+            gap = compare(arm, _arm(main.placements[name]), False, variants * len(variant.placements)).clicks
+        rows.append(PlacementOutcome(name or None, *_clicks(arm), gap))
+    return rows
 
 
 def _clicks(arm: Arm) -> tuple[int, int, Estimate]:
     return int(arm.lists.sum()), int(arm.followed.sum()), share(arm.clicks())
 
 
-def _arm(variant: _Variant, events: _Events, end: int) -> Arm:
-    targets = [events.targets_of(key, user.since, end) for key, user in variant.users.items()]
+def _arm(variant: _Variant, events: _Events | None = None, end: int = LATEST) -> Arm:
+    """Without `events`, it has only the clicks."""
+    targets = [events.targets_of(key, user.since, end) if events else [] for key, user in variant.users.items()]
     return Arm(
         lists=np.array([user.lists for user in variant.users.values()]),
         followed=np.array([user.followed for user in variant.users.values()]),

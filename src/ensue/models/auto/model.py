@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ensue.data.arrays import places_in
-from ensue.data.candidates import Candidates
+from ensue.data.candidates import Candidates, union
 from ensue.data.clock import DAY
 from ensue.data.events import Events, Side
 from ensue.data.filters import Filter, eligible_items
@@ -136,6 +136,16 @@ class Auto(Model):
         retrieved = self._retrieved(past)
         items, scores = retrieved.log_probabilities(retrieved.further(n, allowed))
         return Candidates(scores, np.minimum(items, past.n_items - 1))
+
+    def retrieve_with(self, past: Past, n: int, allowed: Filter, items: np.ndarray) -> tuple[Candidates, Candidates]:
+        if self._alone(past) is not None:
+            return super().retrieve_with(past, n, allowed, items)
+        retrieved = self._retrieved(past)
+        further = retrieved.further(n, allowed)
+        own = retrieved.items if further is None else union([retrieved.items, further], past.n_items)
+        scored, scores = retrieved.log_probabilities(items if further is None else np.hstack([further, items]))
+        wider = Candidates(scores, scored)
+        return Candidates(wider.at(own, -np.inf), np.minimum(own, past.n_items - 1)), wider
 
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
         if self._alone(past) is not None:
