@@ -11,6 +11,7 @@ from ensue.api.tables import history_of, id_text, id_texts, lists_table, pairs_o
 from ensue.callback import Callback
 from ensue.data.ids import as_text
 from ensue.data.query import Paged, Query
+from ensue.distributed import on_ray
 from ensue.engine.engine import Engine
 from ensue.engine.everyone import matched_lists, separate_lists
 from ensue.engine.listing import Listing, vector_rows
@@ -18,6 +19,7 @@ from ensue.engine.placements import placed
 from ensue.engine.requests import Request, history_entries, read_pairs
 from ensue.errors import EnsueError
 from ensue.io.frames import table_kind
+from ensue.training.run import Run
 
 Id = str | int
 OneOrMore = Id | Iterable[Id]
@@ -79,6 +81,7 @@ class Asking:
         capacity: float | Mapping[Id, float] | None = None,
         user_filter: str | None = None,
         placements: File | None = None,
+        ray: str | None = None,
         **options: Any,
     ) -> Any:
         """A list for everyone, on both sides of a two-sided model. Without `at`, lists are made ahead of time.
@@ -91,6 +94,9 @@ class Asking:
         room = {as_text(key): value for key, value in capacity.items()} if isinstance(capacity, Mapping) else capacity
         with watching(self._verbose) as callback:
             listing = self._listing(callback, k, options, placements)
+            if ray is not None:
+                cluster = on_ray(ray, Run(device=self._engine.artifact.models["user"].device), market=market)
+                return lists_table(cluster.lists(listing, self._time(at), user_filter), self._engine.artifact)
             if market:
                 return lists_table(matched_lists(listing, self._time(at), room, user_filter), self._engine.artifact)
             return lists_table(separate_lists(listing, self._time(at), user_filter), self._engine.artifact)

@@ -11,6 +11,7 @@ from ensue.api.asking import Asking, OneOrMore
 from ensue.api.notes import public_call, watching
 from ensue.api.tables import id_texts
 from ensue.data.query import Rules
+from ensue.distributed import on_ray
 from ensue.engine.engine import Engine
 from ensue.io.frames import table_kind
 from ensue.io.locations import as_location
@@ -72,6 +73,7 @@ class Recommender(Asking):
         validation: Any = None,
         test: Any = None,
         market: bool = False,
+        ray: str | None = None,
         **options: Any,
     ) -> Self:
         """Fit, measure on held-out events, and then learn from those too.
@@ -80,28 +82,44 @@ class Recommender(Asking):
         tables, files or mappings. With your own `validation` or `test` events, `log` holds the training events.
         `impressions` is a table or file of what was shown.
         `market` also measures both sides' lists with and without market ranking.
+        `ray` is "local", "auto" or a cluster's address, here and in the other methods.
         """
         reading, protocol = parse_options(options, SPLITTING)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, time_limit, callback)
-            # The list lets go of the log as it hands it over, so that its memory is free during training.
-            logs = [read_noted(log, reading, callback, titles, items, users, features, impressions)]
-            logs[0], protocol = with_held_out(logs[0], validation, test, protocol, callback)
-            artifact = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
+            if ray is None:
+                # The list lets go of the log as it hands it over, so that its memory is free during training.
+                logs = [read_noted(log, reading, callback, titles, items, users, features, impressions)]
+                logs[0], protocol = with_held_out(logs[0], validation, test, protocol, callback)
+                artifact = fit_job.fit(logs.pop(), self._model, self._settings, protocol, run, market)
+            else:
+                cluster = on_ray(ray, run, impressions=impressions, validation=validation, test=test, market=market)
+                tables = {"titles": titles, "items": items, "users": users, "features": features}
+                artifact = cluster.fit(log, reading, self._model, self._settings, protocol, **tables)
         self._fitted = Engine(replace(artifact, table_kind=table_kind(log)))
         return self
 
     @public_call
     @with_arguments_of(Rules, keep_rest=True)
     def evaluate(
-        self, log: Any, *, items: Any = None, users: Any = None, impressions: Any = None, **options: Any
+        self,
+        log: Any,
+        *,
+        items: Any = None,
+        users: Any = None,
+        impressions: Any = None,
+        ray: str | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
         """The protocol and results on events that came after the fit, as `ensue evaluate --json` prints them."""
         artifact = self._engine.artifact
         reading, protocol = parse_with_rules(options, SCORING, artifact.reading)
         with watching(self._verbose) as callback:
             run = start_run(self._seed, self._device, None, callback)
+            cluster = None if ray is None else on_ray(ray, run, impressions=impressions)
             later = read_later(log, reading, artifact.reading, callback, artifact.dataset)
+            if cluster:
+                return cluster.evaluate(artifact, later, protocol, items, users)
             shown = read_later_impressions(impressions, artifact, reading, callback)
             return evaluate_job.evaluate(artifact, later, protocol, run, items, users, shown).to_json()
 
@@ -122,6 +140,7 @@ class Recommender(Asking):
         time_limit: float | None = None,
         max_drop: float | None = None,
         force: bool = False,
+        ray: str | None = None,
         **options: Any,
     ) -> Self:
         """Add the new events of a log or of a server's live `store`, and go on training from the present weights.
@@ -150,7 +169,10 @@ class Recommender(Asking):
             artifact = replace(
                 artifact, models=copy.deepcopy({side: model.eval() for side, model in artifact.models.items()})
             )
-            updated = updating.update(artifact, changes, run, epochs, max_drop, force)
+            if ray is None:
+                updated = updating.update(artifact, changes, run, epochs, max_drop, force)
+            else:
+                updated = on_ray(ray, run, force=force).update(artifact, changes, epochs, max_drop)
             for sentence in updated.summary:
                 callback.note(sentence)
         self._fitted = Engine(updated.artifact)

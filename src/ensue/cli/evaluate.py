@@ -19,6 +19,7 @@ def evaluate(
     users: Annotated[str | None, Option(metavar="FILE", help="New and changed profiles.")] = None,
     impressions: flags.Shown = None,
     device: flags.Device = "auto",
+    ray: flags.Ray = None,
     as_json: flags.Json = False,
     *,
     reading: flags.ReadingFlags,
@@ -26,6 +27,7 @@ def evaluate(
     rules: RuleFlags,
 ) -> None:
     """Test a saved model against events that came after it."""
+    from ensue.distributed import on_ray
     from ensue.storage.model_file import load
     from ensue.workflows import evaluate as job
     from ensue.workflows.impressions import read_later_impressions
@@ -35,9 +37,13 @@ def evaluate(
     options, protocol = parse_options(reading.options() | scoring.options(), SCORING)
     with progress_bars() as callback:
         run = start_run(0, device, None, callback)
+        cluster = None if ray is None else on_ray(ray, run, impressions=impressions)
         artifact = load(model, run.device, mapped=True)
         protocol = with_rules(protocol, rules.parsed(artifact.reading))
         log = read_later(logs, options, artifact.reading, callback, artifact.dataset)
         shown = read_later_impressions(impressions, artifact, options, callback)
-        outcome = job.evaluate(artifact, log, protocol, run, items, users, shown)
-    show_report(outcome.to_json(), as_json)
+        if cluster:
+            report = cluster.evaluate(artifact, log, protocol, items, users)
+        else:
+            report = job.evaluate(artifact, log, protocol, run, items, users, shown).to_json()
+    show_report(report, as_json)

@@ -26,6 +26,7 @@ def fit(
     market: flags.Market = False,
     force: flags.Force = False,
     keep: flags.Keep = None,
+    ray: flags.Ray = None,
     as_json: flags.Json = False,
     *,
     catalogues: flags.CatalogueFlags,
@@ -39,6 +40,7 @@ def fit(
     settings = flags.parse_sets(sets)
 
     with lasting_objects():
+        from ensue.distributed import on_ray
         from ensue.models import find_model
         from ensue.storage.copies import checkpoint_folder, clear_checkpoints
         from ensue.workflows import fit as job
@@ -51,7 +53,7 @@ def fit(
     kind.settings_type.parse(settings, kind.name)
     options, protocol = parse_options(reading.options() | splitting.options() | scoring.options(), SPLITTING)
     checkpoints = checkpoint_folder(out)
-    if resume and not checkpoints.exists():
+    if resume and ray is None and not checkpoints.exists():
         say(f"There is no {checkpoints} to resume from, so the fit starts afresh.")
 
     def read(callback: Callback) -> "Log":
@@ -64,7 +66,11 @@ def fit(
     try:
         with progress_bars() as callback:
             run = start_run(running.seed, running.device, running.time_limit, callback, checkpoints)
-            artifact = job.fit(read(callback), kind.name, settings, protocol, run, market)
+            if ray is None:
+                artifact = job.fit(read(callback), kind.name, settings, protocol, run, market)
+            else:
+                cluster = on_ray(ray, run, out, force, impressions=impressions, market=market, resume=resume)
+                artifact = cluster.fit(logs, options, kind.name, settings, protocol, **vars(catalogues))
             if leading():
                 artifact = save_model(artifact, out, callback, keep, force)
                 clear_checkpoints(out)

@@ -39,6 +39,7 @@ Shown = Annotated[
 ]
 MinHistory = Annotated[int, Option(help="Drop targets where either party has fewer earlier events.")]
 Market = Annotated[bool, Option("--market", help="Also measure both sides' lists with and without market ranking.")]
+Ray = Annotated[str | None, Option(metavar="local|auto|HOST:PORT", help="Run on Ray, for a log beyond one process.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 

@@ -7,13 +7,16 @@ from typer import Option
 
 from ensue.cli import flags, lists
 from ensue.cli.query_flags import QueryFlags, with_query_flags
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, unknown_name
 from ensue.io.locations import describe
-from ensue.progress import progress_bars
+from ensue.progress import progress_bars, say
 
 if TYPE_CHECKING:
     from ensue.data.events import Side
+    from ensue.distributed.jobs import Job
     from ensue.engine.engine import Engine, Request
+
+_PART_FORMATS = ("parquet", "csv", "json")
 
 
 @flags.with_flag_groups
@@ -41,6 +44,7 @@ def recommend(
     users: lists.Users = None,
     output: lists.Output,
     device: flags.Device = "auto",
+    ray: flags.Ray = None,
 ) -> None:
     """List what comes next."""
     is_visitor = (history is not None or basket is not None) and not (user or item)
@@ -53,7 +57,10 @@ def recommend(
     if user_filter is not None and not everyone:
         raise EnsueError("--user-filter chooses among everyone, so it goes with --all.")
     named_files = [*options.files, *lists.files_among(history, basket, capacity)]
-    output.check([model, queries, items, users, placements, *named_files])
+    if ray is None:
+        output.check([model, queries, items, users, placements, *named_files])
+    else:
+        cluster = _cluster(ray, everyone, market, output, device)
     room = _capacity(capacity)
 
     from ensue.engine.everyone import matched_lists, separate_lists
@@ -64,11 +71,16 @@ def recommend(
         engine = lists.open_engine(model, device, callback, items, users)
         query = placed(options.parsed(engine.artifact.reading), placements, engine, callback)
         shared = lists.request_of(engine, at, history, basket)
-        if query.explain and output.format == "json":  # a further key harms no reader of JSON
+        if (
+            query.explain and (output.format if ray is None else output.form) == "json"
+        ):  # a further key harms no reader of JSON
             query.facts = True
         listing = Listing(engine, callback, query)
         if market:
             output.write(matched_lists(listing, shared.time, room, user_filter))
+        elif ray is not None:
+            cluster.write_lists(listing, shared.time, user_filter, output.form or "parquet")
+            say(f"Wrote {output.out}.")
         elif everyone:
             output.write(separate_lists(listing, shared.time, user_filter))
         elif queries:
@@ -76,6 +88,18 @@ def recommend(
         else:
             requests = [replace(shared, asker=asker) for asker in user or item or ()]
             output.write(listing.lists("item" if item else "user", requests or [shared]))
+
+
+def _cluster(address: str, everyone: bool, market: bool, output: lists.Output, device: str) -> "Job":
+    from ensue.distributed import on_ray
+    from ensue.training.processes import choose_device
+    from ensue.training.run import Run
+
+    if not everyone or output.out is None:
+        raise EnsueError("--ray writes a list for everyone, a file for each part. Add --all and --out FOLDER.")
+    if output.form not in (None, *_PART_FORMATS):
+        raise unknown_name("format for --ray", output.form, _PART_FORMATS)
+    return on_ray(address, Run(device=choose_device(device)), output.out, market=market)
 
 
 def _requests_in(path: str, engine: "Engine", time: int | None) -> tuple["Side", list["Request"]]:

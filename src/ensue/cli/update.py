@@ -39,12 +39,14 @@ def update(
     keep: flags.Keep = None,
     epochs: Annotated[int | None, Option(help="By default a fraction of the fit's.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write here and leave MODEL as it is.")] = None,
+    ray: flags.Ray = None,
     as_json: flags.Json = False,
     *,
     reading: flags.ReadingFlags,
     running: flags.RunFlags,
 ) -> None:
     """Add events and catalogue rows to a saved model, or erase people from it."""
+    from ensue.distributed import on_ray
     from ensue.io.atomic import real_path
     from ensue.storage.locks import locked
     from ensue.storage.model_file import exists, load
@@ -74,7 +76,10 @@ def update(
     with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():
         run = start_run(running.seed, running.device, running.time_limit, callback)
         processes.gather(None)  # no process reads the model before the first has the lock
-        updated = updating.update(load(model, run.device), changes, run, epochs, max_drop, force)
+        if ray is None:
+            updated = updating.update(load(model, run.device), changes, run, epochs, max_drop, force)
+        else:
+            updated = on_ray(ray, run, target, force).update(load(model, mapped=True), changes, epochs, max_drop)
         artifact = updated.artifact
         if leading():
             if updated.refusal and not in_place and _holds_a_model(target):  # it may hold events that MODEL lacks

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ensue.data.aliases import Aliases
+from ensue.data.arrays import blocks
 from ensue.data.events import Side
 from ensue.data.impressions import Impressions
 from ensue.data.log import Log
@@ -60,7 +61,10 @@ class Erasures:
         if not self.times:
             return np.zeros(len(log), dtype=bool)
         users, items = self.when("user", log.users.texts), self.when("item", log.items.texts)
-        return log.time <= np.maximum(users[log.user], items[log.item])
+        covered = np.empty(len(log), dtype=bool)
+        for rows in blocks(len(log)):
+            covered[rows] = log.time[rows] <= np.maximum(users[log.user[rows]], items[log.item[rows]])
+        return covered
 
     def spared(self, rows: Impressions) -> Impressions:
         """The impressions that no erasure covers."""

@@ -30,7 +30,7 @@ _HOW_TO_ADD = "For a plug-in's model, install its package, give `--plugin FILE.p
 
 def register(kind: type[Model]) -> None:
     name = kind.name
-    if not _is_own(kind):
+    if not is_own(kind):
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise EnsueError(f"A model cannot be named {name!r}. Use lower-case letters, digits, - and _.")
         if holder := _built_in(name):
@@ -93,7 +93,7 @@ def load_plugin(path: Path) -> None:
     added = len(ADDED_TO_AUTO)
     with blamed_on(f"The plug-in {path.name}", module_name):
         spec.loader.exec_module(module)
-    if len(ADDED_TO_AUTO) == added and all(_is_own(kind) for name, kind in REGISTRY.items() if name not in before):
+    if len(ADDED_TO_AUTO) == added and all(is_own(kind) for name, kind in REGISTRY.items() if name not in before):
         raise EnsueError(f"The plug-in {path.name} adds no model. Define a subclass of Model with a `name` in it.")
     PLUGIN_FILES.append(path)
 
@@ -101,7 +101,7 @@ def load_plugin(path: Path) -> None:
 def plugins_of(model: Model) -> dict[str, str]:
     """The origin of each model from outside that this one is or holds, by name."""
     kinds = {type(part) for part in model.modules()}
-    return {name: origin(kind) for name, kind in REGISTRY.items() if kind in kinds and not _is_own(kind)}
+    return {name: origin(kind) for name, kind in REGISTRY.items() if kind in kinds and not is_own(kind)}
 
 
 def require_plugins(plugins: Mapping[str, str]) -> None:
@@ -134,7 +134,7 @@ def _built_in(name: str) -> type[Model] | None:
         return None
     import_module(_modules()[name])
     kind = REGISTRY.get(name)
-    return kind if kind and _is_own(kind) else None
+    return kind if kind and is_own(kind) else None
 
 
 def _with_built_ins() -> dict[str, type[Model]]:
@@ -157,7 +157,7 @@ def _load_entry_point(point: EntryPoint) -> None:
         raise EnsueError(f"A package registers {point.value} as '{point.name}', but {problem}. Mend or uninstall it.")
 
 
-def _is_own(kind: type) -> bool:
+def is_own(kind: type) -> bool:
     return kind.__module__.startswith(f"{_PACKAGE}.")
 
 

@@ -54,7 +54,7 @@ def evaluate(
         earlier = len(log) - later.sum()
         run.callback.note(f"{earlier:,} events are not later than the model's own, so they are no targets.")
 
-    split = split_of(artifact, dataset, np.where(later, TEST, TRAIN), protocol)
+    split = split_of(artifact, dataset, np.where(later, np.int8(TEST), np.int8(TRAIN)), protocol)
     split = _with_logins(shown.after(last).in_split(split, TEST), joined_aliases(dataset.aliases, log.aliases))
     if impressions is not None and split.shown_lists(TEST) is None:
         run.callback.note("No later list has both a click and an item without one, so none is tested on.")

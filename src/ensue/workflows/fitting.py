@@ -68,9 +68,7 @@ class SplitTrainer:
         return None if self.split is None or self.events.side != "user" else self.split.shown_lists(VALIDATION)
 
     def validate(self, model: Model) -> float | None:
-        if not self._can_validate():
-            return None
-        return sum(judge(Scorer(model), self._sample(side)).ndcg() for side in self.sides) / len(self.sides)
+        return _mean_ndcg(model, self._validation) if self._can_validate() else None
 
     def fit(self, kind: type[M], settings: Settings) -> M:
         sized = kind.sized(settings, self.events, self.task) if issubclass(kind, Learner) else settings
@@ -81,8 +79,8 @@ class SplitTrainer:
         return model
 
     def train(self, model: Learner) -> None:
-        validate = partial(self.validate, model) if self._can_validate() else None
-        record = train(model, self.events, self.run, validate)  # type: ignore[arg-type]
+        validate = partial(_mean_ndcg, model, self._validation) if self._can_validate() else None
+        record = (self.run.loop or train)(model, self.events, self.run, validate)
         self.effort.targets += record.targets
         self.effort.seconds += record.seconds
         if record.out_of_time:
@@ -92,7 +90,8 @@ class SplitTrainer:
             model.settings = model.settings.model_copy(update={"epochs": record.best_epoch})
 
     def fine_tune(self, model: Learner, epochs: int, lr_scale: float) -> None:
-        if train(model, self.events, self.run, epochs=epochs, lr_scale=lr_scale, catching_up=True).out_of_time:
+        loop = self.run.loop or train
+        if loop(model, self.events, self.run, epochs=epochs, lr_scale=lr_scale, catching_up=True).out_of_time:
             self.caveat("cut short", f"The time limit ended the training of {model.name} on the newest events.")
 
     def train_briefly(self, model: Learner) -> None:
@@ -111,8 +110,12 @@ class SplitTrainer:
         self.effort.caveats.append((kind, message))
         self.callback.note(message)
 
+    @property
+    def _validation(self) -> list[Targets]:
+        return [self._sample(side) for side in self.sides]
+
     def _can_validate(self) -> bool:
-        return bool(self.sides) and all(len(self._sample(side)) for side in self.sides)
+        return bool(self.sides) and all(map(len, self._validation))
 
     def _sample(self, side: Side) -> Targets:
         if side not in self._samples:
@@ -120,6 +123,10 @@ class SplitTrainer:
             targets = targets_of(self.split, VALIDATION, side)
             self._samples[side] = targets.sample(min(5000, max(300, _VALIDATION_CELLS // targets.past.n_items)))
         return self._samples[side]
+
+
+def _mean_ndcg(model: Model, samples: list[Targets]) -> float:
+    return sum(judge(Scorer(model), targets).ndcg() for targets in samples) / len(samples)
 
 
 @default_modes()

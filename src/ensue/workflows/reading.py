@@ -34,15 +34,29 @@ def read_noted(
     impressions: Any = None,
 ) -> Log:
     """A log to fit on, with its catalogues, impressions and any separate titles."""
-    extra = {} if titles is None else read_titles(titles)
     log, notes = read_checked(source, reading)
-    _note_reading(log, notes, callback)
+    note_reading(log, notes, callback)
     for name in reading.context_names:
         if (count := len(log.labels[PREFIX + name])) > MOST_VALUES + 1:
             callback.note(f"The context {name!r} has {count:,} values. All but the commonest {MOST_VALUES} are blank.")
     if impressions is not None:
         shown = read_impressions(impressions, ReadOptions(**log.settled), callback, reading.context_names)
         log = replace(log, impressions=shown)
+    return with_tables(log, source, reading, callback, titles, items, users, features)
+
+
+def with_tables(
+    log: Log,
+    source: Any,
+    reading: ReadOptions,
+    callback: Callback,
+    titles: Any = None,
+    items: Any = None,
+    users: Any = None,
+    features: str | Sequence[str] | None = None,
+) -> Log:
+    """With its catalogues and any separate titles."""
+    extra = {} if titles is None else read_titles(titles)
     dates = {"item": date_of(source if items is None else items), "user": date_of(users)}
     log = with_catalogues(log, source, reading, callback, items, users, features)
     catalogues = {side: dated(catalogue, dates[side]) for side, catalogue in log.catalogues.items()}
@@ -73,7 +87,7 @@ def read_later(
             if role is None:
                 raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
             lacking.append((role, kept.pop(role)))
-    _note_reading(log, notes, callback)
+    note_reading(log, notes, callback)
     if kept:
         callback.note(f"Read as in the fit: {_described(kept)}.")
     for role, name in lacking:
@@ -106,7 +120,7 @@ def read_checked(
     return log, notes
 
 
-def _note_reading(log: Log, notes: list[str], callback: Callback) -> None:
+def note_reading(log: Log, notes: list[str], callback: Callback) -> None:
     callback.note(columns_note(log))
     if log.skipped:
         callback.note("Skipped rows: " + ", ".join(f"{count:,} {cause}" for cause, count in log.skipped.items()) + ".")

@@ -30,6 +30,15 @@ def check_keep(keep: int | None) -> None:
         raise EnsueError("--keep is a number of earlier models, from 0 up.")
 
 
+def erasures_at(path: Location, callback: Callback) -> Erasures:
+    """Those that bind a model for `path`."""
+    path = as_location(path)
+    if isinstance(path, Path):
+        return _ledger(path)
+    with mirrored(path, callback) as mirror:
+        return _ledger(mirror.path)
+
+
 def log_to_fit(log: Log, path: Location, callback: Callback, force: bool = False) -> Log:
     """What `save_model` would erase or refuse, done before the training of a model for `path`."""
     path = as_location(path)
@@ -131,7 +140,7 @@ def _model_in_use(path: Path) -> Artifact | None:
     if stamp is None or not _is_in_use(path, stamp):
         return None
     try:
-        present = load(path)
+        present = load(path, mapped=True)
     except DamagedModel:
         return None
     return with_erasures(present, _ledger(path))  # a restored backup can hold people whom its successor must lack

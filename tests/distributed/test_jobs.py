@@ -1,0 +1,166 @@
+"""Jobs over partitions against the same jobs in one process."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ensue import EnsueError, Recommender
+from ensue.data import arrays
+from ensue.distributed import splitting
+from ensue.engine import listing
+from ensue.storage.model_file import load
+from tests.commands import TINY_NETWORK, ensue, lists, refused
+from tests.distributed.support import TYPED, assert_same_data, read_parts, shop, write_parts
+
+pytestmark = pytest.mark.usefixtures("in_process")
+RAY = ("--ray", "local")
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch, tmp_path):
+    monkeypatch.setattr(arrays, "_BLOCK", 97)
+    monkeypatch.chdir(tmp_path)
+
+
+def fit_both(log, *words, model="transitions"):
+    """The local fit takes the cuts that the sample gave."""
+    on_ray = ensue("fit", log, "--model", model, "--out", "ray.ensue", "--json", *RAY, *words)
+    cuts = ("--cuts", ",".join(on_ray.json["protocol"]["cuts"])) if on_ray.json["protocol"]["cuts"] else ()
+    return on_ray, ensue("fit", log, "--model", model, "--out", "local.ensue", "--json", *cuts, *words)
+
+
+def assert_same_results(ours, theirs):
+    assert ours["protocol"] == theirs["protocol"]
+    for kind in ours.keys() & {"results", "baselines"}:
+        for result, expected in zip(ours[kind], theirs[kind], strict=True):
+            assert result["metrics"] == pytest.approx(expected["metrics"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "coarse", "words"),
+    [
+        ("transitions", 1, (*TYPED, "--ties", "order", "--set", "window=5", "--set", "backward=0")),
+        ("cooccurrence", 5 * 86400, ("--ties", "together", "--event-id-col", "receipt")),
+        ("trending", 1, ("--split", "none")),
+    ],
+)
+def test_a_fit_has_the_events_counts_and_results_of_a_local_one(tmp_path, model, coarse, words):
+    frame = shop(coarse=coarse)
+    frame["receipt"] = np.arange(len(frame))
+    frame.loc[5, "time"] = 4_000_000_000
+    frame.loc[700:, "kind"] = frame.loc[700:, "kind"].str.upper()
+    on_ray, local = fit_both(write_parts(frame, tmp_path / "log"), *words, "--repeats", "exclude", model=model)
+    assert "45 copies, 1 with a stray time" in on_ray.err
+    assert_same_data("ray.ensue", "local.ensue")
+    assert_same_results(on_ray.json, local.json)
+    ours, theirs = (pd.read_csv(io.StringIO(lists(name, "--all").out)) for name in ("ray.ensue", "local.ensue"))
+    np.testing.assert_allclose(ours["score"], theirs["score"], rtol=1e-3, atol=1e-5)
+
+
+def test_auto_learns_from_partitions_and_a_catalogue_and_is_updated_either_way(tmp_path):
+    frame = shop(users=90).sort_values("time", kind="stable")
+    write_parts(frame[:-120], tmp_path / "log")
+    frame[-140:].to_csv("later.csv", index=False)
+    pd.DataFrame({"item": [f"i{n}" for n in range(33)], "shelf": list("abc") * 11}).to_csv("items.csv", index=False)
+    output = ensue("fit", "log", "--items", "items.csv", "--out", "ray.ensue", "--json", *TINY_NETWORK, *RAY)
+    assert output.json["results"][0]["metrics"]["ndcg@10"] > 0.5
+    assert len(load("ray.ensue").dataset.items) == 33
+    assert_same_results(*(ensue("evaluate", "ray.ensue", "later.csv", "--json", *own).json for own in (RAY, ())))
+    ensue("update", "ray.ensue", "later.csv", "--out", "local.ensue")
+    assert ensue("update", "ray.ensue", "later.csv", "--json", *RAY).json["added"]["events"] == 120
+    assert_same_data("ray.ensue", "local.ensue")
+
+
+def test_an_update_takes_late_and_negative_events_as_a_local_one_does(tmp_path):
+    frame = shop().sample(frac=1, random_state=0)
+    frame["receipt"] = np.arange(len(frame))
+    frame[:500].to_csv("first.csv", index=False)
+    frame[450:].to_csv("later.csv", index=False)
+    ensue("fit", "first.csv", "--model", "trending", "--event-id-col", "receipt", "--out", "ray.ensue", *TYPED)
+    ensue("update", "ray.ensue", "later.csv", "--force", "--out", "local.ensue")
+    ensue("update", "ray.ensue", "later.csv", "--force", *RAY)
+    assert_same_data("ray.ensue", "local.ensue")
+    assert ensue("update", "ray.ensue", "later.csv", "--json").json["added"]["events"] == 0
+
+
+def test_a_fit_inherits_erasures_and_doubts(tmp_path):
+    log = write_parts(shop(), tmp_path / "log")
+    ensue("fit", log, "--model", "popular")
+    ensue("update", "model.ensue", "--forget", "u3")
+    assert "12 forgotten" in ensue("fit", log, "--model", "popular", *RAY).err
+    assert "u3" not in load("model.ensue").dataset.users.texts
+    before = Path("model.ensue").read_bytes()
+    shop(users=8).to_csv("short.csv", index=False)
+    assert "is left as it is" in refused("fit", "short.csv", "--model", "popular", *RAY)
+    assert Path("model.ensue").read_bytes() == before
+
+
+def test_a_long_log_holds_out_a_bounded_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "MOST_HELD_OUT", 70)
+    output = ensue("fit", write_parts(shop(), tmp_path / "log"), "--model", "popular", "--json", *RAY)
+    counts = output.json["protocol"]["counts"]
+    assert "latest 70 events are held out" in output.err
+    assert 20 < counts["validation"] + counts["test"] < 130
+
+
+def test_files_whose_rows_are_all_left_out_are_counted(tmp_path):
+    log = write_parts(shop(), tmp_path / "log", overlap=0)
+    output = ensue("fit", log, "--model", "popular", "--where", "length(user) > 2 AND user NOT LIKE 'u1%'", *RAY)
+    assert "240 left out by --where" in output.err
+    assert "Every row" in refused("fit", log, "--where", "user = 'nobody'", *RAY)
+
+
+def test_a_plugin_trains_on_partitions(tmp_path):
+    plugin = Path(__file__).parents[2] / "docs" / "examples" / "last_item.py"
+    words = ("--plugin", plugin, "--model", "lastitem", "--set", "learning_rate=0.1", "--json")
+    output = ensue("fit", write_parts(shop(), tmp_path / "log"), *words, *RAY)
+    assert "one partition of users at a time" in output.err
+    assert output.json["results"][0]["metrics"]["ndcg@10"] > 0.5
+
+
+def test_lists_are_those_of_one_process_and_replace_only_lists(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_CHUNK_ROWS", 70)
+    ensue("fit", write_parts(shop(), tmp_path / "log"), "--model", "transitions", "--split", "none")
+    pd.DataFrame({"item": [f"i{n}" for n in range(30)], "price": range(30)}).to_csv("items.csv", index=False)
+    words = ("--all", "--items", "items.csv", "--filter", "price < 14", "--explain")
+    local = lists("model.ensue", *words)
+    Path("lists").mkdir()
+    Path("lists/part-00077.csv").touch()
+    on_ray = lists("model.ensue", *words, "--out", "lists", *RAY)
+    pd.testing.assert_frame_equal(read_parts(Path("lists")), pd.read_csv(io.StringIO(local.out)))
+    assert sorted(on_ray.err.splitlines()) == sorted([*local.err.splitlines(), "Wrote lists."])
+    assert "holds more than lists" in refused("recommend", "model.ensue", "--all", "--out", ".", *RAY)
+    model = Recommender.load("model.ensue")
+    pd.testing.assert_frame_equal(model.recommend_all(ray="local"), model.recommend_all())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--two-sided",),
+        ("--split", "last"),
+        ("--time-col", "none"),
+        ("--visitor-col", "kind"),
+        ("--context-cols", "kind"),
+        ("--impressions", "shown.csv"),
+        ("--resume",),
+        ("--model", "tgsrec"),
+        ("--set", "parts=stam"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name_before_the_log_is_read(words):
+    name = words[1].removeprefix("parts=") if words[0] in ("--model", "--set") else words[0]
+    message = refused("fit", "absent.csv", *words, *RAY)
+    assert name in message
+    assert "--ray" in message
+
+
+def test_tables_in_memory_and_files_with_other_headers_are_refused(tmp_path):
+    with pytest.raises(EnsueError, match="Parquet"):
+        Recommender("popular").fit(shop(), ray="local")
+    log = write_parts(shop(), tmp_path / "log")
+    shop().rename(columns={"user": "customer"}).to_csv(log / "part-9.csv", index=False)
+    assert "same header" in refused("fit", log, *RAY)
