@@ -1,5 +1,6 @@
 """ensue demo"""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from ensue.cli.lists import show_lists
 from ensue.cli.reports import show_report
 from ensue.data.events import other
 from ensue.errors import EnsueError
-from ensue.progress import progress_bars, say
+from ensue.progress import harmless, progress_bars, say
 
 if TYPE_CHECKING:
     from ensue.data.events import Side
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _EVENTS_SHOWN = 4
 _LIST_LENGTH = 5
+_VISITS = 2000
 
 
 @flags.with_flag_groups
@@ -33,6 +35,10 @@ def demo(
     keep: Annotated[
         Path | None, Option(metavar="FOLDER", help="Leave log.csv, the catalogues and model.ensue here.")
     ] = None,
+    feed: Annotated[
+        str | None, Option(metavar="URL", help="Instead: send the shop's customers to a server of its model.")
+    ] = None,
+    visits: Annotated[int | None, Option(min=1, help=f"With --feed: how many lists. By default {_VISITS}.")] = None,
     *,
     running: flags.RunFlags,
 ) -> None:
@@ -40,6 +46,13 @@ def demo(
     two_sided |= reciprocal
     if two_sided and types:
         raise EnsueError("The job market has no views or carts. Give --two-sided or --types, but not both.")
+    if feed is not None:
+        if two_sided or types or keep:
+            raise EnsueError("--feed visits the plain shop and fits nothing. Give it no flag but --visits.")
+        _visit(feed, visits or _VISITS)
+        return
+    if visits is not None:
+        raise EnsueError("--visits goes with --feed.")
 
     from ensue.demo import files
     from ensue.evaluation.protocol import Protocol
@@ -75,6 +88,21 @@ def demo(
         save(artifact, keep / files.MODEL)
         say(f"Kept {', '.join(kept)} and {files.MODEL} in {keep}.")
     print(f"\nOn your own log: ensue fit LOG {_own_flags(two_sided, types, reciprocal)}")
+
+
+def _visit(address: str, count: int) -> None:
+    import numpy as np
+
+    from ensue.demo import synthetic
+    from ensue.demo.feed import FEED_HABITS, Feed
+    from ensue.demo.visits import visit
+
+    say(" ".join(("This is a simulated feed.", *FEED_HABITS)))
+    feed = Feed(synthetic.shop_log(), np.random.default_rng())
+    with progress_bars() as callback:
+        rates = visit(address, os.environ.get("ENSUE_API_KEY", "").strip(), feed, count, callback)
+    for variant, each in sorted(rates.items()):
+        print(harmless(f"{variant}: {len(each):,} impressions, with a true click rate of {np.mean(each or 0):.2%}"))
 
 
 def _generated(two_sided: bool, types: bool, reciprocal: bool) -> tuple["Log", dict["Side", "Rows"], tuple[str, ...]]:

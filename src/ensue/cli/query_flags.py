@@ -116,6 +116,8 @@ class Command(TyperCommand):
         given, two_word_flags = Counter(word.partition("=")[0] for word in args), []
         for each in self.params:
             flag = each.opts[0]
+            if (each.metavar or "").startswith("["):
+                args = _without_bare(args, flag)
             if getattr(each, "multiple", False):
                 if " " in (each.metavar or ""):
                     two_word_flags.append(flag)
@@ -124,6 +126,12 @@ class Command(TyperCommand):
             elif given[flag] > 1 and flag.startswith("-") and not getattr(each, "is_flag", False):
                 say(f"{flag} is given more than once, and only the last is used.")
         return super().parse_args(ctx, _joined(args, two_word_flags))
+
+
+def _without_bare(args: list[str], flag: str) -> list[str]:
+    """A flag whose value stands in brackets may come without one, and then means its default."""
+    following = [*args[1:], "--end"]
+    return [word for word, after in zip(args, following, strict=False) if word != flag or not _FLAG.match(after)]
 
 
 def _joined(args: list[str], two_word_flags: list[str]) -> list[str]:

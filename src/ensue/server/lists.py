@@ -13,13 +13,13 @@ from ensue.data.query import HistoryEntry, Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.errors import EnsueError, as_fields
 from ensue.server.limits import MAX_TITLE
-from ensue.server.model_version import ModelVersion
 from ensue.server.requests import FIELD_NAMES, Audience, OneList, Options, Question, Similar
 from ensue.server.service import Service
 from ensue.server.times import read_time, shown_time
 from ensue.server.turns import ROWS_PER_TURN, give_way, in_turns
 from ensue.server.wire import ReplySize
 from ensue.storage.live import ServedList
+from ensue.workflows.model_version import ModelVersion
 from ensue.workflows.outcomes import MAIN
 
 

@@ -9,13 +9,13 @@ from ensue.io import buckets
 from ensue.io.locations import Location, as_location
 from ensue.server.limits import MAX_K
 from ensue.server.model_copy import private_copy
-from ensue.server.model_version import ModelVersion
 from ensue.server.settings import Settings
 from ensue.server.workers import Worker
 from ensue.storage.copies import mark_served
 from ensue.storage.live import open_store
 from ensue.storage.model_file import Artifact, load
 from ensue.training.processes import choose_device
+from ensue.workflows.model_version import ModelVersion
 from ensue.workflows.shop import join_store
 
 _BUCKET_SECONDS = 5  # between looks, each of which is a request

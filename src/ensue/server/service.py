@@ -18,13 +18,13 @@ from ensue.engine.engine import Engine
 from ensue.io.buckets import Unreachable
 from ensue.server.list_log import ListLog
 from ensue.server.loading import ModelFile
-from ensue.server.model_version import Arrivals, ModelVersion
 from ensue.server.problems import Problems
 from ensue.server.settings import Settings
 from ensue.server.store_thread import StoreThread
 from ensue.server.unknown_ids import UnknownIds
 from ensue.server.workers import Worker
 from ensue.storage.live import LiveEvent, Row, Store, StoreError, open_store
+from ensue.workflows.model_version import Arrivals, ModelVersion
 from ensue.workflows.outcomes import MAIN
 
 _STORE_POLL_SECONDS, _FILE_POLL_SECONDS = 0.05, 0.2
