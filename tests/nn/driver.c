@@ -11,7 +11,7 @@
 #define FROM(n) a[n], a[n + 1], a[n + 2], a[n + 3], a[n + 4], a[n + 5], a[n + 6], a[n + 7]
 
 int main(int count, char **words) {
-    void *library = dlopen(words[1], RTLD_NOW);
+    void *library = dlopen(words[1], RTLD_LAZY);
     int (*kernel)(EIGHT, EIGHT, EIGHT) = library ? dlsym(library, words[2]) : NULL;
     if (!kernel) return fprintf(stderr, "%s\n", dlerror()), 2;
     int64_t a[MOST] = {0}, sizes[MOST], head[2];

@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 
 from ensue.nn import kernels
-from ensue.nn.bags import sparse_bags
+from ensue.nn.bags import Bags, sparse_bags
 from ensue.nn.kernels import levels
 from tests.nn import test_kernels as checks
 from tests.pages import ROOT
@@ -68,8 +68,8 @@ def compile_to(library, compiler, level, *flags):
 def check_sparse_bags():
     table = sparse.random_array((9, 30), density=0.3, format="csr", rng=0)
     bags = sparse.random_array((12, 9), density=0.4, format="csr", rng=1)
-    sums = sparse_bags(table, bags.indptr, bags.indices, bags.data)
-    assert sums.numpy() == pytest.approx((bags @ table).toarray(), abs=1e-5)
+    sums = sparse_bags(table, Bags(bags.indptr, bags.indices, bags.data[:, None]))
+    assert sums[0] == pytest.approx((bags @ table).toarray(), abs=1e-5)
 
 
 def memory_of(tensor):
@@ -120,7 +120,7 @@ def test_arm(monkeypatch, tmp_path):
     def emulated(name, *arguments):
         called.add(name)
         message, buffers = b"", []
-        for each in (torch.get_num_threads(), *arguments):
+        for each in (torch.get_num_threads(), *kernels.converted(name, arguments)):
             if isinstance(each, torch.Tensor | np.ndarray):
                 buffers.append(memory_of(torch.as_tensor(each)))
                 message += struct.pack("<qq", len(buffers[-1]), 0) + buffers[-1].tobytes()

@@ -10,9 +10,9 @@ from torch.testing import assert_close
 
 from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, causal_attention, gap_bucket, gap_buckets
-from ensue.nn.bags import as_panels, panel_bags
+from ensue.nn.bags import Bags, as_panels, panel_bags
 from ensue.nn.dropout import Dropout
-from ensue.nn.select import best_columns, best_columns_and_log_sums
+from ensue.nn.select import best_columns
 from ensue.nn.softmax import Masks, log_partition, softmax_loss
 from ensue.nn.tables import IdTable, by_code
 from ensue.nn.transformer import Transformer
@@ -124,7 +124,8 @@ def check_best_columns(columns, k):
     open_scores = scores.masked_fill(~allowed, -torch.inf)
     values, order = open_scores.sort(descending=True, stable=True)
     expected = torch.nn.functional.pad(order.masked_fill(values.isinf(), -1), (0, k), value=-1)[:, :k]
-    found, log_sums = best_columns_and_log_sums(scores, k, allowed.numpy())
+    log_sums = np.empty(len(scores), dtype=np.float32)
+    found = best_columns(scores, k, allowed.numpy(), log_sums)
     assert found.tolist() == best_columns(open_scores, k).tolist() == expected.tolist()
     assert log_sums == pytest.approx(open_scores.logsumexp(1).nan_to_num(neginf=0).numpy(), abs=1e-4)
 
@@ -137,7 +138,7 @@ def test_a_coarse_table_gives_the_exact_top(codes, share):
         pytest.skip("no C compiler")
     allowed = torch.rand(1, codes) < share
     exact = by_code(query @ weight.T + bias, codes)[allowed]
-    coarse = VectorIndex(weight, bias).all_scores(query, 0, filter_of(allowed.numpy()))[allowed]
+    coarse = torch.from_numpy(VectorIndex(weight, bias).all_scores(query, 0, filter_of(allowed.numpy())))[allowed]
     assert coarse.topk(100).values == pytest.approx(exact.topk(100).values, abs=1e-4)
     assert coarse == pytest.approx(exact, abs=0.3)
 
@@ -163,6 +164,20 @@ def test_panel_bags_are_products_with_the_table():
     rng = np.random.default_rng(0)
     table = sparse.random_array((50, 70), density=0.4, dtype=np.float32, rng=rng).tocsr()
     offsets, rows, weights = np.array([0, 0, 40, 43]), rng.integers(50, size=43), list(rng.random((2, 43)))
-    for found, each in zip(panel_bags(as_panels(table), offsets, rows, weights), weights, strict=True):
+    for found, each in zip(
+        panel_bags(as_panels(table), Bags(offsets, rows, np.transpose(weights))), weights, strict=True
+    ):
         expected = (sparse.csr_array((each, rows, offsets), (3, 50)) @ table).toarray()
-        assert found.numpy() == pytest.approx(np.pad(expected, ((0, 0), (0, 26))), abs=1e-4)
+        assert found == pytest.approx(np.pad(expected, ((0, 0), (0, 26))), abs=1e-4)
+
+
+@pytest.mark.skipif(not kernels.enabled(), reason="the kernels are not built")
+def test_a_call_converts_what_the_kernel_reads_and_refuses_what_it_cannot_write():
+    widest = np.zeros(1, dtype=np.int64)
+    items = np.array([[4, 1, 4, -1]])
+    kernels.call("distinct_items", items, np.ones((4, 2), dtype=np.int32).T[:1], 1, np.int64(4), 9, widest)
+    assert items.tolist() == [[1, 4, 9, 9]]
+    with pytest.raises(TypeError, match="cannot write"):
+        kernels.call("distinct_items", items.astype(np.float64), items > 0, 1, 4, 9, widest)
+    with pytest.raises(TypeError, match="takes 6"):
+        kernels.call("distinct_items", items)

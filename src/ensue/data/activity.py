@@ -19,7 +19,7 @@ from ensue.data.layers import overlap, with_overlap
 from ensue.data.statistics import FAINTEST, GAP, ItemStatistics, Selection, decay, gaps, increments
 
 _FADED = -5  # the log of the decay after which a running row is cleared of faint weights
-_ZERO_BELOW = math.exp(-70)  # in whole rows, so that how a row was reached does not decide its order
+ZERO_BELOW = math.exp(-70)  # in whole rows, so that how a row was reached does not decide its order
 
 
 class Activity:
@@ -43,11 +43,6 @@ class Activity:
         self._items = items
         self._selection = selection
         self._shape = (len(cutoff), n_items if items is None else items.shape[1])
-        self._now = np.full(len(cutoff), EARLIEST)
-        for layer in self._layers:
-            horizon = layer.horizon(trend_cutoff)
-            self._now = np.maximum(self._now, np.where(horizon > 0, layer.time[horizon - 1], EARLIEST))
-        self._parts = self._seen(self._layers, trend_cutoff)
 
     def count(self) -> np.ndarray:
         """Every event counts."""
@@ -62,8 +57,8 @@ class Activity:
         """Every user counts once, with a weight that halves for every `half_life` nanoseconds of age."""
         rate = -math.log(2) / half_life
         counts = self._once_each(lambda part: part.decayed(rate, self._shape[1]))
-        if self._items is None and self._span * rate < math.log(_ZERO_BELOW):
-            counts *= counts > _ZERO_BELOW
+        if self._items is None and self._span * rate < math.log(ZERO_BELOW):
+            counts *= counts > ZERO_BELOW
         return counts
 
     def decayed_by_group(self, attributes: Attributes, column: int, half_life: float) -> np.ndarray:
@@ -92,6 +87,18 @@ class Activity:
     def since_first(self) -> np.ndarray:
         """The age of the first event in nanoseconds; 0 without one."""
         return self._combine(np.maximum, 0, [part.since_first() for part in self._parts])
+
+    @cached_property
+    def _now(self) -> np.ndarray:
+        now = np.full(len(self._cutoff), EARLIEST)
+        for layer in self._layers:
+            horizon = layer.horizon(self._trend_cutoff)
+            now = np.maximum(now, np.where(horizon > 0, layer.time[horizon - 1], EARLIEST))
+        return now
+
+    @cached_property
+    def _parts(self) -> list["_Part"]:
+        return self._seen(self._layers, self._trend_cutoff)
 
     @property
     def _span(self) -> int:
@@ -253,7 +260,7 @@ class _CutLayer:
 
 
 class _WholeLayer:
-    """A layer that every request sees in full, as live ones do. Its values are looked up by item."""
+    """A layer that every request sees in full. Its values are looked up by item."""
 
     def __init__(self, statistics: ItemStatistics, now: np.ndarray, items: np.ndarray | None) -> None:
         self.statistics = statistics
@@ -304,10 +311,7 @@ class _WholeLayer:
     def _since_end(self) -> np.ndarray:
         return self.now - self.statistics.events.time[-1]
 
-    def _decay_since_end(self, rate: float) -> np.ndarray | float:
-        if len(self.now) == 1:  # far quicker without arrays
-            exponent = self._since_end.item() * rate
-            return math.exp(exponent) if exponent > FAINTEST else 0.0
+    def _decay_since_end(self, rate: float) -> np.ndarray:
         return decay((self._since_end * rate).astype(np.float32))
 
 

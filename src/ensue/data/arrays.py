@@ -78,6 +78,14 @@ def scramble(values: np.ndarray) -> np.ndarray:
 
 def places_in(sorted_rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Where each of `codes` [rows, n] stands, or would stand, in its row of `sorted_rows`; at most the last place."""
-    rows, width = np.arange(len(codes))[:, None], sorted_rows.shape[1]
+    width = sorted_rows.shape[1]
+    if len(codes) == 1:
+        return np.minimum(sorted_rows[0].searchsorted(codes), width - 1)
+    rows = np.arange(len(codes))[:, None]
     places = np.searchsorted(pack(rows, sorted_rows).ravel(), pack(rows, codes))
     return np.minimum(places - rows * width, width - 1)
+
+
+def along_rows(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each row's `values` at its own `places`. A lone row is far quicker without an index of rows."""
+    return values.take(places) if len(values) == 1 else values[np.arange(len(values))[:, None], places]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensue.data.arrays import places_in
+from ensue.data.arrays import along_rows, places_in
 from ensue.data.filters import Filter
 
 
@@ -30,7 +30,7 @@ class Candidates:
         """The codes at `places` [requests, n]. A place of -1 stays -1."""
         if self.items is None:
             return places
-        return np.where(places >= 0, np.take_along_axis(self.items, places, 1), -1)
+        return np.where(places >= 0, along_rows(self.items, places), -1)
 
     def mask(self, allowed: Filter) -> np.ndarray:
         """[requests, places]: where an allowed item stands."""
@@ -39,10 +39,10 @@ class Candidates:
     def at(self, items: np.ndarray, fill: float | np.ndarray = 0.0) -> np.ndarray:
         """The scores of `items` [requests, n], with `fill` for those that have none."""
         if self.items is None:
-            return self.scores[np.arange(len(items))[:, None], items]
+            return along_rows(self.scores, items)
         places = places_in(self.items, items)
-        scores = np.take_along_axis(self.scores, places, 1)
-        return np.where((np.take_along_axis(self.items, places, 1) == items) & (scores > -np.inf), scores, fill)
+        scores = along_rows(self.scores, places)
+        return np.where((along_rows(self.items, places) == items) & (scores > -np.inf), scores, fill)
 
     def ranks(self, rows: np.ndarray, items: np.ndarray, allowed: Filter) -> np.ndarray:
         """The rank from 1 of each (row, item); equal scores count against it.

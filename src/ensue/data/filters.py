@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ensue.data.arrays import changes, pack, unpack
+from ensue.data.arrays import along_rows, changes, pack, unpack
 from ensue.data.attributes import rows_of
 from ensue.data.contacts import Contacts
 from ensue.data.events import Events, other
@@ -31,10 +32,15 @@ class Pairs:
     @classmethod
     def join(cls, parts: "list[Pairs]") -> "Pairs":
         """Without the pairs whose item is unknown."""
-        none = np.empty(0, dtype=np.int64)
-        rows = np.concatenate([none, *(part.rows for part in parts)])
-        items = np.concatenate([none, *(part.items for part in parts)])
-        return cls(rows, items).where(items >= 0)
+        filled = [part for part in parts if len(part.items)]
+        if not filled:
+            return _NO_PAIRS
+        joined = filled[0]
+        if len(filled) > 1:
+            joined = cls(
+                np.concatenate([part.rows for part in filled]), np.concatenate([part.items for part in filled])
+            )
+        return joined if joined.items.min() >= 0 else joined.where(joined.items >= 0)
 
     def where(self, keep: np.ndarray) -> "Pairs":
         return Pairs(self.rows[keep], self.items[keep])
@@ -54,6 +60,9 @@ class Pairs:
         return keys[changes(keys)]
 
 
+_NO_PAIRS = Pairs(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
+
+
 @dataclass(frozen=True)
 class Filter:
     """A request may have an item that `shared` marks, unless the pair is excluded or is missing from `only`."""
@@ -68,7 +77,8 @@ class Filter:
         return replace(self, shared=self.shared & mask[: len(self.shared)])
 
     def without(self, pairs: Pairs) -> "Filter":
-        return replace(self, excluded=Pairs.join([self.excluded, pairs]))
+        excluded = Pairs.join([self.excluded, pairs])
+        return Filter(self.requests, self.shared, excluded, self.only)
 
     def within(self, pairs: Pairs) -> "Filter":
         if self.only is not None:
@@ -89,6 +99,8 @@ class Filter:
 
     def allows(self, items: np.ndarray) -> np.ndarray:
         """For `items` [requests, n]."""
+        if len(self.shared) <= _MASKED_ITEMS:
+            return along_rows(self.mask, items)
         return self.has(np.arange(self.requests)[:, None], items)
 
     @cached_property
@@ -104,10 +116,10 @@ class Filter:
     @cached_property
     def mask(self) -> np.ndarray:
         """[requests, items], for code that scores whole rows anyway. It is shared, so do not change it."""
-        mask = np.zeros((self.requests, len(self.shared)), dtype=bool)
         if self.only is None:
-            mask[:] = self.shared
+            mask = self.shared[None].repeat(self.requests, 0)
         else:
+            mask = np.zeros((self.requests, len(self.shared)), dtype=bool)
             mask[self.only.rows, self.only.items] = self.shared[self.only.items]
         mask[self.excluded.rows, self.excluded.items] = False
         return mask
@@ -144,9 +156,10 @@ def set_eligible(past: Past, task: Task, eligible: Filter) -> None:
 
 def available_items(past: Past, task: Task) -> Filter:
     """What exists and is available, whoever asks."""
-    attributes = past.item_attributes
-    shared = np.ones(past.n_items, dtype=bool)
-    shared[list(past.timeline.erased_items)] = False
+    shared, late, changing = _on_offer(past, task)
+    if not len(late) and not changing:
+        return Filter(len(past), shared, _NO_PAIRS)
+    shared = shared.copy()
     excluded = []
 
     def require(items: np.ndarray, holds: np.ndarray) -> None:
@@ -156,11 +169,6 @@ def available_items(past: Past, task: Task) -> Filter:
         rows, places = np.nonzero(~holds & for_some)
         excluded.append(Pairs(rows, items[places]))
 
-    fitted = task.n_items if past.side == task.side else task.n_users
-    refused = _only_refused(past.timeline.base)
-    late = np.append(refused[refused < fitted], np.arange(fitted, past.n_items))
-    if attributes.listed is not None:
-        late = late[~rows_of(attributes.listed, late, False)]
     if len(late):
         exists = past.has_events(late)
         if task.feedback.reciprocal:  # someone who has only acted is known too
@@ -168,15 +176,51 @@ def available_items(past: Past, task: Task) -> Filter:
             people = np.broadcast_to(contacts.people(other(past.side), late), exists.shape)
             exists |= contacts.count("made", people, past.cutoff) > 0
         require(late, exists)
-    times = past.availability_time[:, None]
-    for bounds, holds in ((attributes.available_from, np.less_equal), (attributes.available_until, np.greater)):
-        if bounds is not None and len(past):
-            first = holds(bounds, times.min())
-            last = holds(bounds, times.max())
-            shared[: len(bounds)] &= first | last
-            changing = np.flatnonzero(first != last)
-            require(changing, holds(bounds[changing], times))
+    for items, bounds, holds in changing:
+        require(items, holds(bounds, past.availability_time[:, None]))
     return Filter(len(past), shared, Pairs.join(excluded))
+
+
+class _OnOffer(NamedTuple):
+    shared: np.ndarray  # by item; never changed
+    late: np.ndarray  # the items that exist only for a request that sees an event of theirs
+    changing: list[tuple[np.ndarray, np.ndarray, np.ufunc]]  # items whose bound lies among the requests' times
+
+
+def _on_offer(past: Past, task: Task) -> _OnOffer:
+    """It reads the whole catalogue, and so is kept until that changes or the clock passes one of its dates."""
+    base = past.timeline.base
+    attributes = past.item_attributes
+    fitted = task.n_items if past.side == task.side else task.n_users
+    dates = (attributes.available_from, np.less_equal), (attributes.available_until, np.greater)
+    rules = [(bounds, holds) for bounds, holds in dates if bounds is not None and len(past)]
+    span: list[int] = []
+    period = None
+    if rules:
+        span = [past.availability_time.min(), past.availability_time.max()]
+        moments = base.derived(
+            ("dates", past.side), lambda: np.unique(np.hstack([each for each, _ in rules])), attributes
+        )
+        period = moments.searchsorted(span, side="right").tolist()
+
+    def build() -> _OnOffer:
+        shared = np.ones(past.n_items, dtype=bool)
+        shared[list(past.timeline.erased_items)] = False
+        refused = _only_refused(base)
+        late = np.append(refused[refused < fitted], np.arange(fitted, past.n_items))
+        if attributes.listed is not None:
+            late = late[~rows_of(attributes.listed, late, False)]
+        changing = []
+        for bounds, holds in rules:
+            first, last = (holds(bounds, time) for time in span)
+            shared[: len(bounds)] &= first | last
+            if len(items := np.flatnonzero(first != last)):
+                changing.append((items, bounds[items], holds))
+        shared.flags.writeable = False
+        return _OnOffer(shared, late, changing)
+
+    version = attributes, past.n_items, past.timeline.erased_items, period
+    return base.derived(("on offer", past.side, fitted), build, version)
 
 
 def _only_refused(events: Events) -> np.ndarray:

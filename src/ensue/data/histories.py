@@ -41,12 +41,12 @@ class Histories:
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        return offsets_of(self.lengths)
+        return np.array([0, len(self.items)]) if len(self.lengths) == 1 else offsets_of(self.lengths)
 
     @cached_property
     def rows(self) -> np.ndarray:
         """The row of each event."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return np.arange(len(self.lengths)).repeat(self.lengths)
 
     @cached_property
     def steps_back(self) -> np.ndarray:
@@ -80,7 +80,16 @@ class Histories:
 
     def latest(self, count: int | None) -> "Histories":
         """The newest `count` events of each row."""
-        return self if count is None or self.lengths.max(initial=0) <= count else self.where(self.steps_back < count)
+        if count is None or len(self.items) <= count:
+            return self
+        if len(self.lengths) == 1:
+            last = slice(len(self.items) - count, None)
+            return Histories(np.array([count]), self.items[last], self.times[last], take_fields(self.fields, last))
+        if self.lengths.max() <= count:
+            return self
+        lengths = np.minimum(self.lengths, count)
+        kept = spans(self.offsets[1:] - lengths, lengths)
+        return Histories(lengths, self.items[kept], self.times[kept], take_fields(self.fields, kept))
 
     def padded(
         self, values: np.ndarray, width: int, align: Literal["left", "right"], fill: int = UNKNOWN
@@ -111,9 +120,16 @@ class IndexedHistories:
         self, user: np.ndarray, cutoff: np.ndarray, sequence: np.ndarray, most: int | None
     ) -> tuple[Histories, np.ndarray]:
         events = self.events
-        starts, ends = events.by_user.rows_before(user, events.horizon(cutoff, sequence))
-        totals = ends - starts
-        lengths = totals if most is None else np.minimum(totals, most)
-        positions = events.by_user.positions[spans(ends - lengths, lengths)]
-        items = events.item[positions].astype(np.int64)
-        return Histories(lengths, items, events.time[positions], take_fields(events.fields, positions)), totals
+        index = events.by_user
+        if len(user) == 1 and 0 <= user[0] < len(index.offsets) - 1 and len(events) and cutoff[0] > events.time[-1]:
+            start, end = index.offsets[user[0] : user[0] + 2].tolist()  # a live request, far quicker without arrays
+            positions = index.positions[start if most is None else max(start, end - most) : end]
+            totals = np.array([end - start])
+            lengths = np.array([len(positions)])
+        else:
+            starts, ends = index.rows_before(user, events.horizon(cutoff, sequence))
+            totals = ends - starts
+            lengths = totals if most is None else np.minimum(totals, most)
+            positions = index.positions[spans(ends - lengths, lengths)]
+        items = events.item.take(positions).astype(np.int64)
+        return Histories(lengths, items, events.time.take(positions), take_fields(events.fields, positions)), totals

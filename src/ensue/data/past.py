@@ -24,6 +24,7 @@ from ensue.data.shown import USER_IMPRESSIONS, Shown, clicks_among, stacked_show
 from ensue.data.statistics import EVERY_EVENT, Selection
 from ensue.data.tally import Counts
 from ensue.data.task import Feedback, is_negative
+from ensue.data.totals import CurrentActivity
 
 T = TypeVar("T")
 
@@ -71,7 +72,12 @@ class Timeline:
     def negative_layers(self) -> tuple[Events, ...]:
         return (*self.base.tables[1:], *self.later_negatives)
 
-    @property
+    @cached_property
+    def is_paused(self) -> bool:
+        """Whether trends stand still at its end, after a long pause."""
+        return bool(trend_cutoffs(self.layers, np.array([self.latest + 1]))[0] <= self.latest)
+
+    @cached_property
     def latest(self) -> int:
         return max((int(layer.time[-1]) for layer in (*self.layers, *self.negative_layers) if len(layer)), default=0)
 
@@ -235,12 +241,13 @@ class Past:
         """The length of each whole history, without reading it."""
         if "recorded" not in self._derived:
             self._read_recorded(0)
-        lengths = self._derived["recorded"] + sum(part.lengths for part in self._sent)
+        lengths = sum((part.lengths for part in self._sent), self._derived["recorded"])
         return lengths if self.hidden is None else lengths - ((self.hidden >= 0) & (self.hidden < lengths))
 
     def activity(self, items: np.ndarray | None = None, selection: Selection = EVERY_EVENT) -> Activity:
         """How much, and how lately, everyone had chosen `items` [requests, n] (or every item) before each cutoff."""
-        return Activity(self.timeline.layers, self.cutoff, self._trend_cutoff, self.n_items, items, selection)
+        kind = CurrentActivity if self._is_current else Activity
+        return kind(self.timeline.layers, self.cutoff, self._trend_cutoff, self.n_items, items, selection)
 
     def group_trend(self, column: int, groups: np.ndarray, half_life: float) -> np.ndarray:
         """[requests, n]: the summed trends of the items in each of `groups`, which are codes of one category column."""
@@ -248,7 +255,14 @@ class Past:
 
     @cached_property
     def _trend_cutoff(self) -> np.ndarray:
-        return trend_cutoffs(self.timeline.layers, self.cutoff)
+        return self.cutoff if self._is_current else trend_cutoffs(self.timeline.layers, self.cutoff)
+
+    @cached_property
+    def _is_current(self) -> bool:
+        """Whether every request sees, and its trends count, all the events."""
+        timeline = self.timeline
+        sees_all = min(self.cutoff.tolist(), default=timeline.latest) > timeline.latest
+        return sees_all and len(timeline.base) > 0 and not timeline.is_paused
 
     def latest_items(self, count: int) -> np.ndarray:
         """[requests, n]: the items of everyone's newest `count` visible events in each layer, or -1."""
@@ -340,7 +354,7 @@ class Past:
             claimed = self._claimed(negative=False)
             found.append((claimed, claimed.lengths))
         parts, totals = zip(*found, strict=True)
-        self._derived["recorded"] = sum(totals)
+        self._derived["recorded"] = sum(totals[1:], totals[0])
         return parts
 
     def _claimed(self, negative: bool) -> Histories:

@@ -1,9 +1,10 @@
 """Weighted sums of a table's rows: `embedding_bag`, for the tables of item pairs."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
 
 from ensue.nn import kernels
 
@@ -11,33 +12,60 @@ SETS = 3  # of weights, which one reading of a dense table serves
 _PANEL = 32
 
 
-def sparse_bags(table: sparse.csr_array, offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> Tensor:
-    """[bags, columns]: for bag b, the weighted sum of the table's `rows[offsets[b]:offsets[b + 1]]`."""
-    sums = torch.zeros(len(offsets) - 1, table.shape[1])
-    if not kernels.available(sums):
-        bags = sparse.csr_array((weights, rows, offsets), (len(sums), table.shape[0]))
-        return torch.from_numpy((bags @ table).toarray()).float()
-    arrays = table.indptr, table.indices, table.data, offsets, rows, weights
-    kinds = np.int32, np.int32, np.float32, np.int64, np.int64, np.float32
-    tensors = [torch.from_numpy(np.ascontiguousarray(*pair)) for pair in zip(arrays, kinds, strict=True)]
-    kernels.call("sparse_bags", *tensors, *sums.shape, sums)
+class Bags(NamedTuple):
+    """Bag b holds the table's `rows[offsets[b]:offsets[b + 1]]`."""
+
+    offsets: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray  # [entries, sets]: each set gives its own sums
+
+
+def sparse_bags(table: sparse.csr_array, bags: Bags) -> np.ndarray:
+    """[sets, bags, columns]."""
+    count = len(bags.offsets) - 1
+    if not kernels.enabled():
+        chosen = [sparse.csr_array((each, bags.rows, bags.offsets), (count, table.shape[0])) for each in bags.weights.T]
+        return np.array([(each @ table).toarray() for each in chosen], dtype=np.float32)
+    sums = np.zeros((bags.weights.shape[1], count, table.shape[1]), dtype=np.float32)
+    kernels.call("sparse_bags", table.indptr, table.indices, table.data, *bags, *sums.shape, sums)
     return sums
 
 
-def as_panels(table: sparse.csr_array) -> Tensor:
+def sparse_pools(table: sparse.csr_array, bags: Bags, filler: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that each bag's rows name, sorted, [bags, n], and their sums [sets, bags, n].
+
+    `filler` ends each row, and has sums of minus infinity. The cost does not grow with the table's width.
+    """
+    ends = np.append(0, (table.indptr[bags.rows + 1] - table.indptr[bags.rows]).cumsum())[bags.offsets]
+    columns = np.full((len(ends) - 1, (ends[1:] - ends[:-1]).max(initial=1)), filler)
+    sums = np.full((bags.weights.shape[1], *columns.shape), -np.inf, dtype=np.float32)
+    widest = np.zeros(1, dtype=np.int64)
+    if kernels.enabled():
+        kernels.call("sparse_pools", table.indptr, table.indices, table.data, *bags, *sums.shape, columns, sums, widest)
+    else:
+        entries = table[bags.rows]
+        terms = bags.weights.repeat(np.diff(entries.indptr), axis=0) * entries.data[:, None]
+        for bag, own in enumerate(map(slice, ends, ends[1:])):
+            named, places = np.unique(entries.indices[own], return_inverse=True)
+            columns[bag, : len(named)] = named
+            sums[:, bag, : len(named)] = [np.bincount(places, each, len(named)) for each in terms[own].T]
+            widest[0] = max(widest[0], len(named))
+    width = max(1, widest.item())
+    return columns[:, :width], sums[:, :, :width]
+
+
+def as_panels(table: sparse.csr_array) -> np.ndarray:
     """A dense copy for `panel_bags`: [panels, rows, _PANEL]."""
-    panels = torch.zeros(-(-table.shape[1] // _PANEL), table.shape[0], _PANEL)
+    panels = torch.zeros(-(-table.shape[1] // _PANEL), table.shape[0], _PANEL).numpy()  # torch aligns it for the cache
     cells = table.tocoo()
-    panels.numpy()[cells.col // _PANEL, cells.row, cells.col % _PANEL] = cells.data
+    panels[cells.col // _PANEL, cells.row, cells.col % _PANEL] = cells.data
     return panels
 
 
-def panel_bags(panels: Tensor, offsets: np.ndarray, rows: np.ndarray, weights: list[np.ndarray]) -> list[Tensor]:
-    """`sparse_bags` for up to SETS sets of weights at once. Columns beyond the table's are 0. It needs the kernels."""
-    sets = np.zeros((len(rows), SETS), dtype=np.float32)
-    for number, each in enumerate(weights):
-        sets[:, number] = each
-    sums = torch.empty(SETS, len(offsets) - 1, len(panels) * _PANEL)
-    bags = (torch.from_numpy(np.ascontiguousarray(each, dtype=np.int64)) for each in (offsets, rows))
-    kernels.call("panel_bags", panels, *panels.shape[:2], *bags, torch.from_numpy(sets), len(offsets) - 1, sums)
-    return list(sums[: len(weights)])
+def panel_bags(panels: np.ndarray, bags: Bags) -> np.ndarray:
+    """`sparse_bags` for up to SETS sets. Columns beyond the table's are 0. It needs the kernels."""
+    sets = bags.weights.shape[1]
+    weights = bags.weights if sets == SETS else np.pad(bags.weights, ((0, 0), (0, SETS - sets)))
+    sums = np.empty((SETS, len(bags.offsets) - 1, len(panels) * _PANEL), dtype=np.float32)
+    kernels.call("panel_bags", panels, *panels.shape[:2], bags.offsets, bags.rows, weights, sums.shape[1], sums)
+    return sums[:sets]

@@ -7,36 +7,26 @@ from torch import Tensor
 from ensue.nn import kernels
 
 
-def best_columns(scores: Tensor, k: int, allowed: np.ndarray | None = None) -> np.ndarray:
+def best_columns(
+    scores: np.ndarray | Tensor, k: int, allowed: np.ndarray | None = None, log_sums: np.ndarray | None = None
+) -> np.ndarray:
     """[rows, k], best first, and -1 once the allowed scores above minus infinity run out.
 
-    Equal scores go by column, so a row's result never depends on its batch.
+    Equal scores go by column, so a row's result never depends on its batch. `log_sums` [rows], in float32, gets the
+    log-sum-exp of each row's allowed scores; 0 if it has none.
     """
-    return _select(scores, k, allowed, None)
-
-
-def best_columns_and_log_sums(scores: Tensor, k: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With the log-sum-exp of each row's allowed scores; 0 if it has none."""
-    log_sums = torch.empty(len(scores), dtype=torch.float32)
-    return _select(scores, k, allowed, log_sums), log_sums.numpy()
-
-
-def _select(scores: Tensor, k: int, allowed: np.ndarray | None, log_sums: Tensor | None) -> np.ndarray:
-    columns = np.full((len(scores), k), -1, dtype=np.int64)
-    mask = None if allowed is None else torch.from_numpy(np.ascontiguousarray(allowed))
-    if kernels.available(scores) and scores.dtype == torch.float32 and scores.stride(1) == 1:
-        kernels.call(
-            "select_best", scores, scores.stride(0), mask, *scores.shape, k, torch.from_numpy(columns), log_sums
-        )
+    scores = np.asarray(scores)
+    columns = np.empty((len(scores), k), dtype=np.int64)
+    if scores.dtype == np.float32 and scores.strides[1] == 4 and kernels.enabled():
+        kernels.call("select_best", scores, scores.strides[0] // 4, allowed, *scores.shape, k, columns, log_sums)
         return columns
-    if mask is not None:
-        scores = scores.masked_fill(~mask, -torch.inf)
-    if log_sums is not None:
-        log_sums.copy_(scores.logsumexp(1).nan_to_num(neginf=0))
-    width = min(k, scores.shape[1])
-    for row, least in enumerate(scores.topk(width).values[:, -1].numpy()):
-        values = scores[row].numpy()
-        contenders = np.flatnonzero((values >= least) & (values > -np.inf))
-        best = contenders[np.argsort(-values[contenders], kind="stable")[:width]]
+    columns[:] = -1
+    for row, values in enumerate(scores):
+        contenders = np.flatnonzero((values > -np.inf) & (True if allowed is None else allowed[row]))
+        if log_sums is not None:
+            log_sums[row] = torch.from_numpy(values[contenders]).logsumexp(0).item() if len(contenders) else 0
+        if 0 < k < len(contenders):
+            contenders = contenders[values[contenders] >= np.partition(values[contenders], -k)[-k]]
+        best = contenders[np.argsort(-values[contenders], kind="stable")[:k]]
         columns[row, : len(best)] = best
     return columns

@@ -1,6 +1,6 @@
 """A pre-norm causal transformer over packed sequences."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(dim, heads, hidden, dropout, gated, distances, gaps) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
         self._sizes = layers, dim, heads, hidden, gated, distances, gaps
-        self._suits_kernel = dim % _KERNEL_MULTIPLE == 0 and hidden % _KERNEL_MULTIPLE == 0
+        self.suits_kernel = dim % _KERNEL_MULTIPLE == 0 and hidden % _KERNEL_MULTIPLE == 0
         self._packed: Tensor | None = None
 
     def train(self, mode: bool = True) -> Self:
@@ -79,19 +79,23 @@ class Transformer(nn.Module):
     def forward(self, x: Tensor, packing: Packing, last_only: bool = False) -> Tensor:
         """[tokens, dim] to the same, or to the last token of each sequence alone."""
         is_scoring = last_only and not self.training and not torch.is_grad_enabled()
-        if is_scoring and self._suits_kernel and x.dtype == torch.float32 and kernels.available(x):
+        if is_scoring and self.suits_kernel and x.dtype == torch.float32 and kernels.available(x):
             return self._compiled_last_states(x, packing)
         for number, block in enumerate(self.blocks, start=1):
             x = block(x, packing, last_only and number == len(self.blocks))
         return self.norm(x)
 
-    def _compiled_last_states(self, x: Tensor, packing: Packing) -> Tensor:
+    def kernel_arguments(self) -> tuple[Any, ...]:
+        """The weights and the sizes, as the kernels of transformer.c take them."""
         if self._packed is None:
             weights = [each for block in self.blocks for each in block.packed()]  # type: ignore[operator]
-            self._packed = torch.cat([each.flatten() for each in (*weights, self.norm.weight, self.norm.bias)])
+            self._packed = torch.cat([each.detach().flatten() for each in (*weights, self.norm.weight, self.norm.bias)])
+        return self._packed, *self._sizes
+
+    def _compiled_last_states(self, x: Tensor, packing: Packing) -> Tensor:
         if 0 < self._sizes[5] < packing.longest:
             raise ValueError("a sequence is longer than the table of distances")
         states = x.new_empty(len(packing.offsets) - 1, x.shape[1])
-        sequences = packing.offsets, len(states), packing.longest, packing.asked, packing.happened
-        kernels.call("last_states", x.contiguous(), *sequences, self._packed, *self._sizes, states)
+        sequences = packing.offsets, len(states), packing.asked, packing.happened
+        kernels.call("last_states", x.contiguous(), *sequences, *self.kernel_arguments(), states)
         return states

@@ -1,6 +1,5 @@
 """From a model to lists: blocks, checks, ties and top-k. Validation, tests and serving all go through here."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ensue.data.arrays import along_rows
 from ensue.data.candidates import Candidates
 from ensue.data.filters import Filter, eligible_items
 from ensue.data.past import Past
@@ -78,8 +78,7 @@ class Scorer:
         return lists
 
     def _require_finite(self, scores: np.ndarray) -> None:
-        # A sum is much quicker than a look at every score, but it may overflow.
-        if not math.isfinite(torch.from_numpy(scores).sum()) and not np.isfinite(scores).all():
+        if not np.isfinite(scores).all():
             raise EnsueError(f"{self.model.name} gave scores that are NaN or infinite. Try a lower learning_rate.")
 
 
@@ -88,13 +87,13 @@ def empty_lists(count: int, k: int) -> Lists:
 
 
 def best_of(pool: Candidates, k: int) -> Lists:
-    lists = top_k(torch.from_numpy(pool.scores), k)
+    lists = top_k(pool.scores, k)
     return Lists(pool.codes_at(lists.items), lists.scores)
 
 
-def top_k(scores: Tensor, k: int) -> Lists:
+def top_k(scores: np.ndarray | Tensor, k: int) -> Lists:
     """The k highest finite scores of each row. Equal scores go by code, so a list never depends on its batch."""
     items = best_columns(scores, k)
-    values = np.take_along_axis(scores.numpy(), items, 1)
+    values = along_rows(np.asarray(scores), items)
     values[items < 0] = -np.inf
     return Lists(items, values)

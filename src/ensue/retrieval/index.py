@@ -5,6 +5,7 @@ One query's time goes on reading the table, so on a large catalogue it scans a c
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,31 +28,48 @@ class VectorIndex:
     def vectors_of(self, codes: Tensor) -> Tensor:
         return nn.functional.embedding(self._rows(codes), self.vectors)
 
-    def scores(self, queries: Tensor, codes: Tensor) -> Tensor:
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors and the biases, for the kernels."""
+        return self.vectors.contiguous().numpy(), self.bias.contiguous().numpy()
+
+    def scores(self, queries: Tensor, codes: np.ndarray) -> np.ndarray:
         """Exact scores of `codes` [queries, n]."""
-        bias = self.bias[self._rows(codes)]
-        return torch.baddbmm(bias[..., None], self.vectors_of(codes), queries[..., None])[..., 0]
+        if kernels.available(self.vectors):
+            return self._in_kernel(queries, codes, codes.shape[1])
+        rows = self._rows(torch.from_numpy(codes).to(queries.device))
+        vectors = nn.functional.embedding(rows, self.vectors)
+        return torch.baddbmm(self.bias[rows][..., None], vectors, queries[..., None])[..., 0].cpu().numpy()
 
     def is_exact(self, queries: Tensor) -> bool:
         """Whether `search` scores every item exactly. A batch shares one reading of the table, so it never scans."""
-        return len(queries) != 1 or len(self.vectors) <= _FEWEST_ROWS or not kernels.available(self.vectors)
+        return queries.shape[0] != 1 or self.vectors.shape[0] <= _FEWEST_ROWS or not kernels.available(self.vectors)
 
     def search(self, queries: Tensor, n: int, allowed: Filter) -> Candidates:
         """A pool that holds the best `n` allowed items with exact scores. It may hold any others too."""
-        return Candidates(self.all_scores(queries, n, allowed).cpu().numpy())
+        return Candidates(self.all_scores(queries, n, allowed))
 
-    def all_scores(self, queries: Tensor, n: int, allowed: Filter) -> Tensor:
+    def all_scores(self, queries: Tensor, n: int, allowed: Filter) -> np.ndarray:
         """Whole rows. After a scan, they are exact for the best `n` allowed items and more, and close for the rest."""
         n_items = len(allowed.shared)
         if self.is_exact(queries):
-            return by_code(torch.addmm(self.bias, queries, self.vectors.T), n_items)
+            if queries.shape[0] == 1 and kernels.available(self.vectors):
+                return self._in_kernel(queries, None, n_items)
+            return by_code(torch.addmm(self.bias, queries, self.vectors.T), n_items).cpu().numpy()
         table, scale, bias = self._bytes
-        scores = torch.empty_like(scale)
-        kernels.call("coarse_scores", queries[0].float().contiguous(), table, *table.shape[:2], scale, bias, scores)
-        scores = by_code(scores[None, : len(self.vectors)], n_items)
+        coarse = torch.empty_like(scale)
+        kernels.call("coarse_scores", queries[0].float().contiguous(), table, *table.shape[:2], scale, bias, coarse)
+        scores = by_code(coarse[None, : len(self.vectors)], n_items).numpy()
         best = best_columns(scores, _RESCORED + 2 * n, allowed.mask)
-        codes = torch.from_numpy(best[best >= 0])[None]
-        return scores.scatter_(1, codes, self.scores(queries, codes))
+        codes = best[best >= 0][None]
+        scores[0, codes] = self.scores(queries, codes)
+        return scores
+
+    def _in_kernel(self, queries: Tensor, codes: np.ndarray | None, n: int) -> np.ndarray:
+        vectors, bias = self.arrays
+        scores = np.empty((queries.shape[0], n), dtype=np.float32)
+        kernels.call("exact_scores", queries.numpy(), *queries.shape, vectors, bias, len(vectors), codes, n, scores)
+        return scores
 
     def _rows(self, codes: Tensor) -> Tensor:
         return (codes + 1) * (codes < len(self.vectors) - 1)

@@ -8,7 +8,7 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from ensue.data.arrays import places_in
+from ensue.data.arrays import along_rows, places_in
 from ensue.data.candidates import union
 from ensue.data.events import Events
 from ensue.data.filters import Filter
@@ -17,6 +17,7 @@ from ensue.features.impressions import WITH_IMPRESSIONS
 from ensue.models.auto.components import as_module, named, offered
 from ensue.models.base import Attribution
 from ensue.models.ranker import Inputs, Ranker, ReplyRanker
+from ensue.nn import kernels
 from ensue.retrieval.base import CART, NEXT, REPLY, Batch, Retriever, Setup
 
 
@@ -45,6 +46,12 @@ class Retrieved:
 
     def further(self, n: int, allowed: Filter) -> np.ndarray | None:
         """More items for the requests that have a filter or want a longer list, filled up with -1."""
+        if (
+            allowed is self.batch.eligible
+            and 0 < n <= self.items.shape[1]
+            and self.items[:, n - 1].max() < self.n_items
+        ):
+            return None
         wanting = (self.items < self.n_items).sum(1) < n
         if allowed is not self.batch.eligible:
             wanting |= allowed.counts != self.batch.eligible.counts
@@ -70,15 +77,9 @@ class Retrieved:
         described = self.to_describe(items)
         logits = self.ranker.logits(self.ranker.inputs(described)).numpy()
         retrieved = items < self.n_items if further is None else self._holds(items, self.items)
-        top = logits.max(1, keepdims=True, where=retrieved, initial=-1e4)
-        odds = np.exp(logits - top, where=retrieved, out=np.zeros_like(logits))
-        log_sum = top + np.log(odds.sum(1, keepdims=True) + 1e-9)
-        if further is not None:
-            log_sum = np.where(retrieved, log_sum, np.logaddexp(log_sum, logits))
-        scores = logits - log_sum + self.ranker.log_recall.item()
+        scores = _normalised(logits, items, self.n_items, retrieved, self.ranker.log_recall.numpy())
         if self.replies is not None:
             scores += self.replies.log_probabilities(described)
-        scores[items == self.n_items] = -np.inf
         return items, scores
 
     def attributions(self, items: np.ndarray) -> list[Attribution]:
@@ -92,8 +93,32 @@ class Retrieved:
         return [Attribution(falls.numpy(), feature.reason) for feature, falls in found]
 
     def _holds(self, items: np.ndarray, among: np.ndarray) -> np.ndarray:
-        found = np.take_along_axis(among, places_in(among, items), 1)
+        found = along_rows(among, places_in(among, items))
         return (found == items) & (items < self.n_items)
+
+
+def _normalised(
+    logits: np.ndarray, items: np.ndarray, n_items: int, retrieved: np.ndarray, log_recall: np.ndarray
+) -> np.ndarray:
+    """The logits are overwritten. Filler gets minus infinity."""
+    if kernels.enabled():
+        kernels.call("log_probabilities", logits, *logits.shape, items, n_items, retrieved, log_recall)
+        return logits
+    top = logits.max(1, keepdims=True, where=retrieved, initial=-1e4)
+    odds = np.exp(logits - top, where=retrieved, out=np.zeros_like(logits))
+    log_sum = top + np.log(odds.sum(1, keepdims=True) + 1e-9)
+    log_sum = np.where(retrieved, log_sum, np.logaddexp(log_sum, logits))
+    return np.where(items == n_items, -np.inf, logits - log_sum + log_recall)
+
+
+def _eligible_union(found: list[np.ndarray], eligible: Filter) -> np.ndarray:
+    items = np.concatenate(found, axis=1, dtype=np.int64)
+    allowed = eligible.allows(items)
+    if not kernels.enabled():
+        return union([np.where(allowed, items, -1)], len(eligible.shared))
+    widest = np.empty(1, dtype=np.int64)
+    kernels.call("distinct_items", items, allowed, *items.shape, len(eligible.shared), widest)
+    return np.ascontiguousarray(items[:, : max(1, widest.item())])
 
 
 class Pipeline(nn.Module):
@@ -156,6 +181,5 @@ class Pipeline(nn.Module):
         kind = CART if batch.past.basket is not None and CART in self.rankers else NEXT
         retrievers = [each for each in self.retrievers if kind in each.rankers]
         found = [retriever.retrieve(batch) for retriever in retrievers]
-        items = np.concatenate(found, axis=1)
-        items = np.where(batch.eligible.allows(items), items, -1)
-        return Retrieved(batch, retrievers, self.rankers[kind], union([items], batch.past.n_items), found, self.replies)
+        items = _eligible_union(found, batch.eligible)
+        return Retrieved(batch, retrievers, self.rankers[kind], items, found, self.replies)

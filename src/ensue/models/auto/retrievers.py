@@ -10,7 +10,7 @@ from ensue.data.candidates import Candidates, union
 from ensue.data.clock import DAY
 from ensue.data.events import Events
 from ensue.data.filters import Filter
-from ensue.nn.select import best_columns, best_columns_and_log_sums
+from ensue.nn.select import best_columns
 from ensue.retrieval.base import CART, Batch, Retriever, Setup
 from ensue.retrieval.catalogue import final_trend
 from ensue.retrieval.index import VectorIndex
@@ -24,7 +24,7 @@ _NEWEST_EVENTS = 300
 
 def best_codes(pool: Candidates, k: int, allowed: Filter) -> np.ndarray:
     """[requests, k]: the best allowed items, best first, and then -1."""
-    return pool.codes_at(best_columns(torch.from_numpy(pool.scores), k, pool.mask(allowed)))
+    return pool.codes_at(best_columns(pool.scores, k, pool.mask(allowed)))
 
 
 class ModelRetriever(Retriever):
@@ -77,7 +77,7 @@ class TempoItems(ModelRetriever):
         index = self.index(batch)
         if index.is_exact(self.queries(batch)):
             return self.scores(batch).at(items)
-        return index.scores(self.queries(batch), torch.from_numpy(items)).numpy()
+        return index.scores(self.queries(batch), items)
 
     def best_and_log_sum(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """With the log-sum-exp of each request's eligible scores, from one pass over them."""
@@ -85,8 +85,8 @@ class TempoItems(ModelRetriever):
         def build() -> tuple[np.ndarray, np.ndarray]:
             pool = self.scores(batch)
             depth = max(self.count, _LEAST_DEPTH)
-            places, sums = best_columns_and_log_sums(torch.from_numpy(pool.scores), depth, pool.mask(batch.eligible))
-            return pool.codes_at(places), sums
+            sums = np.empty(len(pool.scores), dtype=np.float32)
+            return pool.codes_at(best_columns(pool.scores, depth, pool.mask(batch.eligible), sums)), sums
 
         return batch.once("tempo's best", build)
 

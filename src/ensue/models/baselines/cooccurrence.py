@@ -18,7 +18,7 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.features.facts import Fact, Facts
-from ensue.models.baselines.item_pairs import ItemPairs, summed_strongest
+from ensue.models.baselines.item_pairs import ItemPairs, bags_of, summed_strongest
 from ensue.models.settings import Settings
 
 _PAIRS_PER_BLOCK = 1 << 22
@@ -61,7 +61,7 @@ class Cooccurrence(ItemPairs):
     def scores(self, past: Past, whole_rows: bool) -> Candidates:
         given = self.given(past)
         given = given.where(self.is_counted(given))
-        return self.sums(given, [np.ones(len(given.items), dtype=np.float32)], past.n_items, whole_rows)[0]
+        return self.sums(bags_of(given, np.ones(len(given.items))), past.n_items, whole_rows)[0]
 
     def given(self, past: Past) -> Histories:
         if past.basket is not None:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 
-from ensue.data.arrays import offsets_of, pack, spans, unpack
+from ensue.data.arrays import offsets_of, pack, spans
 from ensue.data.candidates import Candidates
 from ensue.data.events import Events
 from ensue.data.histories import Histories
 from ensue.data.task import Task
 from ensue.models.base import Model
 from ensue.nn import kernels
-from ensue.nn.bags import as_panels, panel_bags, sparse_bags
+from ensue.nn.bags import Bags, as_panels, panel_bags, sparse_bags, sparse_pools
 
 WHOLE_ROW_ITEMS = 50_000  # up to here, a row for the whole catalogue is quicker than sorting out the items with a score
 _DENSE_ITEMS = 5000  # up to here, a well-filled table is read from a dense copy
@@ -62,48 +62,33 @@ class ItemPairs(Model):
     def is_counted(self, history: Histories) -> np.ndarray:
         return (history.items >= 0) & (history.items < self.size)
 
-    def spread(self, history: Histories, weights: list[np.ndarray], n_items: int) -> list[Tensor]:
-        """For each set of weights, [histories, n_items]: the weighted sum of the rows of each history's items."""
-        size = self.size
-        if size <= _DENSE_ITEMS and len(self.columns) > _DENSE_SHARE * size * size and kernels.available(self.counts):
-            panels = self.memo("panels", lambda: as_panels(self.evidence))
-            sums = panel_bags(panels, history.offsets, history.items, weights)
-        else:
-            sums = [self._sparse_sums(history, each) for each in weights]
-        spare = n_items - sums[0].shape[1]
-        return [nn.functional.pad(each, (0, spare)) if spare > 0 else each[:, :n_items] for each in sums]
+    def sums(self, bags: Bags, n_items: int, whole_rows: bool) -> list[Candidates]:
+        """For each set of weights, the weighted sum of the rows of each bag's items.
 
-    def _sparse_sums(self, history: Histories, weights: np.ndarray) -> Tensor:
-        history, weights = history.where(weights != 0), weights[weights != 0]
-        return sparse_bags(self.evidence, history.offsets, history.items, weights)
+        Without `whole_rows`, only for the items that those rows name, so the cost does not grow with the catalogue.
+        """
+        if not whole_rows:
+            items, sums = sparse_pools(self.evidence, bags, n_items - 1)
+            return [Candidates(each, items) for each in sums]
+        panels = self.memo("panels", self._panels) if kernels.enabled() else None
+        sums = sparse_bags(self.evidence, bags) if panels is None else panel_bags(panels, bags)
+        if n_items > sums.shape[2]:
+            sums = np.pad(sums, ((0, 0), (0, 0), (0, n_items - sums.shape[2])))
+        return [Candidates(each) for each in sums[:, :, :n_items]]
 
-    def gather(self, history: Histories, weights: list[np.ndarray], n_items: int) -> list[Candidates]:
-        """As `spread`, but only for the items that the rows name, so the cost does not grow with the catalogue."""
-        table = self.evidence
-        lengths = table.indptr[history.items + 1] - table.indptr[history.items]
-        entries = spans(table.indptr[history.items], lengths)
-        keys = pack(np.repeat(history.rows, lengths), table.indices[entries])
-        keys, key_of_entry = np.unique(keys, return_inverse=True)
-        rows, named = unpack(keys)
-        counts = np.bincount(rows, minlength=len(history.lengths))
-        cells = rows, np.arange(len(keys)) - offsets_of(counts)[rows]
-        items = np.full((len(counts), counts.max(initial=1)), n_items - 1)
-        items[cells] = named
-        pools = [Candidates(np.full(items.shape, -np.inf, dtype=np.float32), items) for _ in weights]
-        for pool, each in zip(pools, weights, strict=True):
-            pool.scores[cells] = np.bincount(key_of_entry, np.repeat(each, lengths) * table.data[entries], len(keys))
-        return pools
-
-    def sums(self, history: Histories, weights: list[np.ndarray], n_items: int, whole_rows: bool) -> list[Candidates]:
-        if whole_rows:
-            return [Candidates(each.numpy()) for each in self.spread(history, weights, n_items)]
-        return self.gather(history, weights, n_items)
+    def _panels(self) -> np.ndarray | None:
+        is_dense = self.size <= _DENSE_ITEMS and len(self.columns) > _DENSE_SHARE * self.size**2
+        return as_panels(self.evidence) if is_dense else None
 
     def mean_over(self, history: Histories, items: np.ndarray, n_items: int) -> np.ndarray:
         """For `items` [histories, n]: their mean evidence from each history's counted events."""
         history = history.where(self.is_counted(history))
-        (sums,) = self.sums(history, [even_weights(history)], n_items, whole_rows=n_items <= WHOLE_ROW_ITEMS)
+        (sums,) = self.sums(bags_of(history, even_weights(history)), n_items, whole_rows=n_items <= WHOLE_ROW_ITEMS)
         return sums.at(items)
+
+
+def bags_of(history: Histories, *weights: np.ndarray) -> Bags:
+    return Bags(history.offsets, history.items, np.stack(weights, axis=1, dtype=np.float32))
 
 
 def even_weights(history: Histories, counted: np.ndarray | None = None) -> np.ndarray:

@@ -21,8 +21,10 @@ from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.features.facts import OFTEN, Fact, Facts
-from ensue.models.baselines.item_pairs import ItemPairs, even_weights, summed_strongest
+from ensue.models.baselines.item_pairs import ItemPairs, bags_of, even_weights, summed_strongest
 from ensue.models.settings import Settings
+from ensue.nn import kernels
+from ensue.nn.bags import Bags
 
 _PAIRS_PER_BLOCK = 1 << 22
 _STORED_PAIRS = 20_000_000
@@ -107,17 +109,30 @@ class Transitions(ItemPairs):
         return Fact("often_follows", "often follows this history", figure=len(people)) if len(people) >= OFTEN else None
 
     def score_all(self, past: Past) -> Tensor:
-        history, weights = self.weighted(past.history(self.settings.max_length))
-        (sums,) = self.sums(history, [weights], past.n_items, whole_rows=True)
+        bags = self._bags(past)
+        (sums,) = self.sums(bags._replace(weights=bags.weights[:, :1]), past.n_items, whole_rows=True)
         return torch.from_numpy(self._with_prior(past, sums).scores)
 
     def scores_and_means(self, past: Past, whole_rows: bool) -> list[Candidates]:
         """With one reading of the table: the scores, and the mean evidence of the newest step and of the history."""
-        history, weights = self.weighted(past.history(self.settings.max_length))
-        is_newest = history.times == history.last_times if self.task.ties_together else history.steps_back == 0
-        sets = [weights, even_weights(history, is_newest), even_weights(history)]
-        sums, *means = self.sums(history, sets, past.n_items, whole_rows)
+        sums, *means = self.sums(self._bags(past), past.n_items, whole_rows)
         return [self._with_prior(past, sums), *means]
+
+    def _bags(self, past: Past) -> Bags:
+        """With the three sets of weights that `scores_and_means` names."""
+        settings = self.settings
+        history = past.history(settings.max_length)
+        if not kernels.enabled():
+            history, weights = self.weighted(history)
+            is_newest = history.times == history.last_times if self.task.ties_together else history.steps_back == 0
+            return bags_of(history, weights, even_weights(history, is_newest), even_weights(history))
+        offsets = np.empty(len(past) + 1, dtype=np.int64)
+        rows = np.empty(len(history.items), dtype=np.int64)
+        weights = np.empty((len(rows), 3), dtype=np.float32)
+        events = history.items, history.times, history.offsets, len(past), self.task.ties_together
+        shares = np.array([settings.recency, settings.older_share], dtype=np.float64)
+        kernels.call("transition_bags", *events, self.evidence.shape[0], shares, offsets, rows, weights)
+        return Bags(offsets, rows[: offsets[-1]], weights[: offsets[-1]])
 
     def scores_at(self, past: Past, scores: Candidates, items: np.ndarray) -> np.ndarray:
         """The first of `scores_and_means` at `items`. Those that it lacks have only their prior."""
@@ -130,7 +145,8 @@ class Transitions(ItemPairs):
         """The sums are overwritten."""
         weights = self._prior_weights(past, has_evidence=sums.scores.max(1, keepdims=True) > 0)
         priors = self._priors(past) if sums.items is None else self._priors(past)[sums.items]
-        torch.from_numpy(sums.scores).addcmul_(torch.from_numpy(weights), torch.from_numpy(priors))
+        for row, weight in enumerate(weights):  # a row at a time stays in the cache
+            sums.scores[row] += weight * (priors if sums.items is None else priors[row])
         return sums
 
     def _prior_weights(self, past: Past, has_evidence: np.ndarray) -> np.ndarray:

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ensue.features.base import CandidateBatch, Feature, FeatureSet
+from ensue.nn import kernels
 
 MEMBERS = 3
 _HIDDEN = 32
@@ -86,7 +88,7 @@ class Ranker(nn.Module):
         self.register_buffer("requests", torch.zeros((), dtype=torch.int64))
         for feature in self.features.features:
             self.weights.data[:, self.features.places[feature.name].start] = feature.first_weights.get(name, 0)
-        self._mean: tuple[Tensor, ...] | None = None
+        self._mean: tuple[np.ndarray, ...] | None = None
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -141,14 +143,19 @@ class Ranker(nn.Module):
         shift = self.hidden_bias[number] + context @ self.context_into_hidden[number]
         return _logits(features, weights, shift, self.into_hidden[number].T, self.from_hidden[number])
 
-    @torch.inference_mode()
     def logits(self, inputs: Inputs) -> Tensor:
         """[requests, candidates]."""
         self._mean = self._mean or self._averaged()
-        weights, by_context, shift, context_into_hidden, *hidden = self._mean
+        if kernels.available(inputs.features):
+            features, context = (each.numpy() for each in inputs)
+            logits = np.empty(features.shape[::2], dtype=np.float32)
+            arguments = features, *features.shape, context, context.shape[1], *self._mean, len(self._mean[-1])
+            kernels.call("ranker_logits", *arguments, logits)
+            return torch.from_numpy(logits)
+        linear, shifts, *hidden = map(torch.from_numpy, self._mean[2:])
         context = self.scaled_context(inputs.context)
-        weights = weights.addmm(context, by_context)
-        shift = shift.addmm(context, context_into_hidden)
+        weights = linear[0].addmm(context, linear[1:])
+        shift = shifts[0].addmm(context, shifts[1:])
         size = max(1, _CACHED_CANDIDATES // inputs.features.shape[2])
         chunks = [slice(start, start + size) for start in range(0, len(context), size)]
         return torch.cat(
@@ -170,12 +177,13 @@ class Ranker(nn.Module):
         self._mean = None
         return super().train(mode)
 
-    def _averaged(self) -> tuple[Tensor, ...]:
-        """The members' mean as one wider network."""
-        linear = self.weights.mean(0), self.by_context.mean(0)
-        shifts = self.hidden_bias.flatten(), self.context_into_hidden.transpose(0, 1).flatten(1)
+    def _averaged(self) -> tuple[np.ndarray, ...]:
+        """The scalers' bounds, and the members' mean as one wider network: as ranker.c describes them."""
+        linear = torch.cat([self.weights.mean(0, keepdim=True), self.by_context.mean(0)])
+        shifts = torch.cat([self.hidden_bias, self.context_into_hidden], 1).transpose(0, 1).flatten(1)
         hidden = self.into_hidden.mT.flatten(0, 1), self.from_hidden.flatten() / MEMBERS
-        return tuple(each.detach().contiguous() for each in (*linear, *shifts, *hidden))
+        parts = self.scaler.bounds, self.context_scaler.bounds, linear, shifts, *hidden
+        return tuple(each.detach().contiguous().numpy() for each in parts)
 
 
 def _stand_ins(columns: Tensor, kept: list[int]) -> Tensor:

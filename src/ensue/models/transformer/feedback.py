@@ -1,6 +1,7 @@
 """How a transformer reads events' types and values, and turns toward the targets."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -20,6 +21,10 @@ def value_buckets(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(buckets).astype(np.int64)
 
 
+def _rows(name: str, fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    return fields[name].astype(np.int64) if name == TYPE else value_buckets(fields[name])
+
+
 class FeedbackLayer(nn.Module):
     """It starts as no change at all, so a type or value that training never saw has no effect."""
 
@@ -34,10 +39,15 @@ class FeedbackLayer(nn.Module):
     def read(self, items: Tensor, fields: Mapping[str, np.ndarray]) -> Tensor:
         """Each event's item vector, scaled and shifted by the event's type and value."""
         for name, table in zip(self.fields, self.by_field, strict=True):
-            rows = fields[name].astype(np.int64) if name == TYPE else value_buckets(fields[name])
-            scale, shift = nn.functional.embedding(torch.from_numpy(rows).to(table.device), table).chunk(2, dim=1)
+            rows = torch.from_numpy(_rows(name, fields)).to(table.device)
+            scale, shift = nn.functional.embedding(rows, table).chunk(2, dim=1)
             items = items * (1 + 4 * scale) + shift
         return items
+
+    def rows(self, fields: Mapping[str, np.ndarray]) -> np.ndarray:
+        """[fields, events]: rows of the tables `by_field`, end to end."""
+        firsts = accumulate(map(len, self.by_field), initial=0)
+        return np.array([first + _rows(name, fields) for name, first in zip(self.fields, firsts, strict=False)])
 
     def toward_targets(self, states: Tensor) -> Tensor:
         """What is added to a state that predicts any next event, so that it predicts the next target."""

@@ -104,13 +104,14 @@ class SequenceLearner(Learner):
     # Scoring
 
     def score_all(self, past: Past) -> Tensor:
-        return self.index(past.item_attributes).all_scores(self.queries(past), 0, eligible_items(past, self.task))
+        eligible = eligible_items(past, self.task)
+        return torch.from_numpy(self.index(past.item_attributes).all_scores(self.queries(past), 0, eligible))
 
     def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         return self.index(past.item_attributes).search(self.queries(past), n, allowed)
 
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
-        return self.index(past.item_attributes).scores(self.queries(past), self.tensor(items)).cpu().numpy()
+        return self.index(past.item_attributes).scores(self.queries(past), items)
 
     def vectors(self, events: Events, side: Side) -> Tensor | None:
         return self.index(events.item_attributes).vectors[1:] if side == "item" else None
@@ -132,18 +133,23 @@ class SequenceLearner(Learner):
 
         return self.memo("index", build, source=attributes.vectors)
 
-    @torch.inference_mode()  # a lone request is many small steps, and this makes each cheaper
     def queries(self, past: Past) -> Tensor:
-        """Each request's last state. On a CPU, few enough are encoded at a time to stay in the cache."""
+        """What each request's scores are products with."""
+        states = self.last_states(past)
+        if self.task.feedback.selective and self.feedback is not None:
+            with torch.no_grad():
+                return states + self.feedback.toward_targets(states)
+        return states
+
+    @torch.inference_mode()  # a lone request is many small steps, and this makes each cheaper
+    def last_states(self, past: Past) -> Tensor:
+        """On a CPU, few enough requests are encoded at a time to stay in the cache."""
         length = self.settings.max_length
         if len(past) > 1 and self.device.type == "cpu" and np.minimum(past.lengths, length).sum() > _CACHED_TOKENS:
-            return torch.cat([self.queries(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
+            return torch.cat([self.last_states(past.take(rows)) for rows in np.array_split(np.arange(len(past)), 2)])
         tokens = Tokens.of_requests(past, length, self.task.ties_together)
         read = self.index(past.item_attributes).vectors_of(self.tensor(tokens.items))
-        states = self.encode(tokens, read, self._profiles(past.user, past.user_attributes), past.ahead, last_only=True)
-        if self.feedback is not None and self.task.feedback.selective:
-            return states + self.feedback.toward_targets(states)
-        return states
+        return self.encode(tokens, read, self._profiles(past.user, past.user_attributes), past.ahead, last_only=True)
 
     # Training
 

@@ -5,6 +5,8 @@ The request time is hidden from a share of training targets, so the same weights
 A request's context is embedded and hidden in the same way.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -13,11 +15,13 @@ from torch import Tensor, nn
 from ensue.data.clock import DAY, HOUR, SECOND
 from ensue.data.context import context_grid
 from ensue.data.events import Events
+from ensue.data.past import Past
 from ensue.data.task import Task
 from ensue.models.settings import Span
 from ensue.models.transformer.learner import SequenceLearner
 from ensue.models.transformer.sequences import Sequences, Tokens
 from ensue.models.transformer.settings import SequenceSettings
+from ensue.nn import kernels
 from ensue.nn.attention import GAP_BUCKETS, Packing, gap_buckets
 from ensue.nn.transformer import Transformer
 
@@ -70,6 +74,49 @@ class Tempo(SequenceLearner):
         common = torch.nonzero(buckets.bincount(minlength=GAP_BUCKETS) >= _FEWEST_GAPS)[:, 0]
         if len(common):
             self.trusted = common[(torch.arange(GAP_BUCKETS)[:, None] - common).abs().argmin(1)].to(self.device)
+
+    def last_states(self, past: Past) -> Tensor:
+        """In one kernel, which does what `Tokens.of_requests`, `context` and `encode` do."""
+        network = self.memo("kernel", self._kernel_arguments) if kernels.enabled() else None
+        if network is None:
+            return super().last_states(past)
+        history = past.history(None if self.task.ties_together else self.settings.max_length + 1)
+        feedback = self.task.feedback
+        kinds = context = profiles = None
+        if feedback.fields and self.feedback is not None and len(history.items):
+            kinds = self.feedback.rows(history.fields)
+        if feedback.context:
+            parts = (history.fields, len(history.items)), (past.context, len(past))
+            context = (
+                np.concatenate([context_grid(feedback.context, *part) for part in parts]) + self._context_rows[:-1]
+            )
+        if self.task.user_features:
+            profiles = self._profiles(past.user, past.user_attributes)
+        requests = history.items, history.times, history.offsets, past.lengths, past.time, len(past), past.ahead
+        further = profiles, kinds, len(feedback.fields), context, len(feedback.context)
+        vectors, _ = self.index(past.item_attributes).arrays
+        states = np.empty((len(past), self.settings.dim), dtype=np.float32)
+        kernels.call("tempo_states", *requests, *further, vectors, len(vectors), *network, states)
+        return torch.from_numpy(states)
+
+    def _kernel_arguments(self) -> tuple[Any, ...] | None:
+        is_plain = self.features.is_cpu and self.features.dtype == torch.float32
+        if self.training or not is_plain or not self.transformer.suits_kernel:
+            return None
+        feedback = None if self.feedback is None else torch.cat(list(self.feedback.by_field))
+        norm = torch.cat([self.input_norm.weight, self.input_norm.bias])
+        reads_gaps = self.settings.gap_embedding and self.task.clock
+        flags = self.task.ties_together, self.uses_request_time, reads_gaps, self.settings.calendar
+        arguments = (
+            feedback,
+            self.start,
+            self.features,
+            norm,
+            self.trusted,
+            *flags,
+            *self.transformer.kernel_arguments(),
+        )
+        return tuple(each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments)
 
     def _context_codes(self, tokens: Tokens) -> np.ndarray:
         """In training, some tokens lose all their context and some a part."""

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import re
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from ensue.nn.kernels import levels
+
+_KINDS = {"float": "f", "double": "d", "i64": "q", "int32_t": "i", "int16_t": "h", "int8_t": "b", "uint8_t": "b"}
 
 
 def runnable_levels() -> list[str]:
@@ -73,17 +76,43 @@ def partition_kernel(dtype: torch.dtype) -> str | None:
 
 
 def call(name: str, *arguments: Tensor | np.ndarray | int | None) -> None:
-    """Run a kernel on contiguous tensors or arrays, int64 values and null pointers, with the thread count first."""
-    values = [
-        each.ctypes.data if isinstance(each, np.ndarray) else each.data_ptr() if isinstance(each, Tensor) else each or 0
-        for each in arguments
-    ]
-    if _kernel(_library(), name, len(values))(torch.get_num_threads(), *values):
+    """Run a kernel on contiguous tensors, arrays, integers and null pointers, with the thread count first.
+
+    An array that the kernel only reads is converted if it is not of the type that the kernel's C source declares.
+    """
+    caller, kernel, kinds = _kernel(_library(), name, len(arguments))
+    result = caller(kernel, kinds, torch.get_num_threads(), arguments)
+    if result < 0:
+        result = caller(kernel, kinds, torch.get_num_threads(), converted(name, arguments))
+    if result < 0:
+        raise TypeError(f"{name} cannot write to an array of that type or layout")
+    if result:
         raise MemoryError(f"{name} could not allocate its scratch space")
 
 
+def converted(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        np.ascontiguousarray(each, kind) if isinstance(each, np.ndarray) and is_read and kind not in "n*F" else each
+        for each, (kind, is_read) in zip(arguments, _parameters(name), strict=True)
+    )
+
+
 @cache
-def _kernel(library: ctypes.CDLL, name: str, arguments: int) -> Any:
-    kernel = library[name]
-    kernel.argtypes = [ctypes.c_int64] * (1 + arguments)
-    return kernel
+def _kernel(library: ctypes.CDLL, name: str, arguments: int) -> tuple[Any, int | None, bytes]:
+    kinds = "".join(kind for kind, _ in _parameters(name))
+    if arguments != len(kinds):
+        raise TypeError(f"{name} takes {len(kinds)} arguments")
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.py_object)
+    return prototype(("call_kernel", library)), ctypes.cast(library[name], ctypes.c_void_p).value, kinds.encode()
+
+
+@cache
+def _parameters(name: str) -> list[tuple[str, bool]]:
+    """From the kernel's C source: each parameter's kind, as call.c spells them, and whether it is only read."""
+    sources = "".join(source.read_text() for source in levels.FOLDER.glob("*.c"))
+    (declared,) = re.findall(rf"^int {name}\(i64 threads,([^)]*)\) \{{", sources, re.MULTILINE)
+    parameters = []
+    for const, type_name, pointer, stride in re.findall(r"(const )?(\w+) (\*?)[\w ]+(?=(,\s+i64 stride)?)", declared):
+        kind = "F" if stride else _KINDS.get(type_name, "*") if pointer else "n"
+        parameters.append((kind, bool(const)))
+    return parameters

@@ -1,8 +1,6 @@
 /* Causal attention over sequences stored end to end, with learned biases by distance and by time gap. */
 #include "common.h"
 
-#define GAP_BUCKETS 64
-
 /* One head of one sequence, as zero-padded float32 [length, width]. */
 INLINE void pack(float *to, const void *tensor, i64 start, i64 stride, i64 length, i64 size, i64 width, i64 half) {
     memset(to, 0, 4 * round_up(length, ROWS) * width);
@@ -15,13 +13,8 @@ INLINE void transpose(float *restrict to, i64 pitch, const float *restrict from,
         for (i64 c = 0; c < size; c++) to[c * pitch + i] = from[i * width + c];
 }
 
-/* Two buckets for each doubling of 1 + seconds, read off the float's bits. */
 INLINE void gap_buckets(int32_t *restrict bucket, double asked, const double *happened, i64 n) {
-    for (i64 j = 0; j < n; j++) {
-        union { float value; int32_t bits; } gap = {(float)(1 + fabs(asked - happened[j]))};
-        int32_t b = (gap.bits >> 22) - 254;
-        bucket[j] = b < GAP_BUCKETS ? b : GAP_BUCKETS - 1;
-    }
+    for (i64 j = 0; j < n; j++) bucket[j] = gap_bucket(asked - happened[j]);
 }
 
 INLINE vector look_up(const float *table, mask buckets) {

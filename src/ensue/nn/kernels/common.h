@@ -23,6 +23,7 @@ static inline int omp_get_thread_num(void) { return 0; }
 #endif
 
 #define ROWS (LANES == 16 ? 8 : 4) /* rows in a register tile */
+#define GAP_BUCKETS 64
 #define MASKED -1e30f
 #define INLINE static inline __attribute__((always_inline))
 
@@ -130,4 +131,45 @@ INLINE void store(void *tensor, i64 start, const float *restrict from, i64 n, i6
             union { float value; uint32_t bits; } x = {from[j]};
             ((uint16_t *)tensor)[start + j] = (x.bits + 0x8000) >> 16;
         }
+}
+
+/* Two buckets for each doubling of 1 + |seconds|, read off the float's bits. */
+INLINE int32_t gap_bucket(double seconds) {
+    union { float value; int32_t bits; } gap = {(float)(1 + fabs(seconds))};
+    int32_t bucket = (gap.bits >> 22) - 254;
+    return bucket < GAP_BUCKETS ? bucket : GAP_BUCKETS - 1;
+}
+
+INLINE float dot_product(const float *a, const float *b, i64 n) {
+    vector sums = {0};
+    i64 j = 0;
+    for (; j + LANES <= n; j += LANES) sums += *(const vector *)(a + j) * *(const vector *)(b + j);
+    float sum = sum_of(sums);
+    for (; j < n; j++) sum += a[j] * b[j];
+    return sum;
+}
+
+INLINE void add_scaled(float *restrict sum, float weight, const float *restrict x, i64 n) {
+    for (i64 j = 0; j < n; j++) sum[j] += weight * x[j];
+}
+
+/* A stable radix sort. The result is in `keys` or in `spare`, which is as long. */
+static inline const uint64_t *sort_by_high_half(uint64_t *keys, uint64_t *spare, i64 n) {
+    uint64_t varying = 0;
+    for (i64 j = 0; j < n; j++) varying |= keys[j] ^ keys[0];
+    for (int shift = 32; shift < 64; shift += 8) {
+        if (!(uint8_t)(varying >> shift)) continue;
+        uint32_t places[256] = {0}, before = 0;
+        for (i64 j = 0; j < n; j++) places[(uint8_t)(keys[j] >> shift)]++;
+        for (int digit = 0; digit < 256; digit++) {
+            uint32_t count = places[digit];
+            places[digit] = before;
+            before += count;
+        }
+        for (i64 j = 0; j < n; j++) spare[places[(uint8_t)(keys[j] >> shift)]++] = keys[j];
+        uint64_t *sorted = spare;
+        spare = keys;
+        keys = sorted;
+    }
+    return keys;
 }

@@ -9,7 +9,7 @@
 /* table is [panels, size, PANEL], weights is [entries, SETS], and sums is [SETS, bags, panels * PANEL]. */
 int panel_bags(i64 threads, const float *table, i64 panels, i64 size, const i64 *offsets, const i64 *rows,
                const float *weights, i64 bags, float *sums) {
-#pragma omp parallel for num_threads(threads) schedule(static) if (offsets[bags] > 32)
+#pragma omp parallel for num_threads(threads) schedule(static) if (bags > 4)
     for (i64 panel = 0; panel < panels; panel++) {
         const float *columns = table + panel * size * PANEL;
         for (i64 bag = 0; bag < bags; bag++) {

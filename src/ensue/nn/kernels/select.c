@@ -1,76 +1,131 @@
-/* The best few scores of each row, in one pass over it. */
+/* Choosing among items: the best of each row, and the union of lists. */
 #include "common.h"
 
-#define CHUNK 32 /* scores that are compared with the threshold at once */
+typedef int8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 
-typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
-
-/* An integer that sorts as the score does, and among equal scores puts the lower column higher. */
-INLINE uint64_t key_of(float score, i64 column) {
-    uint32_t bits;
-    score += 0.f; /* minus zero equals zero */
-    memcpy(&bits, &score, 4);
-    bits ^= bits >> 31 ? 0xFFFFFFFFu : 0x80000000u;
-    return (uint64_t)bits << 32 | (uint32_t)~column;
+/* An integer that sorts as the score does. */
+INLINE int32_t order_of(float score) {
+    union { float value; int32_t bits; } x = {score + 0.f}; /* minus zero equals zero */
+    return x.bits < 0 ? x.bits ^ INT32_MAX : x.bits;
 }
 
-INLINE i64 column_of(uint64_t key) { return (uint32_t)~key; }
+INLINE float score_of(int32_t order) {
+    union { int32_t bits; float value; } x = {order < 0 ? order ^ INT32_MAX : order};
+    return x.value;
+}
 
-/* Replaces the least key of a heap. */
-INLINE void replace_least(uint64_t *heap, i64 size, uint64_t key) {
-    i64 at = 0;
-    for (i64 child = 1; child < size; child = 2 * at + 1) {
-        child += child + 1 < size && heap[child + 1] < heap[child];
-        if (heap[child] >= key) break;
-        heap[at] = heap[child];
-        at = child;
+/* A bit for each lane that is set. */
+INLINE unsigned bits_of(mask which) {
+#if LANES == 16
+    return _mm512_movepi32_mask((__m512i)which);
+#elif LANES == 8
+    return _mm256_movemask_ps((__m256)which);
+#else
+    return (which[0] & 1) | (which[1] & 2) | (which[2] & 4) | (which[3] & 8);
+#endif
+}
+
+INLINE mask widened(const uint8_t *flags) {
+#if LANES == 16 /* GCC would widen them one by one */
+    return (mask)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)flags));
+#elif LANES == 8
+    return (mask)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)flags));
+#else
+    return __builtin_convertvector(*(const bytes *)flags, mask);
+#endif
+}
+
+/* The scores from column j on, with minus infinity for those that are not allowed, not numbers, or past the end. */
+INLINE vector allowed_scores(const float *scores, const uint8_t *allowed, i64 j, i64 width) {
+    vector none = (vector){0} - INFINITY, x = none;
+    if (j + LANES <= width) {
+        x = *(const vector *)(scores + j);
+        if (allowed) x = choose(widened(allowed + j) != 0, x, none);
+    } else
+        for (i64 n = j; n < width; n++) x[n - j] = !allowed || allowed[n] ? scores[n] : -INFINITY;
+    return choose(x > none, x, none);
+}
+
+/* A score that k of the row reach, and not many more: of the maxima of `groups` groups of columns, about the kth. */
+static float threshold_of(const float *scores, const uint8_t *allowed, i64 width, i64 k, i64 groups, float *maxima) {
+    if (width <= groups) return -INFINITY;
+    for (i64 g = 0; g < groups; g++) maxima[g] = -INFINITY;
+    for (i64 j = 0, g = 0; j < width; j += LANES, g = g + LANES < groups ? g + LANES : 0) {
+        vector x = allowed_scores(scores, allowed, j, width), *most = (vector *)(maxima + g);
+        *most = choose(x > *most, x, *most);
     }
-    heap[at] = key;
+    i64 low = order_of(-INFINITY), high = order_of(INFINITY) + 1;
+    while (high - low > 1) {
+        i64 middle = low + (high - low) / 2, count = 0;
+        float tried = score_of(middle);
+        for (i64 g = 0; g < groups; g += LANES) count += __builtin_popcount(bits_of(*(vector *)(maxima + g) >= tried));
+        if (count < k) high = middle;
+        else low = middle;
+        if (count >= k && count <= k + k / 8) break;
+    }
+    return score_of(low);
 }
 
 static float log_sum_exp(const float *scores, const uint8_t *allowed, i64 width, float max) {
-    vector total = {0}, nothing = {0};
-    i64 j = 0;
-    for (; j + LANES <= width; j += LANES) {
-        mask open = __builtin_convertvector(*(const bytes *)(allowed + j), mask) != 0;
-        total += exp_bounded(choose(open, *(const vector *)(scores + j) - max, nothing + MASKED));
-    }
-    float sum = sum_of(total);
-    for (; j < width; j++) sum += allowed[j] ? expf(scores[j] - max) : 0;
-    return max + logf(sum);
+    vector total = {0};
+    for (i64 j = 0; j < width; j += LANES) total += exp_bounded(allowed_scores(scores, allowed, j, width) - max);
+    return max + logf(sum_of(total));
 }
 
-/* columns [rows, k] gets the best allowed ones, best first, and then -1. Rows of scores lie `stride` apart.
-   allowed [rows, width] may be null; with it, log_sums [rows] may be asked for. */
+/* columns [rows, k] gets the best allowed ones, best first, and then -1. Equal scores go by column.
+   allowed [rows, width] and log_sums [rows] may be null. */
 int select_best(i64 threads, const float *scores, i64 stride, const uint8_t *allowed, i64 rows, i64 width, i64 k,
                 i64 *columns, float *log_sums) {
-#pragma omp parallel for num_threads(threads) schedule(dynamic, 4) if (rows > 4)
-    for (i64 row = 0; row < rows; row++) {
-        const float *own = scores + row * stride;
-        const uint8_t *open = allowed ? allowed + row * width : NULL;
-        uint64_t *heap = (uint64_t *)(columns + row * k); /* 0 is an empty place */
-        float threshold = -INFINITY;
-        memset(heap, 0, k * sizeof *heap);
-        for (i64 start = 0; start < width; start += CHUNK) {
-            i64 end = start + CHUNK < width ? start + CHUNK : width;
-            if (end - start == CHUNK) {
-                int any = 0;
-                for (int n = 0; n < CHUNK; n++) any |= own[start + n] > threshold;
-                if (!any) continue;
+    i64 groups = round_up(2 * (k < width ? k : width) + 1, 4 * LANES);
+    int failed = 0;
+#pragma omp parallel num_threads(threads) if (rows > 4) reduction(| : failed)
+    {
+        uint64_t *keys = malloc(2 * width * sizeof *keys + groups * sizeof(float));
+        failed = !keys;
+#pragma omp for schedule(dynamic, 4)
+        for (i64 row = 0; row < rows; row++) {
+            if (failed) continue;
+            const float *own = scores + row * stride;
+            const uint8_t *open = allowed ? allowed + row * width : NULL;
+            float least = threshold_of(own, open, width, k, groups, (float *)(keys + 2 * width));
+            i64 count = 0, ties = least > -INFINITY ? k : 0; /* how many more that equal it could be among the best */
+            for (i64 j = 0; j < width; j += LANES) {
+                vector x = allowed_scores(own, open, j, width);
+                for (unsigned bits = bits_of(ties > 0 ? x >= least : x > least); bits; bits &= bits - 1) {
+                    i64 column = j + __builtin_ctz(bits);
+                    ties -= own[column] == least;
+                    keys[count++] = (uint64_t)(uint32_t)(INT32_MAX - (i64)order_of(own[column])) << 32 | column;
+                }
             }
-            for (i64 j = start; j < end; j++) {
-                if (!(own[j] > threshold) || (open && !open[j])) continue;
-                replace_least(heap, k, key_of(own[j], j));
-                if (heap[0]) threshold = own[column_of(heap[0])];
-            }
+            const uint64_t *sorted = sort_by_high_half(keys, keys + count, count);
+            for (i64 n = 0; n < k; n++) columns[row * k + n] = n < count ? (i64)(uint32_t)sorted[n] : -1;
+            if (log_sums) log_sums[row] = count ? log_sum_exp(own, open, width, own[(uint32_t)sorted[0]]) : 0;
         }
-        for (i64 size = k - 1; size >= 0; size--) {
-            uint64_t least = heap[0];
-            if (size) replace_least(heap, size, heap[size]);
-            heap[size] = least ? (uint64_t)column_of(least) : (uint64_t)-1;
-        }
-        i64 best = (i64)heap[0];
-        if (log_sums) log_sums[row] = best < 0 ? 0 : log_sum_exp(own, open, width, own[best]);
+        free(keys);
     }
+    return failed;
+}
+
+/* In place: each row of items [rows, n] gets its distinct codes that are `allowed` [rows, n], sorted, and then n_items.
+   `widest` gets the most that any row has. */
+int distinct_items(i64 threads, i64 *items, const uint8_t *allowed, i64 rows, i64 n, i64 n_items, i64 *widest) {
+    uint64_t *keys = malloc(2 * n * sizeof *keys + 1);
+    if (!keys) return 1;
+    *widest = 0;
+    for (i64 row = 0; row < rows; row++, items += n, allowed += n) {
+        i64 count = 0, kept = 0;
+        for (i64 j = 0; j < n; j++) {
+            keys[count] = (uint64_t)items[j] << 32;
+            count += (items[j] >= 0) & (items[j] < n_items) & (allowed[j] != 0);
+        }
+        const uint64_t *sorted = sort_by_high_half(keys, keys + count, count);
+        for (i64 j = 0; j < count; j++) {
+            items[kept] = sorted[j] >> 32;
+            kept += !j || sorted[j] != sorted[j - 1];
+        }
+        for (i64 j = kept; j < n; j++) items[j] = n_items;
+        *widest = kept > *widest ? kept : *widest;
+    }
+    free(keys);
     return 0;
 }

@@ -4,7 +4,8 @@
 
 #define BLOCK 16 /* rows at a time */
 #define GROUP 256 /* tokens, on average, in a group of sequences that stays in one core's cache */
-#define GAP_BUCKETS 64
+#define SECOND 1e9
+#define HOUR 3600000000000
 
 int attention(i64, const void *, i64, const i64 *, i64, i64, i64, i64, const float *, i64, const float *, const double *,
               const double *, i64, void *, const void *, void *, float *, float *);
@@ -69,68 +70,198 @@ typedef struct {
     i64 layers, dim, heads, hidden, gated, distances, gaps;
 } network;
 
-/* For at most GROUP sequences, of which sequence s holds the rows from starts[s] of the whole input. */
-static int group_states(i64 threads, const network *n, const float *input, const i64 *starts, i64 sequences, i64 longest,
-                        const double *asked, const double *happened, float *out) {
-    i64 offsets[GROUP + 1];
-    for (i64 s = 0; s <= sequences; s++) offsets[s] = starts[s] - starts[0];
-    if (n->gaps) asked += starts[0], happened += starts[0];
-    i64 dim = n->dim, hidden = n->hidden, share = 2 * BLOCK * (dim + hidden);
-    i64 tokens = offsets[sequences], rows = round_up(tokens, ROWS);
+/* What the last of a sequence's `normed` rows attends to. Its query is taken back through the keys' matrix, and the
+   values' matrix is applied to the weighted sum, so no other row needs a key or a value. */
+static void last_attention(const network *n, const block *b, const float *normed, i64 length, double asked,
+                           const double *happened, float *mixed, float *weights) {
+    i64 dim = n->dim, size = dim / n->heads, padded = round_up(length, LANES);
+    float query[dim], probe[dim], sum[dim];
+    memset(query, 0, sizeof query);
+    memset(mixed, 0, sizeof query);
+    for (i64 i = 0; i < dim; i++) add_scaled(query, normed[(length - 1) * dim + i], b->qkv + 3 * i * dim, dim);
+    for (i64 head = 0, at = 0; head < n->heads; head++, at += size) {
+        for (i64 i = 0; i < dim; i++) probe[i] = dot_product(b->qkv + (3 * i + 1) * dim + at, query + at, size) / sqrtf(size);
+        for (i64 j = 0; j < length; j++) {
+            weights[j] = dot_product(normed + j * dim, probe, dim);
+            if (b->distance) weights[j] += b->distance[(head + 1) * n->distances - length + j];
+            if (b->gap) weights[j] += b->gap[head * GAP_BUCKETS + gap_bucket(asked - happened[j])];
+        }
+        for (i64 j = length; j < padded; j++) weights[j] = MASKED;
+        float max = MASKED, total = exponentiate(weights, padded, &max);
+        for (i64 i = 0; i < dim; i += LANES) {
+            vector part = {0};
+            for (i64 j = 0; j < length; j++) part += weights[j] * *(const vector *)(normed + j * dim + i);
+            *(vector *)(sum + i) = part / total;
+        }
+        for (i64 i = 0; i < dim; i++) add_scaled(mixed + at, sum[i], b->qkv + (3 * i + 2) * dim + at, size);
+    }
+}
+
+/* Room for a group's tokens. Its input goes at the start. */
+static float *new_workspace(const network *n, i64 tokens) {
+    i64 floats = (5 * n->dim + 1) * round_up(tokens, BLOCK) + 2 * BLOCK * (n->dim + n->hidden);
+    return aligned_alloc(64, round_up(4 * floats, 64));
+}
+
+/* Sequence s holds the rows from offsets[s] of the workspace `x`. */
+static int group_states(const network *n, float *x, const i64 *offsets, i64 sequences, const double *asked,
+                        const double *happened, float *out) {
+    i64 dim = n->dim, hidden = n->hidden, tokens = offsets[sequences], rows = round_up(tokens, ROWS), longest = 0;
     const float *weights = n->weights;
-    float *x = aligned_alloc(64, 4 * (5 * rows * dim + threads * share));
-    if (!x) return 1;
     float *mixed = x + rows * dim, *qkv = mixed + rows * dim, *scratch = qkv + 3 * rows * dim;
-    memcpy(x, input + starts[0] * dim, 4 * tokens * dim);
     memset(x + tokens * dim, 0, 4 * (rows - tokens) * dim);
-    memset(mixed, 0, 4 * rows * dim);
-    int failed = 0;
-    for (i64 layer = 1; layer <= n->layers && !failed; layer++) {
+    memset(mixed + tokens * dim, 0, 4 * (rows - tokens) * dim);
+    for (i64 s = 0; s < sequences; s++) longest = offsets[s + 1] - offsets[s] > longest ? offsets[s + 1] - offsets[s] : longest;
+    for (i64 layer = 1; layer <= n->layers; layer++) {
         block b;
         b.attention_norm = next(&weights, 2 * dim), b.feed_norm = next(&weights, 2 * dim);
         b.qkv = next(&weights, 3 * dim * dim), b.mix = next(&weights, dim * dim);
         b.widen = next(&weights, dim * hidden), b.narrow = next(&weights, dim * hidden);
         b.attention_gate = next(&weights, n->gated * dim * dim), b.feed_gate = next(&weights, n->gated * dim * hidden);
         b.distance = next(&weights, n->heads * n->distances), b.gap = next(&weights, n->gaps * n->heads * GAP_BUCKETS);
-#pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
-        for (i64 top = 0; top < rows; top += BLOCK) {
-            i64 count = rows - top < BLOCK ? rows - top : BLOCK;
-            float *normed = scratch + omp_get_thread_num() * share;
-            layer_norm(normed, x + top * dim, count, dim, b.attention_norm);
-            linear(0, qkv + 3 * top * dim, normed, count, dim, 3 * dim, b.qkv);
-        }
-        failed = attention(threads, qkv, 0, offsets, sequences, longest, n->heads, dim / n->heads, b.distance,
-                           n->distances, b.gap, asked, happened, layer == n->layers, mixed, NULL, NULL, NULL, NULL);
-        if (layer == n->layers) { /* only each sequence's last row goes on */
+        if (layer < n->layers) {
+            for (i64 top = 0; top < rows; top += BLOCK) {
+                i64 count = rows - top < BLOCK ? rows - top : BLOCK;
+                layer_norm(scratch, x + top * dim, count, dim, b.attention_norm);
+                linear(0, qkv + 3 * top * dim, scratch, count, dim, 3 * dim, b.qkv);
+            }
+            if (attention(1, qkv, 0, offsets, sequences, longest, n->heads, dim / n->heads, b.distance, n->distances,
+                          b.gap, asked, happened, 0, mixed, NULL, NULL, NULL, NULL))
+                return 1;
+        } else { /* only each sequence's last row goes on */
+            layer_norm(qkv, x, tokens, dim, b.attention_norm);
             for (i64 s = 0; s < sequences; s++) {
-                memmove(x + s * dim, x + (offsets[s + 1] - 1) * dim, 4 * dim);
-                memmove(mixed + s * dim, mixed + (offsets[s + 1] - 1) * dim, 4 * dim);
+                i64 first = offsets[s], last = offsets[s + 1] - 1;
+                last_attention(n, &b, qkv + first * dim, last + 1 - first, b.gap ? asked[last] : 0,
+                               b.gap ? happened + first : NULL, mixed + s * dim, scratch);
+                memmove(x + s * dim, x + last * dim, 4 * dim);
             }
             rows = round_up(sequences, ROWS);
+            memset(mixed + sequences * dim, 0, 4 * (rows - sequences) * dim);
         }
-#pragma omp parallel for num_threads(threads) schedule(static) if (rows > 2 * BLOCK)
-        for (i64 top = 0; top < rows; top += BLOCK) {
-            i64 count = rows - top < BLOCK ? rows - top : BLOCK;
-            finish_block(&b, x + top * dim, mixed + top * dim, count, dim, hidden, scratch + omp_get_thread_num() * share);
-        }
+        for (i64 top = 0; top < rows; top += BLOCK)
+            finish_block(&b, x + top * dim, mixed + top * dim, rows - top < BLOCK ? rows - top : BLOCK, dim, hidden, scratch);
     }
     layer_norm(out, x, sequences, dim, weights);
-    free(x);
-    return failed;
+    return 0;
 }
 
-/* dim and hidden are multiples of 16. Each group gets one thread, but a lone group gets them all. */
-int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, i64 longest, const double *asked,
+/* How many sequences make a group: at most GROUP, as none is empty. */
+INLINE i64 group_size(i64 sequences, i64 tokens) { return 1 + GROUP * sequences / (tokens + 1); }
+
+/* dim and hidden are multiples of 16. Each group gets one thread. */
+int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequences, const double *asked,
                 const double *happened, const float *weights, i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated,
                 i64 distances, i64 gaps, float *out) {
     const network n = {weights, layers, dim, heads, hidden, gated, distances, gaps};
-    i64 size = 1 + GROUP * sequences / (offsets[sequences] + 1); /* at most GROUP, as no sequence is empty */
-    if (sequences <= size) return group_states(threads, &n, input, offsets, sequences, longest, asked, happened, out);
+    i64 size = group_size(sequences, offsets[sequences]);
     int failed = 0;
-#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed)
-    for (i64 s = 0; s < sequences; s += size) {
-        i64 count = sequences - s < size ? sequences - s : size;
-        failed |= group_states(1, &n, input, offsets + s, count, longest, asked, happened, out + s * dim);
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed) if (sequences > size)
+    for (i64 first = 0; first < sequences; first += size) {
+        i64 count = sequences - first < size ? sequences - first : size, start = offsets[first], own[GROUP + 1];
+        for (i64 s = 0; s <= count; s++) own[s] = offsets[first + s] - start;
+        float *x = new_workspace(&n, own[count]);
+        if (x) memcpy(x, input + start * dim, 4 * own[count] * dim);
+        failed |= !x || group_states(&n, x, own, count, gaps ? asked + start : NULL, gaps ? happened + start : NULL,
+                                     out + first * dim);
+        free(x);
+    }
+    return failed;
+}
+
+/* What `tempo` makes its tokens of. models/transformer/sequences.py and tempo.py do the same in numpy. */
+typedef struct {
+    const i64 *items, *times, *kinds; /* kinds [fields, events] are rows of `feedback` */
+    const i64 *context; /* [events + requests, contexts] are rows of `features` */
+    i64 events, fields, contexts;
+    const float *vectors, *feedback, *start, *features, *norm;
+    const i64 *trusted;
+    i64 n_vectors, dim, max_length, baskets, with_time, ahead, reads_gaps, calendar;
+} tokenizer;
+
+/* The first row of each time feature. */
+enum { BY_GAP, BY_WAIT = GAP_BUCKETS + 1, BY_LENGTH = 2 * BY_WAIT, BY_HOUR = BY_LENGTH + GAP_BUCKETS, BY_DAY = BY_HOUR + 25 };
+
+INLINE i64 clock_of(i64 time, i64 unit, i64 period) { return ((time / unit - (time % unit < 0)) % period + period) % period; }
+
+INLINE void add_event(const tokenizer *t, float *restrict token, i64 event, float weight) {
+    i64 dim = t->dim, row = t->items[event] + 1;
+    float read[dim];
+    memcpy(read, t->vectors + (row < t->n_vectors ? row : 0) * dim, sizeof read);
+    for (i64 field = 0; field < t->fields; field++) {
+        const float *change = t->feedback + 2 * dim * t->kinds[field * t->events + event];
+        for (i64 j = 0; j < dim; j++) read[j] = read[j] * (1 + 4 * change[j]) + change[dim + j];
+    }
+    add_scaled(token, weight, read, dim);
+}
+
+/* The window of the request whose events are from `first` to `end`, of `length` in all. Returns its number of tokens. */
+static i64 write_tokens(const tokenizer *t, i64 request, i64 first, i64 end, i64 length, i64 now, const float *profile,
+                        float *x, double *asked, double *happened) {
+    i64 dim = t->dim, starts[t->max_length + 1], count = 0, origin = 0; /* of steps, the newest first */
+    for (starts[0] = end; count < t->max_length; count++) {
+        i64 at = starts[count] - (starts[count] > first);
+        while (t->baskets && at > first && t->times[at - 1] == t->times[at]) at--;
+        starts[count + 1] = at;
+        if (starts[count] == first) {
+            count++;
+            break;
+        }
+    }
+    for (i64 number = 0; number < count; number++) {
+        i64 back = count - 1 - number, from = starts[back + 1], to = starts[back], earlier = length - (end - to);
+        i64 request_time = back ? t->times[to] : now, time = from < to ? t->times[from] : request_time;
+        int told = t->with_time && (back || !t->ahead);
+        i64 wait = told ? request_time - time : 0, gap = from > first ? time - t->times[from - 1] : -1;
+        i64 rows[] = {
+            BY_GAP + (t->reads_gaps && gap >= 0 ? t->trusted[gap_bucket(gap / SECOND)] : GAP_BUCKETS),
+            BY_WAIT + (t->reads_gaps && told && earlier ? t->trusted[gap_bucket(wait / SECOND)] : GAP_BUCKETS),
+            BY_LENGTH + gap_bucket(earlier),
+            BY_HOUR + (t->calendar && told ? 1 + clock_of(request_time, HOUR, 24) : 0),
+            BY_DAY + (t->calendar && told ? 1 + clock_of(request_time, 24 * HOUR, 7) : 0),
+        };
+        float token[dim];
+        memset(token, 0, sizeof token);
+        for (int row = 0; row < (t->calendar ? 5 : 3); row++) add_scaled(token, 1, t->features + rows[row] * dim, dim);
+        for (i64 column = 0, at = (back ? to : t->events + request) * t->contexts; column < t->contexts; column++)
+            add_scaled(token, 1, t->features + t->context[at + column] * dim, dim);
+        if (profile) add_scaled(token, 1, profile, dim);
+        if (from == to) add_scaled(token, 1, t->start, dim);
+        for (i64 event = from; event < to; event++) add_event(t, token, event, 1 / sqrtf(to - from));
+        layer_norm(x + number * dim, token, 1, dim, t->norm);
+        origin = number ? origin : time;
+        asked[number] = (time - origin + wait) / SECOND;
+        happened[number] = (time - origin) / SECOND;
+    }
+    return count;
+}
+
+/* From histories to `tempo`'s last states. Each history is whole, or has more than max_length steps. */
+int tempo_states(i64 threads, const i64 *items, const i64 *times, const i64 *offsets, const i64 *lengths, const i64 *now,
+                 i64 requests, i64 ahead, const float *profiles, const i64 *kinds, i64 fields, const i64 *context,
+                 i64 contexts, const float *vectors, i64 n_vectors, const float *feedback,
+                 const float *start, const float *features, const float *norm,
+                 const i64 *trusted, i64 baskets, i64 with_time, i64 reads_gaps, i64 calendar, const float *weights,
+                 i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated, i64 max_length, i64 gaps, float *out) {
+    const network n = {weights, layers, dim, heads, hidden, gated, max_length, gaps};
+    const tokenizer t = {items, times, kinds, context, offsets[requests], fields, contexts, vectors, feedback, start, features,
+                         norm, trusted, n_vectors, dim, max_length, baskets, with_time, ahead, reads_gaps, calendar};
+    i64 total = 0;
+    for (i64 row = 0; row < requests; row++) total += lengths[row] < max_length ? lengths[row] + 1 : max_length;
+    i64 size = group_size(requests, total);
+    int failed = 0;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed) if (requests > size)
+    for (i64 first = 0; first < requests; first += size) {
+        i64 count = requests - first < size ? requests - first : size, most = 0, own[GROUP + 1] = {0};
+        for (i64 row = first; row < first + count; row++) most += lengths[row] < max_length ? lengths[row] + 1 : max_length;
+        float *x = new_workspace(&n, most);
+        double *asked = malloc(2 * most * sizeof(double));
+        for (i64 s = 0, row = first; x && asked && s < count; s++, row++)
+            own[s + 1] = own[s] + write_tokens(&t, row, offsets[row], offsets[row + 1], lengths[row], now[row],
+                                               profiles ? profiles + row * dim : NULL, x + own[s] * dim, asked + own[s],
+                                               asked + most + own[s]);
+        failed |= !x || !asked || group_states(&n, x, own, count, asked, asked + most, out + first * dim);
+        free(x), free(asked);
     }
     return failed;
 }
