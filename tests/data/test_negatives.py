@@ -161,3 +161,13 @@ def test_an_item_that_was_only_returned_is_offered_once_somebody_chooses_it(tmp_
     assert offered() == set()
     ensue("update", model, write_csv(log, [("u3", "gone", end + 3, "buy")], TYPED))
     assert offered() == {"gone"}
+
+
+def test_a_split_gives_the_negative_events_a_file(tmp_path):
+    rows = [(*row, "buy") for row in chain()]
+    log = write_csv(tmp_path / "log.csv", [*rows, ("u1", "gone", rows[-1][2], "return")], TYPED)
+    ensue("split", log, *RETURNS[:4], "--out", tmp_path / "parts")
+    header, row = (tmp_path / "parts" / "negatives.csv").read_text().splitlines()
+    assert header == "user,item,time,type" and row.startswith("u1,gone,") and row.endswith(",return")
+    ensue("split", write_csv(log, rows, TYPED), "--out", tmp_path / "parts")
+    assert not (tmp_path / "parts" / "negatives.csv").exists()

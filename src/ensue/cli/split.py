@@ -7,14 +7,14 @@ from typer import Option
 from ensue.cli import flags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
-from ensue.io.locations import as_location, joined
+from ensue.io.locations import as_location
 from ensue.progress import progress_bars, say
 
 
 @flags.with_flag_groups
 def split(
     logs: flags.Logs,
-    out: Annotated[str, Option(metavar="FOLDER", help="Where the four files go.")],
+    out: Annotated[str, Option(metavar="FOLDER", help="Where the files go.")],
     min_history: flags.MinHistory = 0,
     as_json: flags.Json = False,
     *,
@@ -24,10 +24,11 @@ def split(
     """Write a log's split for another library to fit.
 
     The files are train.csv, validation.csv, test.csv, and queries.csv with the lists that the test asks for.
+    Returns and hides go to negatives.csv.
     """
     from ensue.workflows.options import SPLITTING, parse_options
     from ensue.workflows.reading import read_noted
-    from ensue.workflows.split import FILES, check_folder, note_tied_queries, write_split
+    from ensue.workflows.split import check_folder, note_tied_queries, write_split
     from ensue.workflows.trials import prepared
 
     if splitting.options()["refit"]:
@@ -38,7 +39,7 @@ def split(
     with progress_bars() as callback:
         parts = prepared(read_noted(logs, options, callback), protocol, callback)
         note_tied_queries(parts, callback)
-    rows = dict(zip((str(joined(folder, name)) for name in FILES), write_split(parts, folder), strict=True))
+    rows = write_split(parts, folder)
     if as_json:
         print_json({"protocol": parts.describe(), "files": rows})
         return

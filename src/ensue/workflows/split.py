@@ -9,8 +9,8 @@ import numpy as np
 
 from ensue.callback import Callback
 from ensue.data.clock import SECOND
-from ensue.data.events import SIDES
-from ensue.data.task import ACTOR, TYPE, VALUE
+from ensue.data.events import SIDES, Events
+from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
 from ensue.errors import EnsueError
 from ensue.evaluation.phases import PHASES
 from ensue.evaluation.splits import TEST, Split
@@ -22,7 +22,9 @@ from ensue.io.locations import Location, joined
 from ensue.io.writing import write_csv
 from ensue.storage.outputs import check_output
 
-FILES = tuple(f"{name}.csv" for name in (*PHASES, "queries"))
+_QUERIES = "queries.csv"
+_NEGATIVES = "negatives.csv"
+_FILES = (*(f"{name}.csv" for name in PHASES), _QUERIES, _NEGATIVES)
 _QUERY_HEADER = b"query,user,time\n"
 _CHUNK_ROWS = 100_000
 _MICROSECOND = 1000
@@ -30,7 +32,7 @@ _MICROSECOND = 1000
 
 def check_folder(folder: Location, inputs: Sequence[str]) -> None:
     """An earlier split may be replaced. Any other train.csv or test.csv is the user's own."""
-    queries = joined(folder, FILES[-1])
+    queries = joined(folder, _QUERIES)
     start = b""
     if isinstance(queries, str):
         if (entry := buckets.find(queries)) and entry.size:
@@ -40,26 +42,38 @@ def check_folder(folder: Location, inputs: Sequence[str]) -> None:
             start = file.read(len(_QUERY_HEADER))
     else:
         return
-    for name in FILES:
+    for name in _FILES:
         check_output(joined(folder, name), inputs, "result" if start == _QUERY_HEADER else "log")
 
 
-def write_split(split: Split, folder: Location) -> list[int]:
-    """Writes `FILES`, and gives the rows of each. None takes an earlier file's place until all are written."""
+def write_split(split: Split, folder: Location) -> dict[str, int]:
+    """Gives the rows of each file by its path. None takes an earlier file's place until all are written."""
     if not split.target_counts[TEST]:
         raise EnsueError("There are no test events to write. Use a longer log, or another --split.")
     queries = _queries(split)
-    contents = [*(_events(split, phase) for phase in range(len(PHASES))), iter([queries])]
+    files = {f"{name}.csv": (split.counts[phase], _phase(split, phase)) for phase, name in enumerate(PHASES)}
+    files[_QUERIES] = len(queries["query"]), iter([queries])
+    if negatives := split.events.negatives:
+        files[_NEGATIVES] = len(negatives), iter([_columns(split, negatives, _time_unit(negatives.time))])
     try:
         if isinstance(folder, Path):
             folder.mkdir(exist_ok=True)
     except OSError as error:
         raise EnsueError(f"Cannot make the folder {folder}: {error.strerror}. Give another --out.") from None
     with ExitStack() as stack:
-        for name, chunks in zip(FILES, contents, strict=True):
+        for name, (_, chunks) in files.items():
             with stack.enter_context(replacing(joined(folder, name))).open("w", encoding="utf-8", newline="") as file:
                 write_csv(chunks, file)
-    return [*split.counts, len(queries["query"])]
+    if not negatives:
+        _remove(joined(folder, _NEGATIVES))  # an earlier split's
+    return {str(joined(folder, name)): rows for name, (rows, _) in files.items()}
+
+
+def _remove(file: Location) -> None:
+    if isinstance(file, Path):
+        file.unlink(missing_ok=True)
+    elif buckets.find(file):
+        buckets.remove(file)
 
 
 def note_tied_queries(split: Split, callback: Callback) -> None:
@@ -75,25 +89,31 @@ def note_tied_queries(split: Split, callback: Callback) -> None:
         )
 
 
-def _events(split: Split, phase: int) -> Iterator[Columns]:
-    positions, events = np.flatnonzero(split.phase == phase), split.events
-    unit = _time_unit(events.time)
+def _phase(split: Split, phase: int) -> Iterator[Columns]:
+    positions = np.flatnonzero(split.phase == phase)
+    unit = _time_unit(split.events.time)
     for rows in np.array_split(positions, 1 + len(positions) // _CHUNK_ROWS):
-        columns: Columns = {
-            "user": split.users.decode(events.user[rows]),
-            "item": split.items.decode(events.item[rows]),
-            "time": _spelt(events.time[rows], unit, split.clock),
-        }
-        if TYPE in events.fields:
-            columns[TYPE] = np.array(split.feedback.types)[events.fields[TYPE][rows]]
-        if VALUE in events.fields:
-            values = events.fields[VALUE][rows]
-            columns[VALUE] = np.where(np.isnan(values), "", values.astype(str))
-        if ACTOR in events.fields:
-            columns[ACTOR] = np.array(SIDES)[events.fields[ACTOR][rows]]
+        columns = _columns(split, split.events.take(rows), unit)
         if split.feedback.selective or split.feedback.reciprocal:
             columns["is_target"] = split.is_target[rows].astype(np.int8)
         yield columns
+
+
+def _columns(split: Split, events: Events, unit: str) -> Columns:
+    columns: Columns = {
+        "user": split.users.decode(events.user),
+        "item": split.items.decode(events.item),
+        "time": _spelt(events.time, unit, split.clock),
+    }
+    if TYPE in events.fields:
+        columns[TYPE] = np.array(split.feedback.type_names)[events.fields[TYPE]]
+    numbers = (VALUE, QUANTITY) if split.events.negatives else (VALUE,)  # quantities tell a partial return
+    for name in numbers:
+        if (values := events.fields.get(name)) is not None:
+            columns[name] = np.where(np.isnan(values), "", values.astype(str))
+    if ACTOR in events.fields:
+        columns[ACTOR] = np.array(SIDES)[events.fields[ACTOR]]
+    return columns
 
 
 def _queries(split: Split) -> Columns:
