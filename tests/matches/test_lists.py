@@ -1,6 +1,7 @@
 """Whom lists may offer among one-way actions, on every model and by every route."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ensue import Recommender
@@ -13,6 +14,7 @@ from tests.commands import ensue, fitted_file, lists
 from tests.matches.support import (
     Action,
     engine_of,
+    first_contacts,
     fitted,
     in_contact,
     random_actions,
@@ -126,3 +128,28 @@ def test_actions_posted_to_the_server_count_at_once_and_reach_the_file(tmp_path)
     assert "Added 4 events" in ensue("update", model, "--force").err
     assert inviting in lists(model, "--user", "u1", "--inbox").column("item")
     assert set(lists(model, "--user", "u1").column("reply")) == {""}
+
+
+@both_kinds
+def test_a_market_is_measured_on_the_contacts_that_became_matches(two, tmp_path):
+    actions = random_actions(two, people=30, contacts=500, days=200)
+    table(actions).to_csv(tmp_path / "log.csv", index=False)
+    flags = FLAGS if two else (*FLAGS, "--same-population")
+    report = tmp_path / "report.html"
+    words = "--models", "popular", "--market", "-k", 100, "--json", "--report", report
+    figures = ensue("compare", tmp_path / "log.csv", *flags, *words).json
+    cut = pd.Timestamp(figures["protocol"]["cuts"][1]).timestamp()
+    matches = [first for first, answer in first_contacts(actions) if first.time >= cut and answer and answer.positive]
+    people = {(person, two or role) for first in matches for role, person in enumerate(first[1:3])}
+    market = figures["market"]["popular"]["market"]
+    assert market["crecall@100"] == 1
+    assert market["cprecision@100"] == pytest.approx(len(matches) / (100 * len(people)))
+    assert 'id="market"' in report.read_text()
+
+
+def test_without_a_clock_no_wait_lapses():
+    actions = random_actions(False)
+    model = fitted("popular", actions, time="none")
+    timeless = [action._replace(time=0) for action in actions]
+    with pytest.warns(UserWarning, match="left in the inbox.$"):
+        assert set(model.recommend("p1", k=100, inbox=True)["item"]) == waiting_for(timeless, "p1", 0)

@@ -167,3 +167,19 @@ def test_a_side_that_only_answers_is_left_out_of_the_results(tmp_path):
     assert "Contacts, replies and matches" in report.read_text()
     backtest = ensue("backtest", tmp_path / "log.csv", *flags, "--models", "popular", "--json").json
     assert backtest["results"][0]["reciprocal"]["contacts"]["targets"] == backtest["results"][0]["targets"]
+
+
+def test_audiences_and_similar_people_have_no_reply(model):
+    audience = model.audience("p1", k=5)
+    assert len(audience) == 5
+    assert not set(audience["user"]) & (in_contact(ACTIONS, "p1") | {"p1"})
+    assert "reply" not in {*audience, *model.similar("p1", k=3)}
+
+
+def test_a_changed_profile_counts_on_both_sides(model):
+    engine = Engine(model._engine.artifact)
+    engine.change("user", [{"id": "p90", "colour": "green"}, {"id": "p91", "colour": "red"}])
+    (scored,) = engine.score("user", [Request("p70")], [["p90", "p91"]])
+    assert scored.replies[0] > scored.replies[1]
+    (listed,) = engine.answer("user", [Request("p70")], Query(k=100, filter="colour = 'red'"))
+    assert {"p90", "p91"} & set(listed.ids) == {"p91"}

@@ -41,7 +41,8 @@ def external_result(label: str, rows: RankedRows, split: Split) -> Result:
     targets = sampled(everything, split.protocol.max_targets)
     judgement = _judge(entries, targets, request_owners[sampled_rows(everything, split.protocol.max_targets)], split)
     caveats += _flaws(entries, request_owners, int((~is_asked_for).sum()), max(split.protocol.k))
-    return replace(result_of(judgement, label, split.feedback, split.protocol.k), external=True, caveats=caveats)
+    result = result_of(judgement, label, split.feedback, split.protocol.k)
+    return replace(result.with_matches(split.task(split.events), split.protocol.k), external=True, caveats=caveats)
 
 
 def _owners(

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ensue.data.events import Events, Side, other
+from ensue.data.contacts import Contacts
+from ensue.data.events import SIDES, Events, Side, other
 from ensue.errors import EnsueError
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.splits import TEST, Split
@@ -30,17 +31,19 @@ def market_report(
     """
     if not split.protocol.two_sided:
         raise EnsueError("--market ranks for both sides. Add --two-sided.")
-    if not split.target_counts[TEST]:
+    if not len(matches_in_test(split)):
         raise EnsueError(
-            "There are no test events to judge the market's lists by. Use a longer log, or another --split."
+            "There are no test events with a match for --market to measure on. Use a longer log, or another --split."
         )
-    known, matches = split.before(TEST), split.events.take((split.phase == TEST) & split.is_target)
-    people = {side: np.flatnonzero(known.seen_from(side).by_user.degrees) for side in split.sides}
+    matches = matches_in_test(split)
+    people = known_before_test(split)
+    start = split.before(TEST).time[-1]
+    acting: dict[Side, Side] = {"user": "user", "item": split.sides[-1]}  # one population stands on both sides
     pasts = {
-        side: split.timeline(TEST).seen_from(side).live(codes, np.full(len(codes), known.time[-1]), ahead=True)
+        side: split.timeline(TEST).seen_from(acting[side]).live(codes, np.full(len(codes), start), ahead=True)
         for side, codes in people.items()
     }
-    scorers = {side: Scorer(models[side]) for side in people}
+    scorers = {side: Scorer(models[acting[side]]) for side in people}
     room = {side: values[people[side]] for side, values in (capacity or {}).items()}
     takes_part = {side: np.isin(np.arange(pasts[other(side)].n_items), codes) for side, codes in people.items()}
     variants = {
@@ -52,6 +55,22 @@ def market_report(
         | {f"gini_{side}": exposure_gini(lists[other(side)], len(people[side])) for side in people}
         for name, lists in variants.items()
     }
+
+
+def matches_in_test(split: Split) -> Events:
+    """Of one-way actions, the first contacts that got a positive answer."""
+    is_match = split.is_target
+    if split.feedback.reciprocal:
+        contacts = Contacts(split.whole_timeline, split.task(split.events))
+        accepted = [first.sequence[first.accepted] for first in map(contacts.first_contacts, split.sides)]
+        is_match = np.isin(split.events.sequence, np.concatenate(accepted))
+    return split.events.take((split.phase == TEST) & is_match)
+
+
+def known_before_test(split: Split) -> dict[Side, np.ndarray]:
+    """The codes with an event."""
+    people = {side: np.flatnonzero(split.before(TEST).seen_from(side).by_user.degrees) for side in SIDES}
+    return dict.fromkeys(SIDES, np.union1d(*people.values())) if split.feedback.one_population else people
 
 
 def reciprocal_metrics(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensue.data.events import Side
-from ensue.evaluation.splits import TEST, Split
+from ensue.evaluation.market import known_before_test, matches_in_test
+from ensue.evaluation.splits import Split
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,10 @@ class Newcomers:
 
 
 def newcomers_of(split: Split) -> Newcomers:
-    known = split.before(TEST)
-    tested = split.events.take((split.phase == TEST) & split.is_target)
+    known = known_before_test(split)
+    tested = matches_in_test(split)
     users, items = np.unique([tested.user, tested.item], axis=1)
-    new_user, new_item = ~np.isin(users, known.user), ~np.isin(items, known.item)
+    new_user, new_item = ~np.isin(users, known["user"]), ~np.isin(items, known["item"])
     return Newcomers(
         count={"user": len(np.unique(users[new_user])), "item": len(np.unique(items[new_item]))},
         among={"user": len(np.unique(users)), "item": len(np.unique(items))},

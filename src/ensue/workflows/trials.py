@@ -10,6 +10,7 @@ from ensue.data.events import Side
 from ensue.data.log import Log
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError
+from ensue.evaluation.market import matches_in_test
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Caveat, Result, held_out, measure
 from ensue.evaluation.shown import with_shown
@@ -51,7 +52,7 @@ def prepared(log: Log, protocol: Protocol, callback: Callback, market: bool = Fa
     if market and protocol.rules is not None:
         raise EnsueError("--market measures lists without rules. Leave out the one or the others.")
     split = split_log(log, protocol)
-    if market and not split.target_counts[TEST]:
+    if market and not len(matches_in_test(split)):
         raise EnsueError("There are no test events for --market to measure on. Use a longer log, or another --split.")
     if protocol.min_history and split.target_counts[TEST]:
         require_history(split)
