@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from ensue.api.arguments import parse_with_rules, with_arguments_of
+from ensue.api.arguments import parse_arguments, parse_with_rules, with_arguments_of
 from ensue.api.asking import Asking, OneOrMore
 from ensue.api.notes import public_call, watching
 from ensue.api.tables import id_texts
-from ensue.data.query import Rules
+from ensue.data.query import Query, Rules
 from ensue.distributed import on_ray
 from ensue.engine.engine import Engine
+from ensue.engine.placements import Placements
 from ensue.io.frames import table_kind
 from ensue.io.locations import as_location
 from ensue.models import Model, find_model
 from ensue.storage import model_file
 from ensue.training import processes
+from ensue.workflows import estimate as estimate_job
 from ensue.workflows import evaluate as evaluate_job
 from ensue.workflows import fit as fit_job
 from ensue.workflows import update as updating
@@ -122,6 +124,34 @@ class Recommender(Asking):
                 return cluster.evaluate(artifact, later, protocol, items, users)
             shown = read_later_impressions(impressions, artifact, reading, callback)
             return evaluate_job.evaluate(artifact, later, protocol, run, items, users, shown).to_json()
+
+    @public_call
+    @with_arguments_of(Rules, keep_rest=True)
+    def estimate(
+        self,
+        impressions: Any = None,
+        *,
+        events: Any = None,
+        store: str | os.PathLike[str] | None = None,
+        k: int | None = None,
+        placement: str | None = None,
+        placements: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """The click rate that this model would have had on logged lists, as `ensue estimate --json` prints it.
+
+        The lists are in a table of `impressions`, with the `events` of their time, or in a server's `store`. Give the
+        rules that they had. Those from the time that the model has learned count only with `force`.
+        """
+        artifact = self._engine.artifact
+        rules = {name: options.pop(name) for name in Rules.model_fields if name in options}
+        query = parse_arguments(Query, {"k": k, "placement": placement, **rules}, artifact.reading)
+        reading, _ = parse_options(options, READING)
+        sources = estimate_job.Sources(impressions, events, os.fspath(store) if store else None, reading)
+        with watching(self._verbose) as callback:
+            replay = estimate_job.replayed(artifact, sources, query, Placements.read(placements), force, callback)
+            return estimate_job.estimate(replay)
 
     @public_call
     def update(

@@ -27,7 +27,10 @@ class Pool:
         self.past = past
         self._allowed = allowed
         self._also: Candidates | None = None
-        self._scored = scorer.retrieve(past, n, allowed)
+        if also is None:
+            self._scored = scorer.retrieve(past, n, allowed)
+        else:
+            self._scored, self._also = scorer.retrieve_with(past, n, allowed, also)
 
     def best(self, n: int, wanted: Filter) -> Lists:
         """`wanted` leaves some or all of the allowed items."""

@@ -45,10 +45,15 @@ class Scorer:
     @torch.no_grad()
     def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         """For one block: a pool with the best `n` of the allowed items or more, and with no others."""
-        pool = self.model.retrieve(past, n, allowed)
-        self._require_finite(pool.scores if pool.items is None else pool.scores[pool.scores != -np.inf])
-        np.copyto(pool.scores, -np.inf, where=~pool.mask(allowed))
-        return pool
+        return self._allowed_of(self.model.retrieve(past, n, allowed), allowed)
+
+    @torch.no_grad()
+    def retrieve_with(self, past: Past, n: int, allowed: Filter, items: np.ndarray) -> tuple[Candidates, Candidates]:
+        """The same pool, and one that may also hold `items` [requests, n]."""
+        pool, wider = self.model.retrieve_with(past, n, allowed, items)
+        if wider is not pool:
+            self._require_finite(wider.scores[wider.scores != -np.inf])
+        return self._allowed_of(pool, allowed), wider
 
     @torch.no_grad()
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
@@ -76,6 +81,11 @@ class Scorer:
             lists.items[rows] = best.items
             lists.scores[rows] = best.scores
         return lists
+
+    def _allowed_of(self, pool: Candidates, allowed: Filter) -> Candidates:
+        self._require_finite(pool.scores if pool.items is None else pool.scores[pool.scores != -np.inf])
+        np.copyto(pool.scores, -np.inf, where=~pool.mask(allowed))
+        return pool
 
     def _require_finite(self, scores: np.ndarray) -> None:
         if not np.isfinite(scores).all():
