@@ -32,16 +32,17 @@ EVENT = ["user_id", "item_id", "timestamp"]
 GLOBO_CONTEXT = "environment,device_group,os,country,region,referrer_type"
 
 
-def impressions(settings: dict[str, str]) -> None:
+def impressions(settings: dict[str, str], max_targets: int | None) -> None:
     folder = path_of("globo").parent.with_name("ebnerd")
     shown = pd.read_csv(folder / "impressions.csv.gz", parse_dates=["timestamp"])
     reads = pd.read_csv(folder / "history.csv.gz", parse_dates=["timestamp"], usecols=EVENT)
     first, second = (shown.loc[shown.split.eq("train") == week, ["request_id", *EVENT, "clicked"]] for week in (1, 0))
     events = pd.concat([reads[reads.timestamp < shown.timestamp.min()], first.loc[first.clicked == 1, EVENT]])
     started = time.process_time()
-    model = Recommender(settings=settings, verbose=True).fit(events, impressions=first)
-    print(f"fit: {time.process_time() - started:.0f} s of CPU; its own test:", model.report["results"][0]["shown"])
-    result = model.evaluate(second.loc[second.clicked == 1, EVENT], impressions=second)["results"][0]
+    model = Recommender(settings=settings, verbose=True).fit(events, impressions=first, max_targets=1000)
+    print(f"fit: {time.process_time() - started:.0f} s of CPU")
+    clicks = second.loc[second.clicked == 1, EVENT]
+    result = model.evaluate(clicks, impressions=second, max_targets=max_targets)["results"][0]
     print("second week, within requests:", result["shown"])
     print("second week, among all items:", result["metrics"])
 
@@ -72,7 +73,7 @@ def main() -> None:
     settings = dict(pair.split("=", 1) for pair in arguments.set)
     keep_freed_memory()
     if arguments.what == "impressions":
-        impressions(settings)
+        impressions(settings, arguments.max_targets)
     else:
         context(settings, arguments.days, arguments.max_targets)
 

@@ -62,7 +62,12 @@ def files(logs, tmp_path_factory):
     write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
     write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
     kinds = ("view", "cart", "buy")
-    write_csv(folder / "clicks.csv", [(*row, kinds[n % 3]) for n, row in enumerate(earlier)], (*HEADER, "event"))
+    write_csv(
+        folder / "clicks.csv",
+        [(*row, kinds[n % 3], ("phone", "desk")[n % 2]) for n, row in enumerate(earlier)],
+        (*HEADER, "event", "device"),
+    )
+    write_csv(folder / "shown.csv", [(user, each, time) for user, item, time in earlier for each in (item, rows[0][1])])
     write_csv(folder / "ratings.csv", [(*row, 1 + n % 5) for n, row in enumerate(earlier)], (*HEADER, "rating"))
     frame(earlier).to_parquet(folder / "events" / "1.parquet")
     columns = "CustomerID", "StockCode", "InvoiceDate", "Description", "Quantity", "Country"

@@ -109,6 +109,7 @@ class Asking:
         *,
         history: Any = None,
         basket: OneOrMore | None = None,
+        context: Mapping[str, Any] | None = None,
         ahead: bool = False,
         side: str = "user",
     ) -> Any:
@@ -125,7 +126,7 @@ class Asking:
             rows = pairs_of(pairs, is_visitor=history is not None or basket is not None)
             asked = [(self._request_of_pair(shared, user, time), item) for user, item, time in rows]
         with warning() as callback:
-            listing = Listing(self._engine, callback, Query.parse({"ahead": ahead}))
+            listing = Listing(self._engine, callback, Query.parse({"ahead": ahead, "context": context}))
             return lists_table([listing.scores(asked, side)], self._engine.artifact)
 
     @with_arguments_of(Query)

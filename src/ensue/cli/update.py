@@ -26,6 +26,7 @@ def update(
     ] = None,
     items: Annotated[str | None, Option(metavar="FILE", help="New and changed rows of the item catalogue.")] = None,
     users: Annotated[str | None, Option(metavar="FILE", help="New and changed profiles of users.")] = None,
+    impressions: flags.Shown = None,
     withdraw_missing: Annotated[
         bool, Option("--withdraw-missing", help="Stop offering the items that --items lacks.")
     ] = False,
@@ -67,10 +68,10 @@ def update(
     if not exists(source):
         raise EnsueError(f"There is no model file {model}. Make one with: ensue fit LOG --out {model}")
     files, store = _files_and_store(model, logs or [], store, erases, in_place)
-    check_output(target, [*files, store, items, users], "model")
+    check_output(target, [*files, store, items, users, impressions], "model")
     options, _ = parse_options(reading.options(), READING)
     changes = updating.Changes(
-        files or None, options, store, items, users, None, forget_users, forget_items, withdraw_missing
+        files or None, options, store, items, users, None, forget_users, forget_items, withdraw_missing, impressions
     )
 
     with progress_bars() as callback, locked(target, callback) if leading() else nullcontext():

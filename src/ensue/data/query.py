@@ -98,6 +98,8 @@ def _context_texts(given: Any) -> Any:
             raise ValueError("a column is given twice")
     if not isinstance(given, Mapping):
         return given
+    if len(given) > MOST_COLUMNS:
+        raise ValueError(f"it may have at most {MOST_COLUMNS} columns")
     if any(isinstance(value, list | tuple | Mapping) for value in given.values()):
         raise ValueError("each value must be text, a number, true or false")
     values = {name: str(value).lower() if isinstance(value, bool) else value for name, value in given.items()}
@@ -117,7 +119,7 @@ Context = Annotated[
     dict[_Short, _Short] | None,
     BeforeValidator(_context_texts),
     Flag("COLUMN=VALUE", repeatable=True),
-    Field(max_length=MOST_COLUMNS, description="The circumstances, in the columns of the fit: device=phone."),
+    Field(description="The circumstances, in the columns of the fit: device=phone."),
 ]
 Factor = Annotated[float, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
 Count = Annotated[int, Field(ge=0, le=MAX_K)]

@@ -62,9 +62,13 @@ def fit_split(
     if is_held_out:
         for events in (split.before(VALIDATION), split.before(TEST), split.events):
             events.drop_derived()
+        unfitted_on_lists = not trial.models["user"].uses_impressions
         whole = unfitted.dataset.events
         caveats = fine_tune_all(trial.models, whole, run.share(_FINE_TUNE_SHARE), fresh=_second_round(split, run))
         outcome.remarks += [Caveat(*caveat) for caveat in caveats]
+        if unfitted_on_lists and trial.models["user"].uses_impressions:
+            message = "Shown lists came too late to learn from before the test. Only the model that is kept reads them."
+            outcome.remarks.append(Caveat("late impressions", message))
         if split.claims is not None:
             erase_visitors(trial.models, split.users, unfitted.dataset)
     note_overrun(run)
