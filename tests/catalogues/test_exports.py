@@ -11,7 +11,7 @@ import pytest
 from ensue import Recommender
 from ensue.data.ids import Ids
 from ensue.io.catalogues.numbers import number_readings
-from ensue.io.reading import ReadOptions
+from ensue.io.reading import ReadOptions, parse_time
 from tests.catalogues.support import Notes, cells, content, from_text, kinds
 from tests.commands import HEADER, ensue, lists, refused, write_csv
 
@@ -59,7 +59,7 @@ def shopify():
 
 def test_variants_and_images_are_one_product():
     notes = fit([f"stool-{n}" for n in N], shopify(), column="product")
-    assert "read from 'Handle'" in notes and "'Variant Price', 'Image Src', the last is used" in notes
+    assert "read from 'Handle'" in notes and "'Variant Price', 'Image Src', the first variant's is used" in notes
     assert sorted(offered().values()) == sorted(TITLES)
     assert len(offered("Vendor = 'Norda' AND \"Option1 Value\" HAS 'S'")) == 10
 
@@ -274,3 +274,43 @@ def test_repeated_lists_of_ids_add_up():
         ask += ["--exclude", f"@{table('user,item', [('ann', item)], f'{item}.csv')}"]
     assert set(lists("model.ensue", *ask).column("item")) == {"S102", "S103", "S104"}
     assert "not both" in refused("recommend", "model.ensue", *ask, "--exclude", "S102")
+
+
+def test_a_product_has_its_first_variants_price_and_is_in_stock_if_any_variant_is(tmp_path):
+    text = (
+        "Handle,Title,Variant Price,Variant Inventory Qty\noak,Oak,10,0\noak,,12,4\noak,,14,-1\nelm,Elm,7,0\nelm,,8,0\n"
+    )
+    catalogue = from_text(tmp_path, text, known=Ids(["oak", "elm"]))
+    assert cells(catalogue, "Variant Price") == [10, 7]
+    assert cells(catalogue, "Variant Inventory Qty") == [4, 0]
+
+
+def test_amounts_in_several_currencies_are_no_numbers(tmp_path):
+    notes = Notes()
+    catalogue = from_text(tmp_path, "item,price,cost\na,$10.00,$5.00\nb,1200 JPY,6.50 USD\nc,3,7\n", callback=notes)
+    assert cells(catalogue, "price") == ["$10.00", "1200 JPY", "3"]
+    assert cells(catalogue, "cost") == [5, 6.5, 7]
+    assert "'1200 JPY' in the column 'price' is in another currency than '$10.00'" in notes.text
+
+
+def test_brackets_are_a_minus_only_around_an_amount(tmp_path):
+    text = 'item,margin,year\na,(12.00),(1995)\nb,"($1,200.50)",(2001)\nc,$(3.25),(1988)\nd,4.00,(1970)\n'
+    catalogue = from_text(tmp_path, text)
+    assert cells(catalogue, "margin") == [-12, -1200.5, -3.25, 4]
+    assert cells(catalogue, "year")[0] == "(1995)"
+
+
+def test_a_period_makes_no_new_category(tmp_path):
+    catalogue = from_text(tmp_path, "item,brand,price\na,Norda.,1\nb,Norda,2\nc,Norda,3\nd,Vell Co.,4\n")
+    assert cells(catalogue, "brand") == ["Norda", "Norda", "Norda", "Vell Co."]
+
+
+def test_availability_may_be_in_serial_days(tmp_path):
+    text = "item,available_from,available_until\na,45306,2958465\nb,45306.5,45400\n"
+    notes = Notes()
+    catalogue = from_text(tmp_path, text, callback=notes)
+    assert cells(catalogue, "available_from") == [parse_time("2024-01-15"), parse_time("2024-01-15T12:00")]
+    assert cells(catalogue, "available_until") == [parse_time("2189-12-31"), parse_time("2024-04-18")]
+    assert "--time-unit s" in notes.text
+    in_seconds = from_text(tmp_path, text, reading=ReadOptions(time_unit="s"))
+    assert cells(in_seconds, "available_from")[0] == 45306 * 10**9

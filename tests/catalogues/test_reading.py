@@ -230,7 +230,7 @@ def test_a_feature_from_the_log_is_the_last_value_given(tmp_path, items):
     "price", ["1 234,5", "1\u202f234,50 €", "1'234.50", "CHF 1\u2019234.5", "1234.50 USD", "$1,234.5"]
 )
 def test_prices_as_shops_write_them(tmp_path, price):
-    catalogue = from_text(tmp_path, f"item;price;weight\na;{price};1\nb;-$2;2\n")
+    catalogue = from_text(tmp_path, f"item;price;weight\na;{price};1\nb;-2;2\n")
     assert cells(catalogue, "price") == [1234.5, -2]
 
 

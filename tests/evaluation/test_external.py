@@ -101,7 +101,7 @@ def test_one_list_for_many_requests_is_a_caveat(log):
         ("who,what\nu1,i1\n", [], "need the columns"),
         ("user,item\n", [], "lists.csv"),
         ("user,item\nnobody,i1\n", [], "No list of own"),
-        ("user,item,rank\nu1,i1,1\nu1,i2,second\n", [], "row 2: the rank 'second' is no number"),
+        ("user,item,rank\nu1,i1,1\nu1,i2,second\n", [], "row 2: the rank 'second' is not a plain number"),
         ("user,item,rank\nu1,,1\n", [], "the item is blank"),
         ("query,user,item\n0,u1,i1\n1,u1,i1\n2,u1,i1\n", ["--split", "last"], "not those of this split"),
         ("user,item\nu1,i1\n", ["--negatives", 5], "--negatives"),

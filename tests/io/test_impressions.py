@@ -39,10 +39,10 @@ def test_an_item_and_a_time_are_enough():
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("r,u,a,2024-03-01,1,0,0,x", "data row 2: the propensity '0' must be a probability"),
+        ("r,u,a,2024-03-01,1,0,0,x", "data row 2: the propensity '0' is not a probability"),
         ("r,u,a,2024-03-01,1,1.5,0,x", "the propensity '1.5'"),
         ("r,u,a,2024-03-01,1,high,0,x", "the propensity 'high'"),
-        ("r,u,a,,1,1,0,x", "data row 2: the impression has no time"),
+        ("r,u,a,,1,1,0,x", "data row 2: the time is blank"),
         ("r,u,a,2024-03-01,1.5,1,0,x", "the position '1.5'"),
         ("r,u,a,2024-03-01,1,1,maybe,x", "the clicked 'maybe'"),
     ],

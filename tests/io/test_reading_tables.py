@@ -125,7 +125,7 @@ def test_id_lists(tmp_path):
     for content in ("\ufeff007\r\n\r\nb c\r\n", "007,b c", "item\n007\nb c\n", "stock;SKU\n1;007\n2;b c\n"):
         assert read_id_list(f"@{artifact(tmp_path, content)}") == ["007", "b c"]
     for text in ('a,"b', f"@{tmp_path / 'missing'}"):
-        with pytest.raises(EnsueError, match="Cannot read"):
+        with pytest.raises(EnsueError, match=r"Cannot read|No file was found"):
             read_id_list(text)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,10 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ensue.data.aliases import VISIT_GAP, aliases_of, owners_of
+from ensue.data.context import PREFIX
 from ensue.data.ids import Ids
 from ensue.io.reading import ReadOptions, read_log
-from ensue.io.reading.logs import read_with_notes
-from ensue.io.reading.options import FurtherColumn
 from ensue.storage.model_file import load
 from tests.commands import HEADER, ensue, fitted_file, lists, refused, write_csv
 from tests.io.reading_support import T, artifact, read, refusal, rows
@@ -228,10 +227,22 @@ def test_what_is_no_table_of_events_is_refused_for_that(tmp_path, content, words
 
 def test_further_columns_come_with_their_events(tmp_path):
     path = artifact(tmp_path, "user,item,time,Device,p\nu,a,1,phone,0.5\n,a,2,tv,1\nv,a,3,,\n")
-    further = [FurtherColumn("device", "device", "--context-cols"), FurtherColumn("p", 5, "--p", is_number=True)]
-    log = read_with_notes(path, ReadOptions(), further).log
-    assert [log.labels["device"][code] for code in log.fields["device"]] == ["phone", ""]
-    np.testing.assert_array_equal(log.fields["p"], [0.5, np.nan])
+    log = read_log(path, ReadOptions(context="device"))
+    assert [log.labels[PREFIX + "device"][code] for code in log.fields[PREFIX + "device"]] == ["phone", ""]
+
+
+def test_a_no_break_space_does_not_split_an_id(tmp_path):
+    path = artifact(tmp_path, "user,item,time\nAnn\xa0Li,a,1\nBo\xa0Li,a,2\nAnn Li,b,3\n")
+    assert rows(read_log(path)) == [("Ann Li", "a", 1), ("Bo\xa0Li", "a", 2), ("Ann Li", "b", 3)]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%dT%H:%M:%S.%f", "%m/%d/%Y %I:%M:%S.%f %p %Z", "%d %b %Y %H:%M:%S.%f %Z"])
+def test_times_keep_their_seconds_around_a_change_of_the_clocks(tmp_path, spelling):
+    start = datetime(2024, 3, 29, tzinfo=UTC)
+    moments = [start + timedelta(seconds=1234.56789) * step for step in range(300)]
+    lines = (f"u,a,{moment.astimezone(ZoneInfo('Europe/Paris')):{spelling}}\n" for moment in moments)
+    log = read_log(artifact(tmp_path, "user,item,time\n" + "".join(lines)), ReadOptions(time_zone="Europe/Paris"))
+    assert (log.time // 1000).tolist() == [round(moment.timestamp() * 1e6) for moment in moments]
 
 
 def test_an_arrow_stream_is_a_source():

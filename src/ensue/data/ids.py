@@ -40,7 +40,7 @@ class Ids:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The code of each id, or UNKNOWN."""
-        return np.array([self._codes.get(text, UNKNOWN) for text in texts], dtype=np.int64)
+        return np.array([self._codes.get(text, UNKNOWN) if text else UNKNOWN for text in texts], dtype=np.int64)
 
     def add(self, texts: Iterable[str]) -> np.ndarray:
         """The code of each id; new ids get the next free codes."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy  # it loads a module at first use, which spares every other command the wait
 
 from ensue.data.actions import FirstContacts
 from ensue.data.contacts import Contacts
@@ -81,7 +81,7 @@ def reply_figures(probabilities: np.ndarray, accepted: np.ndarray) -> dict[str, 
 def auc(scores: np.ndarray, labels: np.ndarray) -> float:
     """The probability that a true case scores above a false one. A tie counts half."""
     true = int(labels.sum())
-    return float((rankdata(scores)[labels].sum() - true * (true + 1) / 2) / (true * (len(labels) - true)))
+    return float((scipy.stats.rankdata(scores)[labels].sum() - true * (true + 1) / 2) / (true * (len(labels) - true)))
 
 
 def _attention(judgement: Judgement, cutoffs: Sequence[int]) -> dict[str, float]:

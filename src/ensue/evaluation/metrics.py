@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy  # it loads a module at first use, which spares every other command the wait
 
 from ensue.data.arrays import offsets_of
 
@@ -65,7 +65,7 @@ def _lower_bound(totals: np.ndarray, sizes: np.ndarray) -> float:
     trials = mean * (1 - mean) / variance - 1
     if trials <= 0:
         return 0.0
-    return float(betaincinv(mean * trials, (1 - mean) * trials, _SIGNIFICANCE / 2))
+    return float(scipy.special.betaincinv(mean * trials, (1 - mean) * trials, _SIGNIFICANCE / 2))
 
 
 @dataclass(frozen=True)

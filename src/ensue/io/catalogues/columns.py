@@ -1,7 +1,6 @@
 """From cells to typed columns. Files, frames and live rows all come through here."""
 
 import re
-import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -26,13 +25,15 @@ from ensue.data.clock import to_iso
 from ensue.errors import EnsueError
 from ensue.io.catalogues.cells import NO_VALUE, Cell, Cells, Place, tags_of, text_of, vector_of
 from ensue.io.catalogues.kinds import BAR, are_categories, guess_kind, is_code_name, tag_separator
-from ensue.io.catalogues.numbers import decimal_mark, number_readings
+from ensue.io.catalogues.numbers import currency_of, decimal_mark, number_readings
 from ensue.io.reading import ReadOptions
+from ensue.io.reading.feedback_columns import folded_type
+from ensue.io.reading.instants import SERIAL_DAYS, checked_unit
 from ensue.io.reading.table import shown
 
 MAX_VECTOR_WIDTH = 8192
 _PLAIN_ISO = re.compile(r"((?:19|20)\d\d-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?)?)(?:Z|\+00(?::00)?)?", re.ASCII)
-_FAR_FUTURE = re.compile(r"(219\d|2[2-9]\d\d|[3-9]\d{3})-\d\d-\d\d.*|infinity")  # how exports say "no end"
+_FAR_FUTURE = re.compile(r"(219\d|2[2-9]\d\d|[3-9]\d{3})-\d\d-\d\d.*|infinity|2958465")  # exports' "no end"
 _FAR_PAST = re.compile(r"(0\d{3}|1[0-8]\d\d)-\d\d-\d\d.*|-infinity")
 
 
@@ -58,6 +59,12 @@ def _numbers(cells: Cells) -> np.ndarray:
         if mark is None and len(set(values.values())) > 1:
             raise cells.refusal(row, "has two readings. Give --decimal . or --decimal , to name the decimal mark")
         numbers[row] = values.get(mark or ".", max(values.values(), default=np.nan))
+    currencies = {currency_of(cell): cell for cell in dict.fromkeys(cells.values[~np.isnan(numbers)].tolist())}
+    currencies.pop("", None)
+    if len(currencies) > 1:
+        one, other, *_ = currencies.values()
+        problem = f"is in another currency than {shown(one)}. Write the column in one currency"
+        raise cells.refusal(cells.values.tolist().index(other), problem)
     return numbers
 
 
@@ -75,8 +82,16 @@ def _time_of(cell: Cell, reading: ReadOptions, is_bound: bool) -> int:
     return reading.parse_time(cell)
 
 
-def _times(cells: Cells, reading: ReadOptions) -> np.ndarray:
+def _times(cells: Cells, reading: ReadOptions, callback: Callback) -> np.ndarray:
     """Dates such as 03/05/2024 are read in the log's order, or in the only order that suits the whole column."""
+    days = [cell for cell in cells.values.tolist() if isinstance(cell, str) and re.fullmatch(r"\d{5}([.,]\d+)?", cell)]
+    may_be_serial = days and reading.clock and checked_unit(reading.time_unit) not in ("s", "excel")
+    if may_be_serial and all(SERIAL_DAYS[0] <= int(cell[:5]) < SERIAL_DAYS[1] for cell in days):
+        reading = replace(reading, time_unit="excel")
+        callback.note(
+            f"The column {shown(cells.name)} is read as a spreadsheet's serial days: {days[0]} is "
+            f"{to_iso(reading.parse_time(days[0]))}. If it counts seconds, give --time-unit s."
+        )
 
     def read(options: ReadOptions) -> np.ndarray:
         time_of = partial(_time_of, reading=options, is_bound=cells.name in AVAILABILITY)
@@ -108,11 +123,11 @@ def _with_one_spelling(name: str, column: Column, known: list[str], callback: Ca
     chosen: dict[str, str] = {}
     usual = {}
     for label in (*known, *own):
-        usual[label] = chosen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+        usual[label] = chosen.setdefault(" ".join(folded_type(label).split()), label)
     if not (respelt := [label for label in own if usual[label] != label]):
         return column
     callback.note(
-        f"Values of the column {shown(name)} that differ from another only in letter case or spacing: "
+        f"Values of the column {shown(name)} that differ from another only in letter case, spacing or a period: "
         f"{len(respelt):,}. They are read as that one, such as {shown(respelt[0])} as {shown(usual[respelt[0]])}."
     )
     if column.kind == "tags":
@@ -124,7 +139,7 @@ def _column(cells: Cells, kind: Kind, earlier: Column | None, reading: ReadOptio
     if kind == "vector":
         return Column(kind, _vectors(cells, earlier.values.shape[1] if earlier else None))
     if kind == "time":
-        return Column(kind, _times(cells, reading))
+        return Column(kind, _times(cells, reading, callback))
     if kind == "number":
         return Column(kind, _numbers(cells))
     known = _labels(earlier)

@@ -20,7 +20,7 @@ _FEWEST_RESPELT = 3  # in a short table, one or two lookalikes may well be new: 
 def folded(text: str) -> str:
     """An id without what a spreadsheet or a typist changes, and without the name that Odoo writes after `[CODE]`."""
     text = text[1:].partition("] ")[0] if text.startswith("[") else text
-    return text.strip("' ").casefold().removesuffix(".0").lstrip("0")
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip("' ").casefold().removesuffix(".0").lstrip("0")
 
 
 def matches(cells: np.ndarray, known: set[str]) -> int:

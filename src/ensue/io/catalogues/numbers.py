@@ -11,6 +11,7 @@ from price_parser import Price
 # A spreadsheet may put an apostrophe first, to keep -2 from running as a formula.
 _AMOUNT = re.compile(r"'?([-+]?)([^\d.,+-][^\d+-]{0,3}?)?? ?(-?[.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?) ?(\D{1,5})?")
 _DIGITS = r"-?(\d*|[1-9]\d{0,2}([G ']\d\d)*([G ']\d{3})+)([D]\d+)?([eE][-+]?\d+)?"
+_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "zł": "PLN", "R$": "BRL", "₹": "INR", "¥": "JPY"}
 _GROUPING = {".": ",", ",": "."}  # by decimal mark
 _PATTERNS = {mark: re.compile(_DIGITS.replace("G", other).replace("D", mark)) for mark, other in _GROUPING.items()}
 
@@ -27,6 +28,7 @@ def number_readings(cell: object) -> dict[str, float]:
         return {}
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
     text = re.sub(r",-(?!\d)", "", text)  # 49,- has no cents
+    text = re.sub(r"^(\D*)\((.*\d[.,]\d\d\d?\D*)\)$", r"-\1\2", text)  # a ledger's minus, but (1995) is a year
     if not (amount := _AMOUNT.fullmatch(text)):
         return {}
     sign, before, digits, after = amount.groups("")
@@ -39,6 +41,12 @@ def number_readings(cell: object) -> dict[str, float]:
             value = float(re.sub(f"[{_GROUPING[mark]} ']", "", digits).replace(mark, "."))
             values[mark] = -value if sign == "-" else value
     return {mark: value for mark, value in values.items() if math.isfinite(value)}
+
+
+def currency_of(number: str) -> str:
+    """The sign or code in a cell that is a number; empty if it has none."""
+    affixes = re.findall(r"[^\s\d.,'()+\u2019\u2212-]+", re.sub(r"(?<=\d)[eE][-+]?\d+", "", number))
+    return _CODES.get(affixes[-1], affixes[-1].upper()) if affixes else ""
 
 
 def decimal_mark(cells: Iterable[object]) -> str | None:

@@ -20,6 +20,8 @@ from ensue.io.reading.table import shown
 
 MAX_FEATURES = 100  # that stand a row each
 _FEATURE_NAME = re.compile(r"(feature|attribute|property|meta|field)(name|key)?|key|name|variable")
+_STOCK_NAME = re.compile(r"(stock|inventory|quantity|qty|onhand|available|availability)(level|count)?$")
+_IN_STOCK = ("true", "yes", "instock")
 _VALUE_NAME = re.compile(r"(feature|attribute|property|meta|field)?value")
 
 
@@ -103,27 +105,44 @@ def _adds_up(name: str, values: np.ndarray, torn_share: float, like: Catalogue) 
     return kind == "tags" or (kind == "category" and torn_share > 0.1)
 
 
+def _stock_of(cell: object) -> float:
+    return max(number_readings(cell).values(), default=float(plain(str(cell)) in _IN_STOCK))
+
+
 def product_cells(
     sheet: Sheet, codes: np.ndarray, ids: Ids, title: str | None, like: Catalogue, callback: Callback
 ) -> list[Cells]:
-    """A cell for each id: the last that is not blank, or all of them as tags. `codes` says whose each row is."""
+    """A cell for each id, or all of its cells as tags. `codes` says whose each row is.
+
+    A later row corrects an earlier one, but one without its product's title is a variant, which only adds to it.
+    """
     columns = []
     choices: dict[str, list[str]] = defaultdict(list)
+    titled = is_filled(sheet.cells[title]) if title else np.ones(len(codes), dtype=bool)
+    is_variant = ~titled & np.isin(codes, codes[titled])
+    place = np.arange(len(codes))
     for name, values in sheet.cells.items():
         rows = np.flatnonzero((codes != UNKNOWN) & is_filled(values))
+        ranks = [np.where(is_variant, -place, place)[rows]]
+        choice = "the first variant's is used" if is_variant.any() else "the last is used"
+        if is_variant.any() and _STOCK_NAME.search(plain(name)):
+            has_variants = np.isin(codes[rows], codes[is_variant])
+            ranks.append(np.where(has_variants, list(map(_stock_of, values[rows])), 0))
+            choice = "the best stocked variant's is used"
+        best_last = rows[np.lexsort(ranks)]
         last = np.full(len(ids), UNKNOWN)
-        np.maximum.at(last, codes[rows], rows)
+        last[codes[best_last]] = best_last
         cells = np.where(last == UNKNOWN, None, values[last])
         replaced = rows[rows != last[codes[rows]]]
         torn = {codes[row] for row in replaced if str(values[row]) != str(cells[codes[row]])}
-        if torn and name != title and _adds_up(name, values, (len(torn) - 1) / len(ids), like):
+        if torn and name != title and len(ranks) == 1 and _adds_up(name, values, (len(torn) - 1) / len(ids), like):
             separator = tag_separator(values.tolist())
             cells = object_array([] for _ in ids.texts)
             for row in rows:
                 cells[codes[row]].extend(tags_of(values[row], separator))
             choices["all are kept as tags"].append(shown(name))
         elif torn:
-            choices["the last is used"].append(shown(name))
+            choices[choice].append(shown(name))
         columns.append(Cells(name, cells, lambda code, last=last: sheet.place(last[code])))  # type: ignore[misc]
     counts = Counter(codes[codes != UNKNOWN].tolist())
     if repeats := counts.total() - len(ids):

@@ -24,11 +24,12 @@ from ensue.io.catalogues.numbers import decimal_mark
 from ensue.io.catalogues.rows import catalogue_of_rows
 from ensue.io.catalogues.sheets import Sheet, cell_expression, header_of, read_sheet, selected
 from ensue.io.database import Database
+from ensue.io.locations import describe
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.id_column import id_expression
 from ensue.io.reading.names import named_column, plain
 from ensue.io.reading.nested import with_paths
-from ensue.io.reading.sources import describe, opened
+from ensue.io.reading.sources import opened
 from ensue.io.reading.table import Table, shown
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?|total général)\s*:?", re.IGNORECASE)

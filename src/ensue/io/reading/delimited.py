@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from ensue.io.reading.table import Table, Wanted, made_up_names, shown, trimmed_
 SPARE_COLUMNS = 4  # room for padding after trailing separators
 END_MARK = "ensue:end"  # a last row, which an unclosed quote would swallow with all the rows before it
 PADDING = " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
-_MARKS = (*PADDING, '"', '\\"', "\\N")  # one character is found many times faster than two, so is sought first
+_MARKS = (*PADDING, *"\"'+", '\\"', "\\N")  # one character is found many times faster than two, so is sought first
 _COMMENT = r"^#(?:[ \t].*)?$"
 
 
@@ -57,7 +57,8 @@ def delimited_table(
         notes = (f"The quotation marks in {label} do not enclose cells, so they were read as part of the text.",)
     skipped = {"commented out": copy.commented, "incomplete line above the table": layout.doubtful}
     types = ["VARCHAR"] * layout.width
-    return Table(relation, label, names, types, bool(layout.header), trimmed=True, skipped=skipped, notes=notes)
+    table = Table(relation, label, names, types, bool(layout.header), skipped=skipped, notes=notes)
+    return replace(table, trimmed=True, marks=frozenset(copy.marks))
 
 
 def _escapes(copy: _Copy) -> list[str]:

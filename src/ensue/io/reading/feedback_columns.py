@@ -11,8 +11,8 @@ from ensue.data.events import SIDES
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
-from ensue.io.reading.numbers import is_no_number, number_expression
-from ensue.io.reading.table import all_match, first_row, shown, unless_missing
+from ensue.io.reading.numbers import number_expression
+from ensue.io.reading.table import all_match, shown, unless_missing
 
 _FEW_TYPES = 12
 _GOALS = "buy|purchase|order|transaction"
@@ -52,23 +52,6 @@ def actor_codes(codes: np.ndarray, texts: list[str]) -> np.ndarray:
 
 def folded_type(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
-
-
-def read_numbers(database: Database, rows: str, role: str, option: str) -> np.ndarray:
-    """float32 for a column, with NaN for a blank. `option` is the flag that names it."""
-    cell = f'"{role}"'
-    number = number_expression(cell)
-    is_faulty = f"{is_no_number(database, rows, cell)} OR abs({number}) > {np.finfo(np.float32).max}"
-    if faulty := first_row(database, rows, cell, is_faulty):
-        common = database.rows(
-            f"SELECT {cell} FROM {rows} WHERE {cell} IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 8"
-        )
-        raise EnsueError(
-            f"{faulty[0]}: the value {shown(faulty[1])} is not a plain number such as 4 or 1234.5. "
-            f"The column's commonest values are {', '.join(shown(text) for (text,) in common)}. "
-            f"Correct it, name a blank with --null, or check {option}. For kinds of event, use --type-col."
-        )
-    return database.arrays(f"SELECT coalesce(CAST({number} AS FLOAT), CAST('nan' AS FLOAT)) FROM {rows}")[0]
 
 
 def read_quantities(database: Database, rows: str) -> np.ndarray:

@@ -21,6 +21,7 @@ from ensue.io.reading.table import (
     trimmed_text,
 )
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.0"
 _LONG_FLOAT = r"-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)"
 _GUARDED_FORMULA = r"^'('*\s*[=@+-])"  # an apostrophe keeps a spreadsheet from running such an id
@@ -67,7 +68,7 @@ def id_expression(database: Database, table: Table, index: int) -> tuple[str, bo
     if is_sequence or all_match(_LIST_OR_RECORD, cells):
         raise _not_ids(database, table, index)
     # One scan finds the few ids that need a closer look.
-    is_odd = f"prefix({text}, chr(39)) OR contains({text}, 'e+')"
+    is_odd = f"prefix({text}, chr(39)) OR contains({text}, 'e+')" if table.marks & {"'", "+"} else "false"
     is_odd += f" OR prefix({text}, '[') OR prefix({text}, '{{')" if table.json else ""
     odd = database.create("TABLE", f"SELECT DISTINCT {text} AS id FROM {table.relation} WHERE {is_odd}")
     if table.json and database.first(f"SELECT 1 FROM {odd} WHERE id[1] IN ('[', '{{') AND json_valid(id)"):
@@ -121,15 +122,14 @@ def _binary_text(database: Database, table: Table, column: str) -> str:
     return f"decode({column})"
 
 
-def encode(database: Database, rows: str, text: str, position: str = "position") -> tuple[np.ndarray, list[str]]:
+def encode(database: Database, rows: str, text: str) -> tuple[np.ndarray, list[str]]:
     """An int32 code for each row's `text` (SQL, never NULL), and the sorted texts that the codes stand for.
 
-    A join returns rows in any order, so they need a rising `position`. Numbering them here would keep it to one thread.
+    A join returns rows in any order, so they need a rising `ordinal`. Numbering them here would keep it to one thread.
     """
     distinct = database.create("TABLE", f"SELECT DISTINCT {text} AS text FROM {rows} ORDER BY 1")
     positions, found = database.arrays(
-        f"SELECT CAST(position AS UINTEGER), CAST(code AS INTEGER) "
-        f"FROM (SELECT {text} AS text, {position} AS position FROM {rows}) "
+        f"SELECT CAST(ordinal AS UINTEGER), CAST(code AS INTEGER) FROM (SELECT {text} AS text, ordinal FROM {rows}) "
         f"JOIN (SELECT text, row_number() OVER (ORDER BY rowid) - 1 AS code FROM {distinct}) USING (text)"
     )
     codes = np.full(int(positions.max(initial=0)) + 1, -1, dtype=np.int32)
@@ -143,6 +143,12 @@ def encode_ids(database: Database, rows: str, side: str) -> tuple[np.ndarray, li
     """`encode` for the column "user" or "item", within the limits on ids."""
     column = f'"{side}"'
     codes, texts = encode(database, rows, column)
+    if _NO_BREAK in "".join(texts):  # pasted from a web page, it looks the same as a space
+        known = set(texts)
+        spaced = (text.replace(_NO_BREAK, " ") if text.replace(_NO_BREAK, " ") in known else text for text in texts)
+        distinct, merged = np.unique(np.array(list(spaced), dtype=object), return_inverse=True)
+        codes = merged.astype(np.int32)[codes]
+        texts = distinct.tolist()
     if len(texts) > limits.MAX_IDS:
         raise EnsueError(
             f"The log has {len(texts):,} {side}s; the limit is {limits.MAX_IDS:,}. Check --{side}-col, or use --where."

@@ -53,7 +53,7 @@ def read_titles(source: Any) -> dict[str, str]:
     """Titles by item id, from a mapping, a table or a file. Without a header, the first two columns are used."""
     if isinstance(source, Mapping):
         return {as_text(item): str(title) for item, title in source.items() if title is not None and title == title}
-    columns = read_columns(source, _title_columns, may_be_blank=("item", "title"))
+    columns = read_columns(source, _title_columns, blank=("item", "title"))
     titles = {item: title for item, title in zip(columns["item"], columns["title"], strict=True) if item and title}
     if not titles:
         raise EnsueError(f"There are no titles in {describe(source)}. It needs a row for each item: its id and title.")
@@ -107,5 +107,5 @@ def read_id_list(text: str) -> list[str]:
     """The ids in `a,b,"c,d"`, or in `@FILE`: one on each line, or a table with an item column."""
     listed = read_text(text[1:]) if text.startswith("@") else text
     if listed is None or (listed is not text and _has_header(listed)):
-        return [each for each in read_columns(text[1:], _id_column, may_be_blank=["item"])["item"] if each]
+        return [each for each in read_columns(text[1:], _id_column, blank=["item"])["item"] if each]
     return [cell for row in _split(listed) for cell in row]

@@ -1,7 +1,6 @@
 """From tables to a `Log`: which rows are events, what was left out, and what was guessed."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,11 +18,13 @@ from ensue.data.log import Log
 from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
 from ensue.errors import EnsueError
 from ensue.io.database import Database
-from ensue.io.reading.feedback_columns import actor_codes, read_numbers, read_quantities, read_types, suggestion
+from ensue.io.locations import describe
+from ensue.io.reading.columns import joined
+from ensue.io.reading.feedback_columns import actor_codes, read_quantities, read_types, suggestion
 from ensue.io.reading.id_column import encode, encode_ids, event_key_expression
-from ensue.io.reading.options import FurtherColumn, ReadOptions
+from ensue.io.reading.numbers import read_numbers
+from ensue.io.reading.options import ReadOptions, context_roles
 from ensue.io.reading.parts import FIELDS, Part, part_of
-from ensue.io.reading.paths import describe
 from ensue.io.reading.roles import may_be_used
 from ensue.io.reading.sources import opened
 from ensue.io.reading.table import Table
@@ -61,20 +62,14 @@ def read_log(source: Any, options: ReadOptions = ReadOptions()) -> Log:  # noqa:
     return read_with_notes(source, options).log
 
 
-def read_with_notes(
-    source: Any, options: ReadOptions, further: Sequence[FurtherColumn] = (), aliases: Aliases | None = None
-) -> ReadLog:
+def read_with_notes(source: Any, options: ReadOptions, aliases: Aliases | None = None) -> ReadLog:
     """`aliases` are the logins that a model knows already."""
-    if options.actor is not None and options.reads("actor"):
-        further = [*further, FurtherColumn(ACTOR, options.actor, "--actor-col")]
-    further = [*further, *(FurtherColumn(PREFIX + name, name, "--context-cols") for name in options.context_names)]
-    names = [*options.column_names, *(str(each.column) for each in further)]
-    with opened(source, names, options, partial(may_be_used, options, further)) as (database, tables):
-        parts = [part_of(database, table, options, further) for table in tables]
+    with opened(source, options.column_names, options, partial(may_be_used, options)) as (database, tables):
+        parts = [part_of(database, table, options) for table in tables]
         notes = [note for part in parts for note in part.notes]
         if len(notes) > MAX_NOTES:
             notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES:,} more such notes on the other files."]
-        every_row = _joined(database, parts)
+        every_row = joined(database, [part.view for part in parts])
         has_visitors = any("visitor" in part.columns for part in parts)
         if has_visitors and _ids_clash(database, every_row):
             apart = """coalesce(login, 'visitor:' || visitor) AS "user", 'visitor:' || visitor AS visitor"""
@@ -82,7 +77,7 @@ def read_with_notes(
             notes.append("Some visitors have the id of another person's user, so each is named like 'visitor:7'.")
         events, skipped = _count(database, every_row, tables, describe(source))
         rows = database.create("VIEW", f"FROM {every_row}" + (" WHERE cause IS NULL" if skipped else ""))
-        log = _with_fields(_log(database, rows, events, parts, options), database, rows, parts, options, further)
+        log = _with_fields(_log(database, rows, events, parts, options), database, rows, parts, options)
         log = replace(log, skipped=skipped, aliases=_logins(database, every_row, log) if has_visitors else {})
         log = log.without(copies(log, _file_starts(database, tables, parts)), "copies")
         suggestions = [suggestion(database, rows, role, name) for role, name in parts[0].likely.items()]
@@ -118,27 +113,21 @@ def _log(database: Database, rows: str, events: int, parts: list[Part], options:
     )
 
 
-def _with_fields(
-    log: Log, database: Database, rows: str, parts: list[Part], options: ReadOptions, further: Sequence[FurtherColumn]
-) -> Log:
+def _with_fields(log: Log, database: Database, rows: str, parts: list[Part], options: ReadOptions) -> Log:
     if options.reads("type"):
         log.fields[TYPE], types = read_types(database, rows)
         log = replace(log, types=types)
     if options.reads("value"):
-        log.fields[VALUE] = read_numbers(database, rows, "value", "--value-col")
+        remedy = "Correct it, name a blank with --null, or check --value-col. For kinds of event, use --type-col"
+        log.fields[VALUE] = read_numbers(database, rows, "value", remedy).astype(np.float32)
     if name := next((part.columns["quantity"] for part in parts if "quantity" in part.columns), None):
         log.fields[QUANTITY] = read_quantities(database, rows)
         if (log.fields[QUANTITY] < 0).any():  # until then it changes nothing
             log.columns["quantity"] = name
-    for number, each in enumerate(further):
-        if each.is_number:
-            log.fields[each.field] = read_numbers(database, rows, f"further {number}", each.flag)
-        else:
-            log.fields[each.field], log.labels[each.field] = encode(
-                database, rows, f"""coalesce("further {number}", '')"""
-            )
-    if ACTOR in log.fields:
-        log.fields[ACTOR] = actor_codes(log.fields[ACTOR], log.labels.pop(ACTOR))
+    if options.reads("actor"):
+        log.fields[ACTOR] = actor_codes(*encode(database, rows, "coalesce(actor, '')"))
+    for role, name in context_roles(options.context_names).items():
+        log.fields[PREFIX + name], log.labels[PREFIX + name] = encode(database, rows, f"""coalesce("{role}", '')""")
     return log
 
 
@@ -158,17 +147,6 @@ def _logins(database: Database, rows: str, log: Log) -> Aliases:
     visitor, visitors = encode_ids(database, links, "visitor")
     user, users = encode_ids(database, links, "user")
     return aliases_of(visitor, user, time, Ids(visitors), Ids(users))
-
-
-def _joined(database: Database, parts: list[Part]) -> str:
-    """All rows, with a rising `position`."""
-    if len(parts) == 1:
-        return database.create("VIEW", f"SELECT *, line AS position FROM {parts[0].view}")
-    queries = [f"SELECT * REPLACE (CAST(time AS VARCHAR) AS time) FROM {part.view}" for part in parts]
-    joined = database.create("TABLE", queries[0])
-    for query in queries[1:]:
-        database.rows(f"INSERT INTO {joined} BY NAME {query}")
-    return database.create("VIEW", f"SELECT *, rowid AS position FROM {joined}")
 
 
 def _count(database: Database, rows: str, tables: list[Table], label: str) -> tuple[int, dict[str, int]]:
@@ -199,5 +177,5 @@ def _file_starts(database: Database, tables: list[Table], parts: list[Part]) -> 
 
 def _titles(database: Database, rows: str) -> dict[str, str]:
     """Each item's title in the last row that gives one."""
-    latest = f"SELECT item, arg_max(title, position) FROM {rows} WHERE title IS NOT NULL GROUP BY item ORDER BY item"
+    latest = f"SELECT item, arg_max(title, ordinal) FROM {rows} WHERE title IS NOT NULL GROUP BY item ORDER BY item"
     return dict(database.rows(latest))

@@ -18,16 +18,6 @@ Column = str | int | None  # a name, a position from 1, or None to look for the 
 
 
 @dataclass(frozen=True)
-class FurtherColumn:
-    """A column to carry into `Log.fields`: as float32 with NaN for a blank, or as codes into `Log.labels`."""
-
-    field: str
-    column: str | int
-    flag: str  # that named it, for messages
-    is_number: bool = False
-
-
-@dataclass(frozen=True)
 class ReadOptions:
     user: Column = column("A name, or a position from 1. Usual names are found.")
     item: Column = column("As --user-col.")
@@ -80,7 +70,7 @@ class ReadOptions:
     @property
     def given(self) -> list[str | int]:
         """The columns that were given, for any role."""
-        columns = (getattr(self, role) for role in _ROLES)
+        columns = (*(getattr(self, role) for role in _ROLES), *self.context_names)
         return [column for column in columns if column is not None and not _is_none(column)]
 
     @property
@@ -102,6 +92,11 @@ class ReadOptions:
             with suppress(EnsueError):
                 return read(unit, self.time_format, self.time_zone)
         return read(unit, None if is_pattern(self.time_format) else self.time_format, self.time_zone)
+
+
+def context_roles(names: Sequence[str]) -> dict[str, str]:
+    """The names by role. The roles are numbered, since they stand in SQL."""
+    return {f"context {number}": name for number, name in enumerate(names)}
 
 
 def _is_none(column: Column) -> bool:

@@ -1,19 +1,19 @@
 """One table of a log, as a view with a column for each role and the `cause` of leaving a row out."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ensue.data.events import SIDES
 from ensue.errors import EnsueError
-from ensue.io.database import Database, literal
-from ensue.io.reading.id_column import has_whole_floats, id_expression, text_expression
+from ensue.io.database import Database
+from ensue.io.reading.columns import role_expression, role_view
+from ensue.io.reading.id_column import has_whole_floats
 from ensue.io.reading.names import named_column
 from ensue.io.reading.nested import with_paths
 from ensue.io.reading.numbers import SHORTENED
-from ensue.io.reading.options import FurtherColumn, ReadOptions
+from ensue.io.reading.options import ReadOptions, context_roles
 from ensue.io.reading.roles import choose_columns, date_and_clock, likely_column
-from ensue.io.reading.table import Table, all_match, first_cells, unless_missing
-from ensue.io.reading.time_column import ZONE_MARK, time_expression
+from ensue.io.reading.table import Table, all_match, first_cells
+from ensue.io.reading.time_column import ZONE_MARK
 from ensue.io.reading.where import with_condition
 
 FIELDS = ("type", "value")
@@ -30,9 +30,9 @@ class Part:
     notes: list[str]
 
 
-def part_of(database: Database, table: Table, options: ReadOptions, further: Sequence[FurtherColumn]) -> Part:
-    """In the view, "login" is the row's own user, "user" is else its visitor, and "further 0" is the first of those."""
-    table = with_paths(database, table, [*options.column_names, *(str(each.column) for each in further)])
+def part_of(database: Database, table: Table, options: ReadOptions) -> Part:
+    """In the view, "login" is the row's own user, and "user" is else its visitor."""
+    table = with_paths(database, table, options.column_names)
     split = date_and_clock(database, table) if options.time is None else None
     required: list[str] = [*SIDES, "time"] if options.clock and not split else list(SIDES)
     chosen = choose_columns(database, table, options, required)
@@ -40,7 +40,7 @@ def part_of(database: Database, table: Table, options: ReadOptions, further: Seq
     values = dict.fromkeys(_ROLES, "CAST(NULL AS VARCHAR)")
     integer = {}
     for role, index in chosen.items():
-        values[role], whole = _expression(database, table, role, index)
+        values[role], whole = role_expression(database, table, role, index)
         integer[role] = whole and table.frame
     notes = [*table.notes, *_spreadsheet_notes(database, table, chosen)]
     likely = {}
@@ -65,9 +65,8 @@ def part_of(database: Database, table: Table, options: ReadOptions, further: Seq
         values["login"] = values["user"]
         values["user"] = f"coalesce({values['user']}, {values['visitor']})"
         integer["user"] &= integer["visitor"]
-    for number, each in enumerate(further):
-        index = named_column(table, each.column, each.flag)
-        values[f"further {number}"] = _expression(database, table, "value" if each.is_number else "title", index)[0]
+    for role, name in context_roles(options.context_names).items():
+        values[role] = role_expression(database, table, role, named_column(table, name, "--context-cols"))[0]
 
     if options.clock and options.fill_down:
         own = [chosen[role] for role in ("item", "value", "quantity", "title") if role in chosen]
@@ -77,33 +76,17 @@ def part_of(database: Database, table: Table, options: ReadOptions, further: Seq
     if options.where is not None:
         table = with_condition(database, table, options.where)
         causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by --where'")
-    selected = ", ".join(f'{value} AS "{role}"' for role, value in values.items())
-    query = f"SELECT {selected}, CASE {' '.join(causes)} END AS cause, {literal(table.label)} AS label, line"
-    view = database.create("VIEW", f"{query} FROM {table.relation}")
+    view = role_view(database, table, values | {"cause": f"CASE {' '.join(causes)} END"})
     if options.clock and not options.fill_down:
         notes += _order_line_notes(database, view, table.label)
     return Part(view, columns, likely, integer, notes)
 
 
-def _expression(database: Database, table: Table, role: str, index: int) -> tuple[str, bool]:
-    """SQL for a column in its role, and whether it holds integer ids."""
-    if role == "time":
-        return time_expression(f"c{index}", table.types[index]), False
-    if role in ("value", "quantity"):
-        return unless_missing(f"CAST(c{index} AS INTEGER)" if table.types[index] == "BOOLEAN" else f"c{index}"), False
-    if role in ("title", "event_id", "zone"):
-        return text_expression(database, table, index)
-    return id_expression(database, table, index)
-
-
 def _spreadsheet_notes(database: Database, table: Table, chosen: dict[str, int]) -> list[str]:
     floats = [side for side in SIDES if has_whole_floats(database, table, chosen[side])]
     notes = [f"Every {side} in {table.label} is written like 7.0, and was read like 7." for side in floats]
-    if (
-        "time" in chosen
-        and table.trimmed
-        and all_match(SHORTENED, cells := first_cells(database, table, chosen["time"]))
-    ):
+    cells = first_cells(database, table, chosen["time"]) if "time" in chosen and table.trimmed else []
+    if all_match(SHORTENED, cells):
         notes.append(
             f"The times in {table.label} are written like {cells[0]}, as a spreadsheet shortens them, so their "
             "last digits and the order of events are lost. Use the export itself, not a copy saved from there."

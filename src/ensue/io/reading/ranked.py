@@ -29,7 +29,7 @@ class RankedRows:
 
 def read_ranked(source: Any) -> RankedRows:
     """From a file or table with `item`, with `user` or `query`, and optionally with `rank` and `score`."""
-    columns = read_columns(source, _roles, may_be_blank=["side"])
+    columns = read_columns(source, _roles, blank=["side"])
     if sides := columns.pop("side", None):  # of the two that `recommend --all` writes, the users' lists are read
         for role, values in columns.items():
             columns[role] = [value for value, side in zip(values, sides, strict=True) if side != "item"]

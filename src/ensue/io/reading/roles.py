@@ -1,27 +1,25 @@
 """Which column of a log serves in which role."""
 
-from collections.abc import Sequence
-
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading.layout import is_date
 from ensue.io.reading.names import GUESSED, NoColumn, described_columns, find_column, flag, plain, usual_columns
 from ensue.io.reading.nested import paths_hint
-from ensue.io.reading.options import FurtherColumn, ReadOptions
+from ensue.io.reading.options import ReadOptions
 from ensue.io.reading.table import SAMPLE_ROWS, Table, all_match, first_cells, shown
 
 _UNIX_TIME = r"([6-9]|1\d|20)\d{8}(\d{3}){0,3}(\.\d+)?"  # 1989 to 2036
 _RATING = r"(\d|10)([.,][05])?"
 
 
-def may_be_used(options: ReadOptions, further: Sequence[FurtherColumn], index: int, name: str) -> bool:
+def may_be_used(options: ReadOptions, index: int, name: str) -> bool:
     """Whether a column's name or position gives it any chance of a role. The others need not be read."""
     name = plain(name)
     if name in GUESSED or name.endswith(("date", "time")):
         return True
     if options.where is not None and (name in plain(options.where + ".") or f'"{index + 1}"' in options.where):
         return True
-    given = map(str, (*options.given, *(each.column for each in further)))
+    given = map(str, options.given)
     return any(column.lstrip("0") == str(index + 1) or plain(column).startswith(name) for column in given)
 
 
@@ -37,7 +35,7 @@ def date_and_clock(database: Database, table: Table) -> tuple[int, int] | None:
 
 def choose_columns(database: Database, table: Table, options: ReadOptions, required: list[str]) -> dict[str, int]:
     """The column for each of the `required` roles, for each that was given, and for those found by their names."""
-    roles = [*required, *filter(options.reads, ("title", "type", "value", "event_id", "visitor", "quantity"))]
+    roles = [*required, *filter(options.reads, ("title", "type", "value", "event_id", "visitor", "quantity", "actor"))]
     try:
         chosen = _choose(table, options, roles, required, {} if table.named else _by_position(database, table, options))
     except NoColumn as error:

@@ -22,6 +22,7 @@ class Table:
     named: bool = True  # False where the names are made up, for want of a header
     frame: bool = False
     trimmed: bool = False  # its cells are text without padding, and NULL where blank
+    marks: frozenset[str] = frozenset("'+")  # with at least those of these two characters that it holds
     json: bool = False  # its cells may be lists and objects, as JSON text
     added: int = 0  # how many of the last columns are not the file's own, such as those from the names of folders
     skipped: dict[str, int] = field(default_factory=dict)  # lines that might have been rows, by cause
@@ -81,12 +82,12 @@ def trimmed_text(text: str, padding: str = " ") -> str:
     return f"CASE WHEN {' OR '.join(padded)} THEN {trim} ELSE nullif({text}, '') END"
 
 
-def unless_missing(column: str) -> str:
+def unless_missing(column: str, is_trimmed: bool = False) -> str:
     """SQL for a column of times or numbers as text; NULL where it is blank or says that its value is missing."""
     text = f"CAST({column} AS VARCHAR)"
     trimmed = f"nullif(trim({text}), '')"
     # Nearly every cell starts with a digit, and is spared the comparisons.
-    is_plain = f"{text} >= '0' AND {text} < ':' AND NOT suffix({text}, ' ')"
+    is_plain = f"{text} >= '0' AND {text} < ':'" + ("" if is_trimmed else f" AND NOT suffix({text}, ' ')")
     return f"CASE WHEN {is_plain} THEN {text} WHEN lower({trimmed}) NOT IN {_MISSING} THEN {trimmed} END"
 
 

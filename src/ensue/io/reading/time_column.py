@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensue.data.clock import EARLIEST, LATEST, SECOND
+from ensue.data.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
 from ensue.errors import EnsueError
 from ensue.io.database import Database
 from ensue.io.reading import instants
@@ -17,17 +17,17 @@ _TOO_LATE = LATEST + 1
 _NO_FRACTION = np.zeros(1, dtype=np.int64)
 # The commonest forms, which DuckDB converts without a Python object for each.
 _ISO = r"(19|20|21)\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[-+](0\d|1[0-4])(:?[0-5]\d)?)?)?"
-_ISO_NANOSECONDS = r"(19|20|21)\d\d-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:\d\d\.\d{7,9}Z?"
+_CLOCK = r"^([^:]*[ T](?:[01]?\d|2[0-3]):)([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?((?:[^\d:.,].*)?)$"
 ZONE_MARK = "\x1f"  # between a time and the zone that another column gives it
 
 
-def time_expression(column: str, kind: str) -> str:
+def time_expression(column: str, kind: str, is_trimmed: bool) -> str:
     """SQL for a time column as a number, an instant or text; NULL where it is blank."""
     if is_float(kind):
         return f"CASE WHEN NOT isnan({column}) THEN CAST({column} AS DOUBLE) END"
     if is_integer(kind) or is_instant(kind):
         return column
-    return unless_missing(column)
+    return unless_missing(column, is_trimmed)
 
 
 @dataclass(frozen=True)
@@ -103,26 +103,39 @@ def _plain_integers(column: _Column) -> np.ndarray | None:
 def _from_dates(column: _Column, time_format: str | None) -> np.ndarray:
     if column.zone:
         return _from_spellings(column, "time", time_format)
-    iso = (
-        f"CASE WHEN regexp_full_match(time, '{_ISO}') THEN epoch_ns(TRY_CAST(time AS TIMESTAMPTZ)) "
-        f"WHEN regexp_full_match(time, '{_ISO_NANOSECONDS}') THEN epoch_ns(TRY_CAST(time AS TIMESTAMP_NS)) END"
-    )
+    iso = f"CASE WHEN regexp_full_match(time, '{_ISO}') THEN epoch_ns(TRY_CAST(time AS TIMESTAMPTZ)) END"
     (times,) = column.select(f"coalesce({iso}, CAST('{_MISSING}' AS BIGINT))")
     if (others := times == _MISSING).any():
         times[others] = _from_spellings(column.where(f"{iso} IS NULL"), "time", time_format)
     return times
 
 
+def _quarter_hours(column: _Column, text: str, time_format: str | None) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """Codes into the distinct spellings once each is cut to its quarter of an hour, and the nanoseconds cut off.
+
+    A year has few of those, and no zone's clock changes within one.
+    """
+    pattern = "^()()()(.*)$" if instants.is_pattern(time_format) else _CLOCK
+    parts = f"SELECT {text} AS whole, regexp_extract({text}, '{pattern}', ['head', 'minute', 'second', 'tail']) AS part"
+    minute = "TRY_CAST(part.minute AS BIGINT)"
+    second = "coalesce(TRY_CAST(part.second AS DECIMAL(18, 9)), 0)"
+    quarter = f"part.head || lpad(CAST({minute} // 15 * 15 AS VARCHAR), 2, '0') || part.tail"
+    rest = f"{minute} % 15 * {MINUTE} + CAST(CAST({second} AS DECIMAL(28, 9)) * {SECOND} AS BIGINT)"
+    selected = f"SELECT coalesce({quarter}, whole) AS quarter, coalesce({rest}, 0) AS rest"
+    cut = column.database.create("TABLE", f"{selected} FROM ({parts} FROM {column.rows})")
+    codes, texts = encode(column.database, f"(SELECT quarter, rowid AS ordinal FROM {cut})", "quarter")
+    return codes, texts, column.database.arrays(f"SELECT rest FROM {cut}")[0]
+
+
 def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.ndarray:
-    """Each distinct spelling is parsed once."""
-    codes, texts = encode(column.database, column.rows, text, "row_number() OVER ()")
+    codes, texts, rest = _quarter_hours(column, text, time_format)
     meanings = np.empty((len(texts), len(instants.ORDERS)), dtype=np.int64)
     for code, marked in enumerate(texts):
         spelling, _, zone = marked.partition(ZONE_MARK)
         found = instants.text_readings(spelling, time_format, zone or column.zone)
         if found.count(None) == len(found):
             column.refuse(codes == code, instants.unreadable(spelling, time_format, zone or column.zone))
-        meanings[code] = [_MISSING if time is None else min(max(time, EARLIEST - 1), _TOO_LATE) for time in found]
+        meanings[code] = [_MISSING if time is None else min(max(time, EARLIEST - HOUR), _TOO_LATE) for time in found]
     valid = meanings != _MISSING
     best = valid.sum(axis=0).argmax()
     column.refuse(
@@ -133,7 +146,7 @@ def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.n
     column.refuse((possible != possible[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
     if possible.shape[1] == 1:
         column.orders.append(instants.ORDERS[best])
-    return meanings[codes, best]
+    return meanings[codes, best] + rest
 
 
 def _split_numbers(column: _Column, kind: str, unit: str | None) -> tuple[np.ndarray, np.ndarray]:

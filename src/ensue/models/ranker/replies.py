@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy  # it loads a module at first use, which spares every other command the wait
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
@@ -80,4 +80,4 @@ def _calibration(logits: np.ndarray, labels: np.ndarray) -> Tensor:
         scaled = logits * scale + shift
         return weights @ (np.logaddexp(0, scaled) - targets * scaled) + _SCALE_PENALTY * (scale - 1) ** 2
 
-    return torch.from_numpy(minimize(loss, [1.0, 0.0], bounds=[(0, None), (None, None)]).x).float()
+    return torch.from_numpy(scipy.optimize.minimize(loss, [1.0, 0.0], bounds=[(0, None), (None, None)]).x).float()
