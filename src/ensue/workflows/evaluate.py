@@ -19,7 +19,6 @@ from ensue.evaluation.shown import with_shown
 from ensue.evaluation.splits import TEST, TRAIN, Split
 from ensue.storage.model_file import Artifact
 from ensue.training.run import Run
-from ensue.workflows.dating import date_of
 from ensue.workflows.impressions import with_later_impressions
 from ensue.workflows.later import split_of
 from ensue.workflows.trials import require_history
@@ -43,7 +42,7 @@ def evaluate(
     tables: dict[Side, Any] = {"item": items, "user": users}
     for side, table in tables.items():
         if table is not None:
-            additions.add_table(side, table, date_of(table))
+            additions.add_table(side, table)
     shown = with_later_impressions(replace(artifact, dataset=additions.dataset), impressions, None, run.callback)
     dataset = shown.dataset
     later = dataset.events.time > last

@@ -205,8 +205,9 @@ def _outcomes(name: str, experiment: _Experiment, events: _Events, end: int) -> 
         comparison = compare(arm, arms[MAIN], with_value, len(arms) - 1) if is_compared else None
         variant = experiment.variants[label]
         placed = _placements(variant, experiment.variants[MAIN] if is_compared else None, len(arms) - 1)
-        span = variant.first, variant.last
-        yield VariantOutcome(name, label, *span, len(arm.lists), goals, *_clicks(arm), comparison, placed)
+        yield VariantOutcome(
+            name, label, variant.first, variant.last, len(arm.lists), goals, *_clicks(arm), comparison, placed
+        )
     if (variant := experiment.anonymous).users:
         arm = _arm(variant, events, end)
         yield VariantOutcome(

@@ -185,7 +185,7 @@ def _gather(
         else:
             additions.add_log(log, changes.log)
     end_of_log = int(additions.dataset.events.sequence.max())
-    stored = live.Changes({}, {}, artifact.store_mark)
+    stored = live.Changes({}, {}, "")
     if changes.store is not None:
         # A store grows while it is read, and all processes must see the same.
         log, stored = processes.read_by_first(partial(_read_store, changes.store, artifact))
@@ -202,7 +202,7 @@ def _gather(
         additions.add_withdrawals(ends, date)
     if changes.titles is not None:
         additions.add_titles(read_titles(changes.titles))
-    return stored.mark, end_of_log
+    return stored.mark or artifact.store_mark, end_of_log
 
 
 def _ledger_of_store(location: live.Location, artifact: Artifact, force: bool) -> Erasures:

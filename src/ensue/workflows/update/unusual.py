@@ -69,7 +69,7 @@ def _usual_returning(history: Events, start: int, end: int) -> float | None:
         counted = first
         if 0 < first < last:
             counts.append(np.count_nonzero(was_known[np.unique(history.user[first:last])]))
-    return float(median(counts)) if counts else None
+    return float(np.median(counts)) if counts else None
 
 
 def doubt_of_affix(events: Events, ids: Ids, before: Dataset, side: Side) -> str | None:
