@@ -277,7 +277,7 @@ def test_the_docs_give_examples_and_limits(page, plain):
     page.goto(f"{plain.base_url}/docs")
     events = page.locator("section", has=page.locator("h2", has_text="POST /events"))
     expect(events.locator("pre")).to_contain_text("Content-Type: application/json")
-    expect(events.locator("tr", has_text="events[].id")).to_contain_text("unique")
+    expect(events.locator("tr", has_text="events[].id")).to_contain_text("retry harmless")
     expect(page.locator("tr", has=page.locator("code:text-is('explain')")).first).to_contain_text("100")
     expect(page.locator("main")).to_contain_text("history[].type")
     assert page.locator("pre").count() == page.locator("section").count()

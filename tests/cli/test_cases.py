@@ -125,4 +125,4 @@ def test_ids_and_titles_stay_text(tmp_path):
     shown = ensue("recommend", "model.ensue", "--user", "new").out
     assert all(text in shown for text in ("=1+1", "<b>x</b>", "[bold]y[/bold]", r"\x1b[2Jz"))
     header, first, *_ = csv.reader(io.StringIO(lists("model.ensue", "--user", "new").out))
-    assert (header[-1], first[2], first[-1]) == ("title", "=1+1", "'=2+2")
+    assert (header[-1], first[2], first[-1]) == ("title", "'=1+1", "'=2+2")

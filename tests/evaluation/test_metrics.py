@@ -80,7 +80,7 @@ def test_sampled_negatives_give_chance_to_random_scores_and_less_to_constant_one
         for fill in (lambda shape: torch.rand(shape, generator=generator), torch.ones)
     )
     assert (chance, constant) == (pytest.approx(5 / 101, abs=0.02), 0)
-    allowed, history = allowed_for(Scorer(Given(split, torch.ones)), targets), targets.past.history()
+    allowed, history = allowed_for(Scorer(Given(split, torch.ones)), targets).mask, targets.past.history()
     assert (allowed.sum(1) == 101).all() and not allowed[history.rows, history.items].any()
 
 

@@ -177,7 +177,7 @@ def test_gradients_reach_every_part_of_the_attention():
 def test_an_epoch_holds_each_pair_once_with_unseen_negatives():
     events = random_events()
     first_item, drawn = events.n_users + 1, []
-    for batch in epoch_of(model_of(events), events):
+    for batch in epoch_of(model_of(events, recent_targets=0), events):
         drawn += zip((batch.pairs.rows - 1).tolist(), (batch.pairs.columns - first_item - 1).tolist(), strict=True)
     seen = set(zip(events.user.tolist(), events.item.tolist(), strict=True))
     assert sorted(drawn[::2]) == sorted(seen)

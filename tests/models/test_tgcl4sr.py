@@ -52,7 +52,10 @@ def first_batch(model):
 
 def view_of(model, items, seed=0):
     graph = TransitionGraph.of(EVENTS, model.settings.link_window)
-    return Sampler(graph, model.settings.neighbours, model.settings.graph_depth, seed).view(np.asarray(items))
+    settings = model.settings
+    return Sampler(graph, settings.neighbours, settings.graph_depth, seed, gaps=settings.edge_gaps).view(
+        np.asarray(items)
+    )
 
 
 def gradients(model, loss):
@@ -68,7 +71,7 @@ def stranger(items, times):
 SWITCHES = "graph titconv edge_time edge_user gap_embedding subgraph_contrast disturbance_contrast mmd hide_targets"
 VARIANTS = [
     {},
-    {"together": True, "edge_gaps": True},
+    {"together": True, "edge_gaps": False},
     {"graph_depth": 2, "prefixes_per_pass": 1, "learn_frequencies": True, "temperature": 0.2, "contrast_weight": 1},
     {"graph_depth": 2, "causal_graph": True, "titconv": False},
     {"edge_attention": "neighbours"},

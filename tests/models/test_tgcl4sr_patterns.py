@@ -85,6 +85,7 @@ NOISE = Events.from_rows(_rng.integers(300, size=900), _rng.integers(40, size=90
 def trained_on_noise(**changes):
     """No item predicts another here, so whatever the graph's vectors learn comes from the auxiliary losses."""
     chosen = BRISK | NO_AUXILIARY_LOSS | {"epochs": 3, "batch_size": 64, "contrast_weight": 1, "hide_targets": False}
+    chosen["edge_gaps"] = False  # as `drawn` has its edges
     model = build(TGCL4SR, TGCL4SRSettings(**chosen | changes), Task(NOISE.n_users, NOISE.n_items), 0)
     train(model, NOISE, Run())
     return model

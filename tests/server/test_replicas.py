@@ -20,7 +20,8 @@ def test_two_servers_share_events_rows_and_erasures(model, location):
     with serving(model, store=location) as first, serving(model, store=location) as second:
         first.post("/items", json={"items": [{"id": "i1", "price": 3}]}).raise_for_status()
         post(first, ("new", "i1", None, "a"))
-        assert health_once(second, lambda health: health["live_events"] == 1)["columns"]["item"] == {"price": "number"}
+        columns = health_once(second, lambda health: health["live_events"] == 1)["columns"]["item"]
+        assert columns == {"title": "text", "price": "number"}
         assert post(second, ("new", "i1", None, "a")) == (0, 1)
         ensue("update", model, "--store", location, "--forget", "new")
         for client in (first, second):
