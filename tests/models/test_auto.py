@@ -9,6 +9,7 @@ import torch
 
 from ensue.callback import Kept
 from ensue.data.clock import DAY, HOUR, SECOND
+from ensue.data.events import Events
 from ensue.data.histories import Histories
 from ensue.errors import EnsueError
 from ensue.evaluation.protocol import Protocol
@@ -156,6 +157,23 @@ def test_a_lead_within_chance_keeps_the_ranker(monkeypatch):
     trial = run_trial("auto", SMALL | {"epochs": 1}, split, Run(callback=callback))
     assert trial.models["user"].pipeline.alone == [None, None]
     assert any("is level with" in note for note in callback.notes)
+
+
+def test_many_people_lift_an_item_in_a_log_without_trends_and_one_person_does_not():
+    rng = np.random.default_rng(0)
+    rows = [(rng.integers(100), int(60 * rng.random() ** 2), START + number * HOUR) for number in range(2500)]
+    trial, split = fit("auto", rows, SMALL | {"epochs": 1, "carts": False}, repeats="allow")
+    timeline, (item,) = split.timeline(TEST), split.items.encode(["55"])
+    times = timeline.latest + SECOND * np.arange(100)
+
+    def median_rank(users):
+        posted = Events.from_rows(len(split.users) + users, np.full(100, item), times, len(split.events))
+        past = timeline.appended(posted).live(np.arange(100), np.full(100, times[-1]))
+        found = Scorer(trial.models["user"]).score(past, np.tile(np.arange(past.n_items), (100, 1)))
+        return np.median((found > found[:, item, None]).sum(1))
+
+    assert median_rank(np.arange(100)) < 3
+    assert median_rank(np.zeros(100, dtype=int)) > 10
 
 
 def test_replies_are_learned_within_one_population():

@@ -18,6 +18,7 @@ from ensue.features.impressions import ClickRate, Exposure, Fatigue
 from ensue.features.profiles import Profiles, ProfileSimilarity
 from ensue.features.replies import Answers, MarketAnswers, OwnAnswers, SequenceMatch, SharedContacts
 from ensue.features.spectrum import Audience, Propagation
+from ensue.features.surge import Surge
 from ensue.models.auto.features import BasketCosines, OtherSide, PartScore, Ratings, TempoScore, TransitionScore
 from ensue.models.auto.refusals import Refusals
 from ensue.models.auto.retrievers import BasketItems, PartItems, TempoItems, TransitionItems, TrendingItems
@@ -55,6 +56,7 @@ FEATURES: list[type[Feature]] = [
     TransitionScore,
     PartScore,
     Trend,
+    Surge,
     Popularity,
     LatestActivity,
     Repeats,
