@@ -13,7 +13,7 @@ from ensue.nn import kernels
 from tests.logs import START
 
 pytestmark = pytest.mark.skipif(not kernels.enabled(), reason="the kernels are not built")
-SMALL = {"epochs": 1, "dim": 16, "max_length": 12, "shortlist": 8, "transitions.max_length": 15}
+SMALL = {"epochs": 1, "dim": 16, "max_length": 20, "shortlist": 8, "transitions.max_length": 15}
 VARIANTS = {
     "plain": ({"layers": 1}, {}),
     "baskets": ({"calendar": True, "whole_rows": False}, {"ties": "together", "repeats": "allow"}),
@@ -64,3 +64,22 @@ def test_the_same_lists(engine, monkeypatch, query):
         for answer in compiled:
             assert answer.ids == plain.ids
             assert answer.scores == pytest.approx(plain.scores, abs=1e-3)
+
+
+def test_the_same_scores_where_one_event_after_another_is_hidden(engine, monkeypatch):
+    """The kernel then keeps the tokens that a request shares with the one before."""
+    requests = [Request(user) for user in ("u1", "u2", "u6") for _ in range(8)]
+    items = np.tile(np.arange(20), (len(requests), 1))
+
+    def scores():
+        return engine.scorer("user").score(engine.past("user", requests).without(np.arange(24) % 8 - 1), items)
+
+    compiled = scores()
+    monkeypatch.setenv("ENSUE_KERNELS", "0")
+    assert compiled == pytest.approx(scores(), abs=1e-3)
+
+
+def test_reasons_do_not_depend_on_the_batch(engine):
+    query = Query(k=3, explain=True)
+    together = [answer.reasons for answer in engine.answer("user", REQUESTS, query)]
+    assert together == [engine.answer("user", [request], query)[0].reasons for request in REQUESTS]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ensue.data.arrays import along_rows, changes, pack, unpack
+from ensue.data.arrays import along_rows, changes, offsets_of, pack, spans, unpack
 from ensue.data.attributes import rows_of
 from ensue.data.contacts import Contacts
 from ensue.data.events import Events, other
@@ -85,10 +85,11 @@ class Filter:
             pairs = pairs.where(self.only.has(pairs.rows, pairs.items))
         return replace(self, only=Pairs.join([pairs]))
 
-    def repeated(self, count: int) -> "Filter":
-        """One request's eligible items, for so many requests."""
-        items = self.excluded.items
-        return Filter(count, self.shared, Pairs(np.arange(count).repeat(len(items)), np.tile(items, count)))
+    def repeated(self, counts: np.ndarray) -> "Filter":
+        """Each request's eligible items, for so many requests in a row."""
+        rows = self.excluded.rows
+        copies = spans(offsets_of(counts)[rows], counts[rows])
+        return Filter(int(counts.sum()), self.shared, Pairs(copies, self.excluded.items.repeat(counts[rows])))
 
     def has(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether each (row, item) is allowed. The two arrays broadcast."""

@@ -208,9 +208,14 @@ class Past:
 
     def history(self, max_length: int | None = None) -> Histories:
         """Each user's newest visible events, or all of them."""
-        if max_length is not None and ("history", None) in self._derived:
-            return self.derived(("history", max_length), lambda: self.history().latest(max_length))
-        return self.derived(("history", max_length), lambda: self._read(max_length).latest(max_length))
+        key = "history", max_length
+        if key not in self._derived:
+            reach, longest = self._derived.get("longest history", (-1, None))
+            if reach is not None and (max_length is None or max_length > reach):
+                longest = self._read(max_length)
+                self._derived["longest history"] = max_length, longest
+            self._derived[key] = longest.latest(max_length)
+        return self._derived[key]
 
     def owned(self, feedback: Feedback) -> Histories:
         """The events after which each user has the item."""

@@ -16,7 +16,7 @@ from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_sh
 from ensue.errors import EnsueError
 from ensue.features.facts import Fact
 from ensue.ranking.audience import Audience
-from ensue.ranking.explanations import reasons_for
+from ensue.ranking.explanations import reasons_for, reasons_for_each
 from ensue.ranking.exploration import Exploration
 from ensue.ranking.replies import Inbox, inbox_reasons, reply_probabilities, require_actions
 from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, Shortfall, some_of
@@ -217,12 +217,11 @@ class Engine(LiveData):
             return answers
         scorer = self.scorer(past.side)
         offered = other(past.side)
-        explain = inbox_reasons if query.inbox else reasons_for
-        explained = []
-        for row, answer in enumerate(answers):
-            facts = explain(scorer, past.take(np.array([row])), self.ids[offered].encode(answer.ids))
-            explained.append(self._with_reasons(answer, facts, offered))
-        return explained
+        lists = [self.ids[offered].encode(answer.ids) for answer in answers]
+        found = reasons_for_each(scorer, past, lists)
+        if query.inbox:
+            found = (inbox_reasons(scorer, past.take(np.array([row])), items) for row, items in enumerate(lists))
+        return [self._with_reasons(answer, facts, offered) for answer, facts in zip(answers, found, strict=True)]
 
     def top(
         self, scorer: Scorer, past: Past, requests: Sequence[Request], query: Query, rules: RuleSet | None

@@ -8,7 +8,7 @@ from ensue.data.clock import DAY, HOUR
 from ensue.data.statistics import of_type
 from ensue.data.task import Feedback
 from ensue.features.base import CandidateBatch, Feature
-from ensue.features.facts import Fact, Facts, stands_out
+from ensue.features.facts import Fact, Facts
 from ensue.features.matches import log_seconds
 from ensue.retrieval.base import NEXT, Setup
 
@@ -27,7 +27,7 @@ class Trend(Feature):
     @staticmethod
     def reason(facts: Facts, item: int, type_name: str | None = None) -> Fact | None:
         counts = facts.recent_counts(type_name)
-        if not stands_out(counts, item):
+        if not facts.stands_out(("recent", type_name), counts, item):
             return None
         return Fact("trending", "trending now{details}", figure=int(counts[item]), type=type_name)
 
@@ -43,8 +43,10 @@ class Popularity(Feature):
 
     @staticmethod
     def reason(facts: Facts, item: int) -> Fact | None:
-        counts = facts.past.derived("counts", lambda: facts.past.activity().count()[0])
-        return Fact("popular", "popular overall", figure=int(counts[item])) if stands_out(counts, item) else None
+        counts = facts.once("counts", lambda: facts.past.activity().count()[0])
+        if not facts.stands_out("all", counts, item):
+            return None
+        return Fact("popular", "popular overall", figure=int(counts[item]))
 
 
 class LatestActivity(Feature):

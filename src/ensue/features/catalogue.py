@@ -8,7 +8,7 @@ import torch
 from ensue.data.attributes import TERM_UNIT, rows_of
 from ensue.data.clock import DAY
 from ensue.features.base import CandidateBatch, Feature
-from ensue.features.facts import Fact, Facts, stands_out
+from ensue.features.facts import Fact, Facts
 from ensue.retrieval.base import NEXT, Setup
 from ensue.retrieval.catalogue import RECENT_EVENTS, groups_of, profiles, recent_items
 
@@ -143,8 +143,8 @@ class GroupTrend(GroupFeature):
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         groups = self.groups(facts)
-        counts = np.bincount(groups[groups >= 0], facts.recent_counts()[groups >= 0])
-        if groups[item] < 0 or not stands_out(counts, groups[item]):
+        counts = facts.once(self.name, lambda: np.bincount(groups[groups >= 0], facts.recent_counts()[groups >= 0]))
+        if groups[item] < 0 or not facts.stands_out(self.name, counts, groups[item]):
             return None
         count = int(counts[groups[item]])
         return Fact("trending_group", "its {column} is trending", figure=count, column=self.column_name(facts))

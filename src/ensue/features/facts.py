@@ -1,23 +1,28 @@
 """What the data says about an item and one request. Features and models check their reasons here."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ensue.data.arrays import pack
+from ensue.data.arrays import changes, pack, unpack
 from ensue.data.attributes import rows_of
-from ensue.data.clock import DAY, SECOND, WEEK
+from ensue.data.clock import DAY, LATEST, SECOND, WEEK
 from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.statistics import EVERY_EVENT, of_type
 from ensue.data.task import TYPE, VALUE, Task
 
+T = TypeVar("T")
 OFTEN = 3  # events or people; fewer may well be an accident
 _TOP_SHARE = 0.2  # popular and trending items are in this share of those with events
 _LEAST_COSINE = 0.5
 _LATEST_OWN = 20  # the query user's events that "this history" stands for
 _LATEST_OF_ITEM = 5000  # an item's events among which people are counted
+_MOST_SHARED = 4096  # values, most of which hold so many events
+_END = LATEST + 1
 
 
 @dataclass(frozen=True)
@@ -31,12 +36,26 @@ class Fact:
     column: str | None = None
 
 
+class People(NamedTuple):
+    """The distinct people among an item's latest events, sorted, with the times of each one's first and last."""
+
+    codes: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+
+
 class Facts:
     """For one request, and only from what it can see."""
 
-    def __init__(self, request: Past, task: Task) -> None:
+    def __init__(self, request: Past, task: Task, shared: dict[Hashable, Any] | None = None) -> None:
+        """Requests on one timeline may have a `shared` store, for what does not depend on who asks."""
         self.past = request
         self.task = task
+        moment = request.time.item(), request.cutoff.item(), request.availability_time.item() == request.time.item()
+        self._shared = {} if shared is None else shared
+        if self._shared.get("moment") != moment or len(self._shared) > _MOST_SHARED:
+            self._shared.clear()
+            self._shared["moment"] = moment
         self.history = request.history()
         self.basket: list[int] = [] if request.basket is None else request.basket.items.tolist()
 
@@ -49,7 +68,7 @@ class Facts:
         in_basket = earlier in self.basket
         if in_basket and (together := self.often_together(item, [earlier])):
             return together
-        if not self.followers(earlier, item, at_once=True):
+        if not len(self.followers(earlier, item, at_once=True)):
             return self.similar(item, [earlier])
         if in_basket:  # it has no type or time of its own
             return Fact("follows", "follows {item}", earlier)
@@ -70,22 +89,44 @@ class Facts:
             fact = replace(fact, value=float(shortest))
         return fact
 
-    def followers(self, first: int, then: int, at_once: bool = False) -> set[int]:
+    def followers(self, first: int, then: int, at_once: bool = False) -> np.ndarray:
         """The people who took one item and then the other; with `at_once`, also those who took both at one instant."""
-        earlier = self.events_of(first)
-        later = self.events_of(then)
-        people, from_end = np.unique(later.items[::-1], return_index=True)
-        if not len(people):
-            return set()
-        places = np.searchsorted(people, earlier.items).clip(max=len(people) - 1)
-        gaps = later.times[::-1][from_end][places] - earlier.times
-        in_order = gaps >= 0 if at_once else gaps > 0
-        return set(earlier.items[(people[places] == earlier.items) & in_order].tolist())
+        earlier = self.people_of(first)
+        later = self.people_of(then)
+        if not len(earlier.codes):
+            return earlier.codes
+        places = earlier.codes.searchsorted(later.codes)
+        gaps = later.last - earlier.first.take(places, mode="clip")
+        return later.codes[(earlier.codes.take(places, mode="clip") == later.codes) & (gaps > -int(at_once))]
+
+    def followers_of_history(self, item: int) -> int:
+        """How many people took the item after one of the query user's latest items. A basket is no history."""
+        people = self.people_of(item)
+        return int(np.count_nonzero(self._leads[people.codes] > _END - people.last))
+
+    @cached_property
+    def _leads(self) -> np.ndarray:
+        """By person: how long before the end of time they first took one of those items; 0 for never."""
+        leads = np.zeros(self.past.timeline.n_users, dtype=np.int64)
+        for people in (self.people_of(own) for own in self.own_items if own not in self.basket):
+            np.maximum.at(leads, people.codes, _END - people.first)
+        return leads
 
     def shared_users(self, item: int, other: int) -> np.ndarray:
         """The people, but for the query user, who took both items."""
-        users = np.intersect1d(self.events_of(item).items, self.events_of(other).items)
+        users = np.intersect1d(self.people_of(item).codes, self.people_of(other).codes, assume_unique=True)
         return users[users != self.past.user[0]]
+
+    def items_in_common(self, item: int, users: np.ndarray) -> np.ndarray:
+        """For some of the item's users: how many others of the query user's latest items each has. 0 for that user."""
+        return (self._own_items_had[users] - (item in self.own_items)) * (users != self.past.user[0])
+
+    @cached_property
+    def _own_items_had(self) -> np.ndarray:
+        counts = np.zeros(self.past.timeline.n_users, dtype=np.int8)
+        for own in self.own_items:
+            counts[self.people_of(own).codes] += 1
+        return counts
 
     def often_together(self, item: int, others: list[int] | None = None) -> Fact | None:
         """Counts the times that one person took both the item and one of the basket's on one day."""
@@ -118,10 +159,37 @@ class Facts:
 
     def events_of(self, item: int) -> Histories:
         """An item's latest events. Their `items` are the people who chose it."""
-        first_row = np.zeros(1, dtype=np.int64)
-        return self.past.derived(
-            ("events of", item), lambda: self.past.mirror(first_row, np.array([item])).history(_LATEST_OF_ITEM)
+        return self.once(
+            ("events of", item),
+            lambda: self.past.mirror(np.zeros(1, dtype=np.int64), np.array([item])).history(_LATEST_OF_ITEM),
         )
+
+    def people_of(self, item: int) -> People:
+        def build() -> People:
+            events = self.events_of(item)
+            codes, order = unpack(np.sort(pack(events.items, np.arange(len(events.items)))))
+            times = events.times[order]
+            opens = changes(codes)
+            if opens.all():
+                return People(codes, times, times)
+            return People(codes[opens], times[opens], times[np.roll(opens, -1)])
+
+        return self.once(("people of", item), build)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """A value that does not depend on who asks."""
+        if key not in self._shared:
+            self._shared[key] = build()
+        return self._shared[key]
+
+    def stands_out(self, key: Hashable, counts: np.ndarray, index: int) -> bool:
+        """Whether a count is among the highest, and above the usual. `key` names the counts."""
+        if counts[index] < OFTEN:
+            return False
+        active = self.once(("active", key), lambda: np.sort(counts[counts > 0]))
+        higher = len(active) - active.searchsorted(counts[index], side="right")
+        median = (active[len(active) // 2] + active[(len(active) - 1) // 2]) / 2
+        return bool(higher / len(active) < _TOP_SHARE and counts[index] > median)
 
     def recent_counts(self, type_name: str | None = None) -> np.ndarray:
         """Each item's people in the week before the request; in a short log, in a tenth of its span."""
@@ -132,7 +200,7 @@ class Facts:
             window = min(WEEK, (past.timeline.latest - int(past.timeline.base.time[0])) // 10)
             return past.activity(selection=selection).recent(window)[0]
 
-        return past.derived(("recent counts", type_name), count)
+        return self.once(("recent counts", type_name), count)
 
     def age(self, time: int) -> int | None:
         """Seconds before the request; None for a log without a clock."""
@@ -142,11 +210,3 @@ class Facts:
         """A number for the person and day of each of the item's events."""
         events = self.events_of(item)
         return pack(events.times // DAY, events.items)
-
-
-def stands_out(counts: np.ndarray, index: int) -> bool:
-    """Whether a count is among the highest, and above the usual."""
-    if counts[index] < OFTEN:
-        return False
-    active = counts[counts > 0]
-    return bool((active > counts[index]).mean() < _TOP_SHARE and counts[index] > np.median(active))

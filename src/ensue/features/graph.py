@@ -31,8 +31,7 @@ class Neighbours(WalkVotes):
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         """Counts the item's other users who have two of the latest items as well."""
-        users = [facts.shared_users(item, own) for own in facts.own_items if own != item]
-        count = int(np.count_nonzero(np.bincount(np.concatenate(users)) > 1)) if users else 0
+        count = int(np.count_nonzero(facts.items_in_common(item, facts.people_of(item).codes) > 1))
         return (
             Fact("similar_users", "chosen by people with a similar history", figure=count) if count >= OFTEN else None
         )

@@ -128,9 +128,8 @@ class Audience(SpectralFeature):
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         """Counts the other users in the item's latest events who have one of the query user's latest items."""
-        latest = facts.events_of(item).items[-_AUDIENCE:]
-        users = [facts.shared_users(item, own) for own in facts.own_items if own != item]
-        count = len(np.intersect1d(latest, np.concatenate(users))) if users else 0
+        latest = np.unique(facts.events_of(item).items[-_AUDIENCE:])
+        count = int(np.count_nonzero(facts.items_in_common(item, latest)))
         words = "lately chosen by people with items in common"
         return Fact("latest_users", words, figure=count) if count >= OFTEN else None
 

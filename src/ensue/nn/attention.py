@@ -60,7 +60,8 @@ def last_attention(
     if qkv.requires_grad or not kernels.available(qkv):
         return causal_attention(qkv, packing, heads, distance_bias, gap_bias)[packing.last_rows]
     out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
-    kernels.call("attention", *_inputs(qkv, packing, heads, distance_bias, gap_bias), True, out, None, None, None, None)
+    inputs = _inputs(qkv, packing, heads, distance_bias, gap_bias)
+    kernels.call("attention", *inputs, packing.longest, out, None, None, None, None)
     return out[packing.last_rows]
 
 
@@ -81,7 +82,7 @@ class _Compiled(torch.autograd.Function):
         ctx.biases, ctx.rows = (distance, gap), int(packing.offsets[-1])
         out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
         out[ctx.rows :] = 0
-        kernels.call("attention", *ctx.inputs, False, out, None, None, None, None)
+        kernels.call("attention", *ctx.inputs, 0, out, None, None, None, None)
         return out
 
     @staticmethod
@@ -89,7 +90,7 @@ class _Compiled(torch.autograd.Function):
         into = torch.empty_like(ctx.inputs[0])
         into[ctx.rows :] = 0
         shares = [None if bias is None else bias.new_zeros(torch.get_num_threads(), *bias.shape) for bias in ctx.biases]
-        kernels.call("attention", *ctx.inputs, False, None, gradients[0].contiguous(), into, *shares)
+        kernels.call("attention", *ctx.inputs, 0, None, gradients[0].contiguous(), into, *shares)
         return into, *(None if share is None else share.sum(0) for share in shares), None, None
 
 

@@ -104,9 +104,8 @@ class Transitions(ItemPairs):
         return history.where(counted), weights[counted].astype(np.float32)
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
-        """Counts the people who took the item after one of the user's latest items. A basket is no history."""
-        people = set().union(*(facts.followers(own, item) for own in facts.own_items if own not in facts.basket))
-        return Fact("often_follows", "often follows this history", figure=len(people)) if len(people) >= OFTEN else None
+        count = facts.followers_of_history(item)
+        return Fact("often_follows", "often follows this history", figure=count) if count >= OFTEN else None
 
     def score_all(self, past: Past) -> Tensor:
         bags = self._bags(past)

@@ -164,14 +164,14 @@ class Ranker(nn.Module):
 
     def attributions(self, inputs: Inputs, usual: Tensor) -> list[tuple[Feature, Tensor]]:
         """How much each logit would fall if one feature were as in `usual` [requests, columns, 1]."""
-        whole = self.logits(inputs)
-        found = []
-        for feature in self.features.features:
+        features = self.features.features
+        trials = inputs.features.numpy()[:, :, None].repeat(1 + len(features), 2)
+        for number, feature in enumerate(features, start=1):
             places = self.features.places[feature.name]
-            features = inputs.features.clone()
-            features[:, places] = usual[:, places]
-            found.append((feature, whole - self.logits(Inputs(features, inputs.context))))
-        return found
+            trials[:, places, number] = usual.numpy()[:, places]
+        logits = self.logits(Inputs(torch.from_numpy(trials).flatten(2), inputs.context))
+        whole, *others = logits.view(len(trials), *trials.shape[2:]).unbind(1)
+        return [(feature, whole - other) for feature, other in zip(features, others, strict=True)]
 
     def train(self, mode: bool = True) -> Self:
         self._mean = None

@@ -93,10 +93,11 @@ class Tempo(SequenceLearner):
         if self.task.user_features:
             profiles = self._profiles(past.user, past.user_attributes)
         requests = history.items, history.times, history.offsets, past.lengths, past.time, len(past), past.ahead
+        alike = past.hidden is not None  # an explanation leaves out one event after another
         further = profiles, kinds, len(feedback.fields), context, len(feedback.context)
         vectors, _ = self.index(past.item_attributes).arrays
         states = np.empty((len(past), self.settings.dim), dtype=np.float32)
-        kernels.call("tempo_states", *requests, *further, vectors, len(vectors), *network, states)
+        kernels.call("tempo_states", *requests, alike, *further, vectors, len(vectors), *network, states)
         return torch.from_numpy(states)
 
     def _kernel_arguments(self) -> tuple[Any, ...] | None:

@@ -31,10 +31,11 @@ INLINE vector look_up(const float *table, mask buckets) {
 }
 
 /* With `out_gradient` this is the backward pass, which works the weights out again and does not store them.
+   A sequence's first `skipped` rows may get no result, but its last always does.
    Bias gradients are [threads, heads, ...]. A fixed share of the work for each thread keeps their sums repeatable. */
 int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 sequences, i64 longest, i64 heads, i64 size,
               const float *distance_bias, i64 distances, const float *gap_bias, const double *asked,
-              const double *happened, i64 last_only, void *out, const void *out_gradient, void *qkv_gradient, float *distance_gradients,
+              const double *happened, i64 skipped, void *out, const void *out_gradient, void *qkv_gradient, float *distance_gradients,
               float *gap_gradients) {
     i64 dim = heads * size, width = round_up(size, LANES), pitch = round_up(longest, 2 * LANES) + LANES;
     i64 matrix = pitch * width, share = 8 * matrix + (2 * ROWS + 2) * pitch + ROWS * width + round_up(distances, LANES);
@@ -65,7 +66,7 @@ int attention(i64 threads, const void *qkv, i64 half, const i64 *offsets, i64 se
             memset(dk, 0, 4 * round_up(length, ROWS) * width);
             memset(dv, 0, 4 * round_up(length, ROWS) * width);
         }
-        for (i64 top = last_only ? (length - 1) / ROWS * ROWS : 0; top < length; top += ROWS) {
+        for (i64 top = (skipped < length ? skipped : length - 1) / ROWS * ROWS; top < length; top += ROWS) {
             i64 rows = length - top < ROWS ? length - top : ROWS, keys = top + rows, padded = round_up(keys, LANES);
             product(0, p, pitch, q + top * width, width, 1, kt, pitch, padded, size);
             if (out_gradient) product(0, ds, pitch, dout + top * width, width, 1, vt, pitch, padded, size);

@@ -97,22 +97,24 @@ static void last_attention(const network *n, const block *b, const float *normed
     }
 }
 
-/* Room for a group's tokens. Its input goes at the start. */
-static float *new_workspace(const network *n, i64 tokens) {
-    i64 floats = (5 * n->dim + 1) * round_up(tokens, BLOCK) + 2 * BLOCK * (n->dim + n->hidden);
+/* Room for a group's tokens, and for each layer's queries, keys and values. The input goes at the start. */
+static float *new_workspace(const network *n, i64 room) {
+    i64 floats = ((3 * n->layers + 1) * n->dim + 1) * round_up(room, BLOCK) + 2 * BLOCK * (n->dim + n->hidden);
     return aligned_alloc(64, round_up(4 * floats, 64));
 }
 
-/* Sequence s holds the rows from offsets[s] of the workspace `x`. */
-static int group_states(const network *n, float *x, const i64 *offsets, i64 sequences, const double *asked,
-                        const double *happened, float *out) {
+/* Sequence s holds the rows from offsets[s] of the workspace `x`. A lone sequence may begin as the last call's did:
+   its first `kept` rows, a multiple of ROWS, then stay as that call left them. */
+static int group_states(const network *n, float *x, i64 room, i64 kept, const i64 *offsets, i64 sequences,
+                        const double *asked, const double *happened, float *out) {
     i64 dim = n->dim, hidden = n->hidden, tokens = offsets[sequences], rows = round_up(tokens, ROWS), longest = 0;
+    i64 matrix = round_up(room, BLOCK) * dim;
     const float *weights = n->weights;
-    float *mixed = x + rows * dim, *qkv = mixed + rows * dim, *scratch = qkv + 3 * rows * dim;
+    float *mixed = x + matrix, *qkv = mixed + matrix, *scratch = x + (3 * n->layers + 1) * matrix;
     memset(x + tokens * dim, 0, 4 * (rows - tokens) * dim);
     memset(mixed + tokens * dim, 0, 4 * (rows - tokens) * dim);
     for (i64 s = 0; s < sequences; s++) longest = offsets[s + 1] - offsets[s] > longest ? offsets[s + 1] - offsets[s] : longest;
-    for (i64 layer = 1; layer <= n->layers; layer++) {
+    for (i64 layer = 1; layer <= n->layers; layer++, qkv += 3 * matrix) {
         block b;
         b.attention_norm = next(&weights, 2 * dim), b.feed_norm = next(&weights, 2 * dim);
         b.qkv = next(&weights, 3 * dim * dim), b.mix = next(&weights, dim * dim);
@@ -120,26 +122,29 @@ static int group_states(const network *n, float *x, const i64 *offsets, i64 sequ
         b.attention_gate = next(&weights, n->gated * dim * dim), b.feed_gate = next(&weights, n->gated * dim * hidden);
         b.distance = next(&weights, n->heads * n->distances), b.gap = next(&weights, n->gaps * n->heads * GAP_BUCKETS);
         if (layer < n->layers) {
-            for (i64 top = 0; top < rows; top += BLOCK) {
+            for (i64 top = kept; top < rows; top += BLOCK) {
                 i64 count = rows - top < BLOCK ? rows - top : BLOCK;
                 layer_norm(scratch, x + top * dim, count, dim, b.attention_norm);
                 linear(0, qkv + 3 * top * dim, scratch, count, dim, 3 * dim, b.qkv);
             }
             if (attention(1, qkv, 0, offsets, sequences, longest, n->heads, dim / n->heads, b.distance, n->distances,
-                          b.gap, asked, happened, 0, mixed, NULL, NULL, NULL, NULL))
+                          b.gap, asked, happened, kept, mixed, NULL, NULL, NULL, NULL))
                 return 1;
         } else { /* only each sequence's last row goes on */
-            layer_norm(qkv, x, tokens, dim, b.attention_norm);
+            layer_norm(qkv + kept * dim, x + kept * dim, tokens - kept, dim, b.attention_norm);
             for (i64 s = 0; s < sequences; s++) {
                 i64 first = offsets[s], last = offsets[s + 1] - 1;
                 last_attention(n, &b, qkv + first * dim, last + 1 - first, b.gap ? asked[last] : 0,
                                b.gap ? happened + first : NULL, mixed + s * dim, scratch);
-                memmove(x + s * dim, x + last * dim, 4 * dim);
+                memcpy(qkv + matrix + s * dim, x + last * dim, 4 * dim);
             }
+            x = qkv + matrix;
+            kept = 0;
             rows = round_up(sequences, ROWS);
+            memset(x + sequences * dim, 0, 4 * (rows - sequences) * dim);
             memset(mixed + sequences * dim, 0, 4 * (rows - sequences) * dim);
         }
-        for (i64 top = 0; top < rows; top += BLOCK)
+        for (i64 top = kept; top < rows; top += BLOCK)
             finish_block(&b, x + top * dim, mixed + top * dim, rows - top < BLOCK ? rows - top : BLOCK, dim, hidden, scratch);
     }
     layer_norm(out, x, sequences, dim, weights);
@@ -162,8 +167,8 @@ int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequenc
         for (i64 s = 0; s <= count; s++) own[s] = offsets[first + s] - start;
         float *x = new_workspace(&n, own[count]);
         if (x) memcpy(x, input + start * dim, 4 * own[count] * dim);
-        failed |= !x || group_states(&n, x, own, count, gaps ? asked + start : NULL, gaps ? happened + start : NULL,
-                                     out + first * dim);
+        failed |= !x || group_states(&n, x, own[count], 0, own, count, gaps ? asked + start : NULL,
+                                     gaps ? happened + start : NULL, out + first * dim);
         free(x);
     }
     return failed;
@@ -171,7 +176,9 @@ int last_states(i64 threads, const float *input, const i64 *offsets, i64 sequenc
 
 /* What `tempo` makes its tokens of. models/transformer/sequences.py and tempo.py do the same in numpy. */
 typedef struct {
-    const i64 *items, *times, *kinds; /* kinds [fields, events] are rows of `feedback` */
+    const i64 *items, *times, *offsets, *lengths, *now;
+    const float *profiles;
+    const i64 *kinds;   /* [fields, events] are rows of `feedback` */
     const i64 *context; /* [events + requests, contexts] are rows of `features` */
     i64 events, fields, contexts;
     const float *vectors, *feedback, *start, *features, *norm;
@@ -195,9 +202,13 @@ INLINE void add_event(const tokenizer *t, float *restrict token, i64 event, floa
     add_scaled(token, weight, read, dim);
 }
 
-/* The window of the request whose events are from `first` to `end`, of `length` in all. Returns its number of tokens. */
-static i64 write_tokens(const tokenizer *t, i64 request, i64 first, i64 end, i64 length, i64 now, const float *profile,
-                        float *x, double *asked, double *happened) {
+INLINE i64 most_tokens(const tokenizer *t, i64 request) {
+    return t->lengths[request] < t->max_length ? t->lengths[request] + 1 : t->max_length;
+}
+
+/* A request's window. Returns its number of tokens. */
+static i64 write_tokens(const tokenizer *t, i64 request, float *x, double *asked, double *happened) {
+    i64 first = t->offsets[request], end = t->offsets[request + 1], length = t->lengths[request], now = t->now[request];
     i64 dim = t->dim, starts[t->max_length + 1], count = 0, origin = 0; /* of steps, the newest first */
     for (starts[0] = end; count < t->max_length; count++) {
         i64 at = starts[count] - (starts[count] > first);
@@ -225,7 +236,7 @@ static i64 write_tokens(const tokenizer *t, i64 request, i64 first, i64 end, i64
         for (int row = 0; row < (t->calendar ? 5 : 3); row++) add_scaled(token, 1, t->features + rows[row] * dim, dim);
         for (i64 column = 0, at = (back ? to : t->events + request) * t->contexts; column < t->contexts; column++)
             add_scaled(token, 1, t->features + t->context[at + column] * dim, dim);
-        if (profile) add_scaled(token, 1, profile, dim);
+        if (t->profiles) add_scaled(token, 1, t->profiles + request * dim, dim);
         if (from == to) add_scaled(token, 1, t->start, dim);
         for (i64 event = from; event < to; event++) add_event(t, token, event, 1 / sqrtf(to - from));
         layer_norm(x + number * dim, token, 1, dim, t->norm);
@@ -236,32 +247,58 @@ static i64 write_tokens(const tokenizer *t, i64 request, i64 first, i64 end, i64
     return count;
 }
 
-/* From histories to `tempo`'s last states. Each history is whole, or has more than max_length steps. */
+static int states_together(const network *n, const tokenizer *t, i64 first, i64 count, float *out) {
+    i64 room = 0, offsets[GROUP + 1] = {0};
+    for (i64 s = 0; s < count; s++) room += most_tokens(t, first + s);
+    float *x = new_workspace(n, room);
+    double *asked = malloc(2 * room * sizeof(double));
+    for (i64 s = 0, at = 0; x && asked && s < count; s++)
+        offsets[s + 1] = at += write_tokens(t, first + s, x + at * n->dim, asked + at, asked + room + at);
+    int failed = !x || !asked || group_states(n, x, room, 0, offsets, count, asked, asked + room, out + first * n->dim);
+    free(x), free(asked);
+    return failed;
+}
+
+/* One after another, each only from the token at which it parts from the one before. Attention is causal. */
+static int states_in_turn(const network *n, const tokenizer *t, i64 first, i64 count, float *out) {
+    i64 room = t->max_length, dim = n->dim, before = 0;
+    float *x = new_workspace(n, room), *inputs = malloc(2 * room * dim * sizeof(float));
+    double *times = malloc(4 * room * sizeof(double));
+    int failed = !x || !inputs || !times;
+    for (i64 s = 0; s < count && !failed; s++) {
+        float *input = inputs + s % 2 * room * dim, *last_input = inputs + (s + 1) % 2 * room * dim;
+        double *own = times + s % 2 * 2 * room, *last = times + (s + 1) % 2 * 2 * room;
+        i64 offsets[2] = {0, write_tokens(t, first + s, input, own, own + room)}, kept = 0;
+        while (kept < before && kept + 1 < offsets[1] && own[kept] == last[kept] && own[room + kept] == last[room + kept] &&
+               !memcmp(input + kept * dim, last_input + kept * dim, 4 * dim))
+            kept++;
+        kept -= kept % ROWS;
+        before = offsets[1];
+        memcpy(x + kept * dim, input + kept * dim, 4 * (before - kept) * dim);
+        failed = group_states(n, x, room, kept, offsets, 1, own, own + room, out + (first + s) * dim);
+    }
+    free(x), free(inputs), free(times);
+    return failed;
+}
+
+/* From histories to `tempo`'s last states. Each history is whole, or has more than max_length steps. `alike` says that
+   neighbours often begin alike. */
 int tempo_states(i64 threads, const i64 *items, const i64 *times, const i64 *offsets, const i64 *lengths, const i64 *now,
-                 i64 requests, i64 ahead, const float *profiles, const i64 *kinds, i64 fields, const i64 *context,
-                 i64 contexts, const float *vectors, i64 n_vectors, const float *feedback,
-                 const float *start, const float *features, const float *norm,
-                 const i64 *trusted, i64 baskets, i64 with_time, i64 reads_gaps, i64 calendar, const float *weights,
-                 i64 layers, i64 dim, i64 heads, i64 hidden, i64 gated, i64 max_length, i64 gaps, float *out) {
+                 i64 requests, i64 ahead, i64 alike, const float *profiles, const i64 *kinds, i64 fields,
+                 const i64 *context, i64 contexts, const float *vectors, i64 n_vectors, const float *feedback,
+                 const float *start, const float *features, const float *norm, const i64 *trusted, i64 baskets,
+                 i64 with_time, i64 reads_gaps, i64 calendar, const float *weights, i64 layers, i64 dim, i64 heads,
+                 i64 hidden, i64 gated, i64 max_length, i64 gaps, float *out) {
     const network n = {weights, layers, dim, heads, hidden, gated, max_length, gaps};
-    const tokenizer t = {items, times, kinds, context, offsets[requests], fields, contexts, vectors, feedback, start, features,
-                         norm, trusted, n_vectors, dim, max_length, baskets, with_time, ahead, reads_gaps, calendar};
+    const tokenizer t = {items, times, offsets, lengths, now, profiles, kinds, context, offsets[requests], fields, contexts,
+                         vectors, feedback, start, features, norm, trusted, n_vectors, dim, max_length, baskets, with_time,
+                         ahead, reads_gaps, calendar};
     i64 total = 0;
-    for (i64 row = 0; row < requests; row++) total += lengths[row] < max_length ? lengths[row] + 1 : max_length;
-    i64 size = group_size(requests, total);
+    for (i64 row = 0; row < requests; row++) total += most_tokens(&t, row);
+    i64 size = alike ? 1 + requests / threads : group_size(requests, total);
     int failed = 0;
 #pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(| : failed) if (requests > size)
-    for (i64 first = 0; first < requests; first += size) {
-        i64 count = requests - first < size ? requests - first : size, most = 0, own[GROUP + 1] = {0};
-        for (i64 row = first; row < first + count; row++) most += lengths[row] < max_length ? lengths[row] + 1 : max_length;
-        float *x = new_workspace(&n, most);
-        double *asked = malloc(2 * most * sizeof(double));
-        for (i64 s = 0, row = first; x && asked && s < count; s++, row++)
-            own[s + 1] = own[s] + write_tokens(&t, row, offsets[row], offsets[row + 1], lengths[row], now[row],
-                                               profiles ? profiles + row * dim : NULL, x + own[s] * dim, asked + own[s],
-                                               asked + most + own[s]);
-        failed |= !x || !asked || group_states(&n, x, own, count, asked, asked + most, out + first * dim);
-        free(x), free(asked);
-    }
+    for (i64 first = 0; first < requests; first += size)
+        failed |= (alike ? states_in_turn : states_together)(&n, &t, first, requests - first < size ? requests - first : size, out);
     return failed;
 }
