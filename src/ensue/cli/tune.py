@@ -13,7 +13,7 @@ from ensue.cli import flags
 from ensue.cli.terminal import print_json, print_table
 from ensue.errors import EnsueError
 from ensue.extras import needing_extra
-from ensue.io.locations import public_name
+from ensue.io.locations import is_url, public_name
 from ensue.progress import progress_bars, say
 
 _TIME_LIMIT = 1800
@@ -39,6 +39,8 @@ def tune(
 
     The search ends after --trials trials or --time-limit seconds (1800 by default). Run it again to go on.
     """
+    if is_url(study):
+        raise EnsueError("A study is a SQLite file, and cannot lie in a bucket. Give --study a path.")
     flags.check_output(study, [*logs, *catalogues.files])
     settings = flags.parse_sets(sets)
     if trials < 0:

@@ -40,13 +40,12 @@ class Mirror(Callback):
     def fetch(self) -> None:
         """The tags are from before the downloads, so a change in between fails the conditional write."""
         kept = copies.kept_folder(self.path)
-        entries = [buckets.find(self._url), buckets.find(self._url_of(copies.served_mark(self.path)))]
-        places = [self.path, copies.served_mark(self.path)]
-        for entry in buckets.listed(f"{self._url_of(kept)}/"):
-            if entry.url.endswith(".ensue") and entry.url.rpartition("/")[0] == self._url_of(kept):
-                entries.append(entry)
-                places.append(kept / entry.url.rpartition("/")[2])
-        for entry, path in zip(entries, places, strict=True):
+        found = {path: buckets.find(self._url_of(path)) for path in (self.path, copies.served_mark(self.path))}
+        for copy in buckets.listed(f"{self._url_of(kept)}/"):
+            folder, _, name = copy.url.rpartition("/")
+            if folder == self._url_of(kept) and name.endswith(".ensue"):
+                found[kept / name] = copy
+        for path, entry in found.items():
             if entry:
                 buckets.download(entry.url, path)
                 self._tags[path] = entry.tag

@@ -17,10 +17,10 @@ from ensue.data.log import Log
 from ensue.errors import EnsueError, unknown_name
 from ensue.io.catalogues import catalogue_of_log, read_catalogue
 from ensue.io.catalogues.joins import folded, matches
+from ensue.io.locations import describe
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.names import plain
 from ensue.io.reading.numbers import SHORTENED
-from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
 
 

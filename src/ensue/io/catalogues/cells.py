@@ -55,6 +55,10 @@ def is_filled(cells: np.ndarray) -> np.ndarray:
     return np.array([cell is not None for cell in cells.tolist()], dtype=bool)
 
 
+def blank_unless(mask: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return np.where(mask, cells, np.array(None))
+
+
 def cell_of(value: Any) -> Cell:
     """A value from Python or JSON, as a file would give it."""
     if value is None or isinstance(value, list | tuple | np.ndarray):

@@ -73,7 +73,7 @@ def _time_of(cell: Cell, reading: ReadOptions, is_bound: bool) -> int:
         raise ValueError(cell)
     if cell in NO_VALUE:
         return NO_TIME
-    if plain_iso := _PLAIN_ISO.fullmatch(cell):  # many times quicker than the general parser
+    if not reading.time_zone and (plain_iso := _PLAIN_ISO.fullmatch(cell)):  # far quicker than the general parser
         return np.datetime64(plain_iso[1], "ns").item()
     if is_bound and _FAR_FUTURE.fullmatch(cell):
         return reading.parse_time("2189-12-31")
@@ -179,7 +179,7 @@ def check_changes(changes: Catalogue, like: Catalogue, place: Place, callback: C
     if AVAILABLE_FROM in bounds and AVAILABLE_UNTIL in bounds:
         start = bounds[AVAILABLE_FROM].values
         end = bounds[AVAILABLE_UNTIL].values
-        for row in np.flatnonzero((end != NO_TIME) & (end < start)):
+        for row in np.flatnonzero((end != NO_TIME) & (end < start)).tolist():
             raise EnsueError(
                 f"{place(row)}: {AVAILABLE_UNTIL} ({to_iso(end[row])}) is before {AVAILABLE_FROM} "
                 f"({to_iso(start[row])}) for {shown(changes.ids.texts[row])}. Correct one of them, or leave it blank."

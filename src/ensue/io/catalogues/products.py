@@ -10,7 +10,7 @@ from ensue.callback import Callback
 from ensue.data.catalogue import Catalogue, object_array
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.errors import EnsueError
-from ensue.io.catalogues.cells import Cells, is_filled, tags_of
+from ensue.io.catalogues.cells import Cells, blank_unless, is_filled, tags_of
 from ensue.io.catalogues.kinds import guess_kind, tag_separator
 from ensue.io.catalogues.naming import key_candidates, settled_names
 from ensue.io.catalogues.numbers import number_readings
@@ -42,7 +42,7 @@ def pivoted(sheet: Sheet, ids: np.ndarray, like: Catalogue, callback: Callback) 
     callback.note(f"{finding} Each feature is read as a column.")
     value = cells.pop(values[0])
     for name, settled in zip(names, settled_names([*cells, *names], like)[len(cells) :], strict=True):
-        cells[settled] = np.where(labels == name, value, None)
+        cells[settled] = blank_unless(labels == name, value)
     return replace(sheet, cells=cells)
 
 
@@ -132,7 +132,7 @@ def product_cells(
         best_last = rows[np.lexsort(ranks)]
         last = np.full(len(ids), UNKNOWN)
         last[codes[best_last]] = best_last
-        cells = np.where(last == UNKNOWN, None, values[last])
+        cells = blank_unless(last != UNKNOWN, values[last])
         replaced = rows[rows != last[codes[rows]]]
         torn = {codes[row] for row in replaced if str(values[row]) != str(cells[codes[row]])}
         if torn and name != title and len(ranks) == 1 and _adds_up(name, values, (len(torn) - 1) / len(ids), like):

@@ -7,6 +7,7 @@ from pathlib import PurePath
 import numpy as np
 
 from ensue.data.catalogue import Catalogue, object_array
+from ensue.io.catalogues.cells import blank_unless
 from ensue.io.catalogues.naming import settled_names
 from ensue.io.database import Database
 from ensue.io.reading.table import Table, is_float, trimmed_text
@@ -48,7 +49,7 @@ def cell_expression(column: str, kind: str) -> str:
 def selected(database: Database, table: Table, expression: str) -> np.ndarray:
     """An expression's value in each row as objects, with None for NULL."""
     (array,) = database.arrays(f"SELECT {expression} FROM {table.relation}")
-    return np.where(np.ma.getmaskarray(array), None, np.ma.getdata(array))
+    return blank_unless(~np.ma.getmaskarray(array), np.ma.getdata(array))
 
 
 def header_of(table: Table, like: Catalogue) -> list[str]:

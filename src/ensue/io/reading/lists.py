@@ -105,7 +105,10 @@ def _has_header(text: str) -> bool:
 
 def read_id_list(text: str) -> list[str]:
     """The ids in `a,b,"c,d"`, or in `@FILE`: one on each line, or a table with an item column."""
-    listed = read_text(text[1:]) if text.startswith("@") else text
-    if listed is None or (listed is not text and _has_header(listed)):
-        return [each for each in read_columns(text[1:], _id_column, blank=["item"])["item"] if each]
-    return [cell for row in _split(listed) for cell in row]
+    if text.startswith("@"):
+        location = text[1:]
+        content = read_text(location)
+        if content is None or _has_header(content):
+            return [each for each in read_columns(location, _id_column, blank=["item"])["item"] if each]
+        text = content
+    return [cell for row in _split(text) for cell in row]

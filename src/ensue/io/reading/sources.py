@@ -22,8 +22,6 @@ from ensue.io.reading.table import Table, Wanted, every_column, is_nested, numbe
 from ensue.io.reading.text import text_blocks, text_table
 from ensue.io.reading.unpacking import unpacked
 
-__all__ = ["describe", "opened", "read_text"]
-
 
 @contextmanager
 def opened(

@@ -17,8 +17,8 @@ from ensue.data.log import Log
 from ensue.data.task import TYPE, VALUE
 from ensue.errors import EnsueError
 from ensue.io.catalogues import catalogue_of_log, catalogue_of_rows, read_catalogue
+from ensue.io.locations import describe
 from ensue.io.reading import ReadOptions
-from ensue.io.reading.sources import describe
 from ensue.io.reading.table import shown
 from ensue.storage.live import Row
 from ensue.workflows.catalogues import note_matches
