@@ -226,11 +226,12 @@ def _on_offer(past: Past, task: Task) -> _OnOffer:
 
 def _only_refused(events: Events) -> np.ndarray:
     """The items with negative events and no others. They have codes, but nothing says that they are on offer."""
+    if events.negatives is None:
+        return np.empty(0, dtype=np.int64)
+    refused = events.negatives.item
 
     def find() -> np.ndarray:
-        items = np.unique(negatives.item)
+        items = np.unique(refused)
         return items[rows_of(events.by_item.degrees, items, 0) == 0]
 
-    if (negatives := events.negatives) is None:
-        return np.empty(0, dtype=np.int64)
     return events.derived(("only refused", events.side), find)
