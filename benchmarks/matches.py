@@ -9,6 +9,7 @@ waves, so the people of a fold have profiles and no events.
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,10 @@ from ensue import Recommender
 from ensue.data.clock import DAY, SECOND
 from ensue.evaluation.matches import auc, outcomes_of, reply_figures
 from ensue.evaluation.protocol import Protocol
+from ensue.evaluation.splits import split_log
 from ensue.io.reading import ReadOptions, read_log
 from ensue.training.run import Run
-from ensue.workflows.evaluate import evaluate
-from ensue.workflows.fit import fit
+from ensue.workflows.trials import run_trial
 
 ONE_POPULATION = {"two_sided": True, "same_population": True, "reciprocal": True}
 LOGS = {
@@ -42,10 +43,9 @@ def streamed(name: str, settings: dict[str, Any], validation: bool) -> dict[str,
     log = read_log(folder() / file, reading)
     if validation:
         log = rows_of_log(log, log.time < np.quantile(log.time, 0.9))
-    is_early = log.time < np.quantile(log.time, 0.9)
-    artifact = fit(log.without(~is_early, "later"), "auto", settings, protocol, Run())
-    (result,) = evaluate(artifact, log.without(is_early, "earlier"), Protocol(), Run()).results
-    outcomes = outcomes_of(result.judgement.targets, artifact.models["user"].task)
+    split = split_log(log, replace(protocol, refit=True))
+    (result,) = run_trial("auto", settings, split, Run()).results
+    outcomes = outcomes_of(result.judgement.targets, split.task(split.events))
     cases = outcomes.deadline <= log.time.max()
     gains = result.values["ndcg@10"]
     replies = reply_figures(result.replies[cases], outcomes.accepted[cases])
@@ -68,7 +68,8 @@ def speed_dating(settings: dict[str, Any]) -> dict[str, float]:
     for fold in range(FOLDS):
         is_held_out = dates["wave"] % FOLDS == fold
         log = dates.loc[~is_held_out, ["user_id", "item_id", "time", "yes"]]
-        model = Recommender("auto", settings).fit(log, users=people, value="yes", min_value=1, **ONE_POPULATION)
+        model = Recommender("auto", settings)
+        model.fit(log, users=people, features=list(people.columns[1:]), value="yes", min_value=1, **ONE_POPULATION)
         held_out = dates[is_held_out]
         theirs, own = (model.score(held_out[["user_id", "item_id"]], side=side) for side in ("user", "item"))
         columns = {"score": theirs["score"], "reply": theirs["reply"], "both": theirs["reply"] * own["reply"]}

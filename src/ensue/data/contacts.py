@@ -46,44 +46,49 @@ class Contacts:
         contacts = self._base.first_contacts
         return contacts.take(self.codes(side, contacts.sender) >= 0)
 
-    def count(self, kind: Kind, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
-        """float32 [requests, n]: the marks of `people` [requests, n] before each request's cutoff."""
-        total = np.zeros(people.size, dtype=np.float32)
-        for sign, marks in self.marks(kind):
-            starts, ends = marks.by_user.rows_before(people.ravel(), marks.horizon(cutoff).repeat(people.shape[1]))
-            total += sign * (ends - starts)
-        return total.reshape(people.shape)
+    def total(self, kind: Kind, cutoff: np.ndarray) -> np.ndarray:
+        """Everyone's marks before each cutoff."""
+        return sum((sign * marks.horizon(cutoff) for sign, marks in self.marks(kind)), np.zeros(cutoff.shape))
 
-    def latest(self, kind: Kind, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
-        """[requests, n]: the time of each person's latest action of a kind, or EARLIEST."""
-        latest = np.full(people.size, EARLIEST)
-        for _, marks in self.marks(kind):
-            starts, ends = marks.by_user.rows_before(people.ravel(), marks.horizon(cutoff).repeat(people.shape[1]))
-            times = marks.time[marks.by_user.positions[ends - 1]]
-            np.maximum(latest, times, out=latest, where=ends > starts)
-        return latest.reshape(people.shape)
+    def count(self, kind: Kind, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
+        """The marks of `people` [requests, n] before a cutoff, of which each request or each person has one."""
+        cutoff = cutoff[:, None] if cutoff.ndim == 1 else cutoff
+        total = np.zeros(people.shape, dtype=np.float32)
+        for sign, marks in self.marks(kind):
+            total += sign * _count_before(marks, people, cutoff)
+        return total
 
     def partners(self, kind: Kind, people: np.ndarray, cutoff: np.ndarray, most: int | None = None) -> Histories:
-        """A row for each person: the partners in their newest `most` actions of a kind."""
-        parts = [_read(marks, people, cutoff, most) for _, marks in self.marks(kind)]
+        """A row for each person: the partners in their newest `most` marks of a kind."""
+        parts = [_read(marks, people, cutoff, most) for marks in self._added(kind)]
         return Histories.merge([Histories.empty(len(people)), *parts]).latest(most)
 
     def newest(self, kind: Kind, cutoff: np.ndarray, count: int) -> Histories:
         """A row for each cutoff: whose the newest `count` actions of a kind are."""
         parts = [Histories.empty(len(cutoff))]
-        for _, marks in self.marks(kind):
+        for marks in self._added(kind):
             positions = marks.horizon(cutoff)[:, None] + np.arange(-count, 0)
             kept = positions[positions >= 0]
             parts.append(Histories((positions >= 0).sum(1), marks.user[kept].astype(np.int64), marks.time[kept]))
         return Histories.merge(parts).latest(count)
 
     def start_of_latest(self, kind: Kind, cutoff: np.ndarray, count: int) -> np.ndarray:
-        """For each cutoff, when the base's latest `count` marks of a kind began. Live ones add to that period."""
-        marks = self._base.marks(kind)
-        first = marks.horizon(cutoff) - count
-        times = np.full(len(cutoff), EARLIEST)
-        times[first >= 0] = marks.time[first[first >= 0]]
-        return times
+        """For each cutoff, when everyone's latest `count` marks of a kind began; EARLIEST if there are fewer."""
+        parts = self._added(kind)
+        steps = np.arange(-count, 0 if len(parts) > 1 else 1 - count)  # one part alone needs no merging
+        times = [np.full((len(cutoff), 1), EARLIEST)]
+        for marks in parts:
+            positions = marks.horizon(cutoff)[:, None] + steps
+            times.append(np.where(positions >= 0, marks.time.take(positions, mode="clip"), EARLIEST))
+        return np.sort(np.concatenate(times, axis=1))[:, -len(steps)]
+
+    def start_of_own(self, kind: Kind, people: np.ndarray, cutoff: np.ndarray, count: int) -> np.ndarray:
+        """The same for the own marks of `people` [requests, n]."""
+        latest = self.partners(kind, people.ravel(), cutoff.repeat(people.shape[1]), count)
+        times = np.full(people.size, EARLIEST)
+        has_enough = latest.lengths == count
+        times[has_enough] = latest.times[latest.offsets[:-1][has_enough]]
+        return times.reshape(people.shape)
 
     def pending(self, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
         """[requests, n]: how many wait for each person's answer."""
@@ -117,6 +122,16 @@ class Contacts:
             ledgers += [(1, self._tail)] if kind in OF_ONE_ACTION else self._correction
         return [(sign, ledger.marks(kind)) for sign, ledger in ledgers if len(ledger.marks(kind))]
 
+    def _added(self, kind: Kind) -> list[Events]:
+        """The base's marks, and those that live events add. None is taken back, which only a late arrival could do."""
+        if kind in OF_ONE_ACTION or not self._later:
+            return [marks for _, marks in self.marks(kind)]
+        now, before = (ledger.marks(kind) for _, ledger in self._correction)
+        added = now.derived(
+            "added", lambda: now.take(~np.isin(pack(now.user, now.item), pack(before.user, before.item)))
+        )
+        return list(filter(len, (self._base.marks(kind), added)))
+
     @cached_property
     def _tail(self) -> Ledger:
         return self._events.derived("live ledger", lambda: self._ledger(self._actions(self._later)), self._version)
@@ -147,6 +162,12 @@ class Contacts:
             actions = Actions(actor, partner, table.time, table.sequence, feedback.is_target(table.fields, count))
             parts.append(actions.take(feedback.owns(table.fields, count) | is_negative(table.fields, count)))
         return Actions.join(parts)
+
+
+def _count_before(marks: Events, people: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
+    index = marks.by_user
+    keys = marks.derived("keys", lambda: pack(marks.user[index.positions], index.positions))
+    return keys.searchsorted(pack(people, marks.horizon(cutoff))) - index.offsets.take(people, mode="clip")
 
 
 def _read(marks: Events, people: np.ndarray, cutoff: np.ndarray, most: int | None) -> Histories:

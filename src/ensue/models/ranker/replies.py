@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import scipy  # it loads a module at first use, which spares every other command the wait
 import torch
+from scipy.special import logit
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
+from torch.nn.functional import logsigmoid
 
 from ensue.features.base import CandidateBatch, Feature
 from ensue.models.ranker.examples import Examples
@@ -16,7 +17,10 @@ from ensue.models.ranker.network import MEMBERS, Ranker
 from ensue.models.trainer import Trainer
 
 _ROW = 16  # examples are packed into rows, so that a step learns from many
-_HALF_LIFE = 0.1  # of an example's weight in the calibration, as a share of all
+# Of an example's weight, as shares of all the examples.
+_LEARNING_HALF_LIFE = 0.5
+_CALIBRATION_HALF_LIFE = 0.1
+_EXAMPLE_WEIGHT = 1.0  # against the penalties on the weights
 _SHORTEST_HALF_LIFE = 300  # examples
 _SCALE_PENALTY = 5.0  # keeps the calibration's slope near 1 where examples are few
 
@@ -36,13 +40,17 @@ class ReplyRanker(Ranker):
 
     def fit(self, examples: Examples, trainer: Trainer) -> None:
         """`examples` have one candidate each, and stand oldest first."""
-        prior = torch.logit((examples.labels.sum() + 1) / (len(examples) + 2))
+        accepted = examples.labels[:, 0].double().numpy()
+        weights = _recency(len(examples), _LEARNING_HALF_LIFE)
+        prior = float(logit((weights @ accepted + 1) / (weights.sum() + 2)))
+        signed = torch.from_numpy((2 * accepted - 1) * weights * _EXAMPLE_WEIGHT).float()
 
         def loss(logits: Tensor, labels: Tensor) -> Tensor:
-            return binary_cross_entropy_with_logits(logits + prior, labels, reduction="sum") / len(labels)
+            """A label's sign is the answer, and its size the weight."""
+            return -(labels.abs() * logsigmoid(labels.sign() * (logits + prior))).sum() / len(labels)
 
-        learn(self, _packed(examples), trainer, loss)
-        self.calibration = _calibration(self._blind_logits(examples), examples.labels[:, 0].double().numpy())
+        learn(self, _packed(replace(examples, labels=signed[:, None])), trainer, loss)
+        self.calibration = _calibration(self._blind_logits(examples), accepted)
         self.requests.fill_(len(examples))
 
     @torch.no_grad()
@@ -70,9 +78,13 @@ def _packed(examples: Examples) -> Examples:
     )
 
 
+def _recency(count: int, half_life: float) -> np.ndarray:
+    return 0.5 ** (np.arange(count)[::-1] / max(_SHORTEST_HALF_LIFE, half_life * count))
+
+
 def _calibration(logits: np.ndarray, labels: np.ndarray) -> Tensor:
     """Platt's scaling, in which the latest examples count most. Its softened labels keep it finite."""
-    weights = 0.5 ** (np.arange(len(labels))[::-1] / max(_SHORTEST_HALF_LIFE, _HALF_LIFE * len(labels)))
+    weights = _recency(len(labels), _CALIBRATION_HALF_LIFE)
     targets = np.where(labels > 0, 1 - 1 / (labels.sum() + 2), 1 / ((1 - labels).sum() + 2))
 
     def loss(parameters: np.ndarray) -> float:
