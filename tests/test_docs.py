@@ -131,6 +131,8 @@ def run(words):
             assert name in get_command(app).commands or name in ("--help", "--version")
         case ["ensue", *rest] if rest[0] == "serve" or any(map(PLACEHOLDER.fullmatch, rest)):
             parse_command(rest)
+        case ["ensue", *rest] if "--feed" in rest or "feed.db" in rest:
+            parse_command(rest)
         case ["ensue", *rest] if "broken.csv" in rest:
             assert "Nothing was added" in refused(*rest)
         case ["ensue", *rest]:

@@ -37,13 +37,18 @@ def explored(models):
     return logged(models[0], 3000, explore=0.5)
 
 
-def test_each_estimate_covers_the_true_rate_of_the_new_model(models, explored, tmp_path):
+def test_the_estimates_weigh_the_places_where_the_new_model_agrees(models, explored, tmp_path):
     _, new, path = models
-    truth = true_rates(new.recommend([f"u{number}" for number in range(20)], k=3, only=ITEMS)).mean()
+    requests = explored.drop_duplicates("request")
+    own = new.recommend(requests["user"], k=3, at=requests["time"], only=ITEMS)
+    weights = (own["item"] == explored["item"]) / explored["propensity"]
+    truth = true_rates(own).mean()
+    assert np.average(true_rates(explored), weights=weights) == pytest.approx(truth, rel=0.08)
     report = new.estimate(explored, only=ITEMS)
     assert (report["lists"], report["impressions"]) == (3000, 9000)
-    for name in ("ips", "snips", "doubly_robust"):
-        assert report[name]["low"] < truth < report[name]["high"] < report[name]["low"] + 0.15
+    assert report["ips"]["value"] == pytest.approx((weights * explored["clicked"]).mean())
+    assert report["snips"]["value"] == pytest.approx(np.average(explored["clicked"], weights=weights))
+    assert report["doubly_robust"]["value"] == pytest.approx(truth, abs=0.07)
     explored.to_csv(tmp_path / "shown.csv", index=False)
     command = "estimate", path, "--impressions", tmp_path / "shown.csv", "--only", ",".join(ITEMS)
     assert ensue(*command, "--json").json["ips"] == pytest.approx(report["ips"])

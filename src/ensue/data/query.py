@@ -245,11 +245,11 @@ class Query(Paged):
     facts: bool = Field(default=False, description="Explain, and give each reason as data too: kind, item and figure.")
     ahead: bool = Field(default=False, description="The list is for later use, at an unknown time.")
 
-    _placed: dict[Side, dict[str, Rules]] = PrivateAttr(default={})
+    _placed: dict[Side, dict[str, Rules]] | None = PrivateAttr(default=None)
 
     def placed(self, offered: Side) -> dict[str, Rules]:
         """By placement, the further rules for lists of this side."""
-        return self._placed.get(offered, {})
+        return (self._placed or {}).get(offered, {})
 
     def with_placements(self, rules: dict[Side, dict[str, Rules]], defaults: Mapping[str, Any]) -> Self:
         query = self.model_copy(update={name: defaults[name] for name in defaults.keys() - self.model_fields_set})
