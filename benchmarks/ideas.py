@@ -22,7 +22,7 @@ from ensue.models.auto.examples import WITH_TIME, HeldOut
 from ensue.models.auto.fitting import RankerFit, most_requests
 from ensue.models.auto.trials import features_of
 from ensue.models.ranker import Inputs, Ranker, learn
-from ensue.models.ranker.learning import _gains
+from ensue.models.ranker.learning import gains_at_10
 from ensue.models.trainer import Trainer
 from ensue.ranking.scorer import Scorer
 from ensue.retrieval.base import NEXT
@@ -57,7 +57,7 @@ def gains_by_ranker(model: Auto, targets: Targets) -> np.ndarray:
         if len(examples):
             features = examples.features[:, examples.source.features.places_of(ranker.features)]
             logits = ranker.logits(Inputs(features.float(), examples.context))
-            own[held_out.useful] = _gains(logits.masked_fill(~examples.real, -np.inf), examples.labels)
+            own[held_out.useful] = gains_at_10(logits.masked_fill(~examples.real, -np.inf), examples.labels)
     return gains / targets.counts
 
 

@@ -12,14 +12,13 @@ from ensue.features.base import CandidateBatch, Feature
 from ensue.features.facts import OFTEN, Fact, Facts
 from ensue.nn import kernels
 from ensue.retrieval.base import NEXT, Batch, Setup
-from ensue.retrieval.walks import graph_arguments
+from ensue.retrieval.walks import LATEST_ITEMS, graph_arguments, latest_items
 
 _BANDS = (16, 64, 192)  # where each band of directions ends
 _AUDIENCE_WIDTH = 64
 _AUDIENCE = 20  # a candidate's latest events
 _FADING = 0.2 * np.float32(0.8) ** np.arange(_AUDIENCE, dtype=np.float32)
-_HISTORY = 100
-_PROFILES = np.stack([fade ** np.arange(_HISTORY - 1, -1, -1) for fade in (0.98, 0.6)]).astype(np.float32)
+_PROFILES = np.stack([fade ** np.arange(LATEST_ITEMS) for fade in (0.98, 0.6)]).astype(np.float32)
 _MOST_EVENTS = 2_000_000  # the latest; with the next, this bounds the time and the memory on any log
 _MOST_ITEMS = 50_000  # the most active; the others have no vector
 _EXTRA_DEGREE = 5  # without it, each small island of the graph takes a direction
@@ -44,15 +43,13 @@ class SpectralFeature(Feature):
         self.rows = torch.from_numpy(rows.copy())
         self.vectors = _as_bytes(vectors[:, : self.width])
 
-    def vectors_of(self, items: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.vectors.numpy()[rows_of(self.rows.numpy(), items)]).float()
+    def vectors_of(self, items: np.ndarray) -> np.ndarray:
+        return self.vectors.numpy().take(rows_of(self.rows.numpy(), items), axis=0).astype(np.float32)
 
-    def profiles(self, batch: Batch) -> Tensor:
+    def profiles(self, batch: Batch) -> np.ndarray:
         """[requests, 2, width], of length 1: the sums of each history's vectors, fading slowly and quickly."""
-        history = batch.past.history(_HISTORY)
-        length = int(history.lengths.max(initial=1))
-        vectors = self.vectors_of(history.padded(history.items, length, "right"))
-        return torch.nn.functional.normalize(torch.from_numpy(_PROFILES[:, -length:]) @ vectors, dim=2)
+        items = latest_items(batch)[:, : batch.past.lengths.max(initial=1)]
+        return _unit(_PROFILES[:, : items.shape[1]] @ self.vectors_of(items))
 
 
 class Propagation(SpectralFeature):
@@ -62,13 +59,13 @@ class Propagation(SpectralFeature):
     trial = "STAM"
     columns = tuple(f"{profile}, to {end}" for profile in ("history", "latest") for end in _BANDS)
     width = _BANDS[-1]
-    _bands = torch.from_numpy(np.arange(width) < np.array(_BANDS)[:, None]).float() / _UNIT
+    _bands = (np.arange(width) < np.array(_BANDS)[:, None]) / np.float32(_UNIT)
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
-        queries = (self.profiles(batch.requests)[:, :, None] * self._bands).flatten(1, 2)
+        queries = (self.profiles(batch.requests)[:, :, None] * self._bands).reshape(len(out), -1, self.width)
         for start in range(0, len(out), _REQUESTS_AT_ONCE):
             rows = slice(start, start + _REQUESTS_AT_ONCE)
-            out[rows] = (queries[rows] @ self.vectors_of(batch.items[rows]).mT).numpy()
+            out[rows] = queries[rows] @ self.vectors_of(batch.items[rows]).swapaxes(1, 2)
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         """Of the latest items, the nearest in these directions, if the two have enough users in common."""
@@ -101,13 +98,15 @@ class Audience(SpectralFeature):
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         queries = self.profiles(batch.requests)[:, 0] * _UNIT
         compare = self._compare_in_kernel if kernels.enabled() else self._compare_in_numpy
-        out[:] = compare(batch, queries.round().to(torch.int16).contiguous().numpy())
+        out[:] = compare(batch, queries.round().astype(np.int16))
         out[:, :3] /= _UNIT**2
 
     def _compare_in_kernel(self, batch: CandidateBatch, queries: np.ndarray) -> np.ndarray:
         out = np.empty((len(queries), len(self.columns), batch.items.shape[1]), dtype=np.float32)
-        users = self.users.view(-1, self.width)  # the table may come from a file, and the kernel trusts its shape
-        audiences = batch.items.astype(np.int64, "C"), batch.items.shape[1], _AUDIENCE, _FADING
+        users = self.users.numpy().reshape(
+            -1, self.width
+        )  # the table may come from a file, and the kernel trusts its shape
+        audiences = batch.items, batch.items.shape[1], _AUDIENCE, _FADING
         kernels.call("compare_audiences", *graph_arguments(batch.past), *audiences, queries, users, *users.shape, out)
         return out
 
@@ -134,8 +133,12 @@ class Audience(SpectralFeature):
         return Fact("latest_users", words, figure=count) if count >= OFTEN else None
 
 
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-12))
+
+
 def _as_bytes(vectors: np.ndarray) -> Tensor:
-    return (torch.nn.functional.normalize(torch.from_numpy(vectors), dim=1) * _UNIT).round().to(torch.int8)
+    return torch.from_numpy((_unit(vectors) * _UNIT).round().astype(np.int8, "C"))
 
 
 def _spectrum(events: Events) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:

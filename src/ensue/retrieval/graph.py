@@ -6,7 +6,7 @@ import numpy as np
 
 from ensue.data.clock import DAY, HOUR
 from ensue.retrieval.base import NEXT, Batch, Retriever
-from ensue.retrieval.walks import MOST_SEEDS, Vote, Walk
+from ensue.retrieval.walks import Vote, Walk
 
 
 class WalkItems(Retriever):
@@ -23,7 +23,7 @@ class NeighbourItems(WalkItems):
     name = "neighbours"
     trial = "TGSRec"
     walk = Walk(
-        users_of_seed=(100,) * MOST_SEEDS,
+        users_of_seed=(100,) * 30,
         seed_fade=0.95,
         neighbours=120,
         reach=40,

@@ -18,7 +18,7 @@ from ensue.data.pauses import trend_cutoffs
 from ensue.nn import kernels
 from ensue.retrieval.base import Batch
 
-MOST_SEEDS = 30
+LATEST_ITEMS = 100
 VISIT = HOUR  # the longest gap within a visit
 _COLUMNS = 8  # the most that the kernel adds up
 _BEST = 25
@@ -80,7 +80,7 @@ class Votes:
         out = np.zeros((len(items), columns, items.shape[1]), dtype=np.float32)
         if kernels.enabled():
             pool = *self.items.shape, self.counts, self.items, self.shares
-            kernels.call("shares_at", *pool, items.astype(np.int64, "C"), items.shape[1], columns, out)
+            kernels.call("shares_at", *pool, items, items.shape[1], columns, out)
             return out
         for row, count in enumerate(self.counts):
             _, places, wanted = np.intersect1d(self.items[row, :count], items[row], return_indices=True)
@@ -92,23 +92,23 @@ class Votes:
 def graph_arguments(past: Past) -> tuple[np.ndarray | int, ...]:
     """How the kernels of graph.c begin: the layers, and each request's horizons and user."""
     graph = Graph.of(past)
-    return graph.addresses, len(graph.layers), graph.horizons, len(past), past.user.astype(np.int64)
+    return graph.addresses, len(graph.layers), graph.horizons, len(past), past.user
 
 
-def seeds_of(batch: Batch) -> np.ndarray:
-    """[requests, MOST_SEEDS]: the latest items, the newest first, and then -1."""
+def latest_items(batch: Batch) -> np.ndarray:
+    """[requests, LATEST_ITEMS]: the latest items, the newest first, and then -1."""
 
     def build() -> np.ndarray:
-        history = batch.past.history(MOST_SEEDS)
-        return history.padded(history.items, MOST_SEEDS, "right")[:, ::-1].astype(np.int64, order="C")
+        history = batch.past.history(LATEST_ITEMS)
+        return history.padded(history.items, LATEST_ITEMS, "right")[:, ::-1].astype(np.int64, order="C")
 
-    return batch.once("seeds", build)
+    return batch.once("latest items", build)
 
 
 def _now(batch: Batch) -> np.ndarray:
     """The time to which the votes age. As with trends, a stray late event does not move it."""
     past = batch.past
-    return batch.once("walks' time", lambda: trend_cutoffs(past.timeline.layers, past.cutoff).astype(np.int64))
+    return batch.once("walks' time", lambda: trend_cutoffs(past.timeline.layers, past.cutoff))
 
 
 def _in_kernel(walk: Walk, batch: Batch) -> Votes:
@@ -121,7 +121,7 @@ def _in_kernel(walk: Walk, batch: Batch) -> Votes:
         np.empty((len(past), width, _COLUMNS), dtype=np.float32),
         np.empty((len(past), _BEST), dtype=np.int64),
     )
-    requests = _now(batch), seeds_of(batch), MOST_SEEDS, batch.eligible.mask, past.n_items
+    requests = _now(batch), latest_items(batch), LATEST_ITEMS, batch.eligible.mask, past.n_items
     sizes = len(walk.users_of_seed), walk.neighbours, walk.reach, walk.companions, VISIT
     results = width, votes.counts, votes.items, votes.shares, _BEST, votes.best
     kernels.call("walk_graph", *graph_arguments(past), *requests, *sizes, *walk.tables, *results)
@@ -140,7 +140,7 @@ class _Anchors(NamedTuple):
 
 def _anchors(walk: Walk, batch: Batch) -> _Anchors:
     users_of_seed, seed_weights, *_ = walk.tables
-    seed_items = seeds_of(batch)[:, : len(users_of_seed)]
+    seed_items = latest_items(batch)[:, : len(users_of_seed)]
     rows, seeds = np.nonzero(seed_items >= 0)
     events = Graph.of(batch.past).swapped().latest(rows, seed_items[rows, seeds], users_of_seed[seeds])
     weights = seed_weights[seeds] / np.sqrt(np.bincount(events.owner, minlength=len(rows)) + 10.0)
@@ -170,7 +170,7 @@ def _in_numpy(walk: Walk, batch: Batch) -> Votes:
         events = graph.window(rows, anchors.item, points, walk.reach, walk.reach + 1)
         steps = events.step
     if walk.companions:
-        seed_items = seeds_of(batch)
+        seed_items = latest_items(batch)
         is_other = events.item != seed_items[rows, seeds][events.owner]
         matches = [is_other & (events.item == each[rows[events.owner]]) for each in seed_items.T[: walk.companions]]
         weights = weights * sum(np.bincount(events.owner, each, len(rows)) > 0 for each in matches)

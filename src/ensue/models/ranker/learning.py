@@ -36,10 +36,10 @@ def learn(ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = lis
     if learner.steps:
         trainer.train_briefly(learner)
     ranker.eval()
-    return learner.blind(_gains)
+    return learner.blind(gains_at_10)
 
 
-def _gains(logits: Tensor, labels: Tensor) -> Tensor:
+def gains_at_10(logits: Tensor, labels: Tensor) -> Tensor:
     discounts = torch.from_numpy(DISCOUNTS[: logits.shape[1]]).float()
     return labels.gather(1, logits.topk(len(discounts)).indices) @ discounts
 
