@@ -314,18 +314,19 @@ class Past:
             entry = self._derived["shown counts"] = items, Counts.total(parts, items.shape)
         return entry[1]
 
-    def times_shown(self, items: np.ndarray | None = None) -> np.ndarray:
-        """[requests, n]: the impressions of `items`, or of every item, before each request."""
-        if items is None:
-            items = np.broadcast_to(np.arange(self.n_items), (len(self), self.n_items))
-        return sum((layer.tally.total(items, self._shown_cutoff) for layer in self._shown), np.zeros(items.shape))
+    def times_shown(self) -> np.ndarray:
+        """[requests, items]: each item's impressions before each request."""
+        totals = np.zeros((len(self), self.n_items))
+        for layer in self._shown:
+            layer.tally.add_totals(self._shown_cutoff, totals)
+        return totals
 
     def impressions(self) -> Histories:
         """What each user was shown last before the request."""
         no_ties = np.zeros(len(self), dtype=np.int64)
         sources = (IndexedHistories(layer.seen) for layer in self._shown)
         parts = [source.read(self.user, self._shown_cutoff, no_ties, USER_IMPRESSIONS)[0] for source in sources]
-        return Histories.merge([Histories.empty(len(self)), *parts]).latest(USER_IMPRESSIONS)
+        return Histories.merge(parts or [Histories.empty(len(self))]).latest(USER_IMPRESSIONS)
 
     @property
     def _shown(self) -> tuple[Shown, ...]:

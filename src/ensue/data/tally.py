@@ -29,6 +29,8 @@ class Counts:
 
     @classmethod
     def total(cls, parts: Sequence["Counts"], shape: tuple[int, ...]) -> "Counts":
+        if len(parts) == 1:
+            return parts[0]
         amounts = np.zeros((*shape, len(_RATES)), dtype=np.float32)
         first = np.full(shape, LATEST)
         for part in parts:
@@ -92,26 +94,40 @@ class Tally:
 
     def counts(self, items: np.ndarray, cutoff: np.ndarray, now: np.ndarray) -> Counts:
         """For `items` [requests, n]: the sum of their rows before each cutoff, faded up to `now`."""
-        starts, ends = self._rows_before(items, cutoff)
+        tally = self._whole if self._is_all_before(cutoff) else self
+        starts, ends = tally._rows_before(items, cutoff)
         is_known = ends > starts
         last = ends - 1
-        amounts = self._running[last] * _fading(now[:, None] - self.time[last])
-        amounts[~is_known] = 0
-        return Counts(amounts, np.where(is_known, self.first.take(starts, mode="clip"), LATEST))
+        amounts = _fading(now[:, None] - tally.time[last])
+        amounts *= tally._running[last]
+        amounts *= is_known[..., None]
+        return Counts(amounts, np.where(is_known, tally.first.take(starts, mode="clip"), LATEST))
 
-    def total(self, items: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
-        """[requests, n]: the column ALL_SHOWN alone."""
-        starts, ends = self._rows_before(items, cutoff)
-        return self._totals[ends] - self._totals[starts]
+    def add_totals(self, cutoff: np.ndarray, out: np.ndarray) -> None:
+        """To `out` [requests, items]: the column ALL_SHOWN before each cutoff."""
+        whole = self._whole
+        if self._is_all_before(cutoff):
+            out[:, whole.item] += whole.amounts[:, ALL_SHOWN]
+            return
+        starts, ends = self._rows_before(np.broadcast_to(whole.item, (len(out), len(whole))), cutoff)
+        out[:, whole.item] += self._totals[ends] - self._totals[starts]
+
+    def _is_all_before(self, cutoff: np.ndarray) -> bool:
+        return bool((cutoff > self.latest).all())
 
     def _rows_before(self, items: np.ndarray, cutoff: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         items = items.astype(np.int32)
         starts = self.item.searchsorted(items)
         ends = self.item.searchsorted(items, side="right")
-        if cutoff.min(initial=LATEST) > self.latest:
+        if self._is_all_before(cutoff):
             return starts, ends
         keys = cutoff.repeat(items.shape[1])
         return starts, bisect_rows(self.time, starts.ravel(), ends.ravel(), keys).reshape(items.shape)
+
+    @cached_property
+    def _whole(self) -> "Tally":
+        """All that a live request needs, and far quicker to work out than the running sums."""
+        return Tally(*self.folded(LATEST).columns)
 
     @cached_property
     def latest(self) -> int:
@@ -141,4 +157,5 @@ class Tally:
 
 def _fading(ages: np.ndarray) -> np.ndarray:
     """[..., columns]: what is left of each amount at these ages."""
-    return np.exp2(-np.minimum(np.maximum(ages, 0).astype(np.float32)[..., None] * _RATES, _GONE))
+    exponents = np.maximum(ages, 0).astype(np.float32)[..., None] * -_RATES
+    return np.exp2(np.maximum(exponents, -_GONE, out=exponents), out=exponents)

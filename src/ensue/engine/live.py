@@ -1,6 +1,5 @@
 """What an engine knows: a saved model's data, with the events and catalogue rows that came after it."""
 
-from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -33,7 +32,7 @@ class LiveData:
             self.ids["item"] = self.ids["user"]
         self.columns = {side: CodedCatalogue(dataset.catalogues.get(side), self.ids[side], side) for side in SIDES}
         self._next_sequence = dataset.events.next_sequence
-        self._aliases = ChainMap({}, dataset.aliases)  # type: ignore[arg-type]
+        self._aliases = dict(dataset.aliases)
 
     def parse_time(self, value: Any) -> int:
         """A time as users write it, by the rules that the model's log was read with."""

@@ -43,7 +43,7 @@ class RequestContext(ContextFeature):
         self.columns += [f"{column.name} has changed" for column in self.context]
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
-        codes = self.codes(batch.past)
+        codes = batch.requests.once("context", lambda: self.codes(batch.past))
         latest = batch.past.history(1)
         before = np.zeros_like(codes)
         before[latest.rows] = context_grid(self.context, latest.fields, len(latest.items))
@@ -62,13 +62,13 @@ class ContextTrend(ContextFeature):
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         out[:] = 0
-        for row in np.flatnonzero(self.codes(batch.past).any(1)):
-            found, expected = self._counts(batch.past, row, batch.items[row])
+        codes = batch.requests.once("context", lambda: self.codes(batch.past))
+        for row in np.flatnonzero(codes.any(1)).tolist():
+            found, expected = self._counts(batch.past, row, codes[row], batch.items[row])
             out[row] = np.log((found + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS))
 
-    def _counts(self, past: Past, row: int, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _counts(self, past: Past, row: int, codes: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[columns, items]: the events in the request's context, and as many as the usual share would make them."""
-        codes = np.array([past.context[each.field][row] if each.field in past.context else 0 for each in self.context])
         chosen, grid = past.latest_events(row, _LATEST_EVENTS, [column.field for column in self.context])
         is_same = (grid == codes[:, None]) & (codes[:, None] > 0)
         place_of = np.full(past.n_items, len(items))
@@ -79,7 +79,8 @@ class ContextTrend(ContextFeature):
         return found[:, :-1], shares * np.bincount(places, minlength=len(items) + 1)[:-1]
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
-        found, expected = (counts[:, 0] for counts in self._counts(facts.past, 0, np.array([item])))
+        codes = self.codes(facts.past)[0]
+        found, expected = (counts[:, 0] for counts in self._counts(facts.past, 0, codes, np.array([item])))
         place = int(np.argmax(found - expected))
         if found[place] < OFTEN or found[place] < _HIGH_LIFT * expected[place]:
             return None

@@ -12,7 +12,7 @@ from ensue.data.impressions import Impressions
 from ensue.data.shown import Shown
 from ensue.evaluation.splits import Split
 from ensue.io.reading import ReadOptions
-from ensue.io.reading.impressions import read_impressions
+from ensue.io.reading.impressions import note_foreign_ids, read_impressions
 from ensue.storage.model_file import Artifact
 
 
@@ -46,6 +46,7 @@ def with_later_impressions(
 ) -> LaterImpressions:
     """`filed` came in a file, and `stored` from a live store. The dataset has the events that are clicks on them."""
     dataset = artifact.dataset
+    note_foreign_ids(filed, dataset.users, dataset.items, callback)
     parts = []
     for rows, name in ((filed, "the file"), (stored, "the live store")):
         if rows is not None and (new := _uncounted(rows, name, dataset, callback)):

@@ -16,7 +16,7 @@ from ensue.diagnostics.checks import columns_note, log_notes, stray_note
 from ensue.diagnostics.stray_times import CAUSE, find_strays
 from ensue.errors import EnsueError
 from ensue.io.reading import ReadOptions, read_titles
-from ensue.io.reading.impressions import read_impressions
+from ensue.io.reading.impressions import note_foreign_ids, read_impressions
 from ensue.io.reading.logs import NoEvents, read_with_notes
 from ensue.io.reading.names import NoColumn, flag
 from ensue.workflows.catalogues import with_catalogues
@@ -42,6 +42,7 @@ def read_noted(
     if impressions is not None:
         shown = read_impressions(impressions, ReadOptions(**log.settled), callback, reading.context_names)
         log = replace(log, impressions=shown)
+        note_foreign_ids(shown, log.users, log.items, callback)
     return with_tables(log, source, reading, callback, titles, items, users, features)
 
 

@@ -58,6 +58,18 @@ def read_impressions(
     return impressions.take(~is_copy)
 
 
+def note_foreign_ids(impressions: Impressions | None, users: Ids, items: Ids, callback: Callback) -> None:
+    """`users` and `items` are those of the events."""
+    if impressions is None:
+        return
+    for side, own, known in (("user", impressions.users, users), ("item", impressions.items, items)):
+        if len(own) and (known.encode(own.texts) == UNKNOWN).all():
+            callback.note(
+                f"No {side} of the impressions, such as {shown(own.texts[0])}, has an event. "
+                "Check that both files spell ids alike."
+            )
+
+
 def _roles(table: Table, reading: ReadOptions, context: Sequence[str]) -> dict[str, int]:
     roles = find_roles(table, ("item", "time"), ("user", "visitor"), reading)
     if reading.visitor is None and (visitors := usual_columns(table, "visitor", list(roles.values()))):

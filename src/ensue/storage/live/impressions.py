@@ -18,7 +18,6 @@ from ensue.storage.live.records import ServedList, from_json, to_json
 from ensue.storage.live.schema import IMPRESSIONS
 
 RETENTION = 30 * DAY  # from its arrival
-_BY_ITEM = ("positions", "propensities", "clicked")
 
 
 class ShownList(NamedTuple):
@@ -44,7 +43,7 @@ class ShownList(NamedTuple):
         return cls(user, time, list_id, json.loads(items), **from_json(details))
 
     def row(self) -> Values:
-        details = {name: getattr(self, name) for name in (*_BY_ITEM, "context")}
+        details = {name: getattr(self, name) for name in ("positions", "propensities", "clicked", "context")}
         return self.user, self.time, self.list_id, json.dumps(self.items), to_json(details)
 
     @property
@@ -54,9 +53,12 @@ class ShownList(NamedTuple):
     def where(self, keep: Sequence[bool]) -> "ShownList":
         if all(keep):
             return self
-        whole = self._replace(positions=self.places)
-        columns = {name: getattr(whole, name) for name in ("items", *_BY_ITEM)}
-        return self._replace(**{name: column and list(compress(column, keep)) for name, column in columns.items()})
+        return self._replace(
+            items=list(compress(self.items, keep)),
+            positions=list(compress(self.places, keep)),
+            propensities=self.propensities and list(compress(self.propensities, keep)),
+            clicked=self.clicked and list(compress(self.clicked, keep)),
+        )
 
 
 def without_copies(database: Database, lists: Sequence[ShownList]) -> list[ShownList]:

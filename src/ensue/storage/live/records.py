@@ -176,7 +176,11 @@ def _coded(
     distinct = [json.loads(text) for text in contexts.texts]
     context_names = {name for each in distinct for name in each}
     labels = {PREFIX + name: [each.get(name, "") for each in distinct] for name in sorted(context_names)}
-    fields = {TYPE: types.astype(np.int16), VALUE: np.array(values, dtype=np.float32), ACTOR: by_item.astype(np.int8)}
+    fields: dict[str, np.ndarray] = {
+        TYPE: types.astype(np.int16),
+        VALUE: np.array(values, dtype=np.float32),
+        ACTOR: by_item.astype(np.int8),
+    }
     return position, Log(
         user.astype(np.int32),
         item.astype(np.int32),
