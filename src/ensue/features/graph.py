@@ -56,5 +56,5 @@ class UnionPatterns(WalkVotes):
         pair = facts.own_items[:2]
         if len(pair) < 2 or item in pair:
             return None
-        count = len(np.intersect1d(*(facts.shared_users(item, own) for own in pair)))
+        count = len(np.intersect1d(facts.shared_users(item, pair[0]), facts.shared_users(item, pair[1])))
         return Fact("with_both", "chosen by people who had both latest items", figure=count) if count >= OFTEN else None

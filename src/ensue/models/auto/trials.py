@@ -35,7 +35,7 @@ def drop_unhelpful(pipeline: Pipeline, examples: Examples, trainer: Trainer) -> 
         return []
     learner = RankerLearner(ranker, examples, trainer)
     likelihoods = learner.blind(log_likelihoods)
-    dropped = []
+    dropped: list[str] = []
     for trial in reversed(trials):
         smaller = RankerLearner(
             learner.ranker.without(features_of(pipeline, [trial]), learner.sample), examples, trainer
