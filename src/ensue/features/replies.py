@@ -3,6 +3,8 @@
 They give no reasons, which would tell one person what another has done.
 """
 
+from typing import ClassVar
+
 import numpy as np
 
 from ensue.data.actions import Kind
@@ -105,7 +107,7 @@ def _describe(people: People, subjects: np.ndarray) -> np.ndarray:
 
 
 class ActionFeature(Feature):
-    rankers = (NEXT, REPLY)
+    rankers: ClassVar[tuple[str, ...]] = (NEXT, REPLY)
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
