@@ -64,7 +64,11 @@ def learn_from_lists(
     for number, block in enumerate(lists.blocks(_BLOCK_ROWS), 1):
         past = replace(block.past, ahead=number % _AHEAD_EVERY == 0)
         blocks.append(_examples_of(ranker, batch_of(past), block))
-    trainer.callback.note(f"The ranker learns from {len(lists):,} shown lists with a click.")
+    trainer.caveat(
+        "impressions",
+        f"The ranker learns from {len(lists):,} shown lists what is clicked once it is shown. Next events also follow "
+        "what was shown, so its figures among all items can be lower for it, and its probabilities are rough.",
+    )
     learner = ListLearner(ranker, blocks, events, trainer)
     if learner.steps:
         trainer.train_briefly(learner)
