@@ -67,6 +67,7 @@ def test_the_inbox_and_max_pending_follow_who_waits(two):
         waits += sum(map(len, waiting.values()))
         for person, senders in waiting.items():
             assert set(answer(engine, person, now, inbox=True).ids) == senders
+            assert set(answer(engine, person, now, inbox=True, explore=0.5).ids) == senders
             with_room = [other for other in answer(engine, person, now).ids if len(waiting[other]) < 2]
             assert answer(engine, person, now, max_pending=2).ids == with_room
     assert waits > 20

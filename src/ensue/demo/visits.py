@@ -57,8 +57,9 @@ class _Server:
             raise EnsueError(f"{self._address} does not serve the demo's shop. Serve what `ensue demo --keep` leaves.")
 
     def ask(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+        content = None if body is None else json.dumps(body)
         try:
-            self._connection.request("POST" if body else "GET", path, body and json.dumps(body), self._headers)
+            self._connection.request("POST" if content else "GET", path, content, self._headers)
             response = self._connection.getresponse()
             reply = json.loads(response.read())
         except (OSError, HTTPException, ValueError) as error:

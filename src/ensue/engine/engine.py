@@ -19,7 +19,8 @@ from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for, reasons_for_each
 from ensue.ranking.exploration import Exploration
 from ensue.ranking.replies import Inbox, inbox_reasons, reply_probabilities, require_actions
-from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, Shortfall, some_of
+from ensue.ranking.resolving import some_of
+from ensue.ranking.rules import NO_SHORTFALL, Page, RuleSet, Shortfall
 from ensue.ranking.scorer import Lists, Scorer
 from ensue.ranking.similarity import ItemSimilarity
 

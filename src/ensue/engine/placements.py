@@ -61,11 +61,11 @@ class Placements:
             if self.path is None:
                 raise EnsueError("No placements are set up. Name their file with --placements.")
             raise unknown_name("placement", query.placement[:60], self.tables)
-        tables = {name: self.tables[name] for name in (DEFAULT, query.placement) if name in self.tables}
+        tables = {name: self.tables[name] for name in (DEFAULT, query.placement or DEFAULT) if name in self.tables}
         if not tables:
             return query
         rules: dict[Side, dict[str, Rules]] = {"item": {}, "user": {}}
-        defaults = {}
+        defaults: dict[str, float] = {}
         for name, table in tables.items():
             for offered, by_name in rules.items():
                 if own := table.rules_for(offered):

@@ -18,7 +18,7 @@ from ensue.data.query import HistoryEntry
 from ensue.engine.live import LiveData
 from ensue.errors import EnsueError
 from ensue.io.reading.pairs import read_roles
-from ensue.ranking.rules import some_of
+from ensue.ranking.resolving import some_of
 
 
 @dataclass(frozen=True)

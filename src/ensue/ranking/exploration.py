@@ -43,9 +43,9 @@ class Exploration:
 
     def proposals(self, past: Past, k: int, allowed: Filter) -> "Proposals":
         """Half of the weight goes by few impressions. The other half is even, so that no propensity is tiny."""
-        novelty = allowed.mask / (1 + past.times_shown())
-        even = novelty.sum(1, keepdims=True) / np.maximum(allowed.mask.sum(1, keepdims=True), 1)
-        weights = novelty + even * allowed.mask
+        weights = allowed.mask / (1 + past.times_shown())
+        for row, mask in zip(weights, allowed.mask, strict=True):
+            np.add(row, row.sum() / max(1, np.count_nonzero(mask)), out=row, where=mask)
         count = _PROPOSALS * math.ceil(self.share * k)
         return Proposals(
             self.share, self.random, weights, np.array([_drawn(row, count, self.random) for row in weights])
@@ -68,7 +68,7 @@ class Proposals:
         own_weights = weights[entries]
         weights[listed] = 0
         pools = _Pools(weights, own_weights, self.items[row], room)
-        has_others = weights.any()
+        has_others = np.count_nonzero(weights) > 0
         swapped = min(self.share * _SWAPPED if has_others else self.share, (length - 1) / length)
         drawn = (self.share - swapped) / (1 - swapped)
         draws = _Draws(entries, pools, drawn * length)

@@ -14,7 +14,7 @@ def narrowed_by_row(allowed: Filter, masks: np.ndarray) -> Filter:
     """`masks` is [requests, codes], or one row for all requests."""
     if len(masks) == 1:
         return allowed.narrowed(masks[0])
-    allowed = allowed.narrowed(masks.any(0))
+    allowed = allowed.narrowed(np.asarray(masks.any(0)))
     return allowed.without(Pairs(*np.nonzero(allowed.shared & ~masks[:, : len(allowed.shared)])))
 
 

@@ -66,6 +66,10 @@ class Inbox(Scorer):
             scores[rows, senders] = self._scores(past, rows, senders)
         return Candidates(scores)
 
+    def retrieve_with(self, past: Past, n: int, allowed: Filter, items: np.ndarray) -> tuple[Candidates, Candidates]:
+        pool = self.retrieve(past, n, allowed)
+        return pool, pool
+
     def score(self, past: Past, items: np.ndarray) -> np.ndarray:
         return self._scores(past, np.arange(len(past)).repeat(items.shape[1]), items.ravel()).reshape(items.shape)
 

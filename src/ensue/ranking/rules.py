@@ -4,7 +4,7 @@ Each rule narrows which items are allowed, and the list is then the best of what
 down by itself, and no score depends on a rule, except that a boost multiplies it.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -12,26 +12,17 @@ from itertools import pairwise
 import numpy as np
 
 from ensue.data.candidates import Candidates
-from ensue.data.events import other
 from ensue.data.filters import Filter, Pairs
 from ensue.data.ids import UNKNOWN
 from ensue.data.past import Past
-from ensue.data.query import Rules
 from ensue.data.task import Feedback, Task
-from ensue.errors import EnsueError, flag_of
-from ensue.ranking.caps import FIRST_DEPTH, Caps
-from ensue.ranking.columns import CodedCatalogue
+from ensue.ranking.caps import FIRST_DEPTH
 from ensue.ranking.exploration import Exploration, Proposals
 from ensue.ranking.pool import Pool, narrowed_by_row
 from ensue.ranking.profiles import UserCondition
 from ensue.ranking.replies import pending_counts
+from ensue.ranking.resolving import Names, ResolvedRules, masks_of
 from ensue.ranking.scorer import Lists, Scorer, empty_lists
-
-_MOST_FACTORS = 100  # different products of boosts; each is retrieved on its own
-_IDS_NAMED = 5
-
-Names = Sequence[str | None]  # the ids of those who ask
-Selected = np.ndarray | UserCondition  # a mask by code, or what gives one for each user
 
 
 @dataclass(frozen=True)
@@ -67,40 +58,8 @@ class _Applied:
     proposals: Proposals | None
 
 
-class RuleSet:
-    """Rules, resolved against the catalogues of the side that is offered and of the side that asks."""
-
-    def __init__(
-        self,
-        rules: Rules,
-        columns: CodedCatalogue,
-        profiles: CodedCatalogue,
-        asking: Container[str | None] = (),
-        placed: Mapping[str, Rules] | None = None,
-    ) -> None:
-        """`asking` has the query users, whom `profiles` may not know. `placed` has further rules, by placement.
-
-        Rules only add up, so none can lift another.
-        """
-        self.columns = columns
-        self.notes: list[str] = []  # about ids and rules that have no effect
-        self._profiles = profiles
-        self._selections: dict[str, Selected] = {}  # by flag: what each rule leaves
-        self._excluded: dict[str, dict[str | None, np.ndarray]] = {}  # by flag and the user's id
-        self._boosts: list[tuple[Selected, float]] = []
-        self._max_repeats: tuple[int, str] | None = None  # with its flag
-        self._max_pending: tuple[int, str] | None = None
-        self._max_per: dict[str, int] = {}
-        self._caps_flag = ""
-        for placement, own in (placed or {}).items():
-            self._add(own, f" of the placement '{placement}'", asking)
-        self.notes.clear()  # those are told once, when the placements are read
-        self._add(rules, "", asking)
-        self._caps = Caps(self._max_per, columns) if self._max_per else None
-
-    @property
-    def active(self) -> bool:
-        return any((self._selections, self._excluded, self._boosts, self._max_repeats, self._max_pending, self._caps))
+class RuleSet(ResolvedRules):
+    """Rules that are ready to make lists."""
 
     def allowed(self, past: Past, eligible: Filter, task: Task) -> Filter:
         """What is left by the rules that bar an item whatever else is on the list."""
@@ -123,7 +82,7 @@ class RuleSet:
         for rows in scorer.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
             own_names = [names[row] for row in rows.tolist()]
-            propose = exploration and partial(exploration.proposals, block, k)
+            propose = partial(exploration.proposals, block, k) if exploration else None
             applied = self._apply(scorer, block, offset + k, scorer.eligible(block), own_names, page.after, propose)
             found = Lists(applied.lists.items[:, offset:], applied.lists.scores[:, offset:])
             if applied.proposals is not None:
@@ -159,7 +118,7 @@ class RuleSet:
         """What is allowed at the start and after each rule, by its flag."""
         left = [("", allowed)]
         for flag, selected in self._selections.items():
-            allowed = narrowed_by_row(allowed, _masks(selected, names))
+            allowed = narrowed_by_row(allowed, masks_of(selected, names))
             left.append((flag, allowed))
         for flag, by_user in self._excluded.items():
             allowed = allowed.without(_own_exclusions(by_user, names, past.n_items))
@@ -183,8 +142,9 @@ class RuleSet:
             allowed = allowed.without(Pairs.of_lists(np.tile(after, (len(past), 1))))
         left = self._narrowed(past, allowed, names, scorer.model.task)
         allowed = left[-1][1]
-        proposals = propose and propose(allowed)
-        pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed, proposals and proposals.items)
+        proposals = propose(allowed) if propose else None
+        also = proposals.items if proposals else None
+        pool = Pool(scorer, past, k if self._caps is None else FIRST_DEPTH * k, allowed, also)
         if self._max_repeats is not None:
             most, flag = self._max_repeats
             allowed = _few_repeats(pool, allowed, most, after)
@@ -208,7 +168,7 @@ class RuleSet:
                 continue
             listed = applied.lists.items[row]
             listed = listed[listed >= 0]
-            room = self._caps and self._caps.room(np.append(after, listed))
+            room = self._caps.room(np.append(after, listed)) if self._caps else None
             explored = proposals.explored(row, listed, length, applied.allowed.mask[row], room)
             items[row, :length] = explored.items
             scores[row, :length] = page.scores[row, explored.sources]
@@ -229,114 +189,11 @@ class RuleSet:
         named = np.flatnonzero(only[: len(eligible.shared)])
         return Shortfall(flags, not eligible.has(np.full(len(named), row), named).all(), blanks)
 
-    def _factors(self, names: Names) -> dict[float, np.ndarray]:
-        """For each product of factors, the codes that get it."""
-        classes = {1.0: np.ones((1, len(self.columns.ids)), dtype=bool)} if self._boosts else {}
-        for selected, factor in self._boosts:
-            matching = _masks(selected, names)
-            split: dict[float, np.ndarray] = {}
-            for product, mask in classes.items():
-                for key, part in ((product, mask & ~matching), (product * factor, mask & matching)):
-                    if part.any():
-                        split[key] = split[key] | part if key in split else part
-            classes = split
-            if len(classes) > _MOST_FACTORS or not 1e-12 <= min(classes) <= max(classes) <= 1e12:
-                raise EnsueError("The conditions of --boost overlap in too many ways. Give fewer, or smaller factors.")
-        return classes
-
-    def _add(self, rules: Rules, source: str, asking: Container[str | None]) -> None:
-        def flag(name: str) -> str:
-            return name + source if source else flag_of(name)
-
-        if rules.only is not None:
-            self._selections[flag("only")] = self._mask_of(rules.only, flag("only"))
-        if rules.filter is not None:
-            self._selections[flag("filter")] = self._selected(rules.filter, flag("filter"))
-        if isinstance(rules.exclude, dict):
-            self._excluded[flag("exclude")] = self._exclusions_by_user(rules.exclude, flag("exclude"), asking)
-        elif rules.exclude is not None:
-            self._selections[flag("exclude")] = ~self._mask_of(rules.exclude, flag("exclude"))
-        if rules.max_repeats is not None:
-            limit = rules.max_repeats, flag("max_repeats")
-            self._max_repeats = min(self._max_repeats or limit, limit)
-        if rules.max_pending is not None:
-            limit = rules.max_pending, flag("max_pending")
-            self._max_pending = min(self._max_pending or limit, limit)
-        for condition, factor in (rules.boost or {}).items():
-            self._boosts.append((self._selected(condition, flag("boost")), factor))
-        if rules.boost:
-            self._factors([None])  # so that too many overlaps are refused before any long work
-        for given, most in (rules.max_per or {}).items():
-            name = self.columns.column_name(given, flag("max_per"))
-            self._max_per[name] = min(most, self._max_per.get(name, most))
-        if rules.max_per:
-            self._caps_flag = " and ".join(filter(None, (self._caps_flag, flag("max_per"))))
-
-    def _mask_of(self, texts: list[str], flag: str) -> np.ndarray:
-        mask = np.zeros(len(self.columns.ids), dtype=bool)
-        codes = self.columns.ids.encode(texts)
-        mask[codes[codes != UNKNOWN]] = True
-        self._note_unknown((texts[place] for place in np.flatnonzero(codes == UNKNOWN)), flag, self.columns.side)
-        return mask
-
-    def _exclusions_by_user(
-        self, items_by_user: dict[str, list[str]], flag: str, asking: Container[str | None]
-    ) -> dict[str | None, np.ndarray]:
-        exclusions = items_by_user if self.columns.side == "item" else _inverted(items_by_user)
-        by_user: dict[str | None, np.ndarray] = {}
-        unknown = []
-        for user, texts in exclusions.items():
-            codes = self.columns.ids.encode(texts)
-            unknown += [texts[place] for place in np.flatnonzero(codes == UNKNOWN)]
-            by_user[user] = codes[codes != UNKNOWN]
-        codes = self._profiles.ids.encode(exclusions)
-        unknown_users = [user for user, code in zip(exclusions, codes, strict=True) if code == UNKNOWN]
-        self._note_unknown((user for user in unknown_users if user not in asking), flag, other(self.columns.side))
-        self._note_unknown(unknown, flag, self.columns.side)
-        return by_user
-
-    def _note_unknown(self, texts: Iterable[str], flag: str, side: str) -> None:
-        if unknown := list(dict.fromkeys(texts)):
-            self.notes.append(f"Ids in {flag} that match no {side} had no effect: {some_of(unknown)}.")
-
-    def _selected(self, condition: str, flag: str) -> Selected:
-        if "user." in condition.lower():
-            relative = UserCondition(condition, flag, self.columns, self._profiles)
-            if relative.names:
-                relative.masks([None])  # finds any mistake now
-                return relative
-        selection = self.columns.select(condition, flag)
-        side = self.columns.side
-        self.notes += [f"{sentence} Check its spelling in {flag}." for sentence in selection.absent[:_IDS_NAMED]]
-        if selection.count == len(selection.mask):
-            self.notes.append(f"Every {side} meets the condition of {flag}, so it changes no list.")
-        elif not selection.count:
-            self.notes.append(f"No {side} meets the condition of {flag}.")
-        return selection.mask
-
-
-def some_of(texts: list[str]) -> str:
-    """The first few of some ids, for a note."""
-    more = f" and {len(texts) - _IDS_NAMED:,} more" if len(texts) > _IDS_NAMED else ""
-    return ", ".join(f"'{text}'" for text in texts[:_IDS_NAMED]) + more
-
-
-def _masks(selected: Selected, names: Names) -> np.ndarray:
-    return selected[None] if isinstance(selected, np.ndarray) else selected.masks(names)
-
 
 def _own_exclusions(by_user: dict[str | None, np.ndarray], names: Names, n_items: int) -> Pairs:
     by_row = {row: by_user[name] for row, name in enumerate(names) if name in by_user}
     pairs = Pairs.join([Pairs(np.full(len(items), row), items) for row, items in by_row.items()])
     return pairs.where(pairs.items < n_items)
-
-
-def _inverted(items_by_user: dict[str, list[str]]) -> dict[str, list[str]]:
-    users_by_item: dict[str, list[str]] = {}
-    for user, items in items_by_user.items():
-        for item in items:
-            users_by_item.setdefault(item, []).append(user)
-    return users_by_item
 
 
 def _owned(past: Past, feedback: Feedback) -> Pairs:
