@@ -13,7 +13,23 @@ import pytest
 
 from ensue.distributed import jobs, lists, training
 from ensue.distributed.cluster import GROUP, Cluster
+from ensue.distributed.partitioned import Partitioned
 from ensue.distributed.shipping import packed, unpacked
+
+# What may be derived from the whole log: mapped files, and values whose size follows the ids or a partition.
+_BOUNDED = {
+    "index",
+    "first",
+    "some users",
+    "statistic",
+    "counts",
+    "group trend",
+    "transitions",
+    "basket gap",
+    "spectrum",
+    "latest pauses",
+    "only refused",
+}
 
 
 class InProcess(Cluster):
@@ -43,6 +59,12 @@ def in_process(monkeypatch):
     def trainer(work, **_):
         return SimpleNamespace(fit=lambda: SimpleNamespace(return_value=work()))
 
+    def derived(self, key, build, version=None):
+        assert (key if isinstance(key, str) else key[0]) in _BOUNDED, f"{key} may hold a value for every event"
+        return unchecked(self, key, build, version)
+
+    unchecked = Partitioned.derived
+    monkeypatch.setattr(Partitioned, "derived", derived)
     monkeypatch.setattr(jobs, "connected", connected)
     monkeypatch.setattr(lists, "connected", connected)
     monkeypatch.setattr(training, "DataParallelTrainer", trainer)

@@ -5,10 +5,11 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -38,6 +39,7 @@ def connected(address: str, beside: Path | None = None) -> Iterator[Cluster]:
     parent = os.environ.get("ENSUE_RAY_FOLDER") or (beside and beside.absolute().parent)
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _QUIET))
+        stack.enter_context(redirect_stdout(sys.stderr))  # where Ray reports a lost worker, and a command its JSON
         try:
             made = TemporaryDirectory(prefix=".ensue-ray-", dir=parent, ignore_cleanup_errors=True)
         except OSError as error:

@@ -18,7 +18,6 @@ from ensue.distributed.cluster import Cluster
 from ensue.distributed.columns import columns_of
 from ensue.distributed.connection import connected
 from ensue.distributed.shipping import packed, unpacked
-from ensue.engine import listing as listings
 from ensue.engine.engine import Request
 from ensue.engine.everyone import separate_lists
 from ensue.engine.listing import Listing
@@ -46,13 +45,13 @@ class _Share(Listing):
 
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
         """Whole chunks, so that even the rounding is that of one process."""
-        size = max(1, listings._CHUNK_ROWS // (self.query.offset + self.query.k))
+        size = self.chunk_size
         chunks = max(1, math.ceil(len(requests) / size))
         start, end = (chunks * number // self.count * size for number in (self.number, self.number + 1))
         if start < end:
             yield from super().lists(side, requests[start:end], first_query + start)
 
-    def _tell_counted(self, notes: Counter[str]) -> None:
+    def tell_counted(self, notes: Counter[str]) -> None:
         self.counted.update(notes)
 
 
@@ -109,7 +108,7 @@ def _parts(
         listing.callback.progress("lists", len(results) / count)
     for note in dict.fromkeys(notes):
         listing.callback.note(note)
-    listing._tell_counted(counted)
+    listing.tell_counted(counted)
     return results
 
 

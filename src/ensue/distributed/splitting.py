@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ensue import limits
 from ensue.callback import Callback
 from ensue.data.events import SIDES, Events
 from ensue.data.identity import KEY, keys_of
@@ -14,6 +15,7 @@ from ensue.data.task import is_negative
 from ensue.distributed.cluster import Cluster
 from ensue.distributed.partitioned import partitioned
 from ensue.distributed.reading import Periods
+from ensue.errors import EnsueError
 from ensue.evaluation.phases import phases_by_time
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.recent import RecentSplit
@@ -59,5 +61,7 @@ def _events(periods: Periods, chosen: Split, ids: tuple[Ids, Ids], negative: boo
             for side, own, known in zip(SIDES, (log.users, log.items), ids, strict=True):
                 places, used = renumbered(getattr(events, side), own, np.zeros(len(events), dtype=np.int8))
                 codes[side] = known.add(used.texts).astype(np.int32)[places]
+                if len(known) > limits.MAX_IDS:
+                    raise EnsueError(f"The log has more than {limits.MAX_IDS:,} {side}s. Keep fewer with --where.")
             yield replace(events, **codes, n_users=len(ids[0]), n_items=len(ids[1]))
         sequence += len(log)

@@ -56,13 +56,17 @@ def train_on(
     work = partial(_train, folder, model, events, run.seed, deadline, validate, options)
     (folder / "work").write_bytes(packed(work))
     trainer = DataParallelTrainer(
-        partial(_in_worker, folder, threads, cluster.is_loopback),
+        lambda: _in_worker(folder, threads, cluster.is_loopback),
         scaling_config=ray.train.ScalingConfig(num_workers=workers, resources_per_worker={"CPU": threads}),
         run_config=ray.train.RunConfig(
             name="run", storage_path=str(folder), failure_config=ray.train.FailureConfig(_MOST_FAILURES)
         ),
     )
-    record = _relaying(trainer.fit, folder / "calls", run.callback).return_value
+    try:
+        record = _relaying(trainer.fit, folder / "calls", run.callback).return_value
+    except ray.train.TrainingFailedError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise EnsueError(f"Training on Ray failed: {cause}. Ray's logs on the nodes say more.") from None
     if isinstance(record, EnsueError):
         raise record
     model.load_weights(torch.load(folder / "weights", weights_only=True))

@@ -28,12 +28,18 @@ class Listing:
     callback: Callback
     query: Query
 
+    @property
+    def chunk_size(self) -> int:
+        """The requests that are answered together."""
+        return max(1, _CHUNK_ROWS // (self.query.offset + self.query.k))
+
     def lists(self, side: Side, requests: Sequence[Request], first_query: int = 0) -> Iterator[Columns]:
         rules = self.engine.rules(self.engine.acting(side), requests, self.query)
         if rules is not None:
             self._tell(rules.notes)
             rules.notes.clear()  # or each list would repeat them
-        size, notes = max(1, _CHUNK_ROWS // (self.query.offset + self.query.k)), Counter[str]()
+        size = self.chunk_size
+        notes = Counter[str]()
         for start in range(0, max(1, len(requests)), size):
             chunk = requests[start : start + size]
             answers = self.engine.answer(side, chunk, self.query, rules)
@@ -41,11 +47,11 @@ class Listing:
             yield self.rows(side, chunk, answers, first_query + start)
             if len(requests) > size:
                 self.callback.progress(f"lists for {side}s", (start + len(chunk)) / len(requests))
-        self._tell_counted(notes)
+        self.tell_counted(notes)
 
     def audiences(self, items: Sequence[str], time: int | None) -> Columns:
         answers = self.engine.audiences(items, self.query, time)
-        self._tell_counted(Counter(note for answer in answers for note in answer.notes))
+        self.tell_counted(Counter(note for answer in answers for note in answer.notes))
         rows = self.rows("item", list(map(Request, items)), answers)
         rows.pop("reply", None)
         if not any(rows.get("title", ())):
@@ -89,7 +95,7 @@ class Listing:
         requests = with_context([pairs[own[0]][0] for own in places.values()], self.query.context)
         items = [[pairs[place][1] for place in own] for own in places.values()]
         answers = self.engine.score(side, requests, items, self.query.ahead)
-        self._tell_counted(Counter(note for answer in answers for note in answer.notes))
+        self.tell_counted(Counter(note for answer in answers for note in answer.notes))
         ranked, order = [], []
         for answer, own in zip(answers, places.values(), strict=True):
             best_first = np.argsort(-answer.scores, kind="stable").tolist()
@@ -130,7 +136,7 @@ class Listing:
         for note in notes:
             self.callback.note(note)
 
-    def _tell_counted(self, notes: Counter[str]) -> None:
+    def tell_counted(self, notes: Counter[str]) -> None:
         """The most frequent notes, each once."""
         for note, count in notes.most_common(_NOTES_SHOWN):
             self.callback.note(note if count == 1 else f"{note} This holds for {count:,} lists.")
