@@ -3,22 +3,32 @@
 python -m benchmarks.scale 2 20 ml-1m   millions of events, with a twentieth as many items; then a small catalogue
 python -m benchmarks.scale 20 --titles  every item has a title and a brand
 python -m benchmarks.scale processes    on ML-100K
+python -m benchmarks.scale MODEL.ensue  a server's start and private memory, and with the log ten times over
 """
 
 import argparse
 import json
+import os
+import re
 import statistics
 import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
+import numpy as np
 
 from benchmarks.logs import path_of
 from benchmarks.processes import ensue
+from benchmarks.servers import Client, started
 from benchmarks.serving import median_latency
+from ensue.data.events import Events
 from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
-from ensue.storage.model_file import load
+from ensue.storage.model_file import load, save
+from ensue.workflows.statistics import with_statistics
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, FILES = 40, 20, 4
 WORDS, BRANDS = 50_000, 5000
@@ -83,6 +93,32 @@ def small_catalogue(folder: Path, name: str) -> None:
     print(f"ML-1M: one request {1000 * median_latency(model, range(1, 6000, 12)):.2f} ms", flush=True)
 
 
+def server_start(model: Path, folder: Path) -> None:
+    """The log is repeated in earlier periods, so the catalogue and the weights stay the same."""
+    artifact = load(model)
+    events = artifact.dataset.events
+    span = events.time[-1] - events.time[0] + 1
+    for times in (1, 10):
+        instants = np.concatenate([events.time - back * span for back in reversed(range(times))])
+        longer = Events.from_rows(np.tile(events.user, times), np.tile(events.item, times), instants)
+        dataset = replace(artifact.dataset, events=replace(longer, attributes=events.attributes))
+        save(with_statistics(replace(artifact, dataset=dataset)), folder / f"{times}.ensue")
+        begun = time.perf_counter()
+        with (
+            started(folder / f"{times}.ensue", folder / f"{times}.db") as (process, port),
+            closing(Client(port)) as client,
+        ):
+            client.json(f"/recommend?user={dataset.users.texts[0]}")
+            seconds = time.perf_counter() - begun
+            busy = sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15])) / os.sysconf(
+                "SC_CLK_TCK"
+            )
+            private = int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) / 1024
+        print(
+            f"{len(longer):,} events: {seconds:.1f} s to the first list, {busy:.2f} s of CPU, {private:.0f} MB private"
+        )
+
+
 def two_processes(folder: Path) -> None:
     for count in (1, 2):
         fit = ["fit", path_of("ml-100k"), "--model=sasrec", "--split=last", "--json", "--out", folder / "model.ensue"]
@@ -102,6 +138,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             if part == "processes":
                 two_processes(Path(scratch))
+            elif part.endswith(".ensue"):
+                server_start(Path(part), Path(scratch))
             elif part == "ml-1m":
                 small_catalogue(Path(scratch), given.model)
             else:

@@ -211,7 +211,7 @@ def _on_offer(past: Past, task: Task) -> _OnOffer:
         late = np.append(refused[refused < fitted], np.arange(fitted, past.n_items))
         if attributes.listed is not None:
             late = late[~rows_of(attributes.listed, late, False)]
-        changing = []
+        changing: list[tuple[np.ndarray, np.ndarray, np.ufunc]] = []
         for bounds, holds in rules:
             first, last = (holds(bounds, time) for time in span)
             shared[: len(bounds)] &= first | last

@@ -1,13 +1,15 @@
 """Other people's events, read only in bounded windows and only up to each request's cutoff."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ensue.data.arrays import offsets_of, spans
 from ensue.data.events import Events
 from ensue.data.past import Past
+
+_KERNEL_LAYERS: WeakKeyDictionary[Events, tuple[list[int], list[np.ndarray]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -85,22 +87,19 @@ class Graph:
         merged = Window(owner, step, item[order], time[order], numbers[order], positions[order])
         return merged.take((step >= -np.broadcast_to(behind, len(users))[owner]) & (step < onward))
 
-    @cached_property
+    @property
     def addresses(self) -> np.ndarray:
         """A row for each layer, which is the kernels' `Layer`. It is valid while this graph lives."""
-        rows = [
-            [len(layer.by_user.offsets) - 1, len(layer.by_item.offsets) - 1, *(each.ctypes.data for each in arrays)]
-            for layer, arrays in zip(self.layers, self._arrays, strict=True)
-        ]
-        return np.array(rows, dtype=np.int64)
+        return np.array([_kernel_layer(layer)[0] for layer in self.layers], dtype=np.int64)
 
-    @cached_property
-    def _arrays(self) -> list[list[np.ndarray]]:
-        def arrays_of(layer: Events) -> list[np.ndarray]:
-            wide = layer.time, layer.by_user.offsets, layer.by_item.offsets
-            narrow = layer.by_user.positions, layer.by_item.positions, layer.item, layer.user
-            return [np.ascontiguousarray(each, np.int64) for each in wide] + [
-                np.ascontiguousarray(each, np.int32) for each in narrow
-            ]
 
-        return [arrays_of(layer) for layer in self.layers]
+def _kernel_layer(layer: Events) -> tuple[list[int], list[np.ndarray]]:
+    """With the arrays that it points to. The events do not hold it, since they may be sent to another process."""
+    if layer not in _KERNEL_LAYERS:
+        wide = layer.time, layer.by_user.offsets, layer.by_item.offsets
+        narrow = layer.by_user.positions, layer.by_item.positions, layer.item, layer.user
+        arrays = [np.ascontiguousarray(each, np.int64) for each in wide]
+        arrays += [np.ascontiguousarray(each, np.int32) for each in narrow]
+        nodes = len(layer.by_user.offsets) - 1, len(layer.by_item.offsets) - 1
+        _KERNEL_LAYERS[layer] = [*nodes, *(each.ctypes.data for each in arrays)], arrays
+    return _KERNEL_LAYERS[layer]

@@ -62,10 +62,22 @@ class Propagation(SpectralFeature):
     _bands = (np.arange(width) < np.array(_BANDS)[:, None]) / np.float32(_UNIT)
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
+        if kernels.enabled():
+            out[:] = self._in_kernel(latest_items(batch.requests), batch.items)
+            return
         queries = (self.profiles(batch.requests)[:, :, None] * self._bands).reshape(len(out), -1, self.width)
         for start in range(0, len(out), _REQUESTS_AT_ONCE):
             rows = slice(start, start + _REQUESTS_AT_ONCE)
             out[rows] = queries[rows] @ self.vectors_of(batch.items[rows]).swapaxes(1, 2)
+
+    def _in_kernel(self, latest: np.ndarray, items: np.ndarray) -> np.ndarray:
+        out = np.empty((len(items), len(self.columns), items.shape[1]), dtype=np.float32)
+        rows = self.rows.numpy()
+        vectors = self.vectors.numpy().reshape(-1, self.width)  # the kernel trusts its shape
+        history = latest, *latest.shape, _PROFILES[:, : latest.shape[1]]
+        table = rows, rows.size, vectors, len(vectors), np.array(_BANDS), len(_BANDS), _UNIT
+        kernels.call("band_products", *history, items, items.shape[1], *table, out)
+        return out
 
     def reason(self, facts: Facts, item: int) -> Fact | None:
         """Of the latest items, the nearest in these directions, if the two have enough users in common."""

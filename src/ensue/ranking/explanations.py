@@ -40,7 +40,7 @@ def reasons_for_each(scorer: Scorer, past: Past, lists: Sequence[np.ndarray]) ->
     for start in range(0, len(past), size):
         rows = np.arange(start, min(start + size, len(past)))
         block = past if len(rows) == len(past) else past.take(rows)
-        own_lists = [lists[row] for row in rows]
+        own_lists = [lists[row] for row in rows.tolist()]
         if not any(map(len, own_lists)):
             yield from ([] for _ in own_lists)
             continue
@@ -124,7 +124,7 @@ def _each_once(facts: list[Fact]) -> list[Fact]:
     return list(dict.fromkeys(facts))
 
 
-def _strongest(facts: Facts, causes: list[Cause], item: int) -> list[Fact]:
+def _strongest(facts: Facts, causes: Sequence[Cause], item: int) -> list[Fact]:
     """The facts of the few strongest causes that have one, each about something else. No others are looked for."""
     best: dict[tuple[str, int | None], Fact] = {}
     least = 0.0

@@ -7,8 +7,9 @@ from pathlib import Path
 from ensue.callback import Callback
 from ensue.io import buckets
 from ensue.io.locations import Location, as_location
+from ensue.io.scratch import scratch_folder
 from ensue.server.limits import MAX_K
-from ensue.server.model_copy import private_copy
+from ensue.server.model_copy import NoCopy, private_copy
 from ensue.server.settings import Settings
 from ensue.server.workers import Worker
 from ensue.storage.copies import mark_served
@@ -73,13 +74,22 @@ class ModelFile:
         return self.load(served)  # erasing changes weights, and these are in use
 
     def _read(self) -> Artifact:
-        """A lone process reads the file into its memory. Workers share theirs."""
+        """The model is mapped, so histories are read from the disk as they are asked for."""
         device = choose_device(self._settings.device)
         signature = self._signature()
-        if self._worker.folder is None or not signature:
+        if not signature:
             return load(self.path, device)
-        with private_copy(self.path, self._worker.folder / "-".join(map(str, signature))) as copy:
-            return load(copy, device, mapped=True)
+        name = "-".join(map(str, signature))
+        if self._worker.folder is not None:
+            with private_copy(self.path, self._worker.folder / name) as copy:
+                return load(copy, device, mapped=True)
+        try:
+            with scratch_folder() as folder, private_copy(self.path, folder / name) as copy:
+                return load(copy, device, mapped=True)
+        except (NoCopy, OSError) as error:
+            artifact = load(self.path, device)
+            self._callback.note(f"The whole model was read into memory. {error}")
+            return artifact
 
     def _signature(self) -> tuple[int, ...]:
         if isinstance(self.path, str):

@@ -1,4 +1,4 @@
-"""A copy of a model file that workers map together. A mapped file that is overwritten would change under them."""
+"""A copy of a model file for a server to map. A mapped file that is overwritten would change under it."""
 
 import os
 import shutil
@@ -11,6 +11,10 @@ from filelock import FileLock
 from ensue.errors import EnsueError
 from ensue.io import buckets
 from ensue.io.locations import Location
+
+
+class NoCopy(EnsueError):
+    pass
 
 
 @contextmanager
@@ -42,7 +46,7 @@ def _link_or_copy(path: Location, shared: Path, own: Path) -> None:
             shutil.copyfile(path, own)
         shared.hardlink_to(own)
     except OSError as error:
-        raise EnsueError(
-            f"Cannot copy {path} into {shared.parent} for the workers: {error.strerror or error}. "
+        raise NoCopy(
+            f"Cannot copy {path} into {shared.parent}: {error.strerror or error}. "
             "Check that the file can be read, or set TMPDIR to a folder with room."
         ) from None

@@ -38,7 +38,7 @@ def train(
     """
     model.to(run.device)
     with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
-        plan = model.fine_tune_batches if catching_up else model.batches
+        plan: Plan = model.fine_tune_batches if catching_up else model.batches
         if by_partition:
             plan = by_partition(plan)
         record = _Training(model, plan, events, run, epochs or model.settings.epochs, lr_scale).until_done(validate)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -19,17 +20,31 @@ MAP: ContextVar[Callable[..., Iterator[Any]]] = ContextVar("map", default=map)
 
 
 def choose_device(name: str) -> torch.device:
-    """'auto' is this process's GPU if there is one, and otherwise the CPU."""
-    if name in ("auto", "cuda") and torch.cuda.is_available():
-        number = int(os.environ.get("LOCAL_RANK", 0))
-        if number >= torch.cuda.device_count():
-            raise EnsueError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
-        return torch.device("cuda", number)
-    if name in ("auto", "cpu"):
+    """'auto' is this process's GPU if there is one that works, and otherwise the CPU."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    if name in [f"cuda:{number}" for number in range(torch.cuda.device_count())]:
-        return torch.device(name)
-    raise EnsueError(f"The device '{name}' is not available here. Use --device auto, cpu, or cuda with a CUDA GPU.")
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            raise EnsueError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
+    elif name in [f"cuda:{number}" for number in range(torch.cuda.device_count())]:
+        device = torch.device(name)
+    else:
+        raise EnsueError(f"The device '{name}' is not available here. Use --device auto, cpu, or cuda with a CUDA GPU.")
+    try:
+        torch.ones(1, device=device).sum().item()  # a card is "available" even if torch was built without code for it
+    except RuntimeError as error:
+        cause = f"Torch cannot run on the GPU ({str(error).splitlines()[0]})"
+        if name != "auto":
+            raise EnsueError(f"{cause}. Install a build of torch for this card, or use --device cpu.") from None
+        logging.getLogger("ensue").warning("%s, so Ensue uses the CPU. Install a build of torch for this card.", cause)
+        return torch.device("cpu")
+    return device
+
+
+def backend(device: torch.device) -> str:
+    """NCCL carries only tensors on GPUs, and the ranker of `auto` always trains on the CPU."""
+    return "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
 
 
 def join(device: torch.device) -> None:
@@ -39,7 +54,7 @@ def join(device: torch.device) -> None:
             torch.cuda.set_device(device)
         # Every optimiser imports this module, whose default arguments would hold a group that exists by then for ever.
         importlib.import_module("torch.distributed.nn")
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group(backend(device))
         atexit.register(_leave)
 
 
@@ -86,6 +101,6 @@ def agreed(value: float) -> float:
     """The largest of the processes' values, so that decisions that read a clock are the same everywhere."""
     if count() == 1:
         return value
-    shared = torch.tensor(value, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu")
+    shared = torch.tensor(value, dtype=torch.float64)
     dist.all_reduce(shared, dist.ReduceOp.MAX)
     return shared.item()

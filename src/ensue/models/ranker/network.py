@@ -147,10 +147,10 @@ class Ranker(nn.Module):
         """[requests, candidates]."""
         self._mean = self._mean or self._averaged()
         if kernels.available(inputs.features):
-            features, context = (each.numpy() for each in inputs)
+            features = inputs.features.numpy()
             logits = np.empty(features.shape[::2], dtype=np.float32)
-            arguments = features, *features.shape, context, context.shape[1], *self._mean, len(self._mean[-1])
-            kernels.call("ranker_logits", *arguments, logits)
+            arguments = features, *features.shape, inputs.context.numpy(), len(self.context.names)
+            kernels.call("ranker_logits", *arguments, *self._mean, len(self._mean[-1]), logits)
             return torch.from_numpy(logits)
         linear, shifts, *hidden = map(torch.from_numpy, self._mean[2:])
         context = self.scaled_context(inputs.context)

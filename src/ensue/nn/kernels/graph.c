@@ -2,10 +2,12 @@
 #include "common.h"
 
 #define COLUMNS 8 /* of a vote */
+#define TOGETHER 16 /* anchors whose windows are fetched at a time */
 
 enum { USERS, ITEMS }; /* whose history is read */
 
 typedef float votes __attribute__((vector_size(4 * COLUMNS), aligned(4), may_alias));
+typedef int32_t marks __attribute__((vector_size(4 * COLUMNS), aligned(4), may_alias));
 
 /* A row of Graph.addresses. */
 typedef struct {
@@ -110,7 +112,7 @@ INLINE i64 latest_events(const Graph *graph, int side, i64 node, i64 most, Event
 /* Numbers codes in the order in which they first come. */
 typedef struct {
     int32_t *table, *codes; /* the table holds a number plus 1 */
-    int bits, count;
+    int bits, count;        /* bits is 0 where every code has its own place */
 } Numbering;
 
 INLINE int bits_for(i64 codes) { return 65 - __builtin_clzll(codes | 1); }
@@ -120,19 +122,27 @@ INLINE Numbering new_numbering(int32_t *table, int32_t *codes, i64 most) {
     return (Numbering){table, codes, bits_for(most), 0};
 }
 
+/* For codes below `end`, of which at most `most` come. */
+INLINE Numbering new_bounded_numbering(int32_t *table, int32_t *codes, i64 most, i64 end) {
+    if (end > 1 << bits_for(most)) return new_numbering(table, codes, most);
+    memset(table, 0, sizeof *table * end);
+    return (Numbering){table, codes, 0, 0};
+}
+
 INLINE int32_t *place_of(const Numbering *numbering, int32_t code) {
+    if (!numbering->bits) return numbering->table + code;
     uint32_t at = (uint32_t)code * 2654435769u >> (32 - numbering->bits);
     while (numbering->table[at] && numbering->codes[numbering->table[at] - 1] != code)
         at = (at + 1) & ((1u << numbering->bits) - 1);
     return numbering->table + at;
 }
 
+/* Without a branch, since whether a code is new cannot be foreseen. */
 INLINE int32_t number_of(Numbering *numbering, int32_t code) {
-    int32_t *place = place_of(numbering, code);
-    if (!*place) {
-        numbering->codes[numbering->count] = code;
-        *place = ++numbering->count;
-    }
+    int32_t *place = place_of(numbering, code), is_new = !*place;
+    numbering->count += is_new;
+    *place |= numbering->count & -is_new;
+    numbering->codes[*place - 1] = code;
     return *place - 1;
 }
 
@@ -177,6 +187,8 @@ static i64 find_anchors(const Graph *graph, const Walk *walk, const i64 *seeds, 
         i64 count = latest_events(graph, ITEMS, seeds[seed], walk->users_of_seed[seed], walk->events);
         double weight = walk->seed_weights[seed] / sqrt(count + 10.0);
         i64 first = walk->neighbours ? 0 : found;
+        for (i64 n = 0; n < count; n++)
+            __builtin_prefetch(graph->layers[walk->events[n].layer].partner[ITEMS] + walk->events[n].position);
         if (!walk->neighbours) users = new_numbering(walk->table, walk->users, count);
         for (i64 n = 0; n < count; n++) {
             int32_t user = partner_of(graph, ITEMS, walk->events[n]);
@@ -213,6 +225,37 @@ INLINE int companions_in(const Graph *graph, const Walk *walk, const i64 *seeds,
     return __builtin_popcount(found);
 }
 
+/* Brings what `vote` will read of the first layer into the cache. The anchors' searches take turns, so that their waits
+   for memory overlap. */
+static void fetch_windows(const Graph *graph, const Walk *walk, const Anchor *anchors, i64 count) {
+    const Layer *layer = graph->layers;
+    const int32_t *start[TOGETHER], *at[TOGETHER], *end[TOGETHER];
+    int32_t sizes[TOGETHER], positions[TOGETHER], longest = 0, known = 0;
+    for (const Anchor *each = anchors; each < anchors + count; each++) {
+        if (each->event.layer) continue;
+        at[known] = start[known] = layer->positions[USERS] + layer->offsets[USERS][each->user];
+        end[known] = layer->positions[USERS] + layer->offsets[USERS][each->user + 1];
+        __builtin_prefetch(end[known] - 1);
+        sizes[known] = walk->neighbours ? 1 : end[known] - start[known];
+        longest = sizes[known] > longest ? sizes[known] : longest;
+        positions[known++] = each->event.position;
+    }
+    for (; longest > 1; longest -= longest / 2)
+        for (int n = 0; n < known; n++) {
+            int32_t half = sizes[n] / 2;
+            at[n] += at[n][half] <= positions[n] ? half : 0;
+            sizes[n] -= half;
+        }
+    for (int n = 0; n < known; n++) {
+        const int32_t *middle = walk->neighbours ? end[n] : at[n];
+        const int32_t *last = end[n] - middle > walk->reach ? middle + walk->reach + 1 : end[n];
+        for (const int32_t *each = middle - start[n] > walk->reach ? middle - walk->reach : start[n]; each < last; each++) {
+            __builtin_prefetch(layer->partner[USERS] + *each);
+            if (!walk->companions) __builtin_prefetch(layer->time + *each);
+        }
+    }
+}
+
 /* Adds the votes of the events in one anchor's window. Returns the anchor's weight. */
 static float vote(const Graph *graph, const Walk *walk, Anchor anchor, const i64 *seeds, i64 now, Numbering *items,
                   votes *sums) {
@@ -247,8 +290,8 @@ static float vote(const Graph *graph, const Walk *walk, Anchor anchor, const i64
         votes aged = 1.f + *walk->ageing * (float)(now > time ? now - time : 0);
         int known = items->count;
         int32_t number = number_of(items, partner_of(graph, USERS, walk->events[n]));
-        if (number == known) sums[number] = (votes){0};
-        sums[number] += weights * walk->by_step[2 * (step + reach) + is_later] / (aged * aged);
+        votes before = (votes)((marks)sums[number] & -(number != known));
+        sums[number] = before + weights * walk->by_step[2 * (step + reach) + is_later] / (aged * aged);
     }
     return weight;
 }
@@ -257,10 +300,10 @@ static float vote(const Graph *graph, const Walk *walk, Anchor anchor, const i64
 static void finish(const Walk *walk, const Numbering *items, votes *sums, const uint8_t *eligible, float prior,
                    i64 n_best, i64 *best) {
     votes top = {0};
-    for (int n = 0; n < items->count; n++)
-        if (eligible[items->codes[n]])
-            for (int column = 0; column < COLUMNS; column++)
-                top[column] = sums[n][column] > top[column] ? sums[n][column] : top[column];
+    for (int n = 0; n < items->count; n++) {
+        marks higher = (sums[n] > top) & -(eligible[items->codes[n]] != 0);
+        top = (votes)((higher & (marks)sums[n]) | (~higher & (marks)top));
+    }
     votes scale = 1.f / (top + prior);
     i64 kept = 0;
     for (int n = 0; n < items->count; n++) {
@@ -302,11 +345,12 @@ int walk_graph(i64 threads, const Layer *layers, i64 n_layers, const i64 *horizo
             i64 found = find_anchors(&graph, &walk, own_seeds, users[row]);
             if (neighbours) found = keep_strongest(&walk, found);
             i64 most_items = found * 2 * reach < width ? found * 2 * reach : width;
-            Numbering items = new_numbering(walk.table, codes + row * width, most_items);
+            Numbering items = new_bounded_numbering(walk.table, codes + row * width, most_items, n_items);
             float prior = 0;
             for (i64 n = 0; n < found; n++) {
-                Anchor anchor = (neighbours ? walk.strongest : walk.anchors)[n];
-                float weight = vote(&graph, &walk, anchor, own_seeds, now[row], &items, shares + row * width);
+                const Anchor *anchor = (neighbours ? walk.strongest : walk.anchors) + n;
+                if (n % TOGETHER == 0) fetch_windows(&graph, &walk, anchor, found - n < TOGETHER ? found - n : TOGETHER);
+                float weight = vote(&graph, &walk, *anchor, own_seeds, now[row], &items, shares + row * width);
                 prior = weight / 2 > prior ? weight / 2 : prior;
             }
             finish(&walk, &items, shares + row * width, eligible + row * n_items, prior, n_best, best + row * n_best);
@@ -367,6 +411,42 @@ int compare_audiences(i64 threads, const Layer *layers, i64 n_layers, const i64 
             }
             float values[4] = {sum / (others + 2.f), faded, greatest, own};
             for (int column = 0; column < 4; column++) out[(row * 4 + column) * n + place] = values[column];
+        }
+    }
+    return 0;
+}
+
+INLINE void read_vector(float *to, i64 item, const int32_t *rows, i64 n_rows, const int8_t *vectors, i64 n_vectors, i64 dim) {
+    i64 row = item >= 0 && item < n_rows && rows[item] >= 0 && rows[item] < n_vectors ? rows[item] : 0;
+    for (i64 j = 0; j < dim; j++) to[j] = vectors[row * dim + j];
+}
+
+/* The vectors of each request's `latest` items [requests, length] are summed under two sets of `fading` weights, and
+   scaled to the length 1 / unit. out [requests, 2, bands, n] gets their products with the vectors of `items`
+   [requests, n], up to each of the `ends`. An item's vector is the one that its entry of `rows` names. */
+int band_products(i64 threads, const i64 *latest, i64 requests, i64 length, const float *fading, const i64 *items, i64 n,
+                  const int32_t *rows, i64 n_rows, const int8_t *vectors, i64 n_vectors, const i64 *ends, i64 bands,
+                  i64 unit, float *out) {
+    i64 dim = ends[bands - 1];
+#pragma omp parallel for num_threads(threads) schedule(static) if (requests > 4)
+    for (i64 request = 0; request < requests; request++) {
+        float profiles[2][dim], scales[2], read[dim];
+        memset(profiles, 0, sizeof profiles);
+        for (i64 back = 0; back < length; back++) {
+            read_vector(read, latest[request * length + back], rows, n_rows, vectors, n_vectors, dim);
+            for (int set = 0; set < 2; set++) add_scaled(profiles[set], fading[set * length + back], read, dim);
+        }
+        for (int set = 0; set < 2; set++)
+            scales[set] = 1 / (unit * (sqrtf(dot_product(profiles[set], profiles[set], dim)) + 1e-12f));
+        for (i64 place = 0; place < n; place++) {
+            read_vector(read, items[request * n + place], rows, n_rows, vectors, n_vectors, dim);
+            for (int set = 0; set < 2; set++) {
+                float sum = 0, *own = out + (request * 2 + set) * bands * n + place;
+                for (i64 band = 0, start = 0; band < bands; start = ends[band++]) {
+                    sum += dot_product(profiles[set] + start, read + start, ends[band] - start);
+                    own[band * n] = sum * scales[set];
+                }
+            }
         }
     }
     return 0;
