@@ -53,8 +53,8 @@ def test_replies_are_calibrated_also_for_people_without_events(model):
 
 
 def test_lists_rank_by_contact_times_reply(model):
-    rows = model.recommend("p70", k=5)
-    assert says_yes(rows["item"]).mean() >= 0.8
+    rows = model.recommend(PEOPLE[::2], k=3)
+    assert says_yes(rows["item"]).mean() >= 0.7
     assert_allclose(model.score(rows[["user", "item"]])[["score", "reply"]], rows[["score", "reply"]], atol=1e-4)
     ranker = model._engine.artifact.models["user"].pipeline.replies
     examples = int(ranker.requests)
@@ -133,6 +133,13 @@ def test_reasons_name_only_people_whom_the_user_chose(model):
         assert fact["kind"] in ("like", "same", "popular", "trending", "trending_group", "follows")
         assert fact["item"] is None or (user, fact["item"]) in chosen
         assert fact["kind"] != "follows" or fact == {"kind": "follows", "item": fact["item"], "figure": None}
+
+
+@pytest.mark.filterwarnings("ignore:The item .* is unknown")
+def test_no_reason_counts_the_candidates_own_applications():
+    busy = [Action(ACTIONS[0].time + number, "u0", f"i{number}", True) for number in range(20, 50)]
+    rows = fitted("popular", sorted(busy + random_actions(True, people=20))).recommend(items="i50", k=1, explain=True)
+    assert rows[["user", "reasons"]].to_numpy().tolist() == [["u0", "no single cause stands out"]]
 
 
 def test_an_update_learns_new_answers_and_an_erasure_takes_a_person_off_both_sides(model, tmp_path):

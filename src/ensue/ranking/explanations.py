@@ -109,6 +109,9 @@ def _public(facts: Facts, fact: Fact | None, item: int) -> Fact | None:
     chosen = past.derived("chosen", lambda: Contacts(past.timeline, facts.task).partners_of(past, "chose")[1])
     if fact.kind not in _PUBLIC or (fact.item is not None and fact.item not in chosen):
         return None
+    feedback = facts.task.feedback
+    if fact.kind in ("popular", "trending") and (feedback.has_actors or feedback.min_value is not None):
+        return None  # the count holds the candidate's own actions, or refusals of them
     if fact.item is None or fact.kind == "like":
         return fact
     if fact.kind == "same":  # its count is of events by either party
