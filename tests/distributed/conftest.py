@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -13,23 +14,16 @@ import pytest
 
 from ensue.distributed import jobs, lists, training
 from ensue.distributed.cluster import GROUP, Cluster
-from ensue.distributed.partitioned import Partitioned
+from ensue.distributed.partitioned import Partitioned, _is_mapped
 from ensue.distributed.shipping import packed, unpacked
 
-# What may be derived from the whole log: mapped files, and values whose size follows the ids or a partition.
-_BOUNDED = {
-    "index",
-    "first",
-    "some users",
-    "statistic",
-    "counts",
-    "group trend",
-    "transitions",
-    "basket gap",
-    "spectrum",
-    "latest pauses",
-    "only refused",
-}
+
+def has_rows(value, count):
+    """Whether it is, or holds, an array of that length in memory."""
+    if isinstance(value, np.ndarray):
+        return value.shape == (count,) and not _is_mapped(value)
+    parts = value if isinstance(value, tuple) else vars(value).values() if is_dataclass(value) else ()
+    return any(has_rows(part, count) for part in parts)
 
 
 class InProcess(Cluster):
@@ -60,8 +54,9 @@ def in_process(monkeypatch):
         return SimpleNamespace(fit=lambda: SimpleNamespace(return_value=work()))
 
     def derived(self, key, build, version=None):
-        assert (key if isinstance(key, str) else key[0]) in _BOUNDED, f"{key} may hold a value for every event"
-        return unchecked(self, key, build, version)
+        value = unchecked(self, key, build, version)
+        assert key == "some users" or len(self) < 200 or not has_rows(value, len(self)), f"{key} copies the log"
+        return value
 
     unchecked = Partitioned.derived
     monkeypatch.setattr(Partitioned, "derived", derived)

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from deltalake import write_deltalake
 
 from ensue import EnsueError, Recommender
 from ensue.data import arrays
 from ensue.distributed import splitting
 from ensue.engine import listing
+from ensue.io import buckets
 from ensue.storage.model_file import load
 from tests.commands import TINY_NETWORK, ensue, lists, refused
 from tests.distributed.support import TYPED, assert_same_data, read_parts, shop, write_parts
@@ -135,6 +137,29 @@ def test_lists_are_those_of_one_process_and_replace_only_lists(tmp_path, monkeyp
     assert "holds more than lists" in refused("recommend", "model.ensue", "--all", "--out", ".", *RAY)
     model = Recommender.load("model.ensue")
     pd.testing.assert_frame_equal(model.recommend_all(ray="local"), model.recommend_all())
+
+
+def test_a_warehouse_table_is_one_source_however_it_is_cut(tmp_path):
+    frame = pd.concat([shop(), shop()[:30]], ignore_index=True)  # rows that stand twice in one table are kept
+    for start in range(0, len(frame), 190):
+        write_deltalake("events", frame[start : start + 190], mode="append")
+    for out, own in (("ray.ensue", RAY), ("local.ensue", ())):
+        ensue("fit", "events", "--model", "popular", "--split", "none", "--out", out, *own)
+    assert len(load("ray.ensue").dataset.events) == len(frame)
+    assert_same_data("ray.ensue", "local.ensue")
+
+
+def test_logs_models_and_lists_may_lie_in_a_bucket(tmp_path, bucket):
+    url = bucket.url
+    for path in write_parts(shop(), tmp_path / "log").iterdir():
+        buckets.upload(path, f"{url}/log/{path.name}")
+    buckets.upload(path, f"{url}/lists/part-00077.csv")
+    assert "45 copies" in ensue("fit", f"{url}/log/", "--model", "popular", "--out", f"{url}/m.ensue", *RAY).err
+    lists(f"{url}/m.ensue", "--all", "--out", f"{url}/lists/", *RAY)
+    found = {entry.url.rpartition("/")[2]: entry.url for entry in buckets.listed(f"{url}/lists/")}
+    assert sorted(found) == ["_SUCCESS", "part-00002.csv"]
+    buckets.download(found["part-00002.csv"], Path("part.csv"))
+    assert Path("part.csv").read_text() == lists(f"{url}/m.ensue", "--all").out
 
 
 @pytest.mark.parametrize(

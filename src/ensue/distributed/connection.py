@@ -10,6 +10,8 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -152,9 +154,7 @@ def _check_nodes(nodes: list[dict[str, Any]], folder: Path) -> None:
     @ray.remote
     def look(path: str) -> tuple[bool, str | None]:
         """It names nothing of Ensue's, so that a node without it can answer."""
-        from importlib.util import find_spec
-
-        return Path(path).is_dir(), find_spec("ensue") and __import__("ensue.version").version.__version__
+        return Path(path).is_dir(), import_module("ensue").__version__ if find_spec("ensue") else None
 
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
     answers = ray.get([look.options(num_cpus=0, scheduling_strategy=place).remote(str(folder)) for place in places])
@@ -174,4 +174,5 @@ def _explained(error: RayError) -> BaseException:
         cause = getattr(cause, "cause", None) or cause.__cause__
     if isinstance(cause, EnsueError | OSError | MemoryError):
         return cause
-    return EnsueError(f"Ray could not finish the job: {first_line(cause or error)}. Its logs on the nodes say more.")
+    detail = first_line(cause if isinstance(cause, Exception) else error)
+    return EnsueError(f"Ray could not finish the job: {detail}. Its logs on the nodes say more.")

@@ -38,7 +38,7 @@ class Partitioned(Events):
     @classmethod
     def of(cls, columns: Columns, rows: int, **others: Any) -> "Partitioned":
         arrays = columns.mapped(rows)
-        own = {name: arrays.pop(name) for name in OWN_COLUMNS}
+        own: dict[str, Any] = {name: arrays.pop(name) for name in OWN_COLUMNS}
         return cls(**own, fields=arrays, columns=columns, **others)
 
     def __reduce__(self) -> Any:
@@ -140,7 +140,7 @@ def unpartitioned(events: Events) -> Events:
     """Ordinary events, with all that a model file holds. Their columns stay mapped when the job's folder is gone."""
     _ = events.by_user, events.by_item, KEY in events.fields and by_key(events)
     negatives = events.negatives and unpartitioned(events.negatives)
-    return Events(**_values_of(events.keeping("index", "statistic")) | {"negatives": negatives})
+    return replace(Events(**_values_of(events.keeping("index", "statistic"))), negatives=negatives)
 
 
 def _values_of(events: Events) -> dict[str, Any]:

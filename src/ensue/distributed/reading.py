@@ -211,7 +211,10 @@ def _field(log: Log, name: str, like: Log) -> np.ndarray:
 
 
 def _table_of(log: Log, like: Log, order: np.ndarray) -> pa.Table:
-    columns = {side: pa.array(getattr(log, f"{side}s").texts, pa.string()).take(getattr(log, side)) for side in SIDES}
+    columns: dict[str, Any] = {
+        "user": pa.array(log.users.texts, pa.string()).take(log.user),
+        "item": pa.array(log.items.texts, pa.string()).take(log.item),
+    }
     columns |= {"time": log.time, _ORDER: order} | {name: _field(log, name, like) for name in like.fields}
     if like.event_keys is not None:
         columns[KEY] = np.zeros(len(log), dtype=np.uint64) if log.event_keys is None else log.event_keys

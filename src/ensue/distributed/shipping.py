@@ -22,7 +22,9 @@ class _Pickler(cloudpickle.CloudPickler):
 
 
 class _SharingPickler(_Pickler):
-    names: dict[int, str]
+    def __init__(self, file: io.BytesIO, shared: Mapping[str, Any]) -> None:
+        super().__init__(file)
+        self.names = {id(each): name for name, each in shared.items()}
 
     def persistent_id(self, value: Any) -> str | None:
         return self.names.get(id(value))
@@ -39,8 +41,7 @@ def packed(work: Any, shared: Mapping[str, Any] | None = None) -> bytes:
     """Of `shared` objects, only the names are sent. The plug-ins come first, since the work may name their classes."""
     file = io.BytesIO()
     pickle.dump(registry.PLUGIN_FILES, file)
-    pickler = _SharingPickler(file) if shared else _Pickler(file)
-    pickler.names = {id(each): name for name, each in (shared or {}).items()}
+    pickler = _SharingPickler(file, shared) if shared else _Pickler(file)
     pickler.dump(work)
     return file.getvalue()
 

@@ -1,5 +1,6 @@
 """Splitting a log that no process holds. The ordinary rules choose on a sample of users, and the choice binds all."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -29,6 +30,7 @@ def split_periods(cluster: Cluster, periods: Periods, protocol: Protocol, callba
     chosen = _chosen(periods, protocol, callback)
     ids = Ids(), Ids()
     whole = partitioned(cluster, _events(periods, chosen, ids, False), _events(periods, chosen, ids, True))
+    shutil.rmtree(periods.files[0].parent)
     cuts = chosen.protocol.cuts
     held_out = whole.time[np.searchsorted(whole.time, cuts[0]) :] if cuts else whole.time[:0]
     phase = phases_by_time(held_out, cuts) if cuts else np.zeros(0, dtype=np.int8)

@@ -63,10 +63,11 @@ def train_on(
         ),
     )
     try:
-        record = _relaying(trainer.fit, folder / "calls", run.callback).return_value
+        result: Any = _relaying(trainer.fit, folder / "calls", run.callback)
     except ray.train.TrainingFailedError as error:
         cause = str(error).strip().splitlines()[-1]
         raise EnsueError(f"Training on Ray failed: {cause}. Ray's logs on the nodes say more.") from None
+    record = result.return_value
     if isinstance(record, EnsueError):
         raise record
     model.load_weights(torch.load(folder / "weights", weights_only=True))

@@ -28,7 +28,8 @@ class RecentSplit(Split):
         negatives = whole.negatives if len(phase) == len(whole) else None
         latest = replace(latest, n_users=whole.n_users, n_items=whole.n_items, negatives=negatives)
         given = {each.name: getattr(split, each.name) for each in fields(Split) if each.init}
-        return cls(**given | {"events": latest, "phase": phase}, whole=whole)
+        given.update(events=latest, phase=phase)
+        return cls(**given, whole=whole)
 
     @property
     def start(self) -> int:
