@@ -67,8 +67,9 @@ def on_loopback() -> Iterator[None]:
 
     Its API server stays off too. Even without a dashboard and statistics, that asks cloud providers' metadata services.
     """
+    own = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_worker_niceness": "0"}  # or a busy machine starves them
     with (
-        patch.dict(os.environ, _QUIET | {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.dict(os.environ, _QUIET | own),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(services, "start_api_server", return_value=("", None)),
     ):
