@@ -25,15 +25,17 @@ _PROPOSALS = 3  # for each draw
 
 # For an entry that leaves a list: by code, how many more items like each one the caps would let in.
 Room = Callable[[int], np.ndarray]
+# An item, and by place its probability to stand there before the swaps.
+_Slot = tuple[int, dict[int, float]]
 
 
 @dataclass(frozen=True)
 class Explored:
     """One list, by place."""
 
-    items: np.ndarray
-    propensities: np.ndarray
-    sources: np.ndarray  # the place that each entry had before; -1 for a drawn one
+    items: list[int]
+    propensities: list[float]
+    sources: list[int]  # the place that each entry had before; -1 for a drawn one
 
 
 @dataclass(frozen=True)
@@ -63,103 +65,93 @@ class Proposals:
 
     def explored(self, row: int, listed: np.ndarray, length: int, allowed: np.ndarray, room: Room | None) -> Explored:
         """The last `length` of the `listed` codes are the page that the rules made."""
-        entries = listed[-length:]
+        entries = listed[-length:].tolist()
         weights = self.weights[row] * allowed
-        own_weights = weights[entries]
+        own_weight = float(weights[entries].min())
         weights[listed] = 0
-        pools = _Pools(weights, own_weights, self.items[row], room)
-        has_others = np.count_nonzero(weights) > 0
-        swapped = min(self.share * _SWAPPED if has_others else self.share, (length - 1) / length)
-        drawn = (self.share - swapped) / (1 - swapped)
-        draws = _Draws(entries, pools, drawn * length)
+        swapped = min(self.share * _SWAPPED if weights.any() else self.share, (length - 1) / length)
+        draws = _Draws(entries, (self.share - swapped) / (1 - swapped), weights, own_weight, room)
+        slots = draws.made(self.items[row].tolist(), self.random)
         order = self._swaps(length, swapped)
-        items = entries[order]
-        anywhere = draws.stays()[order]  # each entry's probability to be on the list before the swaps
-        here = anywhere * (order == np.arange(length))  # and to be in the very place that it has now
-        sources = order.copy()
-        for place, item, by_place in draws.made(self.random):
-            place = order[place]  # swaps are their own inverse
-            items[place] = item
-            anywhere[place] = by_place.sum()
-            here[place] = by_place[place]
-            sources[place] = -1
-        propensities = (1 - swapped) * here + swapped / max(1, length - 1) * (anywhere - here)
-        return Explored(items, np.minimum(propensities, 1.0), sources)
+        moved = swapped / max(1, length - 1)  # the probability to end in one given other place
+        explored = Explored([], [], [])
+        for place, source in enumerate(order):
+            item, by_place = slots[source]
+            here = by_place.get(place, 0.0)
+            explored.items.append(item)
+            explored.propensities.append(min(1.0, (1 - swapped) * here + moved * (sum(by_place.values()) - here)))
+            explored.sources.append(source if item == entries[source] else -1)
+        return explored
 
-    def _swaps(self, length: int, share: float) -> np.ndarray:
+    def _swaps(self, length: int, share: float) -> list[int]:
         """An order in which each place has the probability `share` to hold another's entry, any other's alike."""
-        order = np.arange(length)
+        order = list(range(length))
         pairs = min(int(share * length / 2 + self.random.random()), length // 2)
         if pairs:
-            first, second = self.random.permutation(length)[: 2 * pairs].reshape(2, pairs)
-            order[first] = second
-            order[second] = first
+            for first, second in self.random.permutation(length)[: 2 * pairs].reshape(pairs, 2).tolist():
+                order[first] = second
+                order[second] = first
         return order
 
 
-@dataclass(frozen=True)
-class _Pools:
-    """What one list's draws choose from."""
-
-    weights: np.ndarray  # by code; 0 for what is not allowed, or is on the list
-    own_weights: np.ndarray  # by place, of the entries
-    proposals: np.ndarray
-    room: Room | None
-
-
 class _Draws:
-    def __init__(self, entries: np.ndarray, pools: _Pools, expected: float) -> None:
+    """`weights` is by code, with 0 for what is not allowed or is on the list. Every entry weighs `own_weight`."""
+
+    def __init__(
+        self, entries: list[int], share: float, weights: np.ndarray, own_weight: float, room: Room | None
+    ) -> None:
         self._entries = entries
-        self._pools = pools
-        self._count = max(1, min(math.ceil(expected - 1e-9), len(entries)))
-        self._rate = min(1.0, expected / self._count)  # how often each draw is made
-        self._totals = pools.own_weights[:, None] + self._pool_totals()  # [places, draws]
+        self._weights = weights
+        self._own_weight = own_weight
+        self._room = room
+        self._count = max(1, min(math.ceil(share * len(entries) - 1e-9), len(entries)))
+        self._rate = share / self._count  # the probability that one given draw is made, and falls on one given place
 
-    def stays(self) -> np.ndarray:
-        """For each place, the probability that it keeps its entry."""
-        leaves = self._count - (self._pools.own_weights[:, None] / self._totals).sum(1)
-        return 1 - self._rate / len(self._entries) * leaves
-
-    def made(self, random: np.random.Generator) -> list[tuple[int, int, np.ndarray]]:
-        """For each draw that changes its place: the place, the item, and the item's probability at every place."""
+    def made(self, proposals: list[int], random: np.random.Generator) -> list[_Slot]:
+        """For each place, after the draws."""
         length = len(self._entries)
-        found = []
+        rate = self._rate
+        totals = self._totals()
+        leaving = [rate * sum(1 - self._own_weight / total for total in own) for own in totals]
+        if self._room is None:  # every place has the same pools
+            totals *= length
+            leaving *= length
+        slots = [(entry, {place: 1 - leaving[place]}) for place, entry in enumerate(self._entries)]
         for draw, place in enumerate(random.permutation(length)[: self._count].tolist()):
-            if random.random() >= self._rate * (1 - self._pools.own_weights[place] / self._totals[place, draw]):
-                continue
-            item = self._item(draw, self._weights_at(place), random)
-            by_place = self._rate / length * self._pools.weights[item] / self._totals[:, draw]
-            if room := self._pools.room:
-                by_place *= [room(entry)[item] > draw for entry in self._entries.tolist()]
-            found.append((place, item, by_place))
-        return found
+            if random.random() < rate * length * (1 - self._own_weight / totals[place][draw]):
+                item = self._item(draw, self._weights_at(place), proposals, random)
+                weight = rate * float(self._weights[item])
+                fitting = [at for at, entry in enumerate(self._entries) if self._fits(item, draw, entry)]
+                slots[place] = item, {at: weight / totals[at][draw] for at in fitting}
+        return slots
 
-    def _item(self, draw: int, weights: np.ndarray, random: np.random.Generator) -> int:
+    def _item(self, draw: int, weights: np.ndarray, proposals: list[int], random: np.random.Generator) -> int:
         """The first proposal that is in the pool is a true draw from it (rejection sampling)."""
-        for item in self._pools.proposals.tolist():
-            if weights[item] and self._draw_of(item) == draw:
+        for item in proposals:
+            if weights[item] and (item + self._entries[0]) % self._count == draw:
                 return item
         return int(_drawn(weights * (self._draws == draw), 1, random)[0])
 
-    def _draw_of(self, codes: int | np.ndarray) -> int | np.ndarray:
-        """The deal differs from list to list, so that no item is always in a late pool, which has the least room."""
-        return (codes + int(self._entries[0])) % self._count
-
     @cached_property
     def _draws(self) -> np.ndarray:
-        return np.asarray(self._draw_of(np.arange(len(self._pools.weights))))
+        """Each code's pool. The deal differs by list, so that no item is always in a late one, which has less room."""
+        return (np.arange(len(self._weights)) + self._entries[0]) % self._count
+
+    def _fits(self, item: int, draw: int, entry: int) -> bool:
+        return self._room is None or self._room(entry)[item] > draw
 
     def _weights_at(self, place: int) -> np.ndarray:
-        weights = self._pools.weights
-        if self._pools.room is None:
-            return weights
-        return weights * (self._pools.room(int(self._entries[place]))[: len(weights)] > self._draws)
+        if self._room is None:
+            return self._weights
+        return self._weights * (self._room(self._entries[place])[: len(self._weights)] > self._draws)
 
-    def _pool_totals(self) -> np.ndarray:
-        places = range(1 if self._pools.room is None else len(self._entries))
+    def _totals(self) -> list[list[float]]:
+        """The weight of each draw's pool: for each place, or without caps once for all."""
+        places = range(1 if self._room is None else len(self._entries))
         if self._count == 1:
-            return np.array([[self._weights_at(place).sum()] for place in places])
-        return np.array([np.bincount(self._draws, self._weights_at(place), self._count) for place in places])
+            return [[self._own_weight + float(self._weights_at(place).sum())] for place in places]
+        sums = (np.bincount(self._draws, self._weights_at(place), self._count) for place in places)
+        return [(self._own_weight + each).tolist() for each in sums]
 
 
 def _drawn(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

@@ -171,9 +171,9 @@ class RuleSet(ResolvedRules):
             room = self._caps.room(np.append(after, listed)) if self._caps else None
             explored = proposals.explored(row, listed, length, applied.allowed.mask[row], room)
             items[row, :length] = explored.items
-            scores[row, :length] = page.scores[row, explored.sources]
+            scores[row, :length] = page.scores[row].take(explored.sources)
             propensities[row, :length] = explored.propensities
-            is_drawn[row, :length] = explored.sources < 0
+            is_drawn[row, :length] = [source < 0 for source in explored.sources]
         if is_drawn.any():
             scores[is_drawn] = applied.pool.scores_of(items, is_drawn, applied.factors)
         return Lists(items, scores, propensities)
