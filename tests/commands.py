@@ -13,6 +13,7 @@ import pytest
 
 from ensue.cli import main
 from ensue.data.clock import SECOND
+from ensue.errors import as_flags
 from tests.logs import chain_rows
 
 HEADER = ("user", "item", "time")
@@ -42,6 +43,7 @@ def ensue(*words, status=0):
     with argv, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
         main()
     assert ended.value.code == status, err.getvalue()
+    assert as_flags(out.getvalue() + err.getvalue()) == out.getvalue() + err.getvalue(), "A mention was not spelt."
     return Output(out.getvalue(), err.getvalue())
 
 

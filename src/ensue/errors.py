@@ -1,40 +1,36 @@
-"""The one error that users are meant to see, and its wording for each kind of caller.
+"""The one error that users are meant to see, and how a message names an option for each kind of caller.
 
-Errors and notes are written with command-line flags. Python and the server reword them on the way out.
+A message carries each option that it names as a `mention`. The command line, Python and the server each spell those
+their own way as the message leaves, and touch no other word of it.
 """
 
-import re
-from collections.abc import Container, Iterable
+import json
+import shlex
+from collections.abc import Callable, Container, Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
-_SWITCHES = (
-    "two-sided",
-    "same-population",
-    "refit",
-    "market",
-    "explain",
-    "facts",
-    "ahead",
-    "force",
-    "keep-stray-times",
-)
-_CHOICES = "none|last|time|ratio|together|order|allow|exclude|auto|cpu|cuda|excel|s|ms|day-first|month-first"
-_ARGUMENT_NAMES = {"set": "settings", "user": "users", "item": "items"}
-# Users' own text stands in quotes and a whole command is still a command, so neither is reworded.
-_VERBATIM = r"""(?<!\w)'[^']*'(?!\w)|"[^"]*"|`[^`]*`|\bensue [a-z-]+ [^,;]*?(?=[,;]|\.\s|$)"""
-# After these flags stands a word from the user's own data, unless the sentence simply goes on.
-_OWN_WORD = (
-    r"(?:(?<=--null )|(?<=--target )|(?<=--model )|(?<=-col )|(?<=--encoding ))"
-    r"(?!(?:and|or|if|is|to|for|with|names|takes|needs|has|a|an|the)\b)[\w\\/-]+"
-)
-_VALUE = (
-    rf"(?P<literal>\d+(?:\.\d+)?|'[^']*')|(?P<text>{_CHOICES}|{_OWN_WORD}|%\S*\w)|(?P<key>[\w.]+)=(?P<setting>[\w+]+)"
-)
-_FLAG = re.compile(rf"{_VERBATIM}|(?<![^\s(])(?:--|-(?=k\b))(?P<flag>[a-z][a-z-]*)(?: (?:{_VALUE})(?![\w-]))?")
+_START, _BETWEEN, _END = "\ufdd0\ufdd1\ufdd2"  # Unicode keeps these code points for programs' own use
+_ARGUMENT_NAMES = {"--set": "settings", "--user": "users", "--item": "items", "--forget-item": "forget_items"}
+
+Value = str | float | bool | dict[str, str] | None
+
+
+class Mention(NamedTuple):
+    words: str  # as typed on the command line: --time-col none
+    argument: str  # as written in Python: time="none"
 
 
 class EnsueError(ValueError):
     """Bad input or a request that cannot be met. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(as_flags(message))
+        self.message = message
+
+    def __format__(self, _: str) -> str:
+        """Within another message, it keeps its mentions."""
+        return self.message
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> EnsueError:
@@ -50,33 +46,47 @@ def flag_of(name: str) -> str:
     return "-k" if name == "k" else "--" + name.replace("_", "-")
 
 
+def mention(flag: str, value: Value = None) -> str:
+    """An option as part of a message, with a value if the message gives one. A switch has the value True."""
+    argument = _ARGUMENT_NAMES.get(flag, _name_of(flag)) + "="
+    if value is None:
+        words = flag
+    elif value is True:
+        words = flag
+        argument += "True"
+    else:
+        typed = [f"{key}={each}" for key, each in value.items()] if isinstance(value, dict) else [str(value)]
+        words = shlex.join([flag, *typed])
+        argument += json.dumps(value, ensure_ascii=False)
+    return f"{_START}{words}{_BETWEEN}{argument}{_END}"
+
+
+def as_flags(message: str) -> str:
+    return _spelt(message, lambda option: option.words)
+
+
 def as_arguments(message: str) -> str:
-    """For Python: `--time-col none` becomes `time="none"`, and `--two-sided` becomes `two_sided=True`."""
-    return _FLAG.sub(_argument, message)
+    return _spelt(message, lambda option: option.argument)
 
 
 def as_fields(message: str, fields: Container[str]) -> str:
-    """For HTTP: `--max-per` becomes `max_per`. Flags that are no fields are the operator's, and stay."""
+    """For HTTP. An option that is none of the `fields` is the operator's, and stays a flag."""
 
-    def field(match: re.Match[str]) -> str:
-        name = (match["flag"] or "").replace("-", "_")
-        return name + message[match.end("flag") : match.end()] if name in fields else match[0]
+    def spell(option: Mention) -> str:
+        flag, space, value = option.words.partition(" ")
+        return _name_of(flag) + space + value if _name_of(flag) in fields and "-col" not in flag else option.words
 
-    return _FLAG.sub(field, message)
+    return _spelt(message, spell)
 
 
-def _argument(match: re.Match[str]) -> str:
-    flag = match["flag"]
-    if flag is None:
-        return match[0]
-    name = _ARGUMENT_NAMES.get(flag, flag.removesuffix("-col").replace("-", "_"))
-    rest = match.string[match.end("flag") : match.end()]
-    if flag in _SWITCHES:
-        return f"{name}=True{rest}"
-    if match["literal"]:
-        return f"{name}={match['literal']}"
-    if match["text"]:
-        return f'{name}="{match["text"]}"'
-    if match["key"]:
-        return f'{name}={{"{match["key"]}": "{match["setting"]}"}}'
-    return f"{name}="
+def _name_of(flag: str) -> str:
+    return flag.lstrip("-").removesuffix("-cols").removesuffix("-col").replace("-", "_")
+
+
+def _spelt(message: str, spell: Callable[[Mention], str]) -> str:
+    text, *parts = message.split(_START)
+    for part in parts:
+        inside, _, after = part.partition(_END)
+        words, _, argument = inside.partition(_BETWEEN)
+        text += spell(Mention(words, argument)) + after
+    return text

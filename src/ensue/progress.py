@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.text import Text
 
 from ensue.callback import Callback
+from ensue.errors import as_flags
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _QUIET_SECONDS = 15  # between progress lines where there is no terminal to draw a bar in
@@ -29,7 +30,7 @@ def harmless(value: object) -> str:
 
 def say(message: str, style: str = "") -> None:
     if leading():
-        _errors.print(Text(harmless(message)), style=style, soft_wrap=True)
+        _errors.print(Text(harmless(as_flags(message))), style=style, soft_wrap=True)
 
 
 def complain(message: str) -> None:

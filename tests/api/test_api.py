@@ -149,7 +149,7 @@ def test_a_failed_update_changes_nothing(shop, monkeypatch):
         (lambda shop: shop.recommend_all(capacity=2), "market=True"),
         (lambda shop: shop.similar("nothing"), "unknown"),
         (lambda shop: shop.fit(frame(ROWS), spilt="last"), "Did you mean 'split'"),
-        (lambda shop: shop.fit(frame(ROWS), negatives="many"), "negatives='many'"),
+        (lambda shop: shop.fit(frame(ROWS), negatives="many"), "negatives=.many."),
         (lambda shop: shop.fit(frame(ROWS), cuts="2024-01-01"), "two times"),
         (lambda shop: shop.evaluate(frame(ROWS), split="last"), "no option 'split'"),
         (lambda shop: compare(frame(ROWS), ["trending"], {"trending": {"half_life_days": []}}), "empty list"),

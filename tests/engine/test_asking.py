@@ -14,7 +14,7 @@ from typer.main import get_command
 from ensue import EnsueError, Recommender
 from ensue.cli import app
 from ensue.data.query import Query
-from ensue.errors import as_arguments, as_fields, flag_of
+from ensue.errors import flag_of
 from tests.commands import ensue, lists, refused, write_csv
 from tests.engine import shop
 
@@ -239,25 +239,6 @@ def test_the_callers_torch_modes_do_not_matter(mode):
 )
 def test_refusals(counts_file, flags, words):
     assert words in refused("recommend", counts_file, "--user", "u1", *flags)
-
-
-@pytest.mark.parametrize(
-    ("message", "python", "http"),
-    [
-        ("Give --time-col none.", 'Give time="none".', None),
-        (
-            "Add --two-sided, or --max-repeats 0.",
-            "Add two_sided=True, or max_repeats=0.",
-            "Add --two-sided, or max_repeats 0.",
-        ),
-        ("Give --where a condition (-k).", "Give where= a condition (k=).", "Give --where a condition (k)."),
-        ("Use --set epochs=N.", 'Use settings={"epochs": "N"}.', None),
-        ("The model's id 'a --filter' is odd.", "The model's id 'a --filter' is odd.", None),
-        ("Make one with: ensue fit LOG --out a.b", "Make one with: ensue fit LOG --out a.b", None),
-    ],
-)
-def test_messages_speak_in_the_callers_terms(message, python, http):
-    assert (as_arguments(message), as_fields(message, Query.model_fields)) == (python, http or message)
 
 
 @pytest.fixture(scope="module")

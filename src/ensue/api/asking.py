@@ -17,7 +17,7 @@ from ensue.engine.everyone import matched_lists, separate_lists
 from ensue.engine.listing import Listing, vector_rows
 from ensue.engine.placements import placed
 from ensue.engine.requests import Request, history_entries, read_pairs
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.frames import table_kind
 from ensue.training.run import Run
 
@@ -185,7 +185,7 @@ class Asking:
         if time is None:
             return replace(shared, asker=user)
         if shared.time is not None:
-            raise EnsueError("The pairs have times of their own. Leave out --at, or their times.")
+            raise EnsueError(f"The pairs have times of their own. Leave out {mention('--at')}, or their times.")
         return replace(shared, asker=user, time=self._time(time))
 
     def _request(self, at: Any, history: Any, basket: OneOrMore | None) -> Request:

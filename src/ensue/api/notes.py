@@ -24,7 +24,8 @@ def public_call(call: Callable[P, T]) -> Callable[P, T]:
             with default_modes():
                 return call(*arguments, **named)
         except EnsueError as error:
-            error.args = (as_arguments(str(error)),)
+            error.message = as_arguments(error.message)
+            error.args = (error.message,)
             raise
 
     return guarded

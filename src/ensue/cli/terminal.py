@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ensue.errors import as_flags
 from ensue.progress import harmless, leading
 
 _WRAPPED_ROWS = 500  # fitting a table to the terminal is slow, and a longer one scrolls away
@@ -18,7 +19,7 @@ _WRAPPED_ROWS = 500  # fitting a table to the terminal is slow, and a longer one
 
 def print_json(value: Any) -> None:
     if leading():
-        print(json.dumps(value, indent=2, ensure_ascii=False))
+        print(as_flags(json.dumps(value, indent=2, ensure_ascii=False)))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:

@@ -15,7 +15,7 @@ from ensue.content.groups import fit_groups, group_codes
 from ensue.content.text import WIDTH, fit_tokens, hashed_tokens, leading_directions, token_terms, token_vectors
 from ensue.data.attributes import TERMS
 from ensue.data.catalogue import Catalogue, Column
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, mention, unknown_name
 
 SAMPLE_ROWS = 100_000  # the encoder is fitted on at most so many
 CHUNK_ROWS = 50_000
@@ -120,7 +120,7 @@ def with_features(catalogue: Catalogue, names: Sequence[str] | None = None) -> C
         if name not in catalogue.columns:
             raise unknown_name("column", name, catalogue.columns)
         if not catalogue.columns[name].filled().any():
-            raise EnsueError(f"The column {name!r} is blank in every row. Leave it out of --features.")
+            raise EnsueError(f"The column {name!r} is blank in every row. Leave it out of {mention('--features')}.")
     catalogue = Catalogue(catalogue.ids, catalogue.columns, catalogue.title, features, catalogue.key)
     if not features:
         return catalogue

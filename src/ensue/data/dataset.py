@@ -21,7 +21,7 @@ from ensue.data.ordering import ordered_events, row_order
 from ensue.data.past import Timeline, Twins
 from ensue.data.shown import Shown
 from ensue.data.task import ACTOR, HIDE, TYPE, VALUE, Feedback, is_negative
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
 
@@ -66,17 +66,22 @@ class Dataset:
         for name in (log.fields.keys() & {TYPE, VALUE}) - set(self.feedback.fields):
             raise EnsueError(
                 f"The model was fitted without event {name}s, so it cannot read them. "
-                f"Leave out --{name}-col, or fit a new model with it."
+                f"Leave out {mention(f'--{name}-col')}, or fit a new model with it."
             )
         for name in log.labels.keys() - {column.field for column in self.feedback.context}:
             raise EnsueError(
                 f"The model was fitted without the context '{name.removeprefix(PREFIX)}', so it cannot read it. "
-                "Leave it out of --context-cols, or fit a new model with it."
+                f"Leave it out of {mention('--context-cols')}, or fit a new model with it."
             )
         if ACTOR in log.fields and not self.feedback.reciprocal:
-            raise EnsueError("The model was fitted without --reciprocal. Leave out --actor-col, or fit a new model.")
+            raise EnsueError(
+                f"The model was fitted without {mention('--reciprocal', True)}. "
+                f"Leave out {mention('--actor-col')}, or fit a new model."
+            )
         if ACTOR not in log.fields and self.feedback.has_actors:
-            raise EnsueError("The model was fitted on both sides' actions. Say who acted here, with --actor-col.")
+            raise EnsueError(
+                f"The model was fitted on both sides' actions. Say who acted here, with {mention('--actor-col')}."
+            )
         log = self.feedback.coded(log.attributed(self.aliases))
         users, items = self.as_stored("user", log.users), self.as_stored("item", log.items)
         return replace(log, users=users, items=items)
@@ -117,7 +122,7 @@ class Dataset:
         If the log lacks types, its new events get the first target type. If it lacks values, theirs are blank.
         """
         if log.clock != self.clock:
-            remedy = "Name its time column." if self.clock else "Give --time-col none."
+            remedy = "Name its time column." if self.clock else f"Give {mention('--time-col', 'none')}."
             raise EnsueError(f"The model was fitted {'with' if self.clock else 'without'} a clock. {remedy}")
         if log.aliases:
             return self.with_aliases(log.aliases).extended(replace(log, aliases={}))

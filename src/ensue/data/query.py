@@ -22,7 +22,7 @@ from pydantic_core import CoreSchema
 from ensue.data.context import MOST_COLUMNS
 from ensue.data.events import Side
 from ensue.data.ids import as_text, trimmed
-from ensue.errors import EnsueError, flag_of
+from ensue.errors import EnsueError, flag_of, mention
 from ensue.limits import MAX_ID_LENGTH, MAX_K
 
 MAX_CONDITION_LENGTH = 10_000  # characters
@@ -156,7 +156,7 @@ class Strict(BaseModel):
             first = error.errors(include_url=False)[0]
         name = str(first["loc"][0])
         cause = "there is no such field" if first["type"] == "extra_forbidden" else first["msg"]
-        place = f"'{name}' in {flag}" if flag else flag_of(name)
+        place = f"'{name}' in {flag}" if flag else mention(flag_of(name))
         raise EnsueError(f"Cannot use {place}: {cause.removeprefix('Value error, ')}.")
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from ensue.callback import Callback
 from ensue.demo.feed import Feed
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 
 _AT_ONCE = 100  # visitors
 
@@ -44,7 +44,9 @@ class _Server:
                 raise ValueError
             self._connection = HTTPConnection(parts.hostname, parts.port, timeout=60)
         except (ValueError, HTTPException):
-            raise EnsueError("--feed takes the address of a server, such as http://127.0.0.1:8000.") from None
+            raise EnsueError(
+                f"{mention('--feed')} takes the address of a server, such as http://127.0.0.1:8000."
+            ) from None
 
     def close(self) -> None:
         self._connection.close()

@@ -1,7 +1,6 @@
 """Notes on what in a log is probably a mistake, each with its count and its remedy."""
 
 import re
-import shlex
 import unicodedata
 
 import numpy as np
@@ -12,6 +11,7 @@ from ensue.data.identity import first_occurrences
 from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.data.task import QUANTITY
+from ensue.errors import mention
 from ensue.io.reading.numbers import SHORTENED
 from ensue.io.reading.table import shown
 
@@ -48,8 +48,11 @@ def stray_note(log: Log, stray: np.ndarray, left_out: bool) -> str:
     example = f"{to_iso(log.time[row])}, of the user {shown(log.users.texts[log.user[row]])}"
     found = f"Rows with a time far from all the others: {stray.sum():,}, such as {example}."
     if left_out:
-        return f"{found} They are left out. Correct them, or give --keep-stray-times."
-    return f"{found} They are kept, and may move the trends and the split. If they are wrong, drop them with --where."
+        return f"{found} They are left out. Correct them, or give {mention('--keep-stray-times', True)}."
+    return (
+        f"{found} They are kept, and may move the trends and the split. "
+        f"If they are wrong, drop them with {mention('--where')}."
+    )
 
 
 def log_notes(log: Log) -> list[str]:
@@ -66,15 +69,16 @@ def log_notes(log: Log) -> list[str]:
         )
     if log.skipped.get("blank user", 0) > len(log):
         notes.append(
-            "Most rows have no user. If a column of visitors or sessions is filled, name it with --visitor-col."
+            "Most rows have no user. "
+            f"If a column of visitors or sessions is filled, name it with {mention('--visitor-col')}."
         )
     if "quantity" in log.columns:
         notes.append(
             f"Rows whose {shown(log.columns['quantity'])} is below 0: {(log.fields[QUANTITY] < 0).sum():,}. They are "
-            "returns, and no purchases. If they are something else, give --quantity-col none."
+            f"returns, and no purchases. If they are something else, give {mention('--quantity-col', 'none')}."
         )
     if "value" in log.fields and (blank := np.isnan(log.fields["value"]).sum()):
-        notes.append(f"Events with a blank value: {blank:,}. They are history, and reach no --min-value.")
+        notes.append(f"Events with a blank value: {blank:,}. They are history, and reach no {mention('--min-value')}.")
     return notes
 
 
@@ -90,11 +94,12 @@ def _placeholder_notes(side: Side, counts: np.ndarray, ids: Ids) -> list[str]:
     notes = []
     for code in suspects:
         text = ids.texts[code]
-        marker = shlex.quote(text) if text.isprintable() and len(text) <= 60 else "and that id"
-        sessions = ", or name a column of sessions with --user-col" if side == "user" else ""
+        is_typable = text.isprintable() and len(text) <= 60
+        remedy = mention("--null", text) if is_typable else f"{mention('--null')} and that id"
+        sessions = f", or name a column of sessions with {mention('--user-col')}" if side == "user" else ""
         notes.append(
             f"The {side} is {shown(text)} in {counts[code]:,} of {total:,} rows, which count as one {side}. "
-            f"If that stands for a blank, give --null {marker} to skip them{sessions}."
+            f"If that stands for a blank, give {remedy} to skip them{sessions}."
         )
     return notes
 

@@ -24,14 +24,14 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ensue.distributed.cluster import Cluster, partition_events
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import first_line
 from ensue.version import __version__
 
 _CONNECT_SECONDS = 5
 _STORE_BYTES_PER_CPU = 128 << 20  # what does not fit spills to disk
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1", "RAY_TRAIN_METRICS_ENABLED": "0"}
-_ADDRESSES = "Give --ray local, auto, or the head node's HOST:PORT."
+_ADDRESSES = f"Give {mention('--ray', 'local')}, auto, or the head node's HOST:PORT."
 
 
 @contextmanager
@@ -45,12 +45,16 @@ def connected(address: str, beside: Path | None = None) -> Iterator[Cluster]:
         try:
             made = TemporaryDirectory(prefix=".ensue-ray-", dir=parent, ignore_cleanup_errors=True)
         except OSError as error:
-            raise EnsueError(f"--ray cannot write in {parent}: {error.strerror}. Set ENSUE_RAY_FOLDER.") from None
+            raise EnsueError(
+                f"{mention('--ray')} cannot write in {parent}: {error.strerror}. Set ENSUE_RAY_FOLDER."
+            ) from None
         folder = Path(stack.enter_context(made)).absolute()
         if not ray.is_initialized():
             stack.enter_context(_session(address, folder))
         elif address != "auto":
-            raise EnsueError("This process has joined Ray already. Give --ray auto to use that cluster.")
+            raise EnsueError(
+                f"This process has joined Ray already. Give {mention('--ray', 'auto')} to use that cluster."
+            )
         stack.enter_context(_unobtrusive())
         try:
             nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
@@ -112,7 +116,9 @@ def _running_cluster() -> str:
     try:
         return str(services.get_ray_address_from_environment("auto", None))
     except ConnectionError:
-        raise EnsueError(f"--ray auto found no running cluster. Start one with `ray start`. {_ADDRESSES}") from None
+        raise EnsueError(
+            f"{mention('--ray', 'auto')} found no running cluster. Start one with `ray start`. {_ADDRESSES}"
+        ) from None
 
 
 def _own_address(address: str) -> str:
@@ -125,7 +131,9 @@ def _own_address(address: str) -> str:
             return connection.getsockname()[0]
     except OSError as error:
         cause = error.strerror or error
-        raise EnsueError(f"No Ray cluster answers at {address}: {cause}. Start it, or give --ray local.") from None
+        raise EnsueError(
+            f"No Ray cluster answers at {address}: {cause}. Start it, or give {mention('--ray', 'local')}."
+        ) from None
 
 
 def _is_loopback(address: str) -> bool:

@@ -18,7 +18,7 @@ from ensue.distributed.sources import listed
 from ensue.distributed.splitting import split_periods
 from ensue.distributed.training import train_on
 from ensue.engine.listing import Listing
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.recent import RecentSplit
 from ensue.evaluation.splits import TEST
@@ -88,7 +88,9 @@ class Job:
             forget=bool(changes.forget_users), forget_item=bool(changes.forget_items), impressions=changes.impressions
         )
         if changes.log is None and changes.store is None:
-            raise EnsueError("--ray is for an update with new events. Give a log, or leave out --ray.")
+            raise EnsueError(
+                f"{mention('--ray')} is for an update with new events. Give a log, or leave out {mention('--ray')}."
+            )
         if changes.store is not None:
             with open_store(changes.store, create=False) as store:
                 ledger = store.erasures()

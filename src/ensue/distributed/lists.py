@@ -21,7 +21,7 @@ from ensue.distributed.shipping import packed, unpacked
 from ensue.engine.engine import Request
 from ensue.engine.everyone import separate_lists
 from ensue.engine.listing import Listing
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io import buckets
 from ensue.io.atomic import copy_permissions, real_path
 from ensue.io.frames import Columns
@@ -137,7 +137,9 @@ def _own_files(out: Location) -> list[str]:
         prefix = str(joined(out, ""))
         names = [entry.url.removeprefix(prefix) for entry in buckets.listed(prefix) if entry.url != prefix]
     elif out.exists() != out.is_dir() or not real_path(out).parent.is_dir():
-        raise EnsueError(f"With --ray, --out names a folder within one that exists, and {out} is none. Give another.")
+        raise EnsueError(
+            f"With {mention('--ray')}, --out names a folder within one that exists, and {out} is none. Give another."
+        )
     else:
         names = [path.name for path in out.iterdir()] if out.exists() else []
     if others := [name for name in names if not _OWN_FILE.fullmatch(name)]:

@@ -27,7 +27,7 @@ from ensue.diagnostics import stray_times
 from ensue.diagnostics.checks import log_notes
 from ensue.distributed.cluster import GROUP, Cluster
 from ensue.distributed.sources import Piece, pieces_of
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.atomic import replacing
 from ensue.io.locations import describe
 from ensue.io.reading import ReadOptions
@@ -98,12 +98,17 @@ def read_periods(
     if not count:
         raise AllSkipped.of(describe(locations), dict(skipped))
     if count > limits.MAX_EVENTS:
-        raise EnsueError(f"The log has {count:,} events; the limit is {limits.MAX_EVENTS:,}. Keep fewer with --where.")
+        raise EnsueError(
+            f"The log has {count:,} events; the limit is {limits.MAX_EVENTS:,}. Keep fewer with {mention('--where')}."
+        )
 
     like = replace(like, skipped=dict(skipped))
     sample = _log_of(pa.concat_tables(rows for _, _, rows in periods.values()), like)
     if not len(sample):
-        raise EnsueError("The log has too few users to be partitioned by user. Check --user-col, or leave out --ray.")
+        raise EnsueError(
+            "The log has too few users to be partitioned by user. "
+            f"Check {mention('--user-col')}, or leave out {mention('--ray')}."
+        )
     of_sample = "" if one_in == 1 else f"Among one user in {one_in:,}: "
     note_reading(like, [*notes, *(of_sample + note for note in log_notes(replace(sample, skipped={})))], callback)
     paths = [folder / f"period-{number}" for number, (events, _, _) in periods.items() if events]
@@ -136,12 +141,13 @@ def _read_file(
     except AllSkipped as error:
         return None, error.skipped
     except EnsueError as error:
-        raise EnsueError(str(error).replace(piece.location, piece.name)) from None
+        raise EnsueError(error.message.replace(piece.location, piece.name)) from None
     log = read.log
     if "visitor" in log.columns:
         raise EnsueError(
-            f"--ray cannot link visitors to users, and {piece.name} has the column {log.columns['visitor']!r}. "
-            "Give --visitor-col none, or leave out --ray."
+            f"{mention('--ray')} cannot link visitors to users, "
+            f"and {piece.name} has the column {log.columns['visitor']!r}. "
+            f"Give {mention('--visitor-col', 'none')}, or leave out {mention('--ray')}."
         )
     _save(folder / f"file-{number}", replace(log, titles={}))
     times = np.sort(log.time)
@@ -161,17 +167,23 @@ def _like(files: list[_File]) -> Log:
         for role in (*SIDES, "time"):
             if file.first.columns[role] != first.first.columns[role]:
                 raise EnsueError(
-                    f"With --ray, all files need the same header: the {role} is {first.first.columns[role]!r} in "
+                    f"With {mention('--ray')}, all files need the same header: "
+                    f"the {role} is {first.first.columns[role]!r} in "
                     f"{first.name}, and {file.first.columns[role]!r} in {file.name}."
                 )
     formats = {file.first.settled["time_format"] for file in files} - {None}
     if len(formats) > 1:
-        raise EnsueError(f"The files' dates read as {' and as '.join(sorted(formats))}. Say which, with --time-format.")
+        raise EnsueError(
+            f"The files' dates read as {' and as '.join(sorted(formats))}. Say which, with {mention('--time-format')}."
+        )
     spellings: dict[str, str] = {}
     for name, _ in sum((file.types for file in files), Counter[str]()).most_common():
         spellings.setdefault(folded_type(name), name)
     if len(spellings) > limits.MAX_TYPES:
-        raise EnsueError(f"The log has more than {limits.MAX_TYPES} event types. Check --type-col, or use --where.")
+        raise EnsueError(
+            f"The log has more than {limits.MAX_TYPES} event types. "
+            f"Check {mention('--type-col')}, or use {mention('--where')}."
+        )
     like = replace(
         first.first,
         titles={text: title for file in files for text, title in file.first.titles.items()},
@@ -193,8 +205,8 @@ def _stray_days(files: list[_File], notes: list[str]) -> np.ndarray:
     days, rows = (np.concatenate(each) for each in zip(*(file.days for file in files), strict=True))
     strays = stray_times.find_strays(days, rows=rows)
     for marked, fate in (
-        (strays.doubtful, "They are kept. If they are wrong, drop them with --where."),
-        (strays.certain, "They are left out. Correct them, or give --keep-stray-times."),
+        (strays.doubtful, f"They are kept. If they are wrong, drop them with {mention('--where')}."),
+        (strays.certain, f"They are left out. Correct them, or give {mention('--keep-stray-times', True)}."),
     ):
         if marked.any():
             example = to_iso(days[marked][0])[:10]

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from ensue.callback import Callback
-from ensue.errors import EnsueError, flag_of
+from ensue.errors import EnsueError, flag_of, mention
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
 from ensue.models.base import Learner, Model
@@ -28,7 +28,7 @@ def refuse(**given: Any) -> None:
     """Those of these options that were given."""
     for name, value in given.items():
         if value is not None and value is not False:
-            raise _refusal(flag_of(name))
+            raise _refusal(mention(flag_of(name)))
 
 
 def check_options(*groups: ReadOptions | Protocol) -> None:
@@ -36,11 +36,11 @@ def check_options(*groups: ReadOptions | Protocol) -> None:
         for each in fields(group):
             value = getattr(group, each.name)
             if each.name not in _OPTIONS and value != each.default and str(value).lower() != "none":
-                raise _refusal(flag_of(each.name + (each.metadata["option"].suffix if each.metadata else "")))
+                raise _refusal(mention(flag_of(each.name + (each.metadata["option"].suffix if each.metadata else ""))))
         if isinstance(group, ReadOptions) and not group.clock:
-            raise _refusal("--time-col none")
+            raise _refusal(mention("--time-col", "none"))
         if isinstance(group, Protocol) and group.split not in ("time", "none"):
-            raise _refusal(f"--split {group.split}")
+            raise _refusal(mention("--split", group.split))
 
 
 def check_kinds(kinds: list[type[Model]], callback: Callback) -> None:
@@ -50,34 +50,40 @@ def check_kinds(kinds: list[type[Model]], callback: Callback) -> None:
             callback.note(f"On Ray, {kind.name}'s {batches}`refresh` gets the whole log as mapped files.")
         elif kind.name not in _MODELS:
             raise EnsueError(
-                f"--ray cannot fit or update {kind.name}, which needs the whole log in one process. "
-                f"Use one of {', '.join(_MODELS)}, or leave out --ray."
+                f"{mention('--ray')} cannot fit or update {kind.name}, which needs the whole log in one process. "
+                f"Use one of {', '.join(_MODELS)}, or leave out {mention('--ray')}."
             )
 
 
 def check_fitted(artifact: Artifact) -> None:
     dataset = artifact.dataset
     unfit = {
-        "--time-col none": not dataset.clock,
-        "--two-sided": artifact.models["user"].task.two_sided,
-        "--same-population": dataset.same_population,
-        "--visitor-col": dataset.aliases,
-        "--context-cols": artifact.reading.context_names,
-        "--impressions": dataset.impressions_until is not None,
+        mention("--time-col", "none"): not dataset.clock,
+        mention("--two-sided", True): artifact.models["user"].task.two_sided,
+        mention("--same-population", True): dataset.same_population,
+        mention("--visitor-col"): dataset.aliases,
+        mention("--context-cols"): artifact.reading.context_names,
+        mention("--impressions"): dataset.impressions_until is not None,
     }
     for flag, is_used in unfit.items():
         if is_used:
-            raise EnsueError(f"--ray cannot add events to a model that was fitted with {flag}. Leave out --ray.")
+            raise EnsueError(
+                f"{mention('--ray')} cannot add events to a model that was fitted with {flag}. "
+                f"Leave out {mention('--ray')}."
+            )
 
 
 def check_run(run: Run) -> None:
     if os.name == "nt":
-        raise EnsueError("--ray needs Linux or macOS. Leave it out.")
+        raise EnsueError(f"{mention('--ray')} needs Linux or macOS. Leave it out.")
     if processes.count() > 1:
-        raise EnsueError("--ray starts its own workers. Run it without torchrun.")
+        raise EnsueError(f"{mention('--ray')} starts its own workers. Run it without torchrun.")
     if run.device.type != "cpu":
-        raise EnsueError("--ray works on CPUs only. Give --device cpu, or leave out --ray.")
+        raise EnsueError(
+            f"{mention('--ray')} works on CPUs only. "
+            f"Give {mention('--device', 'cpu')}, or leave out {mention('--ray')}."
+        )
 
 
 def _refusal(flag: str) -> EnsueError:
-    return EnsueError(f"{flag} does not work with --ray. Leave out one of them.")
+    return EnsueError(f"{flag} does not work with {mention('--ray')}. Leave out one of them.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.copying import LocalCopies
 from ensue.io.locations import describe, is_url
 from ensue.io.reading.paths import find_files
@@ -33,7 +33,9 @@ def listed(log: Any) -> list[str]:
     """The files, objects and warehouse tables that `log` stands for, by the reader's own rules."""
     entries = log if isinstance(log, list | tuple) else [log]
     if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
-        raise EnsueError("--ray reads files and URLs, and no table in memory. Write the table to Parquet files first.")
+        raise EnsueError(
+            f"{mention('--ray')} reads files and URLs, and no table in memory. Write the table to Parquet files first."
+        )
     found = []
     for entry in entries:
         if is_warehouse(os.path.expanduser(entry)):  # noqa: PTH111 (as the reader does)

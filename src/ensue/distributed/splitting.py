@@ -16,7 +16,7 @@ from ensue.data.task import is_negative
 from ensue.distributed.cluster import Cluster
 from ensue.distributed.partitioned import partitioned
 from ensue.distributed.reading import Periods
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.phases import phases_by_time
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.recent import RecentSplit
@@ -42,7 +42,9 @@ def _chosen(periods: Periods, protocol: Protocol, callback: Callback) -> Split:
     if protocol.split == "time" and not protocol.cuts and share < 0.2:
         cuts = np.quantile(periods.sample.time, [1 - share, 1 - share / 2], method="higher").tolist()
         protocol = replace(protocol, cuts=tuple(cuts))
-        callback.note(f"About the latest {MOST_HELD_OUT:,} events are held out, and not a fifth. --cuts moves that.")
+        callback.note(
+            f"About the latest {MOST_HELD_OUT:,} events are held out, and not a fifth. {mention('--cuts')} moves that."
+        )
     split = split_log(periods.sample, protocol)
     for note in split.notes:
         callback.note(note if periods.one_in == 1 else f"Among one user in {periods.one_in:,}: {note}")
@@ -64,6 +66,8 @@ def _events(periods: Periods, chosen: Split, ids: tuple[Ids, Ids], negative: boo
                 places, used = renumbered(getattr(events, side), own, np.zeros(len(events), dtype=np.int8))
                 codes[side] = known.add(used.texts).astype(np.int32)[places]
                 if len(known) > limits.MAX_IDS:
-                    raise EnsueError(f"The log has more than {limits.MAX_IDS:,} {side}s. Keep fewer with --where.")
+                    raise EnsueError(
+                        f"The log has more than {limits.MAX_IDS:,} {side}s. Keep fewer with {mention('--where')}."
+                    )
             yield replace(events, **codes, n_users=len(ids[0]), n_items=len(ids[1]))
         sequence += len(log)

@@ -13,7 +13,7 @@ from ensue.data.query import Query
 from ensue.engine.live import LiveData
 from ensue.engine.requests import Answer, Request, batches_of, notes_on, past_of, with_context
 from ensue.engine.wording import as_data, in_plain_words, unavailable_at, why_short, why_short_inbox, why_unavailable
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.features.facts import Fact
 from ensue.ranking.audience import Audience
 from ensue.ranking.explanations import reasons_for, reasons_for_each
@@ -62,7 +62,7 @@ class Engine(LiveData):
         if side not in self.artifact.models:
             raise EnsueError(
                 "This model is not two-sided: it makes lists for users only. To ask for an item, fit it again with "
-                "--two-sided. For the users who would want an item, ask for its audience."
+                f"{mention('--two-sided', True)}. For the users who would want an item, ask for its audience."
             )
         return Scorer(self.artifact.models[side])
 
@@ -75,17 +75,22 @@ class Engine(LiveData):
         if not (query.active or placed or query.start or query.explore):
             return None
         if query.max_pending is not None:
-            require_actions(self.artifact.models["user"].task, "--max-pending")
+            require_actions(self.artifact.models["user"].task, mention("--max-pending"))
         guests = {request.asker for request in requests}
         rules = RuleSet(query, self.columns[other(side)], self.columns[side], guests, placed)
         if query.max_repeats and not self.artifact.models["user"].task.repeats:
-            rules.notes.append("--max-repeats has no effect, since this model never offers what a user has.")
+            rules.notes.append(
+                f"{mention('--max-repeats')} has no effect, since this model never offers what a user has."
+            )
         if isinstance(query.exclude, dict) and guests == {None}:
-            rules.notes.append("--exclude names items for each user, so it has no effect on a list without a user.")
+            rules.notes.append(
+                f"{mention('--exclude')} names items for each user, so it has no effect on a list without a user."
+            )
         if query.explore and query.offset and not query.after:
             rules.notes.append(
-                "--offset does not know what was drawn on the earlier pages, so this one may repeat an entry or add "
-                "to a cap. Give their entries with --after."
+                f"{mention('--offset')} does not know what was drawn on the earlier pages, "
+                "so this one may repeat an entry or add "
+                f"to a cap. Give their entries with {mention('--after')}."
             )
         return rules
 
@@ -138,7 +143,7 @@ class Engine(LiveData):
         This scores every user, so it calls `pause` now and then, in which a server can answer other requests.
         """
         if query.explore:
-            raise EnsueError("An audience does not explore. Leave out --explore.")
+            raise EnsueError(f"An audience does not explore. Leave out {mention('--explore')}.")
         if query.inbox:
             raise EnsueError("An audience is no inbox. For those who wait for an item's answer, ask for its list.")
         codes, ahead = list(map(self._known_item, items)), query.ahead or time is None
@@ -173,11 +178,11 @@ class Engine(LiveData):
         applicable = query.model_copy(update={"max_repeats": None, "explore": 0})
         (answer,) = self._ranked(Scorer(similarity), self.past("user", requests), requests, applicable)
         if query.max_repeats is not None:
-            answer.notes.append("--max-repeats has no effect, since similar items are not for a user.")
+            answer.notes.append(f"{mention('--max-repeats')} has no effect, since similar items are not for a user.")
         if similarity.is_blind:
             answer.notes.append(
                 f"The model {model.name} knows nothing of what '{item}' is like, so this is its list for anyone. "
-                "Fit another model, or give it a catalogue with --items."
+                f"Fit another model, or give it a catalogue with {mention('--items')}."
             )
         return answer
 
@@ -254,7 +259,7 @@ class Engine(LiveData):
         return self.answers(past, requests, lists, notes)
 
     def _inbox(self, side: Side) -> Inbox:
-        require_actions(self.artifact.models["user"].task, "--inbox")
+        require_actions(self.artifact.models["user"].task, mention("--inbox", True))
         senders = self.artifact.models[self.acting(other(side))]
         return Inbox(self.artifact.models[side], senders=senders if senders.predicts_replies else None)
 
@@ -274,11 +279,16 @@ class Engine(LiveData):
         if not query.after:
             return Page(query.offset)
         if query.offset not in (0, len(query.after)):
-            raise EnsueError(f"--after names {len(query.after):,} entries, and --offset another count. Leave it out.")
+            raise EnsueError(
+                f"{mention('--after')} names {len(query.after):,} entries, "
+                f"and {mention('--offset')} another count. Leave it out."
+            )
         codes = self.ids[offered].encode(query.after)
         if (codes == UNKNOWN).any():
             unknown = some_of([query.after[place] for place in np.flatnonzero(codes == UNKNOWN)])
-            raise EnsueError(f"Ids in --after match no {offered}: {unknown}. Give the entries of the earlier pages.")
+            raise EnsueError(
+                f"Ids in {mention('--after')} match no {offered}: {unknown}. Give the entries of the earlier pages."
+            )
         return Page(after=np.unique(codes))
 
     def _scores(self, scorer: Scorer, past: Past, items: list[Sequence[str]]) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
 from ensue.engine.listing import Listing
 from ensue.engine.requests import with_context
-from ensue.errors import EnsueError, flag_of
+from ensue.errors import EnsueError, flag_of, mention
 from ensue.evaluation.market import exposure_gini
 from ensue.io.frames import Columns
 from ensue.ranking.market import settle
@@ -78,9 +78,15 @@ def matched_lists(
 
 def _check_market(engine: Engine, query: Query, capacity: Capacity) -> None:
     if not engine.artifact.models["user"].task.two_sided:
-        raise EnsueError("--market ranks for both sides. Fit the model again with --two-sided.")
+        raise EnsueError(
+            f"{mention('--market', True)} ranks for both sides. "
+            f"Fit the model again with {mention('--two-sided', True)}."
+        )
     if query.inbox:
-        raise EnsueError("--market shares out new contacts, and --inbox lists those who wait. Leave out either.")
+        raise EnsueError(
+            f"{mention('--market', True)} shares out new contacts, "
+            f"and {mention('--inbox', True)} lists those who wait. Leave out either."
+        )
     named = list(capacity) if isinstance(capacity, Mapping) else []
     if named and not any((ids.encode(named) >= 0).any() for ids in engine.ids.values()):
         raise EnsueError("The capacities name nobody whom the model knows. Give ids from the log.")
@@ -103,14 +109,14 @@ def _recipients(listing: Listing, side: Side, requests: Sequence[Request], user_
     if user_filter is None:
         return np.arange(len(requests))
     if side == "item":
-        listing.callback.note("--user-filter chooses among users, so the second side gets no lists.")
+        listing.callback.note(f"{mention('--user-filter')} chooses among users, so the second side gets no lists.")
         return np.arange(0)
     profiles = listing.engine.columns["user"]
-    selection = profiles.select(user_filter, "--user-filter")
+    selection = profiles.select(user_filter, mention("--user-filter"))
     for sentence in selection.absent:
-        listing.callback.note(f"{sentence} Check its spelling in --user-filter.")
+        listing.callback.note(f"{sentence} Check its spelling in {mention('--user-filter')}.")
     rows = np.flatnonzero(selection.mask[profiles.ids.encode(request.asker or "" for request in requests)])
-    listing.callback.note(f"{len(rows):,} of {len(requests):,} users meet the condition of --user-filter.")
+    listing.callback.note(f"{len(rows):,} of {len(requests):,} users meet the condition of {mention('--user-filter')}.")
     return rows
 
 
@@ -129,7 +135,7 @@ def _queries(listing: Listing, time: int | None, further_ids: Sequence[str] = ()
             if not _reads(engine, side, query, name) and _reads(engine, other(side), query, name):
                 own[name] = None
                 listing.callback.note(
-                    f"{flag_of(name)} reads the {side}s' columns, so it acts on lists of {side}s only."
+                    f"{mention(flag_of(name))} reads the {side}s' columns, so it acts on lists of {side}s only."
                 )
         queries[side] = query.model_copy(update=own)
     return queries

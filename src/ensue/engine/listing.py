@@ -12,7 +12,7 @@ from ensue.data.events import SIDES, Side, other
 from ensue.data.query import Query
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.engine.requests import notes_on, with_context
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, mention, unknown_name
 from ensue.io.frames import Columns
 from ensue.models.internals import ShowsInternals
 
@@ -87,7 +87,10 @@ class Listing:
         side = _side_named(side_name)
         if side == "item":
             if any(request.asker is None or request.history or request.basket for request, _ in pairs):
-                raise EnsueError("--side item scores each pair's user, so it cannot go with --history or --basket.")
+                raise EnsueError(
+                    f"{mention('--side')} item scores each pair's user, "
+                    f"so it cannot go with {mention('--history')} or {mention('--basket')}."
+                )
             pairs = [(replace(request, asker=item), request.asker or "") for request, item in pairs]
         places: dict[tuple[str | None, int | None], list[int]] = {}
         for place, (request, _) in enumerate(pairs):

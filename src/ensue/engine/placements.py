@@ -14,7 +14,7 @@ from ensue.callback import Callback
 from ensue.data.events import Side, other
 from ensue.data.query import Length, Query, Rules, Share
 from ensue.engine.engine import Engine
-from ensue.errors import EnsueError, as_fields, unknown_name
+from ensue.errors import EnsueError, as_fields, mention, unknown_name
 from ensue.limits import MAX_K
 
 DEFAULT = "default"
@@ -59,7 +59,7 @@ class Placements:
         """The query under the rules of `default` and of its placement. Its own k and share come before theirs."""
         if query.placement is not None and query.placement not in self.tables:
             if self.path is None:
-                raise EnsueError("No placements are set up. Name their file with --placements.")
+                raise EnsueError(f"No placements are set up. Name their file with {mention('--placements')}.")
             raise unknown_name("placement", query.placement[:60], self.tables)
         tables = {name: self.tables[name] for name in (DEFAULT, query.placement or DEFAULT) if name in self.tables}
         if not tables:
@@ -82,7 +82,7 @@ class Placements:
             try:
                 rules = engine.rules(other(offered), [], rule)
             except EnsueError as error:
-                raise self.mistake(keys, str(error)) from None
+                raise self.mistake(keys, error.message) from None
             for note in rules.notes if rules else ():
                 callback.note(str(self.mistake(keys, note)))
         for name, table in self.tables.items():
@@ -152,7 +152,7 @@ def _text_of(path: Path) -> str:
     except OSError as error:
         raise EnsueError(f"Cannot read the placements in {path}: {error.strerror}.") from None
     if len(content) > _MAX_BYTES:
-        raise EnsueError(f"{path} has over {_MAX_BYTES:,} bytes. Give --placements a smaller file.")
+        raise EnsueError(f"{path} has over {_MAX_BYTES:,} bytes. Give {mention('--placements')} a smaller file.")
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:

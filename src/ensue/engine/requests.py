@@ -16,7 +16,7 @@ from ensue.data.ids import UNKNOWN, Ids, as_text
 from ensue.data.past import Past
 from ensue.data.query import HistoryEntry
 from ensue.engine.live import LiveData
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.pairs import read_roles
 from ensue.ranking.resolving import some_of
 
@@ -60,14 +60,14 @@ def history_entries(given: Iterable[Any]) -> list[str | HistoryEntry]:
     entries: list[str | HistoryEntry] = []
     for entry in given:
         if entry is None or isinstance(entry, list):
-            raise EnsueError("An entry of --history is an id or an event. Give a flat list of those.")
+            raise EnsueError(f"An entry of {mention('--history')} is an id or an event. Give a flat list of those.")
         if not isinstance(entry, Mapping):
             entries.append(as_text(entry))
             continue
         parts = {name: value for name, value in entry.items() if value is not None and value == value}
         parts |= {name: as_text(parts[name]) for name in ("item", "type") if name in parts}
         time = parts.pop("time", None)  # it may be any time that Python has, and not only one that JSON has
-        entries.append(HistoryEntry.parse(parts, "--history").model_copy(update={"time": time}))
+        entries.append(HistoryEntry.parse(parts, mention("--history")).model_copy(update={"time": time}))
     return entries
 
 
@@ -80,7 +80,7 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     rows |= {side: _as_stored(data, side, rows[side]) for side in SIDES if side in rows}
     items = rows["item"]
     if "time" in rows and shared.time is not None:
-        raise EnsueError("The pairs have times of their own. Leave out --at, or their time column.")
+        raise EnsueError(f"The pairs have times of their own. Leave out {mention('--at')}, or their time column.")
     times = np.array(rows["time"]).astype(np.int64).tolist() if "time" in rows else [shared.time] * len(items)
     askers = list(zip(rows.get("user", [None] * len(items)), times, strict=True))
     requests = {asker: replace(shared, asker=asker[0], time=asker[1]) for asker in set(askers)}
@@ -138,7 +138,7 @@ def notes_on_context(data: LiveData, contexts: Iterable[Context | None]) -> list
     given = {pair: None for context in contexts for pair in (context or {}).items()}
     notes = []
     if names := list({name: None for name, _ in given if name not in columns}):
-        known = f"It has {', '.join(columns)}" if columns else "Fit it with --context-cols"
+        known = f"It has {', '.join(columns)}" if columns else f"Fit it with {mention('--context-cols')}"
         notes.append(f"The model was fitted without the context {some_of(names)}, so that has no effect. {known}.")
     if new := [
         f"{name}={text}" for name, text in given if name in columns and text and not columns[name].encode([text])
@@ -188,8 +188,8 @@ def _timed(data: LiveData, request: Request, now: int) -> list[_Event]:
     time = max([now, *(each for each in stated if each is not None)])
     if request.time is not None and time > now:
         raise EnsueError(
-            f"An entry of --history has the time {to_iso(time)}, after the request's {to_iso(now)}. "
-            "Leave out that entry, or give --at a later time."
+            f"An entry of {mention('--history')} has the time {to_iso(time)}, after the request's {to_iso(now)}. "
+            f"Leave out that entry, or give {mention('--at')} a later time."
         )
     events = []
     for entry, own_time in zip(reversed(request.history), reversed(stated), strict=True):

@@ -8,6 +8,7 @@ from ensue.data.attributes import Attributes
 from ensue.data.clock import SECOND, in_words, to_iso
 from ensue.data.events import Side, other
 from ensue.engine.live import LiveData
+from ensue.errors import mention
 from ensue.features.facts import Fact
 from ensue.ranking.rules import Shortfall
 
@@ -39,7 +40,7 @@ def why_short(length: int, k: int, shortfall: Shortfall, side: Side) -> str:
         return f"{start} left to offer, since the model knows no more that are available and not had already."
     note = f"{start} left to offer after {' and '.join(shortfall.flags)}."
     if shortfall.wants_ineligible:
-        note += f" Some {side}s in --only are unavailable, had already, or part of the request."
+        note += f" Some {side}s in {mention('--only')} are unavailable, had already, or part of the request."
     if shortfall.blanks:
         note += f" The {other(side)} has no {' and no '.join(shortfall.blanks)}, and a blank meets no test."
     return note
@@ -66,7 +67,7 @@ def why_unavailable(count: int, total: int, side: Side, now: int) -> str:
     """For a list that the clock left empty. It names the day alone, so that a batch says it once."""
     return (
         f"By the catalogue's available_from and available_until, {count:,} of {total:,} {side}s are not available now "
-        f"({to_iso(now)[:10]}). Update the catalogue, or ask for another time with --at."
+        f"({to_iso(now)[:10]}). Update the catalogue, or ask for another time with {mention('--at')}."
     )
 
 

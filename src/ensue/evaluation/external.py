@@ -8,7 +8,7 @@ from ensue.data.arrays import changes, pack
 from ensue.data.filters import eligible_items
 from ensue.data.ids import UNKNOWN
 from ensue.data.targets import Targets
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.evaluator import Judgement
 from ensue.evaluation.results import Caveat, Result, result_of, sampled, sampled_rows
 from ensue.evaluation.splits import TEST, Split
@@ -30,7 +30,10 @@ class _Entries:
 
 def external_result(label: str, rows: RankedRows, split: Split) -> Result:
     if split.protocol.negatives:
-        raise EnsueError("--lists are ranked among all items, so they cannot go with --negatives. Leave one out.")
+        raise EnsueError(
+            f"{mention('--lists')} are ranked among all items, so they cannot go with {mention('--negatives')}. "
+            "Leave one out."
+        )
     everything = targets_of(split, TEST)
     row_owners, request_owners, caveats = _owners(label, rows, everything, split)
     is_asked_for = np.isin(row_owners, request_owners)
@@ -66,7 +69,8 @@ def _owners(
     if later := len(askers) - len(np.unique(askers)):
         message = (
             f"One list serves all of a user's requests, though {later:,} of them follow a test event of that user, "
-            "which the models see. For a fairer match, make a list for each query, or use --split last."
+            "which the models see. "
+            f"For a fairer match, make a list for each query, or use {mention('--split', 'last')}."
         )
         caveats.append(Caveat("lists", message))
     return users, askers, caveats

@@ -7,25 +7,30 @@ import numpy as np
 from ensue.data.context import PREFIX, ContextColumn
 from ensue.data.log import Log
 from ensue.data.task import HIDE, TYPE, VALUE, Feedback
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.reciprocal import with_replies
 
 
 def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
     """The log in the feedback's type codes. Refuses choices that leave no target, and says what the log holds."""
-    for flag, names in (("--target", protocol.target), ("--negative-types", protocol.negative_types)):
+    for flag, names in ((mention("--target"), protocol.target), (mention("--negative-types"), protocol.negative_types)):
         if names and not log.types:
-            raise EnsueError(f"{flag} names event types. Say which column holds them, with --type-col.")
+            raise EnsueError(f"{flag} names event types. Say which column holds them, with {mention('--type-col')}.")
     if protocol.min_value is not None and VALUE not in log.fields:
-        raise EnsueError("--min-value is a bound on events' values. Say which column holds them, with --value-col.")
-    negative = _types_named("--negative-types", protocol.negative_types, log)
-    target = _types_named("--target", protocol.target, log)
+        raise EnsueError(
+            f"{mention('--min-value')} is a bound on events' values. "
+            f"Say which column holds them, with {mention('--value-col')}."
+        )
+    negative = _types_named(mention("--negative-types"), protocol.negative_types, log)
+    target = _types_named(mention("--target"), protocol.target, log)
     types = tuple(name for name in log.types if name not in negative and name.casefold() != HIDE)
     for name in set(target) - set(types):
-        raise EnsueError(f"The type '{name}' is negative, so it cannot be a --target. Leave it out of one of them.")
+        raise EnsueError(
+            f"The type '{name}' is negative, so it cannot be a {mention('--target')}. Leave it out of one of them."
+        )
     if log.types and not types:
-        raise EnsueError(f"Every event is negative. {_contents(log)} Name fewer --negative-types.")
+        raise EnsueError(f"Every event is negative. {_contents(log)} Name fewer {mention('--negative-types')}.")
     negative = tuple(name for name in negative if name.casefold() != HIDE)
     feedback = Feedback(
         types, target or types, VALUE in log.fields, protocol.min_value, negative, context=_context_of(log)
@@ -33,7 +38,9 @@ def with_feedback(log: Log, protocol: Protocol) -> tuple[Log, Feedback]:
     feedback = with_replies(feedback, log, protocol)
     coded = feedback.coded(log)
     if not feedback.is_target(coded.fields, len(log)).any():
-        raise EnsueError(f"No event is a target. {_contents(log)} Lower --min-value, or change --target.")
+        raise EnsueError(
+            f"No event is a target. {_contents(log)} Lower {mention('--min-value')}, or change {mention('--target')}."
+        )
     return coded, feedback
 
 

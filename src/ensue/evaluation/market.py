@@ -10,7 +10,7 @@ import numpy as np
 
 from ensue.data.contacts import Contacts
 from ensue.data.events import SIDES, Events, Side, other
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.splits import TEST, Split
 from ensue.models.base import Model
@@ -30,10 +30,11 @@ def market_report(
     `capacity[side]` is indexed by code. `gini_user` and `gini_item` are about the exposure that those people get.
     """
     if not split.protocol.two_sided:
-        raise EnsueError("--market ranks for both sides. Add --two-sided.")
+        raise EnsueError(f"{mention('--market', True)} ranks for both sides. Add {mention('--two-sided', True)}.")
     if not len(matches_in_test(split)):
         raise EnsueError(
-            "There are no test events with a match for --market to measure on. Use a longer log, or another --split."
+            f"There are no test events with a match for {mention('--market', True)} to measure on. "
+            f"Use a longer log, or another {mention('--split')}."
         )
     matches = matches_in_test(split)
     people = known_before_test(split)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.experiments import Estimate
 
 _Z = 1.959964  # for 95%
@@ -51,7 +51,7 @@ class Weighted:
             raise EnsueError(
                 f"The logged lists cannot tell. They have this model's item in {matches:,} of {len(self.weights):,} "
                 f"places, which are worth {self.effective_size:.0f} impressions, and {_LEAST_SAMPLE} are needed. "
-                "Log more lists, or raise --explore."
+                f"Log more lists, or raise {mention('--explore')}."
             )
         mean = float(self.weights.mean())
         # Weights are skewed: what a log lacks by chance is a few of the largest.
@@ -60,7 +60,8 @@ class Weighted:
         if high < 1 - _TOLERANCE:
             raise EnsueError(
                 f"The logged lists cannot tell. They stand for only {mean:.0%} of this model's entries, since the "
-                "others were never in those places. Log more lists with --explore, and give the rules that they had."
+                "others were never in those places. "
+                f"Log more lists with {mention('--explore')}, and give the rules that they had."
             )
         if low > 1 + _TOLERANCE:
             raise EnsueError(

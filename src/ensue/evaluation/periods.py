@@ -10,7 +10,7 @@ from ensue.data.events import Side
 from ensue.data.log import Log
 from ensue.data.past import Past
 from ensue.data.targets import Targets
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.feedback import with_feedback
 from ensue.evaluation.heavy_users import capped, ordinary
 from ensue.evaluation.protocol import Protocol
@@ -23,13 +23,13 @@ def period_bounds(log: Log, every: int, periods: int) -> list[int]:
     Periods of whole days start at midnight in UTC, and shorter ones at a multiple of their length.
     """
     if not log.clock:
-        raise EnsueError("A backtest cuts the log by the clock, so it cannot go with --time-col none.")
+        raise EnsueError(f"A backtest cuts the log by the clock, so it cannot go with {mention('--time-col', 'none')}.")
     first, last, step = int(log.time.min()), int(log.time.max()), min(every, DAY)
     end = (last // step + 1) * step
     if end - periods * every <= first:
         raise EnsueError(
             f"{periods} periods of {in_words(every)} leave no events to learn from: the log runs from {to_iso(first)} "
-            f"to {to_iso(last)}. Lower --every or --periods."
+            f"to {to_iso(last)}. Lower {mention('--every')} or {mention('--periods')}."
         )
     return [end - remaining * every for remaining in range(periods, -1, -1)]
 
@@ -41,7 +41,10 @@ def first_fit_protocol(log: Log, protocol: Protocol, start: int) -> Protocol:
     earlier = is_target & (log.time < start)
     if not 0 < earlier.sum() < is_target.sum():
         when = "since" if earlier.any() else "before"
-        raise EnsueError(f"The log has no targets {when} the first cut, {to_iso(start)}. Change --every or --periods.")
+        raise EnsueError(
+            f"The log has no targets {when} the first cut, {to_iso(start)}. "
+            f"Change {mention('--every')} or {mention('--periods')}."
+        )
     times = np.sort(log.time[earlier][ordinary(log.user[earlier])])
     validation = int(times[len(times) * 9 // 10])
     return replace(protocol, split="time", cuts=(validation if validation > times[0] else start, start), refit=True)

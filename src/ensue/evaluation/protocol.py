@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ensue.data.query import Rules
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, mention, unknown_name
 from ensue.limits import MAX_K
 from ensue.options import Names, WholeNumbers, Word, option
 
@@ -50,24 +50,42 @@ class Protocol:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices and not (name == "split" and self.given_rows):
-                raise unknown_name(f"--{name}", getattr(self, name), choices)
+                raise unknown_name(mention(f"--{name}"), getattr(self, name), choices)
         if self.cuts and (self.split != "time" or len(self.cuts) != 2 or self.cuts[0] > self.cuts[1]):
-            raise EnsueError("--cuts takes two times, the earlier one first, and goes with --split time.")
+            raise EnsueError(
+                f"{mention('--cuts')} takes two times, the earlier one first, "
+                f"and goes with {mention('--split', 'time')}."
+            )
         if not self.k or not all(1 <= k <= MAX_K for k in self.k):
-            raise EnsueError(f"-k takes cut-offs from 1 to {MAX_K:,}.")
+            raise EnsueError(f"{mention('-k')} takes cut-offs from 1 to {MAX_K:,}.")
         if self.min_history < 0 or any(count is not None and count < 1 for count in (self.negatives, self.max_targets)):
-            raise EnsueError("--negatives and --max-targets must be at least 1, and --min-history at least 0.")
+            raise EnsueError(
+                f"{mention('--negatives')} and {mention('--max-targets')} must be at least 1, "
+                f"and {mention('--min-history')} at least 0."
+            )
         if self.min_value is not None and not math.isfinite(self.min_value):
-            raise EnsueError("--min-value must be a finite number.")
+            raise EnsueError(f"{mention('--min-value')} must be a finite number.")
         if self.reciprocal:
             self._check_reciprocal()
         elif self.reply_within is not None:
-            raise EnsueError("--reply-within is for one-way actions. Add --reciprocal, or leave it out.")
+            raise EnsueError(
+                f"{mention('--reply-within')} is for one-way actions. "
+                f"Add {mention('--reciprocal', True)}, or leave it out."
+            )
 
     def _check_reciprocal(self) -> None:
         if not self.two_sided:
-            raise EnsueError("--reciprocal needs two sides that both act, or no row can be a reply. Add --two-sided.")
+            raise EnsueError(
+                f"{mention('--reciprocal', True)} needs two sides that both act, or no row can be a reply. "
+                f"Add {mention('--two-sided', True)}."
+            )
         if self.repeats == "allow":
-            raise EnsueError("--reciprocal offers only people who are not in contact. Leave out --repeats allow.")
+            raise EnsueError(
+                f"{mention('--reciprocal', True)} offers only people who are not in contact. "
+                f"Leave out {mention('--repeats', 'allow')}."
+            )
         if self.split in ("last", "ratio"):
-            raise EnsueError(f"--split {self.split} would show a reply before its action. Use --split time.")
+            raise EnsueError(
+                f"{mention('--split', self.split)} would show a reply before its action. "
+                f"Use {mention('--split', 'time')}."
+            )

@@ -10,7 +10,7 @@ from ensue.data.clock import LONGEST, parse_duration
 from ensue.data.events import SIDES, Side
 from ensue.data.log import Log
 from ensue.data.task import ACTOR, Feedback
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.protocol import Protocol
 
 _USUAL_WAIT = "7d"
@@ -20,22 +20,31 @@ def with_replies(feedback: Feedback, log: Log, protocol: Protocol) -> Feedback:
     """Refuses a log that cannot hold a reply."""
     if not protocol.reciprocal:
         if ACTOR in log.fields:
-            raise EnsueError("--actor-col makes each row one party's action. Add --reciprocal, or leave it out.")
+            raise EnsueError(
+                f"{mention('--actor-col')} makes each row one party's action. "
+                f"Add {mention('--reciprocal', True)}, or leave it out."
+            )
         return feedback
     if not protocol.same_population and ACTOR not in log.fields:
         raise EnsueError(
-            "With --reciprocal this log cannot hold a reply, since every row is then an action of its user. "
-            "If both columns name the same people, add --same-population. Otherwise name the column that says "
-            "who acted, with --actor-col."
+            f"With {mention('--reciprocal', True)} this log cannot hold a reply, "
+            "since every row is then an action of its user. "
+            f"If both columns name the same people, add {mention('--same-population', True)}. "
+            "Otherwise name the column that says "
+            f"who acted, with {mention('--actor-col')}."
         )
     if protocol.same_population and set(log.users.texts).isdisjoint(log.items.texts) and ACTOR not in log.fields:
         raise EnsueError(
-            "With --reciprocal this log cannot hold a reply, since no id stands in both columns. Spell each "
-            "person's id alike in both, or leave out --same-population and say who acted with --actor-col."
+            f"With {mention('--reciprocal', True)} this log cannot hold a reply, "
+            "since no id stands in both columns. Spell each "
+            "person's id alike in both, "
+            f"or leave out {mention('--same-population', True)} and say who acted with {mention('--actor-col')}."
         )
     if not log.clock and protocol.reply_within:
-        raise EnsueError("--reply-within is a length of time, so it cannot go with --time-col none.")
-    within = parse_duration(protocol.reply_within or _USUAL_WAIT, "--reply-within") if log.clock else LONGEST
+        raise EnsueError(
+            f"{mention('--reply-within')} is a length of time, so it cannot go with {mention('--time-col', 'none')}."
+        )
+    within = parse_duration(protocol.reply_within or _USUAL_WAIT, mention("--reply-within")) if log.clock else LONGEST
     return replace(feedback, reply_within=within, has_actors=not protocol.same_population)
 
 
@@ -50,8 +59,9 @@ def describe_replies(contacts: list[FirstContacts], protocol: Protocol, end: int
         found = f"only {refused:,} refusals" if refused else "no replies"
         raise EnsueError(
             f"The log has {found}: none of its {total:,} first contacts got a positive answer{within}. Check that "
-            "the export has both parties' actions, or raise --reply-within. If each row is a finished match, "
-            "leave out --reciprocal."
+            f"the export has both parties' actions, or raise {mention('--reply-within')}. "
+            "If each row is a finished match, "
+            f"leave out {mention('--reciprocal', True)}."
         )
     return (
         f"Of {total:,} first contacts, {accepted:,} got a positive answer{within} and {refused:,} a refusal; "
@@ -66,8 +76,9 @@ def one_catalogue(catalogues: dict[Side, Catalogue]) -> dict[Side, Catalogue]:
     first, *others = catalogues.values()
     if any(list(each.columns) != list(first.columns) or each.ids.texts != first.ids.texts for each in others):
         raise EnsueError(
-            "With --reciprocal and --same-population everyone has one profile, but --users and --items differ. "
-            "Join them into one table, and give it with --users."
+            f"With {mention('--reciprocal', True)} and {mention('--same-population', True)} everyone has one "
+            f"profile, but {mention('--users')} and {mention('--items')} differ. "
+            f"Join them into one table, and give it with {mention('--users')}."
         )
     return dict.fromkeys(SIDES, first)
 

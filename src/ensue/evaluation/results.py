@@ -12,6 +12,7 @@ from ensue.data.events import Side
 from ensue.data.past import Past
 from ensue.data.targets import Targets
 from ensue.data.task import Feedback, Task
+from ensue.errors import as_flags
 from ensue.evaluation.calibration import calibration_table
 from ensue.evaluation.evaluator import Judgement, judge
 from ensue.evaluation.groups import group_metrics
@@ -34,6 +35,9 @@ class Caveat:
 
     kind: str
     message: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", as_flags(self.message))  # it is stored, and any caller may read it
 
 
 @dataclass(frozen=True, kw_only=True)

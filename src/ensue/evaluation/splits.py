@@ -23,7 +23,7 @@ from ensue.data.shown import Shown
 from ensue.data.shown_lists import ShownLists
 from ensue.data.task import TYPE, Feedback, Task, is_negative, sides_of
 from ensue.diagnostics.summary import repeat_share, tied_share
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.feedback import with_feedback
 from ensue.evaluation.heavy_users import ordinary
 from ensue.evaluation.phases import (
@@ -238,7 +238,10 @@ def as_known_in_training(log: Log, protocol: Protocol) -> Log:
 
 def _with_impressions(split: Split, impressions: Impressions) -> Split:
     if not split.is_by_time:
-        raise EnsueError("Impressions can be held out only by time. Leave out --impressions, or use --split time.")
+        raise EnsueError(
+            "Impressions can be held out only by time. "
+            f"Leave out {mention('--impressions')}, or use {mention('--split', 'time')}."
+        )
     events = split.events
     rows = impressions.coded(split.users, split.items).with_clicks(events.user, events.item, events.time)
     firsts = np.append(events.time, LATEST)[np.cumsum(split.counts[:TEST])]
@@ -252,7 +255,10 @@ def _with_impressions(split: Split, impressions: Impressions) -> Split:
 
 def _note_on_replies(split: Split) -> str:
     if not split.is_by_time:
-        raise EnsueError("With --reciprocal, each of your own parts must end before the next begins. Cut them by time.")
+        raise EnsueError(
+            f"With {mention('--reciprocal', True)}, each of your own parts must end before the next begins. "
+            "Cut them by time."
+        )
     timeline = split.whole_timeline
     contacts = Contacts(timeline, split.task(split.events))
     return describe_replies([contacts.first_contacts(side) for side in split.sides], split.protocol, timeline.latest)
@@ -266,7 +272,7 @@ def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str
         if times.min() >= protocol.cuts[0] or times.max() < protocol.cuts[1]:
             what, subject = ("targets", "Its targets run") if feedback.selective else ("events", "The log runs")
             period = f"{_spelt(times.min(), log.clock)} to {_spelt(times.max(), log.clock)}"
-            raise EnsueError(f"--cuts leaves no {what} to train or to test on. {subject} from {period}.")
+            raise EnsueError(f"{mention('--cuts')} leaves no {what} to train or to test on. {subject} from {period}.")
         return protocol.cuts
     times = times[ordinary(log.user[targets])]
     cuts = default_cuts(log.time[ordinary(log.user)], times)
@@ -290,7 +296,7 @@ def _chosen_ties(log: Log, protocol: Protocol, notes: list[str]) -> str:
     share = tied_share(users[counted], log.time[known][counted])
     if share <= _TIED_SHARE:
         return "order"
-    notes.append(f"{share:.0%} of events share an instant, so they count as baskets (--ties together).")
+    notes.append(f"{share:.0%} of events share an instant, so they count as baskets ({mention('--ties', 'together')}).")
     return "together"
 
 
@@ -315,14 +321,16 @@ def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes
     share = repeat_share(users[counted], events.item[owned][counted])
     choice, effect = ("allow", "may offer") if share >= _REPEAT_SHARE else ("exclude", "never offer")
     which = f"{' and '.join(feedback.target)} events" if len(feedback.target) < len(feedback.types) else "events"
-    notes.append(f"{share:.1%} of {which} are repeats, so lists {effect} what a user has had (--repeats {choice}).")
+    notes.append(
+        f"{share:.1%} of {which} are repeats, so lists {effect} what a user has had ({mention('--repeats', choice)})."
+    )
     return choice
 
 
 def _why_unsplit(log: Log, protocol: Protocol, feedback: Feedback) -> str:
     targets = np.count_nonzero(feedback.is_target(log.fields, len(log)))
     if protocol.split == "time" and targets >= 10 * FEWEST_TIME_TARGETS:
-        return "has too few different times to split by time (try --split last)"
+        return f"has too few different times to split by time (try {mention('--split', 'last')})"
     if feedback.selective:
         return f"has too few targets to split ({targets:,} in all)"
     return "is too small to split"

@@ -12,7 +12,7 @@ import numpy as np
 from ensue.data.catalogue import Catalogue, Column
 from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN, Ids, as_text
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, mention, unknown_name
 from ensue.io.reading import parse_time
 from ensue.ranking.conditions import Comparison, Condition, ConditionError, Token, Truth, parse_condition
 
@@ -156,7 +156,7 @@ class CodedCatalogue:
 
     def _require_columns(self, flag: str) -> None:
         if not self.names:
-            remedy = f"Give a table of {self.side}s when you fit or update it, with --{self.side}s."
+            remedy = f"Give a table of {self.side}s when you fit or update it, with {mention(f'--{self.side}s')}."
             raise EnsueError(f"{flag} reads the {self.side}s' columns, and the model has none. {remedy}")
 
     def find(self, given: str) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 from ensue.data.catalogue import Catalogue, Column
 from ensue.data.clock import to_iso
 from ensue.data.ids import UNKNOWN, Ids, as_text
-from ensue.errors import unknown_name
+from ensue.errors import mention, unknown_name
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.conditions import (
     Combination,
@@ -69,7 +69,7 @@ class UserCondition:
         side = self._profiles.side
         given = str(token.user_column)
         if not self._profiles.names:
-            remedy = f"Give a table of {side}s with --{side}s."
+            remedy = f"Give a table of {side}s with {mention(f'--{side}s')}."
             raise ConditionError(f"It names the {side}'s columns, and the model has none. {remedy}", token.position)
         name = self._profiles.find(given)
         if name is None:

@@ -11,7 +11,7 @@ from ensue.data.filters import Filter, Pairs, available_items, in_contact
 from ensue.data.histories import Histories
 from ensue.data.past import Past
 from ensue.data.task import Task
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.features.facts import Fact, Facts
 from ensue.models.base import Model
 from ensue.ranking.scorer import Scorer
@@ -19,12 +19,14 @@ from ensue.ranking.scorer import Scorer
 
 def require_actions(task: Task, flag: str) -> None:
     if not task.feedback.reciprocal:
-        raise EnsueError(f"{flag} is about who waits for an answer, so it needs a model fitted with --reciprocal.")
+        raise EnsueError(
+            f"{flag} is about who waits for an answer, so it needs a model fitted with {mention('--reciprocal', True)}."
+        )
 
 
 def pending_counts(past: Past, task: Task) -> np.ndarray:
     """[requests, items]: how many wait for each one's answer. Requests that share their cutoff get one row for all."""
-    require_actions(task, "--max-pending")
+    require_actions(task, mention("--max-pending"))
     contacts = Contacts(past.timeline, task)
     cutoffs = past.cutoff[:1] if len(np.unique(past.cutoff)) == 1 else past.cutoff
     people = contacts.people(other(past.side), np.arange(past.n_items))

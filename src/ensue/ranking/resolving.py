@@ -7,7 +7,7 @@ import numpy as np
 from ensue.data.events import other
 from ensue.data.ids import UNKNOWN
 from ensue.data.query import Rules
-from ensue.errors import EnsueError, flag_of
+from ensue.errors import EnsueError, flag_of, mention
 from ensue.ranking.caps import Caps
 from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.profiles import UserCondition
@@ -66,12 +66,14 @@ class ResolvedRules:
                         split[key] = split[key] | part if key in split else part
             classes = split
             if len(classes) > _MOST_FACTORS or not 1e-12 <= min(classes) <= max(classes) <= 1e12:
-                raise EnsueError("The conditions of --boost overlap in too many ways. Give fewer, or smaller factors.")
+                raise EnsueError(
+                    f"The conditions of {mention('--boost')} overlap in too many ways. Give fewer, or smaller factors."
+                )
         return classes
 
     def _add(self, rules: Rules, source: str, asking: Container[str | None]) -> None:
         def flag(name: str) -> str:
-            return name + source if source else flag_of(name)
+            return name + source if source else mention(flag_of(name))
 
         if rules.only is not None:
             self._selections[flag("only")] = self._mask_of(rules.only, flag("only"))

@@ -16,6 +16,7 @@ from ensue.data.filters import Filter, Pairs
 from ensue.data.ids import UNKNOWN
 from ensue.data.past import Past
 from ensue.data.task import Feedback, Task
+from ensue.errors import mention
 from ensue.ranking.caps import FIRST_DEPTH
 from ensue.ranking.exploration import Exploration, Proposals
 from ensue.ranking.pool import Pool, narrowed_by_row
@@ -182,7 +183,7 @@ class RuleSet(ResolvedRules):
         flags = tuple(flag for (_, before), (flag, after) in pairwise(left) if after.counts[row] < before.counts[row])
         conditions = [each for each in map(self._selections.get, flags) if isinstance(each, UserCondition)]
         blanks = tuple(dict.fromkeys(column for each in conditions for column in each.blanks(name)))
-        only = self._selections.get("--only")
+        only = self._selections.get(mention("--only"))
         if not isinstance(only, np.ndarray):
             return Shortfall(flags, blanks=blanks)
         eligible = left[0][1]

@@ -13,7 +13,7 @@ from ensue.data.events import Side
 from ensue.diagnostics.stray_times import is_impossible
 from ensue.engine.engine import Engine
 from ensue.engine.requests import notes_on_context
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, as_flags, mention
 from ensue.io.catalogues.rows import catalogue_of_rows, row_id
 from ensue.server.limits import MAX_CELL, MAX_TIME_AHEAD, MAX_TITLE
 from ensue.server.lists import check_feedback, noted
@@ -46,7 +46,9 @@ def _live_event(engine: Engine, event: Event, place: str, now: int) -> LiveEvent
         live = live._replace(context=json.dumps(event.context))
     if event.actor == "item":
         if not dataset.feedback.reciprocal:
-            raise EnsueError(f"{place}.actor: The model was fitted without --reciprocal. Leave it out.")
+            raise EnsueError(
+                f"{place}.actor: The model was fitted without {mention('--reciprocal', True)}. Leave it out."
+            )
         is_same = dataset.feedback.one_population
         live = live._replace(user=event.item, item=event.user) if is_same else live._replace(actor="item")
     if not dataset.clock:  # arrival gives the order, and only an id can tell two events apart
@@ -87,7 +89,7 @@ async def change_rows(service: Service, side: Side, rows: Sequence[Row]) -> dict
         raise EnsueError(f"{side}s: {error} Nothing was stored.") from None
     await service.change(side, keyed)
     if callback.notes:
-        return {"accepted": len(rows), "notes": callback.notes}
+        return {"accepted": len(rows), "notes": list(map(as_flags, callback.notes))}
     return {"accepted": len(rows)}
 
 

@@ -98,4 +98,4 @@ def mirrored(url: str, callback: Callback) -> Iterator[Mirror]:
             mirror.fetch()
             yield mirror
         except EnsueError as error:
-            raise EnsueError(mirror.named(str(error))) from None
+            raise EnsueError(mirror.named(error.message)) from None

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 import torch.distributed as dist
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 
 T = TypeVar("T")
 # For pieces of work that need nothing of each other. A job on a cluster sets its own.
@@ -26,17 +26,24 @@ def choose_device(name: str) -> torch.device:
     if name in ("auto", "cuda") and torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         if device.index >= torch.cuda.device_count():
-            raise EnsueError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
+            raise EnsueError(
+                f"There are more processes than GPUs. Lower --nproc-per-node, or use {mention('--device', 'cpu')}."
+            )
     elif name in [f"cuda:{number}" for number in range(torch.cuda.device_count())]:
         device = torch.device(name)
     else:
-        raise EnsueError(f"The device '{name}' is not available here. Use --device auto, cpu, or cuda with a CUDA GPU.")
+        raise EnsueError(
+            f"The device '{name}' is not available here. "
+            f"Use {mention('--device', 'auto')}, cpu, or cuda with a CUDA GPU."
+        )
     try:
         torch.ones(1, device=device).sum().item()  # a card is "available" even if torch was built without code for it
     except RuntimeError as error:
         cause = f"Torch cannot run on the GPU ({str(error).splitlines()[0]})"
         if name != "auto":
-            raise EnsueError(f"{cause}. Install a build of torch for this card, or use --device cpu.") from None
+            raise EnsueError(
+                f"{cause}. Install a build of torch for this card, or use {mention('--device', 'cpu')}."
+            ) from None
         logging.getLogger("ensue").warning("%s, so Ensue uses the CPU. Install a build of torch for this card.", cause)
         return torch.device("cpu")
     return device

@@ -10,7 +10,7 @@ import numpy as np
 from ensue.data.events import Side
 from ensue.data.log import Log
 from ensue.data.targets import Targets
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.outcome import Outcome, Period
 from ensue.evaluation.periods import first_fit_protocol, period_bounds, period_targets
 from ensue.evaluation.protocol import Protocol
@@ -32,7 +32,7 @@ def backtest(log: Log, lineup: Sequence[Variant], protocol: Protocol, run: Run, 
     split = prepared(log, first_fit_protocol(log, protocol, bounds[0]), run.callback)
     whole = {side: period_targets(split, side, bounds) for side in split.sides_with_targets()}
     if not all(map(len, whole.values())):
-        raise EnsueError(f"--min-history {protocol.min_history} leaves no targets. Lower it.")
+        raise EnsueError(f"{mention('--min-history', protocol.min_history)} leaves no targets. Lower it.")
     targets = {side: sampled(each, protocol.max_targets) for side, each in whole.items()}
     by_period = [[_within(targets[side], whole[side], start) for side in whole] for start in bounds[:-1]]
 

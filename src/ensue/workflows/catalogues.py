@@ -1,7 +1,6 @@
 """Reading a job's catalogues: which columns are features, and how well the rows match the log."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from ensue.data.catalogue import Catalogue
 from ensue.data.events import Side
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.log import Log
-from ensue.errors import EnsueError, unknown_name
+from ensue.errors import EnsueError, mention, unknown_name
 from ensue.io.catalogues import catalogue_of_log, read_catalogue
 from ensue.io.catalogues.joins import folded, matches
 from ensue.io.locations import describe
@@ -59,7 +58,10 @@ def with_catalogues(
         else:
             chosen = tuple(column for name in names if (column := _find(name, catalogue)))
         if not chosen and names != []:
-            callback.note(f"Models read no column of --{side}s. Name those that they should read with --features.")
+            callback.note(
+                f"Models read no column of {mention(f'--{side}s')}. "
+                f"Name those that they should read with {mention('--features')}."
+            )
         catalogues[side] = with_features(catalogue, chosen) if embed else replace(catalogue, features=chosen)
     held = catalogues["item"].titles() if log.titles and "item" in catalogues else {}
     titles = {text: title for text, title in log.titles.items() if text not in held}
@@ -85,11 +87,11 @@ def _refuse_unknown(names: list[str], catalogues: dict[Side, Catalogue], log: Lo
     for name in names:
         if plain(name) in map(plain, keys):
             raise EnsueError(
-                f"The column {shown(name)} holds ids, and an id is no feature. Leave it out of --features."
+                f"The column {shown(name)} holds ids, and an id is no feature. Leave it out of {mention('--features')}."
             )
         known = [column for catalogue in catalogues.values() for column in catalogue.columns]
         known += [column for column in log_names if column not in log.columns.values()]
-        raise EnsueError(f"Check --features. {unknown_name('column', name, dict.fromkeys(known))}")
+        raise EnsueError(f"Check {mention('--features')}. {unknown_name('column', name, dict.fromkeys(known))}")
 
 
 def note_matches(
@@ -117,5 +119,5 @@ def _likely_cause(catalogue: Catalogue, side: Side, known: Ids, key: str | None,
     cause += f", and the log has no event for its {shown(spare[0])}." if spare else "."
     if catalogue.key and key and plain(catalogue.key) != plain(key):
         cause += f" They come from the log's {shown(key)} and from {shown(catalogue.key)}. "
-        cause += f"If the log has that column too, give --{side}-col {shlex.quote(catalogue.key)}."
+        cause += f"If the log has that column too, give {mention(f'--{side}-col', catalogue.key)}."
     return cause

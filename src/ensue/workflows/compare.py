@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ensue.data.log import Log
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.external import external_result
 from ensue.evaluation.market import market_report
 from ensue.evaluation.outcome import Outcome
@@ -30,12 +30,16 @@ def compare(
     """`lists` are files or tables that other programs made, by name."""
     split = prepared(log, protocol, run.callback, market)
     if not split.target_counts[TEST]:
-        remedy = "Give --test events with a target." if protocol.given_rows else "Use a longer log, or another --split."
+        remedy = (
+            f"Give {mention('--test')} events with a target."
+            if protocol.given_rows
+            else f"Use a longer log, or another {mention('--split')}."
+        )
         raise EnsueError(f"There are no test events to compare models on. {remedy}")
     outcome = Outcome(split, where=log.settled.get("where"), seeds=list(seeds) or [run.seed])
     lineup = with_repeat(lineup, split)
     if len(outcome.seeds) > 1 and all(variant.name in BASELINES for variant in lineup):
-        run.callback.note("--seeds has no effect, since baselines draw nothing at random.")
+        run.callback.note(f"{mention('--seeds')} has no effect, since baselines draw nothing at random.")
     external = _external_results(lists or {}, lineup, outcome, run)  # first, so that a bad file costs no training
     for name in dict.fromkeys(variant.name for variant in lineup):
         note_unread(name, split, run.callback)
@@ -47,7 +51,7 @@ def compare(
 
 def _external_results(lists: Mapping[str, Any], lineup: Sequence[Variant], outcome: Outcome, run: Run) -> list[Result]:
     if taken := [variant.label for variant in lineup if variant.label in lists]:
-        raise EnsueError(f"'{taken[0]}' is a model of this comparison. Give its --lists another name.")
+        raise EnsueError(f"'{taken[0]}' is a model of this comparison. Give its {mention('--lists')} another name.")
     results = [external_result(str(name), read_ranked(source), outcome.split) for name, source in lists.items()]
     for result in results:
         for caveat in result.caveats:

@@ -15,7 +15,7 @@ from ensue.data.erasures import Erasures
 from ensue.data.events import SIDES, Side, other
 from ensue.data.ids import UNKNOWN, Ids, trimmed
 from ensue.data.log import Log
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.table import shown
 from ensue.models.base import Model, unique_models
 from ensue.storage.model_file import Artifact
@@ -38,7 +38,7 @@ def named(dataset: Dataset, users: Sequence[str], items: Sequence[str]) -> Names
 
 def _refuse_slips(known: Ids, texts: list[str], side: Side) -> None:
     """Taken as one unknown id, a list or a file's name would erase nobody, and the command would succeed."""
-    flag = "--forget" if side == "user" else "--forget-item"
+    flag = mention("--forget") if side == "user" else mention("--forget-item")
     for text in compress(texts, known.encode(texts) == UNKNOWN):
         if "," in text and (known.encode(map(trimmed, text.split(","))) != UNKNOWN).any():
             raise EnsueError(f"{shown(text)} is no {side}, but a list of them. Give each to {flag} by itself.")

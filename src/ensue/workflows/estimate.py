@@ -15,7 +15,7 @@ from ensue.data.query import Query
 from ensue.data.shown import Shown
 from ensue.engine.engine import Engine, Request
 from ensue.engine.placements import Placements
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.off_policy import Weighted, reward_model
 from ensue.io.reading import ReadOptions
 from ensue.limits import MAX_K
@@ -76,9 +76,9 @@ def replayed(
 ) -> Replay:
     """`query` has the rules that the lists had. Its k, if given, leaves out later positions."""
     if (sources.impressions is None) == (sources.store is None):
-        raise EnsueError("Give the logged lists with one of --impressions and --store.")
+        raise EnsueError(f"Give the logged lists with one of {mention('--impressions')} and {mention('--store')}.")
     if sources.store is not None and sources.events is not None:
-        raise EnsueError("A store has its own events. Leave out --events.")
+        raise EnsueError(f"A store has its own events. Leave out {mention('--events')}.")
     if not artifact.dataset.clock:
         raise EnsueError("This model's log had no clock, so it cannot answer as of a list's time. Fit it with times.")
     if sources.store is None:
@@ -93,7 +93,10 @@ def replayed(
     rows = rows.take(kept)
     rows = replace(rows, request=np.unique(rows.request, return_inverse=True)[1])
     if placements.path is None and query.placement is None and names[kept].any():
-        callback.note("The lists had placements, whose rules are not applied here. Give their file with --placements.")
+        callback.note(
+            "The lists had placements, whose rules are not applied here. "
+            f"Give their file with {mention('--placements')}."
+        )
     return Replay(rows, _entries(engine, rows, names[kept], query, placements, callback))
 
 
@@ -105,7 +108,7 @@ def _from_files(artifact: Artifact, sources: Sources, callback: Callback) -> tup
     if sources.events is None:
         engine = Engine(artifact)
         if (rows.user != UNKNOWN).any():
-            callback.note("Histories end at the model's last event. Give the later ones with --events.")
+            callback.note(f"Histories end at the model's last event. Give the later ones with {mention('--events')}.")
     else:
         log = read_later(sources.events, sources.reading, artifact.reading, callback, dataset)
         extended, _ = dataset.extended(replace(log.before_logins(dataset.events.time[-1] + 1), aliases={}))
@@ -163,15 +166,19 @@ def _usable(
         (~np.isnan(rows.propensity), "have no propensity", "Ask for lists with explore, and log its propensities."),
         (rows.position > 0, "have no position", "Add a column 'position', from 1."),
         (rows.position <= MAX_K, f"stand beyond position {MAX_K:,}", "Check the column of positions."),
-        (rows.clicked != NOT_STATED, "do not tell of their clicks", "Add a column 'clicked', or users and --events."),
+        (
+            rows.clicked != NOT_STATED,
+            "do not tell of their clicks",
+            f"Add a column 'clicked', or users and {mention('--events')}.",
+        ),
     ]
     if "k" in query.model_fields_set:
-        tests.append((rows.position <= query.k, f"stand beyond position {query.k}", "Raise -k."))
+        tests.append((rows.position <= query.k, f"stand beyond position {query.k}", f"Raise {mention('-k')}."))
     if query.placement is not None:
-        tests.append((names == query.placement, "are not of this placement", "Check --placement."))
+        tests.append((names == query.placement, "are not of this placement", f"Check {mention('--placement')}."))
     if learned_until is not None:
         cause = f"are from before {to_iso(learned_until)}, up to which the model has learned"
-        remedy = "It would be judged on clicks that it knows. Log later lists, or give --force."
+        remedy = f"It would be judged on clicks that it knows. Log later lists, or give {mention('--force', True)}."
         tests.append((rows.time > learned_until, cause, remedy))
     kept = np.ones(len(rows), dtype=bool)
     for passes, cause, remedy in tests:

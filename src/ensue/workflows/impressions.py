@@ -10,6 +10,7 @@ from ensue.data.dataset import Dataset
 from ensue.data.ids import Ids
 from ensue.data.impressions import Impressions
 from ensue.data.shown import Shown
+from ensue.errors import mention
 from ensue.evaluation.splits import Split
 from ensue.io.reading import ReadOptions
 from ensue.io.reading.impressions import note_foreign_ids, read_impressions
@@ -57,7 +58,7 @@ def with_later_impressions(
         return LaterImpressions(dataset)
     model = artifact.models["user"]
     if filed is not None and "impressions" not in model.reads:
-        callback.note(f"{model.name} does not learn from impressions. They are counted for --explore.")
+        callback.note(f"{model.name} does not learn from impressions. They are counted for {mention('--explore')}.")
     return _counted(dataset, parts, "impressions" in model.reads)
 
 

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from ensue.callback import Callback
 from ensue.data.clock import parse_duration
 from ensue.data.query import Rules
-from ensue.errors import EnsueError, flag_of, unknown_name
+from ensue.errors import EnsueError, flag_of, mention, unknown_name
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
 from ensue.options import Group, declared
@@ -56,7 +56,7 @@ def _checked(name: str, value: Any, types: Mapping[str, Any]) -> Any:
     try:
         return TypeAdapter(types[name]).validate_python(value.tolist() if _is_numbers(value) else value)
     except ValidationError as error:
-        raise EnsueError(f"Cannot use {flag_of(name)} {value!r}: {error.errors()[0]['msg']}.") from None
+        raise EnsueError(f"Cannot use {mention(flag_of(name), str(value))}: {error.errors()[0]['msg']}.") from None
 
 
 def _is_numbers(value: Any) -> bool:
@@ -67,9 +67,9 @@ def start_run(
     seed: int, device: str, time_limit: float | None, callback: Callback, checkpoints: Path | None = None
 ) -> Run:
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-        raise EnsueError("--time-limit must be a number of seconds above 0.")
+        raise EnsueError(f"{mention('--time-limit')} must be a number of seconds above 0.")
     if not _is_seed(seed):
-        raise EnsueError("--seed must be a whole number from 0 up.")
+        raise EnsueError(f"{mention('--seed')} must be a whole number from 0 up.")
     chosen = processes.choose_device(device)
     processes.join(chosen)
     return Run(int(seed), chosen, time.monotonic() + (time_limit or math.inf), callback, checkpoints)
@@ -80,18 +80,20 @@ def parse_seeds(seeds: Iterable[int] | None, seed: int) -> list[int]:
     if seeds is None:
         return [seed]
     if seed != 0:
-        raise EnsueError("Give --seed or --seeds, not both.")
+        raise EnsueError(f"Give {mention('--seed')} or {mention('--seeds')}, not both.")
     given = list(seeds) if isinstance(seeds, Iterable) else []
     if not given or not all(map(_is_seed, given)):
-        raise EnsueError("--seeds takes whole numbers from 0 up, such as 0,1,2.")
+        raise EnsueError(f"{mention('--seeds')} takes whole numbers from 0 up, such as 0,1,2.")
     return list(dict.fromkeys(map(int, given)))
 
 
 def parse_periods(every: str | timedelta, periods: int) -> int:
     """The length of a backtest's periods, in nanoseconds."""
     if not isinstance(periods, int | np.integer) or not 1 <= periods <= _MOST_PERIODS:
-        raise EnsueError(f"--periods must be a whole number from 1 to {_MOST_PERIODS:,}.")
-    return parse_duration(f"{round(every.total_seconds())}s" if isinstance(every, timedelta) else str(every), "--every")
+        raise EnsueError(f"{mention('--periods')} must be a whole number from 1 to {_MOST_PERIODS:,}.")
+    return parse_duration(
+        f"{round(every.total_seconds())}s" if isinstance(every, timedelta) else str(every), mention("--every")
+    )
 
 
 def _is_seed(value: object) -> bool:

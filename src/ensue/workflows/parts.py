@@ -14,7 +14,7 @@ from ensue.data.events import join_fields
 from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.data.task import TYPE
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions
 from ensue.workflows.reading import read_noted
@@ -27,7 +27,10 @@ def with_held_out(
     if validation is None and test is None:
         return train, protocol
     if protocol.split != "time" or protocol.cuts:
-        raise EnsueError("Your own validation and test events are the split, so leave out --split and --cuts.")
+        raise EnsueError(
+            "Your own validation and test events are the split, "
+            f"so leave out {mention('--split')} and {mention('--cuts')}."
+        )
     reading = ReadOptions(**train.settled)
     later = [read_noted(source, reading, callback) for source in (validation, test) if source is not None]
     later = [log.before_logins(EARLIEST) for log in later]

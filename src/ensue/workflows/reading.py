@@ -14,7 +14,7 @@ from ensue.data.dataset import Dataset
 from ensue.data.log import Log
 from ensue.diagnostics.checks import columns_note, log_notes, stray_note
 from ensue.diagnostics.stray_times import CAUSE, find_strays
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.impressions import note_foreign_ids, read_impressions
 from ensue.io.reading.logs import NoEvents, read_with_notes
@@ -86,7 +86,7 @@ def read_later(
                 (name for name in kept if isinstance(error, NoColumn) and error.option.startswith(flag(name))), None
             )
             if role is None:
-                raise EnsueError(f"{error} (From the fit: {described}.)" if described else str(error)) from None
+                raise EnsueError(f"{error} (From the fit: {described}.)" if described else error.message) from None
             lacking.append((role, kept.pop(role)))
     note_reading(log, notes, callback)
     if kept:
@@ -108,7 +108,8 @@ def read_checked(
         if strays.certain.all():
             raise EnsueError(
                 f"Every time in this log is far from the model's events, such as {to_iso(log.time[0])}. "
-                "Check --time-col and --time-unit, or give --keep-stray-times."
+                f"Check {mention('--time-col')} and {mention('--time-unit')}, "
+                f"or give {mention('--keep-stray-times', True)}."
             )
         if strays.doubtful.any():
             notes.append(stray_note(log, strays.doubtful, left_out=False))

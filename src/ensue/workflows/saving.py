@@ -10,7 +10,7 @@ import numpy as np
 from ensue.callback import Callback
 from ensue.data.erasures import Erasures
 from ensue.data.log import Log
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.atomic import real_path
 from ensue.io.locations import Location, as_location
 from ensue.storage import copies
@@ -27,7 +27,7 @@ from ensue.workflows.shop import check_shop
 
 def check_keep(keep: int | None) -> None:
     if keep is not None and (not isinstance(keep, int) or keep < 0):
-        raise EnsueError("--keep is a number of earlier models, from 0 up.")
+        raise EnsueError(f"{mention('--keep')} is a number of earlier models, from 0 up.")
 
 
 def erasures_at(path: Location, callback: Callback) -> Erasures:
@@ -124,7 +124,7 @@ def _refuse_to_undo(artifact: Artifact, path: Path, present: Stamp | None) -> No
     if artifact.version != origin or present.erasures.beyond(artifact.dataset.erasures):
         raise EnsueError(
             f"{path} was replaced after this model was loaded, and is left as it is: saving would undo that work. "
-            "Load it again and repeat the update, or save under another name, or give --force."
+            f"Load it again and repeat the update, or save under another name, or give {mention('--force', True)}."
         )
 
 
@@ -160,7 +160,7 @@ def _succeeding(artifact: Artifact, path: Path, callback: Callback, force: bool)
         return artifact.changed(ancestor=present.lineage, generation=present.generation + 1)
     callback.note(
         f"This model shares next to no items with the one that it replaces at {path}, so that one's live store will "
-        "refuse it. Serve it with another --store, or once with --force."
+        f"refuse it. Serve it with another {mention('--store')}, or once with {mention('--force', True)}."
     )
     return artifact.changed(generation=present.generation + 1)
 
@@ -171,7 +171,7 @@ def _refuse_doubts(present: Artifact, log: Log, path: Path) -> None:
     if doubts := replacing.doubts_of(present, log, live_times):
         raise EnsueError(
             f"{path} has been served or updated, and is left as it is. {' '.join(doubts)} "
-            "Check the log. If it is right, give --force, or save under another name."
+            f"Check the log. If it is right, give {mention('--force', True)}, or save under another name."
         )
 
 
@@ -245,7 +245,9 @@ def _roll_back(path: Path, callback: Callback) -> list[str]:
         # A killed update can leave a copy of the present model.
         kept = [copy for copy in copies.kept_models(path) if present is None or stamp_of(copy) != present]
         if not kept:
-            raise EnsueError(f"No earlier model of {path} is kept. To keep more than one, give --keep N to updates.")
+            raise EnsueError(
+                f"No earlier model of {path} is kept. To keep more than one, give {mention('--keep')} N to updates."
+            )
         earlier = load(kept[-1])
         erasures = _ledger(path)
         if path.exists():

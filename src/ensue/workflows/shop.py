@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.storage.live import Store
 from ensue.storage.model_file import Artifact
 from ensue.workflows.erasing import with_erasures
@@ -54,7 +54,8 @@ def check_shop(artifact: Artifact, store: Store) -> None:
     if share < NEXT_TO_NONE:
         raise EnsueError(
             f"The live store {store.name} belongs to another shop's model: the two share {share:.0%} of their items. "
-            "Give this model a store of its own with --store. If it is the same shop with new ids, give --force."
+            f"Give this model a store of its own with {mention('--store')}. "
+            f"If it is the same shop with new ids, give {mention('--force', True)}."
         )
 
 

@@ -11,7 +11,7 @@ from ensue.callback import Callback
 from ensue.data.clock import SECOND
 from ensue.data.events import SIDES, Events
 from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.phases import PHASES
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
@@ -49,7 +49,7 @@ def check_folder(folder: Location, inputs: Sequence[str]) -> None:
 def write_split(split: Split, folder: Location) -> dict[str, int]:
     """Gives the rows of each file by its path. None takes an earlier file's place until all are written."""
     if not split.target_counts[TEST]:
-        raise EnsueError("There are no test events to write. Use a longer log, or another --split.")
+        raise EnsueError(f"There are no test events to write. Use a longer log, or another {mention('--split')}.")
     queries = _queries(split)
     files = {f"{name}.csv": (split.counts[phase], _phase(split, phase)) for phase, name in enumerate(PHASES)}
     files[_QUERIES] = len(queries["query"]), iter([queries])
@@ -85,7 +85,7 @@ def note_tied_queries(split: Split, callback: Callback) -> None:
     if count := int((past.lengths > before_the_instant.lengths).sum()):
         callback.note(
             f"Queries that follow an event of their user at the same instant: {count:,}. Ensue's models see that "
-            "event, and a list for the query's time cannot. For an even match, give --ties together."
+            f"event, and a list for the query's time cannot. For an even match, give {mention('--ties', 'together')}."
         )
 
 

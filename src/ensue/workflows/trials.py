@@ -9,7 +9,7 @@ from ensue.callback import Callback
 from ensue.data.events import Side
 from ensue.data.log import Log
 from ensue.data.targets import Targets
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.market import matches_in_test
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import Caveat, Result, held_out, measure
@@ -48,12 +48,15 @@ class Trial:
 def prepared(log: Log, protocol: Protocol, callback: Callback, market: bool = False) -> Split:
     """The split, with its notes told. Options that it cannot serve are refused before any training."""
     if market and not protocol.two_sided:
-        raise EnsueError("--market ranks for both sides. Add --two-sided.")
+        raise EnsueError(f"{mention('--market', True)} ranks for both sides. Add {mention('--two-sided', True)}.")
     if market and protocol.rules is not None:
-        raise EnsueError("--market measures lists without rules. Leave out the one or the others.")
+        raise EnsueError(f"{mention('--market', True)} measures lists without rules. Leave out the one or the others.")
     split = split_log(log, protocol)
     if market and not len(matches_in_test(split)):
-        raise EnsueError("There are no test events for --market to measure on. Use a longer log, or another --split.")
+        raise EnsueError(
+            f"There are no test events for {mention('--market', True)} to measure on. "
+            f"Use a longer log, or another {mention('--split')}."
+        )
     if protocol.min_history and split.target_counts[TEST]:
         require_history(split)
     for note in (*split.notes, *(split.rule_set.notes if split.rule_set else ())):
@@ -63,7 +66,7 @@ def prepared(log: Log, protocol: Protocol, callback: Callback, market: bool = Fa
 
 def require_history(split: Split) -> None:
     if not all(len(held_out(split, side)) for side in split.sides_with_targets()):
-        raise EnsueError(f"--min-history {split.protocol.min_history} leaves no targets. Lower it.")
+        raise EnsueError(f"{mention('--min-history', split.protocol.min_history)} leaves no targets. Lower it.")
 
 
 def note_unread(name: str, split: Split, callback: Callback) -> None:
@@ -88,7 +91,9 @@ def note_unread(name: str, split: Split, callback: Callback) -> None:
 def note_overrun(run: Run) -> None:
     over = -run.seconds_left()
     if over >= 1:
-        run.callback.note(f"This went {over:.0f} s past --time-limit: baselines, rankers and tests always finish.")
+        run.callback.note(
+            f"This went {over:.0f} s past {mention('--time-limit')}: baselines, rankers and tests always finish."
+        )
 
 
 def fit_sides(name: str, given: Mapping[str, Any], split: Split, run: Run, phase: int = TEST) -> Trial:

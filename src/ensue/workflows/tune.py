@@ -20,7 +20,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from ensue.callback import Callback
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.results import held_out
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.models import find_model
@@ -48,11 +48,15 @@ class Search:
         settings = kind.settings_type.parse(given, kind.name)
         model, settings = settings.searched_part() or (kind.name, settings)
         if not settings.space:
-            raise EnsueError(f"{model} has no settings to search. Fit it as it is, or tune another --model.")
+            raise EnsueError(
+                f"{model} has no settings to search. Fit it as it is, or tune another {mention('--model')}."
+            )
         fixed = settings.model_dump(mode="json", include=settings.model_fields_set)
         space = {key: values for key, values in settings.space.items() if key not in fixed}
         if not space:
-            raise EnsueError(f"--set fixes all that {model} can search ({', '.join(settings.space)}). Leave one open.")
+            raise EnsueError(
+                f"{mention('--set')} fixes all that {model} can search ({', '.join(settings.space)}). Leave one open."
+            )
         return cls(model, fixed, space)
 
 
@@ -101,7 +105,10 @@ def tune(search: Search, split: Split, run: Run, trials: int, path: Path) -> lis
     if processes.count() > 1:
         raise EnsueError("tune runs in one process. Start it without torchrun.")
     if not all(len(held_out(split, side, VALIDATION)) for side in split.sides_with_targets(VALIDATION)):
-        raise EnsueError("There are no validation events to tune on. Use a longer log, or another --split or --cuts.")
+        raise EnsueError(
+            "There are no validation events to tune on. "
+            f"Use a longer log, or another {mention('--split')} or {mention('--cuts')}."
+        )
     note_unread(search.model, split, run.callback)
     with _opened(path, _study_name(search, split, run.seed)) as study:
         # A resumed search must not draw the proposals that it began with.
@@ -127,7 +134,10 @@ def tune(search: Search, split: Split, run: Run, trials: int, path: Path) -> lis
     if not any(attempt.state == "complete" for attempt in attempts):
         if attempts and attempts[-1].error:
             raise EnsueError(f"No trial finished. The last one failed: {attempts[-1].error}")
-        raise EnsueError("No trial finished in time. Raise --time-limit, or shorten trials with --set epochs=N.")
+        raise EnsueError(
+            "No trial finished in time. "
+            f"Raise {mention('--time-limit')}, or shorten trials with {mention('--set', {'epochs': 'N'})}."
+        )
     return sorted(attempts, key=lambda attempt: math.inf if attempt.score is None else -attempt.score)
 
 

@@ -22,7 +22,7 @@ from ensue.data.catalogue import (
     object_array,
 )
 from ensue.data.clock import to_iso
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.catalogues.cells import NO_VALUE, Cell, Cells, Place, tags_of, text_of, vector_of
 from ensue.io.catalogues.kinds import BAR, are_categories, guess_kind, is_code_name, tag_separator
 from ensue.io.catalogues.numbers import currency_of, decimal_mark, number_readings
@@ -57,7 +57,10 @@ def _numbers(cells: Cells) -> np.ndarray:
         if not values and cells.values[row] is not None and str(cells.values[row]) not in NO_VALUE:
             raise cells.refusal(row, "is not a number. Correct it, or leave it blank")
         if mark is None and len(set(values.values())) > 1:
-            raise cells.refusal(row, "has two readings. Give --decimal . or --decimal , to name the decimal mark")
+            raise cells.refusal(
+                row,
+                f"has two readings. Give {mention('--decimal')} . or {mention('--decimal')} , to name the decimal mark",
+            )
         numbers[row] = values.get(mark or ".", max(values.values(), default=np.nan))
     currencies = {currency_of(cell): cell for cell in dict.fromkeys(cells.values[~np.isnan(numbers)].tolist())}
     currencies.pop("", None)
@@ -90,7 +93,7 @@ def _times(cells: Cells, reading: ReadOptions, callback: Callback) -> np.ndarray
         reading = replace(reading, time_unit="excel")
         callback.note(
             f"The column {shown(cells.name)} is read as a spreadsheet's serial days: {days[0]} is "
-            f"{to_iso(reading.parse_time(days[0]))}. If it counts seconds, give --time-unit s."
+            f"{to_iso(reading.parse_time(days[0]))}. If it counts seconds, give {mention('--time-unit', 's')}."
         )
 
     def read(options: ReadOptions) -> np.ndarray:
@@ -164,7 +167,7 @@ def typed_column(cells: Cells, like: Catalogue, title: str | None, reading: Read
             raise
         texts = [str(cell) for cell in cells.values if cell is not None]
         instead: Kind = "category" if are_categories(cells.name, texts) else "text"
-        remedy = " --null makes such a cell blank." if "leave it blank" in str(error) else ""
+        remedy = f" {mention('--null')} makes such a cell blank." if "leave it blank" in str(error) else ""
         callback.note(f"{error} Until then the column is read as {instead}, not as {kind}s.{remedy}")
         return _column(cells, instead, None, reading, callback)
 

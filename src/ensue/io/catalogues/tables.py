@@ -13,7 +13,7 @@ from ensue.callback import Callback
 from ensue.data.catalogue import AVAILABILITY, Catalogue, object_array
 from ensue.data.events import Side
 from ensue.data.ids import Ids
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.catalogues import products
 from ensue.io.catalogues.cells import Cells, is_filled
 from ensue.io.catalogues.columns import check_changes, typed_column
@@ -142,7 +142,7 @@ def catalogue_of_log(
         for table in tables:
             table = with_paths(database, table, [key, *names])
             log_names += table.names
-            id_text = id_expression(database, table, named_column(table, key, "--item-col"))[0]
+            id_text = id_expression(database, table, named_column(table, key, mention("--item-col")))[0]
             for index, name in enumerate(table.names):
                 if plain(name) in wanted and name != key:
                     cell = cell_expression(f"c{index}", table.types[index])

@@ -1,14 +1,13 @@
 """The columns of event types, actors, values and quantities."""
 
 import re
-import shlex
 import unicodedata
 
 import numpy as np
 
 from ensue import limits
 from ensue.data.events import SIDES
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.reading.id_column import encode
 from ensue.io.reading.numbers import number_expression
@@ -30,7 +29,7 @@ def read_types(database: Database, rows: str) -> tuple[np.ndarray, tuple[str, ..
         examples = ", ".join(shown(text) for (text,) in spellings[:3])
         raise EnsueError(
             f"The log has more than {limits.MAX_TYPES} event types, such as {examples}. "
-            "Check --type-col, or keep fewer with --where."
+            f"Check {mention('--type-col')}, or keep fewer with {mention('--where')}."
         )
     types = tuple(sorted(commonest.values()))
     codes, texts = encode(database, rows, "type")
@@ -44,7 +43,8 @@ def actor_codes(codes: np.ndarray, texts: list[str]) -> np.ndarray:
     if others := [place for place, side in enumerate(sides) if side not in SIDES]:
         examples = ", ".join(shown(texts[place]) if texts[place] else "a blank" for place in others[:3])
         raise EnsueError(
-            f"--actor-col says who acted, as user or item, but {np.isin(codes, others).sum():,} rows hold other "
+            f"{mention('--actor-col')} says who acted, as user or item, "
+            f"but {np.isin(codes, others).sum():,} rows hold other "
             f"values, such as {examples}. Write user where the party in the user column acted, and otherwise item."
         )
     return np.array([side == "item" for side in sides], dtype=np.int8)[codes]
@@ -75,7 +75,7 @@ def suggestion(database: Database, rows: str, role: str, name: str) -> str | Non
         target = next((cell for cell in cells if re.search(_GOALS, cell.lower())), cells[-1])
         return (
             f"The column {shown(name)} looks like event types ({', '.join(cells)}), and every row counts alike. "
-            f"To tell them apart, give for example --type-col {shlex.quote(name)} --target {shlex.quote(target)}."
+            f"To tell them apart, give for example {mention('--type-col', name)} {mention('--target', target)}."
         )
     if role == "value" and len(cells) <= 100 and all_match(r"-?\d{1,3}([.,]\d+)?", cells):
         numbers = [float(cell.replace(",", ".")) for cell in cells]
@@ -83,6 +83,6 @@ def suggestion(database: Database, rows: str, role: str, name: str) -> str | Non
         liked = min(number for number in numbers if number >= low + 0.75 * (high - low))
         return (
             f"The column {shown(name)} looks like ratings ({low:g} to {high:g}), and every row counts alike. "
-            f"To aim at high ones, give for example --value-col {shlex.quote(name)} --min-value {liked:g}."
+            f"To aim at high ones, give for example {mention('--value-col', name)} {mention('--min-value')} {liked:g}."
         )
     return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensue import limits
 from ensue.data.ids import PADDING
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database, literal
 from ensue.io.reading.nested import paths_hint
 from ensue.io.reading.table import (
@@ -151,12 +151,13 @@ def encode_ids(database: Database, rows: str, side: str) -> tuple[np.ndarray, li
         texts = distinct.tolist()
     if len(texts) > limits.MAX_IDS:
         raise EnsueError(
-            f"The log has {len(texts):,} {side}s; the limit is {limits.MAX_IDS:,}. Check --{side}-col, or use --where."
+            f"The log has {len(texts):,} {side}s; the limit is {limits.MAX_IDS:,}. "
+            f"Check {mention(f'--{side}-col')}, or use {mention('--where')}."
         )
     too_long = f"length({column}) > {limits.MAX_ID_LENGTH}"
     if max(map(len, texts)) > limits.MAX_ID_LENGTH and (found := first_row(database, rows, column, too_long)):
         raise EnsueError(
             f"{found[0]}: the {side} {shown(found[1])} is longer than {limits.MAX_ID_LENGTH} characters. "
-            f"Check --{side}-col, or shorten the ids."
+            f"Check {mention(f'--{side}-col')}, or shorten the ids."
         )
     return codes, texts

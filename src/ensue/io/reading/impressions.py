@@ -10,7 +10,7 @@ from ensue.callback import Callback
 from ensue.data.arrays import changes, pack
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.impressions import NOT_STATED, Impressions
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.locations import describe
 from ensue.io.reading.columns import find_roles, refuse_blanks, role_rows
@@ -36,7 +36,9 @@ def read_impressions(
 ) -> Impressions | None:
     """In the order of the rows; None if there are none. `reading` is how the events were read."""
     if not reading.clock:
-        raise EnsueError("Impressions and events are put in order by time, so they cannot go with --time-col none.")
+        raise EnsueError(
+            f"Impressions and events are put in order by time, so they cannot go with {mention('--time-col', 'none')}."
+        )
     with opened(source, reading.column_names, reading) as (database, tables):
         roles = [_roles(table, reading, context) for table in tables]
         every_role = ["user", "visitor", "item", "time", *_NAMES, *context_roles(context)]

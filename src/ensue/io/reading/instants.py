@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ensue.data.clock import DAY, EARLIEST, LATEST, SECOND
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.spellings import ORDERS, Readings, from_datetime, from_local, readings, split_zone
 from ensue.io.reading.table import shown
 from ensue.io.reading.zones import find_zone
@@ -23,14 +23,21 @@ NUMBER = r"[-+]?[0-9]{1,19}([.,][0-9]{0,18})?([eE][-+]?[0-9]{1,2})?"
 BILLION = 1_000_000_000
 _NUMBER = re.compile(NUMBER)
 
-UNREADABLE = "cannot be read. Write it as ISO 8601 (2024-03-05T10:00:00Z) or Unix time, or give --time-format"
-OUT_OF_RANGE = "is outside the years 1900 to 2189. Correct it or, if it is a number in another unit, give --time-unit"
+UNREADABLE = (
+    f"cannot be read. Write it as ISO 8601 (2024-03-05T10:00:00Z) or Unix time, or give {mention('--time-format')}"
+)
+OUT_OF_RANGE = (
+    "is outside the years 1900 to 2189. "
+    f"Correct it or, if it is a number in another unit, give {mention('--time-unit')}"
+)
 AMBIGUOUS = (
-    "does not show which part is the day and which the month. Give --time-format day-first, month-first or a pattern "
+    "does not show which part is the day and which the month. "
+    f"Give {mention('--time-format', 'day-first')}, month-first or a pattern "
     "such as '%d/%m/%Y %H:%M', or write it as 2024-03-05"
 )
 SERIAL = (
-    "looks like a spreadsheet's serial day. Give --time-unit excel if it is one or --time-unit s if it counts seconds, "
+    "looks like a spreadsheet's serial day. "
+    f"Give {mention('--time-unit', 'excel')} if it is one or {mention('--time-unit', 's')} if it counts seconds, "
     "or write it as ISO 8601"
 )
 
@@ -40,7 +47,7 @@ def checked_unit(time_unit: str | None) -> str | None:
         return None
     unit = _UNIT_NAMES.get(time_unit.lower(), time_unit.lower())
     if unit not in UNITS:
-        raise EnsueError(f"--time-unit cannot be {shown(time_unit)}. Choose from: {', '.join(UNITS)}.")
+        raise EnsueError(f"{mention('--time-unit')} cannot be {shown(time_unit)}. Choose from: {', '.join(UNITS)}.")
     return unit
 
 
@@ -50,7 +57,8 @@ def is_pattern(time_format: str | None) -> bool:
         return False
     if "%" not in time_format or "%Z" in time_format:  # what %Z accepts depends on the machine's zone
         raise EnsueError(
-            f"--time-format cannot be {shown(time_format)}. Give {', '.join(ORDERS)} or a strptime pattern such as "
+            f"{mention('--time-format')} cannot be {shown(time_format)}. "
+            f"Give {', '.join(ORDERS)} or a strptime pattern such as "
             "'%d/%m/%Y %H:%M', with %z for a zone."
         )
     return True
@@ -105,8 +113,15 @@ def unreadable(text: str, time_format: str | None, zone: str | None) -> str:
     bare, name = split_zone(text)
     name = name.upper() if name else zone
     if name and not find_zone(name) and any(text_readings(bare, time_format, None)):
-        return f"is in the zone {shown(name)}, which is ambiguous or unknown. Name it like --time-zone America/Chicago"
-    return UNREADABLE if time_format is None else f"does not match --time-format {shown(time_format)}. Correct either"
+        return (
+            f"is in the zone {shown(name)}, which is ambiguous or unknown. "
+            f"Name it like {mention('--time-zone')} America/Chicago"
+        )
+    return (
+        UNREADABLE
+        if time_format is None
+        else f"does not match {mention('--time-format')} {shown(time_format)}. Correct either"
+    )
 
 
 def _refusal(value: object, problem: str) -> EnsueError:

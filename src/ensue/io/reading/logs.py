@@ -16,7 +16,7 @@ from ensue.data.identity import copies
 from ensue.data.ids import Ids
 from ensue.data.log import Log
 from ensue.data.task import ACTOR, QUANTITY, TYPE, VALUE
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.locations import describe
 from ensue.io.reading.columns import joined
@@ -45,7 +45,7 @@ class AllSkipped(EnsueError):
     @classmethod
     def of(cls, label: str, skipped: dict[str, int]) -> "AllSkipped":
         counts = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
-        error = cls(f"Every row of {label} was skipped ({counts}). Check the columns and any --where.")
+        error = cls(f"Every row of {label} was skipped ({counts}). Check the columns and any {mention('--where')}.")
         error.skipped = skipped
         return error
 
@@ -118,7 +118,10 @@ def _with_fields(log: Log, database: Database, rows: str, parts: list[Part], opt
         log.fields[TYPE], types = read_types(database, rows)
         log = replace(log, types=types)
     if options.reads("value"):
-        remedy = "Correct it, name a blank with --null, or check --value-col. For kinds of event, use --type-col"
+        remedy = (
+            f"Correct it, name a blank with {mention('--null')}, or check {mention('--value-col')}. "
+            f"For kinds of event, use {mention('--type-col')}"
+        )
         log.fields[VALUE] = read_numbers(database, rows, "value", remedy).astype(np.float32)
     if name := next((part.columns["quantity"] for part in parts if "quantity" in part.columns), None):
         log.fields[QUANTITY] = read_quantities(database, rows)
@@ -159,7 +162,9 @@ def _count(database: Database, rows: str, tables: list[Table], label: str) -> tu
     if not events:
         raise AllSkipped.of(label, skipped)
     if events > limits.MAX_EVENTS:
-        raise EnsueError(f"The log has {events:,} events; the limit is {limits.MAX_EVENTS:,}. Keep fewer with --where.")
+        raise EnsueError(
+            f"The log has {events:,} events; the limit is {limits.MAX_EVENTS:,}. Keep fewer with {mention('--where')}."
+        )
     return events, skipped
 
 

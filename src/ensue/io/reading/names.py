@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.options import Column
 from ensue.io.reading.table import Table, shown
 
@@ -96,7 +96,7 @@ def plain(name: str) -> str:
 
 
 def flag(role: str) -> str:
-    return f"--{role.replace('_', '-')}-col"
+    return mention(f"--{role.replace('_', '-')}-col")
 
 
 def listing(table: Table) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ensue.data.context import MOST_COLUMNS
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.instants import is_pattern, parse_time
 from ensue.io.reading.zones import find_zone
 from ensue.options import column, columns, option
@@ -44,15 +44,21 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.time_zone is not None and not find_zone(self.time_zone):
-            raise EnsueError(f"--time-zone cannot be {self.time_zone!r}. Give one such as America/Chicago or +05:30.")
+            raise EnsueError(
+                f"{mention('--time-zone')} cannot be {self.time_zone!r}. Give one such as America/Chicago or +05:30."
+            )
         if len(self.context_names) > MOST_COLUMNS:
-            raise EnsueError(f"--context-cols takes at most {MOST_COLUMNS} columns. Name those that matter most.")
+            raise EnsueError(
+                f"{mention('--context-cols')} takes at most {MOST_COLUMNS} columns. Name those that matter most."
+            )
         if self.decimal not in (None, ".", ","):
-            raise EnsueError(f"--decimal cannot be {self.decimal!r}. Give a point or a comma.")
+            raise EnsueError(f"{mention('--decimal')} cannot be {self.decimal!r}. Give a point or a comma.")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
-            raise EnsueError(f"--encoding cannot be {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
+            raise EnsueError(
+                f"{mention('--encoding')} cannot be {self.encoding!r}. Give one such as utf-8 or cp1252."
+            ) from None
 
     def reads(self, role: str) -> bool:
         """Whether a column was given for the role."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.columns import Columns, find_roles, read_columns
 from ensue.io.reading.lists import read_id_list
 from ensue.io.reading.options import ReadOptions
@@ -53,7 +53,9 @@ def read_history(text: str, reading: ReadOptions) -> list[Any]:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         example = '[{"item": "a", "type": "view"}, "b"]'
-        raise EnsueError(f"Cannot read --history as JSON ({error}). Write it as {example}, or as a,b,c.") from None
+        raise EnsueError(
+            f"Cannot read {mention('--history')} as JSON ({error}). Write it as {example}, or as a,b,c."
+        ) from None
 
 
 def _has_columns(path: str, required: Sequence[str], one_of: Sequence[str], reading: ReadOptions | None) -> bool:

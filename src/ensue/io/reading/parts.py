@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ensue.data.events import SIDES
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.reading.columns import role_expression, role_view
 from ensue.io.reading.id_column import has_whole_floats
@@ -66,7 +66,7 @@ def part_of(database: Database, table: Table, options: ReadOptions) -> Part:
         values["user"] = f"coalesce({values['user']}, {values['visitor']})"
         integer["user"] &= integer["visitor"]
     for role, name in context_roles(options.context_names).items():
-        values[role] = role_expression(database, table, role, named_column(table, name, "--context-cols"))[0]
+        values[role] = role_expression(database, table, role, named_column(table, name, mention("--context-cols")))[0]
 
     if options.clock and options.fill_down:
         own = [chosen[role] for role in ("item", "value", "quantity", "title") if role in chosen]
@@ -75,7 +75,7 @@ def part_of(database: Database, table: Table, options: ReadOptions) -> Part:
     causes = [f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in needed]
     if options.where is not None:
         table = with_condition(database, table, options.where)
-        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by --where'")
+        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by {mention('--where')}'")
     view = role_view(database, table, values | {"cause": f"CASE {' '.join(causes)} END"})
     if options.clock and not options.fill_down:
         notes += _order_line_notes(database, view, table.label)
@@ -103,9 +103,9 @@ def _order_line_notes(database: Database, view: str, label: str) -> list[str]:
     is_further = _is_further_line({role: f'"{role}"' for role in ("user", "item", "time")})
     (count,) = database.first(f"SELECT count(*) FROM {view} WHERE {is_further} AND cause = 'blank user'")
     finding = f"In {label}, {count:,} rows have an item but neither user nor time, as an order's further lines do."
-    advice = "If they belong to the row above, give --fill-down."
+    advice = f"If they belong to the row above, give {mention('--fill-down')}."
     if count > 2 and count >= _MANY_LINES * database.first(f"SELECT count(*) FROM {view}")[0]:
-        raise EnsueError(f"{finding} {advice} Otherwise leave them out with --where.")
+        raise EnsueError(f"{finding} {advice} Otherwise leave them out with {mention('--where')}.")
     return [f"{finding} {advice}"] if count else []
 
 

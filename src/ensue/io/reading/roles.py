@@ -1,6 +1,6 @@
 """Which column of a log serves in which role."""
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.reading.layout import is_date
 from ensue.io.reading.names import GUESSED, NoColumn, described_columns, find_column, flag, plain, usual_columns
@@ -44,7 +44,9 @@ def choose_columns(database: Database, table: Table, options: ReadOptions, requi
     if options.clock:
         unnamed |= {"visitor": options.visitor, "zone": options.time_zone}
     elif "visitor" in chosen:
-        raise EnsueError("A visit is told by its times, so --visitor-col needs a time column. Leave one of them out.")
+        raise EnsueError(
+            f"A visit is told by its times, so {mention('--visitor-col')} needs a time column. Leave one of them out."
+        )
     for role in (role for role, given in unnamed.items() if given is None):
         if found := usual_columns(table, role, list(chosen.values())):
             chosen[role] = found[0]
@@ -68,7 +70,7 @@ def _choose(
             raise EnsueError(f"The column {shown(table.names[index])} is given twice. Check {flag(role)}.")
         chosen[role] = index
     if missing := [role for role in required if role not in chosen]:
-        clockless = " For a log without a clock, give --time-col none." if "time" in missing else ""
+        clockless = f" For a log without a clock, give {mention('--time-col', 'none')}." if "time" in missing else ""
         raise NoColumn(
             f"Cannot tell which column of {table.label} holds the {' or the '.join(missing)}. "
             f"{described_columns(table)} "

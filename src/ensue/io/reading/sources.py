@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.copying import LocalCopies
 from ensue.io.database import Database, first_line, literal, open_database
 from ensue.io.frames import table_kind
@@ -58,7 +58,9 @@ def _database_for(source: Any) -> Iterator[Database]:
         with open_database() as database:
             yield database
     except duckdb.OutOfMemoryException:
-        raise EnsueError(f"Out of memory while reading {describe(source)}. Keep fewer rows with --where.") from None
+        raise EnsueError(
+            f"Out of memory while reading {describe(source)}. Keep fewer rows with {mention('--where')}."
+        ) from None
     except (duckdb.Error, OSError, UnicodeError) as error:
         raise EnsueError(f"Cannot read {describe(source)}: {first_line(error)}.") from None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ensue import limits
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.reading.delimited import delimited_table
 from ensue.io.reading.json_text import json_table
@@ -33,15 +33,20 @@ def text_blocks(path: Path, label: str, encoding: str | None, notes: list[str]) 
     with path.open(encoding=encoding or marked or "UTF-8", errors="surrogateescape") as file:
         while block := _next_block(file):
             if "\0" in block:
-                raise EnsueError(f"{label} holds NUL bytes. Give its --encoding, or save it as CSV in UTF-8.")
+                raise EnsueError(
+                    f"{label} holds NUL bytes. Give its {mention('--encoding')}, or save it as CSV in UTF-8."
+                )
             if not block.isascii() and (stray := re.search("[\udc80-\udcff]", block)):
                 line = lines + block.count("\n", 0, stray.start())
                 fault = f"line {line} has the byte {ord(stray[0]) & 0xFF:#x}, which is not {file.encoding}"
                 block = block.translate(_WINDOWS_1252)
                 if encoding or marked or re.search("[\udc80-\udcff]", block):
-                    raise EnsueError(f"{label}: {fault}. Correct it, or give the file's own --encoding.")
+                    raise EnsueError(f"{label}: {fault}. Correct it, or give the file's own {mention('--encoding')}.")
                 sample = shown(block[max(stray.start() - 20, 0) : stray.end() + 20])
-                advice = f"Such bytes were read as Windows-1252, as in {sample}. If that is wrong, give --encoding."
+                advice = (
+                    f"Such bytes were read as Windows-1252, as in {sample}. "
+                    f"If that is wrong, give {mention('--encoding')}."
+                )
                 notes += [] if is_noted else [f"In {label}, {fault}. {advice}"]
                 is_noted = True
             yield block.removeprefix("\N{BYTE ORDER MARK}") if lines == 1 else block

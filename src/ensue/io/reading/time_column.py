@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ensue.data.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database
 from ensue.io.reading import instants
 from ensue.io.reading.id_column import encode
@@ -140,7 +140,8 @@ def _from_spellings(column: _Column, text: str, time_format: str | None) -> np.n
     best = valid.sum(axis=0).argmax()
     column.refuse(
         ~valid[codes, best],
-        f"is not {instants.ORDERS[best]}, as other rows are. Write all dates one way, and name it with --time-format",
+        f"is not {instants.ORDERS[best]}, as other rows are. "
+        f"Write all dates one way, and name it with {mention('--time-format')}",
     )
     possible = meanings[:, valid.all(axis=0)]
     column.refuse((possible != possible[:, :1]).any(axis=1)[codes], instants.AMBIGUOUS)
@@ -177,12 +178,18 @@ def _compact_dates(column: _Column, whole: np.ndarray, low: int, high: int) -> n
         return None
     if hourly:
         if len(sample) > 1:
-            column.refuse(whole > 0, "may be a date and an hour. Give --time-format %Y%m%d%H, or --time-unit s")
+            column.refuse(
+                whole > 0,
+                "may be a date and an hour. "
+                f"Give {mention('--time-format', '%Y%m%d%H')}, or {mention('--time-unit', 's')}",
+            )
         return None
     numbers, codes = np.unique(whole, return_inverse=True)
     dates = (instants.compact_date(number) for number in numbers.tolist())
     times = np.array([_MISSING if time is None else time for time in dates])[codes]
-    column.refuse(times == _MISSING, "is not a date like the others. Correct it, or give --time-unit for Unix times")
+    column.refuse(
+        times == _MISSING, f"is not a date like the others. Correct it, or give {mention('--time-unit')} for Unix times"
+    )
     return times
 
 
@@ -202,7 +209,8 @@ def _in_their_unit(column: _Column, whole: np.ndarray, billionths: np.ndarray, u
         unit = instants.unit_by_size(max(-low, high))
         if low > 0 and instants.unit_by_size(low) != unit:
             column.refuse(
-                whole == high, f"is far larger than {low}, in another row. Use one unit, and name it with --time-unit"
+                whole == high,
+                f"is far larger than {low}, in another row. Use one unit, and name it with {mention('--time-unit')}",
             )
     origin = instants.EXCEL_EPOCH if unit == "excel" else 0
     first, last = (origin + limit // instants.UNITS[unit] for limit in (EARLIEST, LATEST))

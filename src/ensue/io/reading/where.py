@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.database import Database, first_line, literal
 from ensue.io.reading.names import named_column
 from ensue.io.reading.nested import with_paths
@@ -25,7 +25,9 @@ def with_condition(database: Database, table: Table, condition: str) -> Table:
     table = with_paths(database, table, [".".join(node["column_names"]) for _, node in uses])
     values = {}
     for position, (parent, node) in enumerate(uses, len(table.names)):
-        index = named_column(table, ".".join(node["column_names"]), "--where, where text goes in single quotes")
+        index = named_column(
+            table, ".".join(node["column_names"]), f"{mention('--where')}, where text goes in single quotes"
+        )
         values[f"use {position}"] = _value(database, table, index, _wants_number(parent))
         node["column_names"] = [f"c{position}"]
     (query,) = database.first(f"SELECT json_deserialize_sql({literal(json.dumps(tree))})")
@@ -37,7 +39,9 @@ def with_condition(database: Database, table: Table, condition: str) -> Table:
         table = with_columns(database, with_columns(database, table, values), {"met": is_met})
         database.rows(f"SELECT bool_or(c{len(table.names) - 1}) FROM {table.relation}")
     except duckdb.Error as error:
-        raise EnsueError(f"--where {shown(condition)} cannot be applied ({first_line(error)}). {_EXAMPLE}") from None
+        raise EnsueError(
+            f"{mention('--where')} {shown(condition)} cannot be applied ({first_line(error)}). {_EXAMPLE}"
+        ) from None
     return table
 
 
@@ -61,13 +65,15 @@ def _parse(database: Database, condition: str) -> Node:
         tree: Node = json.loads(database.first(f"SELECT json_serialize_sql({literal(query)})")[0])
         if tree["error"] or len(tree["statements"]) != 1:
             reason = tree.get("error_message", "more than one statement").partition("\n")[0]
-            raise EnsueError(f"--where {shown(condition)} is not a condition ({reason}). {_EXAMPLE}")
+            raise EnsueError(f"{mention('--where')} {shown(condition)} is not a condition ({reason}). {_EXAMPLE}")
     nodes = [node for _, node in _walk(tree)]
     if any(node["class"] in ("SUBQUERY", "STAR", "WINDOW") for node in nodes):
-        raise EnsueError(f"--where can only look at the columns of one row. {_EXAMPLE}")
+        raise EnsueError(f"{mention('--where')} can only look at the columns of one row. {_EXAMPLE}")
     # The rows are scanned once for each column, and every scan must keep the same ones.
     if any(node.get("function_name") in ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid") for node in nodes):
-        raise EnsueError('--where cannot be random. For a sample, use a condition such as "hash(user_id) % 10 = 0".')
+        raise EnsueError(
+            f'{mention("--where")} cannot be random. For a sample, use a condition such as "hash(user_id) % 10 = 0".'
+        )
     return tree
 
 
@@ -95,7 +101,8 @@ def _value(database: Database, table: Table, index: int, as_number: bool | None)
         if as_number is None:
             return column
         raise EnsueError(
-            f"{table.label}, data row {other[0]}: --where needs a number in {shown(table.names[index])}, not "
+            f"{table.label}, data row {other[0]}: "
+            f"{mention('--where')} needs a number in {shown(table.names[index])}, not "
             f"{shown(other[1])}. Correct the value, or compare the column with text in single quotes."
         )
     fractional = database.first(rf"{query} NOT regexp_full_match({text}, '[-+]?\d{{1,18}}')")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.models.registry import find_model
 from ensue.models.settings import Settings
 from ensue.models.transformer.tempo import TempoSettings
@@ -33,7 +33,8 @@ class AutoSettings(TempoSettings):
         names = settings.part_names(two_sided=True)
         if "auto" in names or not settings.part_settings.keys() <= {*names, "cooccurrence"}:
             raise EnsueError(
-                "auto takes settings only for its parts, and other models as parts: --set parts=caser+stam."
+                "auto takes settings only for its parts, and other models as parts: "
+                f"{mention('--set', {'parts': 'caser+stam'})}."
             )
         for name in [*names, "cooccurrence"]:
             settings.of_part(name)

@@ -4,6 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from ensue.errors import mention
 from ensue.models import (
     EnsueError,
     Events,
@@ -39,7 +40,10 @@ class Ease(Model):
         self.register_buffer("weights", torch.zeros(0, 0))
 
     def refresh(self, events: Events) -> None:
-        remedy = f"It weighs every pair of the {events.n_items:,} items. Use itemknn, or keep fewer items with --where."
+        remedy = (
+            f"It weighs every pair of the {events.n_items:,} items. "
+            f"Use itemknn, or keep fewer items with {mention('--where')}."
+        )
         require_memory(self.name, _BYTES_PER_PAIR * events.n_items**2, remedy)
         matrix = user_item_matrix(events)
         gram = torch.from_numpy((matrix.T.tocsr() @ matrix).toarray())

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.locations import MALFORMED_URL, Location, is_bucket, is_url, local_name, split_database
 
 __all__ = ["Location", "default_store", "is_url", "store_name"]
@@ -17,7 +17,9 @@ def store_name(location: Location) -> str:
     if not is_url(location):
         return str(location)
     if is_bucket(location):
-        raise EnsueError("A live store cannot lie in a bucket. Give --store a file or a postgresql:// URL.")
+        raise EnsueError(
+            f"A live store cannot lie in a bucket. Give {mention('--store')} a file or a postgresql:// URL."
+        )
     _, name, table = split_database(str(location))
     if table is not None:
         raise EnsueError(f"A live store's URL has no #. {MALFORMED_URL}")

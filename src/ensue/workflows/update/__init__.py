@@ -11,7 +11,7 @@ from ensue.data.dataset import Dataset
 from ensue.data.erasures import Erasures
 from ensue.data.events import SIDES, Side
 from ensue.data.log import Log
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.splits import TRAIN, VALIDATION
 from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.logs import NoEvents
@@ -164,13 +164,18 @@ def _count_erased(before: Dataset, after: Dataset, names: erasing.Names) -> tupl
 def _check(changes: Changes, epochs: int | None, max_drop: float | None) -> None:
     sources = changes.log, changes.store, changes.items, changes.users, changes.titles, changes.impressions
     if all(source is None for source in sources) and not changes.forget_users and not changes.forget_items:
-        raise EnsueError("There is nothing to update with. Give a log, a live --store, --items, --users or --forget.")
+        raise EnsueError(
+            f"There is nothing to update with. Give a log, a live {mention('--store')}, {mention('--items')}, "
+            f"{mention('--users')} or {mention('--forget')}."
+        )
     if changes.withdraw_missing and changes.items is None:
-        raise EnsueError("--withdraw-missing needs the whole catalogue. Give it with --items.")
+        raise EnsueError(
+            f"{mention('--withdraw-missing', True)} needs the whole catalogue. Give it with {mention('--items')}."
+        )
     if epochs is not None and epochs < 1:
-        raise EnsueError("--epochs must be at least 1.")
+        raise EnsueError(f"{mention('--epochs')} must be at least 1.")
     if max_drop is not None and not 0 <= max_drop <= 1:
-        raise EnsueError(f"--max-drop is a share from 0 to 1, such as 0.2 for a fifth, not {max_drop}.")
+        raise EnsueError(f"{mention('--max-drop')} is a share from 0 to 1, such as 0.2 for a fifth, not {max_drop}.")
 
 
 def _gather(

@@ -15,7 +15,7 @@ from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.impressions import Impressions
 from ensue.data.log import Log
 from ensue.data.task import TYPE, VALUE
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.catalogues import catalogue_of_log, catalogue_of_rows, read_catalogue
 from ensue.io.locations import describe
 from ensue.io.reading import ReadOptions
@@ -99,7 +99,7 @@ class Additions:
         if like is None or not like.features:
             self.callback.note(
                 f"The model was fitted without {side} features, so these rows give only titles and rules. "
-                f"For it to learn from them, fit again with --{side}s."
+                f"For it to learn from them, fit again with {mention(f'--{side}s')}."
             )
         changes, outdated = newer_cells(like, changes, date_of(source))
         if outdated:
@@ -120,13 +120,13 @@ class Additions:
         if feedback.types and TYPE not in log.fields:
             self.callback.note(
                 f"The log has no event types, so its new events count as {shown(feedback.target[0])}. "
-                "If a column holds them, name it with --type-col."
+                f"If a column holds them, name it with {mention('--type-col')}."
             )
         if feedback.has_values and VALUE not in log.fields:
             effect = "" if feedback.min_value is None else ", and none of them is a target"
             self.callback.note(
                 f"The log has no event values, so those of its new events are blank{effect}. "
-                "If a column holds them, name it with --value-col."
+                f"If a column holds them, name it with {mention('--value-col')}."
             )
 
     def _add_rows_of_log(self, log: Log, source: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ensue.callback import Callback
 from ensue.data.dataset import Dataset
 from ensue.data.events import SIDES
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.evaluation.evaluator import judge
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.evaluation.targets import targets_of
@@ -69,7 +69,10 @@ def checked(
     found += _doubts_of_events(fresh, is_new & ~is_of_log, before, is_whole_night=False)
     doubts = " ".join(filter(None, found))
     if doubts and not limits.force:
-        raise EnsueError(f"{doubts} Nothing was added. Check the export; if it is right, update once with --force.")
+        raise EnsueError(
+            f"{doubts} Nothing was added. "
+            f"Check the export; if it is right, update once with {mention('--force', True)}."
+        )
     if doubts:
         callback.note(f"{doubts} They are added all the same, and later updates will tell what is usual now.")
     return replace(latest, targets=score.targets, ndcg=score.ndcg if score.targets else None, forced=bool(doubts))

@@ -6,7 +6,7 @@ from ensue.callback import Callback
 from ensue.data.catalogue import NO_TIME, WITHDRAWN_AT, Catalogue, Column
 from ensue.data.dataset import Dataset
 from ensue.data.ids import Ids
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.io.reading.table import shown
 from ensue.workflows.dating import changed_live_after
 
@@ -29,15 +29,16 @@ def withdrawals(dataset: Dataset, listed: Ids, date: int, withdraw: bool, force:
     if withdraw:
         if len(missing) > on_offer / 2 and not force:
             raise EnsueError(
-                f"--withdraw-missing would withdraw {len(missing):,} of {on_offer:,} items. "
-                "Check that --items holds the whole catalogue, or give --force."
+                f"{mention('--withdraw-missing', True)} would withdraw {len(missing):,} of {on_offer:,} items. "
+                f"Check that {mention('--items')} holds the whole catalogue, or give {mention('--force', True)}."
             )
         missing = list(dict.fromkeys([*missing, *(text for text in dataset.items.texts if text not in passed_over)]))
-        callback.note(f"Items that --items lacks, and that are withdrawn: {len(missing):,}.")
+        callback.note(f"Items that {mention('--items')} lacks, and that are withdrawn: {len(missing):,}.")
     elif missing:
         callback.note(
-            f"Items that --items lacks, and that stay on offer: {len(missing):,}, such as {shown(missing[0])}. "
-            "If it holds the whole catalogue, give --withdraw-missing."
+            f"Items that {mention('--items')} lacks, and that stay on offer: {len(missing):,}, "
+            f"such as {shown(missing[0])}. "
+            f"If it holds the whole catalogue, give {mention('--withdraw-missing', True)}."
         )
         missing = []
     end = date if dataset.clock else dataset.events.time[-1]
