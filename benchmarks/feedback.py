@@ -1,7 +1,7 @@
 """What impressions and context add to `auto`.
 
     python -m benchmarks.feedback impressions
-    python -m benchmarks.feedback context --days 5
+    python -m benchmarks.feedback context --days 2
 
 `impressions` fits on EB-NeRD's first week and the reads before it. The second week's impressions and clicks are then
 streamed in, and each of its requests is scored from strictly earlier data.

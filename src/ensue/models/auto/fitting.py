@@ -88,24 +88,20 @@ class RankerFit:
     def _fit(self, targets: Targets, lists: ShownLists | None) -> bool:
         """Whether there was anything to learn from."""
         pipeline = self.pipeline
-        if lists is not None and not pipeline.uses_impressions:
+        had_lists = pipeline.uses_impressions
+        if lists is not None and not had_lists:
             read_impressions(pipeline, lists)
         targets = replace(targets, past=with_some_context(targets.past))
         most = most_requests(targets)
         held_out = self._held_out(targets.sample(most), most)
         if not self.trainer.agreed(bool(held_out.useful.any())):
             return False
-        requests = min(most, len(targets.past))
-        is_first_fit = not pipeline.rankers[NEXT].requests  # over many refits, chance would drop every trial
-        gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
-            held_out = held_out.without(dropped)
-            gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
+        if not had_lists:  # next events alone would undo what earlier lists have taught
+            held_out = self._learn_next(held_out, min(most, len(targets.past)), may_fall_back=lists is None)
         if lists is not None:
-            learn_from_lists(pipeline.rankers[NEXT], lists, self.batch_of, held_out.examples, self.trainer)
+            ranker = pipeline.rankers[NEXT]
+            learn_from_lists(ranker, lists, self.batch_of, held_out.examples, self.trainer, is_first=not had_lists)
             pipeline.alone = [None, None]
-        elif not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
-            self._choose(held_out, gains)
         del held_out
         if CART in pipeline.rankers:
             self._fit_carts(targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS))
@@ -115,6 +111,18 @@ class RankerFit:
         pipeline.ranker.load_state_dict(self.trainer.agreed(pipeline.ranker.state_dict()))
         pipeline.eval()
         return True
+
+    def _learn_next(self, held_out: HeldOut, requests: int, may_fall_back: bool) -> HeldOut:
+        """Returns what is held out without the trials that were dropped."""
+        pipeline = self.pipeline
+        is_first_fit = not pipeline.rankers[NEXT].requests  # over many refits, chance would drop every trial
+        gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
+        if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
+            held_out = held_out.without(dropped)
+            gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
+        if may_fall_back and not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
+            self._choose(held_out, gains)
+        return held_out
 
     def _held_out(self, targets: Targets, most: int) -> HeldOut:
         """Requests with their time and without it; with a catalogue, some also with items hidden."""

@@ -26,7 +26,7 @@ _MOST_LISTS = 16_000
 _BLOCK_ROWS = 256
 _POSITIONS = 32  # that have an effect of their own, beside a slope in the log of the position
 _POSITION_PENALTY = 10.0
-_EVENT_SHARE = 0.1
+_EVENT_SHARE = 0.03
 _EVENT_ROWS = 16
 _AHEAD_EVERY = 4  # blocks
 _WITHOUT_CONTEXT = 0.25
@@ -56,7 +56,12 @@ def _examples_of(ranker: Ranker, batch: Batch, lists: ShownLists) -> tuple[Examp
 
 
 def learn_from_lists(
-    ranker: Ranker, lists: ShownLists, batch_of: Callable[[Past], Batch], events: Examples, trainer: Trainer
+    ranker: Ranker,
+    lists: ShownLists,
+    batch_of: Callable[[Past], Batch],
+    events: Examples,
+    trainer: Trainer,
+    is_first: bool,
 ) -> None:
     lists = lists.sample(_MOST_LISTS)
     lists = replace(lists, past=with_some_context(lists.past))
@@ -69,7 +74,7 @@ def learn_from_lists(
         f"The ranker learns from {len(lists):,} shown lists what is clicked once it is shown. Next events also follow "
         "what was shown, so its figures among all items can be lower for it, and its probabilities are rough.",
     )
-    learner = ListLearner(ranker, blocks, events, trainer)
+    learner = ListLearner(ranker, blocks, events, trainer, is_first)
     if learner.steps:
         trainer.train_briefly(learner)
     ranker.eval()
@@ -82,9 +87,9 @@ class ListLearner(RankerLearner):
     """
 
     def __init__(
-        self, ranker: Ranker, blocks: list[tuple[Examples, Tensor]], events: Examples, trainer: Trainer
+        self, ranker: Ranker, blocks: list[tuple[Examples, Tensor]], events: Examples, trainer: Trainer, is_first: bool
     ) -> None:
-        super().__init__(ranker, Examples.join([examples for examples, _ in blocks]), trainer)
+        super().__init__(ranker, Examples.join([examples for examples, _ in blocks]), trainer, is_new_task=is_first)
         self.positions = padded([positions for _, positions in blocks])
         self.slope = nn.Parameter(torch.zeros(()))
         self.by_position = nn.Parameter(torch.zeros(_POSITIONS + 1))

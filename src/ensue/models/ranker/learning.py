@@ -51,9 +51,11 @@ def log_likelihoods(logits: Tensor, labels: Tensor) -> Tensor:
 class RankerLearner(Learner):
     """Each member learns from the users outside its fold. Trained weights are their own anchor, and new ones have 0."""
 
-    def __init__(self, ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = listwise) -> None:
+    def __init__(
+        self, ranker: Ranker, examples: Examples, trainer: Trainer, loss: Loss = listwise, is_new_task: bool = False
+    ) -> None:
         is_trained = ranker.scaler.is_fitted
-        effort = _GENTLE if is_trained else 1.0
+        effort = _GENTLE if is_trained and not is_new_task else 1.0
         super().__init__(LearnerSettings(epochs=1, learning_rate=_LEARNING_RATE * effort), trainer.task)
         self.name = "the ranker"  # type: ignore[misc]
         self.ranker = ranker
