@@ -4,36 +4,47 @@
     python -m benchmarks.release ../earlier serve
     python -m benchmarks.release ../earlier fit beauty
 
-`serve` times one request over HTTP, and everyone's lists, from one model of ML-1M that the earlier release fits.
+`serve` times one request over HTTP, and everyone's lists, from one model of ML-1M that the earlier release fits; with
+--own, this code also serves other files. Times are CPU time on one thread, which a shared machine disturbs least.
 `fit` times a whole `ensue fit` of a log with defaults.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from operator import eq
 from pathlib import Path
+from subprocess import PIPE
 from unittest.mock import patch
 
 from benchmarks.logs import COLUMNS, LOGS, path_of
 from benchmarks.processes import ensue
-from benchmarks.serving import latencies
+from benchmarks.servers import Client, started
 
-_ROUNDS, _TURNS, _REQUESTS_A_TURN = 3, 20, 100
-_ALL_LISTS = """
+_TURNS, _REQUESTS_A_TURN = 12, 40
+_LISTS = """
 import sys, time
 from ensue import Recommender
 model = Recommender.load(sys.argv[1])
 model.recommend("1")
-started = time.perf_counter()
-items = model.recommend_all(10)["item"]
-print(time.perf_counter() - started, *items)
+for line in sys.stdin:
+    started = time.process_time()
+    items = eval(line)["item"]
+    print(time.process_time() - started, *items, flush=True)
 """
+_CALLS = {  # with how often each is timed
+    "everyone's top 10": ("model.recommend_all(10)", 2),
+    "100 lists": ("model.recommend(range(1, 101), ahead=True)", 2),
+    "100 lists with reasons": ("model.recommend(range(1, 101), ahead=True, explain=True)", 1),
+}
+Setups = dict[str, tuple[Path, Path]]  # a checkout and a model file, by name
 
 
 @contextmanager
@@ -43,34 +54,60 @@ def code_of(checkout: Path) -> Iterator[None]:
         yield
 
 
-def _request_times(checkouts: dict[str, Path], model: Path) -> dict[str, list[float]]:
-    """In milliseconds. The servers take short turns, since a shared machine's speed drifts from second to second."""
-    servers, times = {}, {name: [] for name in checkouts}
+def _cpu_seconds(pid: int) -> float:
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def request_times(setups: Setups, folder: Path) -> dict[str, float]:
+    """A server's milliseconds for a user not asked for before. They take short turns, since speed drifts."""
+    servers = {}
+    times = {name: [] for name in setups}
     with ExitStack() as stack:
-        for name, checkout in checkouts.items():
+        for number, (name, (checkout, model)) in enumerate(setups.items()):
             with code_of(checkout):
-                servers[name] = stack.enter_context(latencies(model, range(1, 6000, 3)))
-        for _ in range(_TURNS):
-            for name, timed in servers.items():
-                times[name] += [1000 * seconds for seconds in timed(_REQUESTS_A_TURN)]
-    return times
+                process, port = stack.enter_context(started(model, folder / f"{number}.db"))
+            client = stack.enter_context(closing(Client(port)))
+            prefix = client.json("/search?side=user&k=1")["items"][0]["id"].rstrip("0123456789")
+            servers[name] = process.pid, client, prefix
+        for turn in range(1 + _TURNS):
+            for name, (pid, client, prefix) in servers.items():
+                before = _cpu_seconds(pid)
+                for number in range(_REQUESTS_A_TURN):
+                    client.json(f"/recommend?user={prefix}{1 + 11 * (turn + number * (1 + _TURNS))}&k=10")
+                times[name].append(1000 * (_cpu_seconds(pid) - before) / _REQUESTS_A_TURN)
+    return {name: statistics.median(own[1:]) for name, own in times.items()}
 
 
-def serve(checkouts: dict[str, Path], model: Path) -> None:
+def _time_lists(setups: Setups) -> None:
+    callers = {}
+    with ExitStack() as stack:
+        for name, (checkout, model) in setups.items():
+            with code_of(checkout), patch.dict(os.environ, OMP_NUM_THREADS="1"):
+                caller = subprocess.Popen([sys.executable, "-c", _LISTS, model], stdin=PIPE, stdout=PIPE, text=True)
+            callers[name] = stack.enter_context(caller)
+        for label, (call, rounds) in _CALLS.items():
+            seconds = dict.fromkeys(setups, math.inf)
+            lists = {}
+            for name, caller in [*callers.items()] * rounds:
+                print(call, file=caller.stdin, flush=True)
+                spent, *lists[name] = caller.stdout.readline().split()
+                seconds[name] = min(seconds[name], float(spent))
+            same = statistics.mean(map(eq, lists["earlier"], lists["now"]))
+            print(f"{label}: {_against_earlier(seconds, 's')}; {same:.3%} of the places are the same", flush=True)
+
+
+def _against_earlier(times: dict[str, float], unit: str) -> str:
+    return ", ".join(f"{name} {time:.3f} {unit} ({times['earlier'] / time:.2f}x)" for name, time in times.items())
+
+
+def serve(checkouts: dict[str, Path], model: Path, own: list[Path], folder: Path) -> None:
     if not model.exists():
         with code_of(checkouts["earlier"]):
             ensue("fit", path_of("ml-1m"), "--split=last", "--set=epochs=1", "--max-targets=200", "--out", model)
-    requests, everyone, lists = _request_times(checkouts, model), {name: [] for name in checkouts}, {}
-    for _ in range(_ROUNDS):
-        for name, checkout in checkouts.items():
-            with code_of(checkout):
-                seconds, *lists[name] = subprocess.check_output([sys.executable, "-c", _ALL_LISTS, model]).split()
-                everyone[name].append(float(seconds))
-    for label, unit, times in (("one request", "ms", requests), ("everyone's top 10", "s", everyone)):
-        earlier, now = map(statistics.median, times.values())
-        print(f"{label}: {now:.2f} {unit} against {earlier:.2f} {unit}, {earlier / now:.2f}x")
-    same = statistics.mean(one == other for one, other in zip(*lists.values(), strict=True))
-    print(f"{same:.3%} of the lists' places hold the same item")
+    setups = {name: (checkout, model) for name, checkout in checkouts.items()}
+    setups |= {path.name: (checkouts["now"], path) for path in own}
+    print(f"one request: {_against_earlier(request_times(setups, folder), 'ms')}", flush=True)
+    _time_lists(setups)
 
 
 def fit(checkouts: dict[str, Path], log: str, model: Path) -> None:
@@ -92,11 +129,14 @@ def main() -> None:
     parser.add_argument("job", choices=["serve", "fit"])
     parser.add_argument("log", nargs="?", choices=LOGS, default="beauty")
     parser.add_argument("--model", type=Path, help="for serve: keep the model here, and reuse it")
+    parser.add_argument(
+        "--own", type=Path, nargs="*", default=[], help="for serve: models of ML-1M that this code fitted"
+    )
     given = parser.parse_args()
     checkouts = {"earlier": given.earlier, "now": Path(__file__).parent.parent}
     with tempfile.TemporaryDirectory() as folder:
         if given.job == "serve":
-            serve(checkouts, given.model or Path(folder, "model.ensue"))
+            serve(checkouts, given.model or Path(folder, "model.ensue"), given.own, Path(folder))
         else:
             fit(checkouts, given.log, Path(folder, "model.ensue"))
 

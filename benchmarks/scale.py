@@ -24,9 +24,11 @@ from benchmarks.logs import path_of
 from benchmarks.processes import ensue
 from benchmarks.servers import Client, started
 from benchmarks.serving import median_latency
+from ensue.callback import Callback
 from ensue.data.events import Events
 from ensue.data.query import Query
 from ensue.engine.engine import Engine, Request
+from ensue.retrieval.approximate import QUERIES
 from ensue.storage.model_file import load, save
 from ensue.workflows.statistics import with_statistics
 
@@ -80,8 +82,10 @@ def large_log(millions: float, folder: Path, name: str, titles: bool) -> None:
 
 
 def agreement(model: Path) -> float:
-    """Lone requests scan a copy of the item table in bytes, and a batch scans the table itself."""
+    """Lone requests go through the index, as in a server, and a batch scans the table itself."""
     engine, requests = Engine(load(model)), [Request(f"u{n}") for n in range(192)]
+    others = [Request(text) for text in engine.ids["user"].texts[-QUERIES:]]
+    engine.artifact.models["user"].prepare(engine.past("user", others), Callback())
     alone = [engine.answer("user", [request], Query(k=100))[0] for request in requests]
     pairs = zip(alone, engine.answer("user", requests, Query(k=100)), strict=True)
     return statistics.mean(len({*one.ids} & {*exact.ids}) / 100 for one, exact in pairs)

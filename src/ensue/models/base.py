@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.callback import Callback
 from ensue.data.candidates import Candidates
 from ensue.data.events import Events, Side
 from ensue.data.filters import Filter, eligible_items
@@ -103,6 +104,9 @@ class Model(nn.Module):
 
     def refresh(self, events: Events) -> None:
         """Rebuild the buffers that scoring needs, from the fitted events and the current weights."""
+
+    def prepare(self, past: Past, callback: Callback) -> None:
+        """A server is about to ask for many lists, one at a time, like these. Build what pays only then."""
 
     def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         """A scored pool with the best `n` of the `allowed` items, or more. It may hold others, which are dropped."""

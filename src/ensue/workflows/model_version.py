@@ -12,6 +12,7 @@ from ensue.data.query import Query
 from ensue.data.task import ACTOR, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
+from ensue.retrieval.approximate import QUERIES
 from ensue.storage.live import Row, Store, Tail
 from ensue.storage.model_file import Artifact
 from ensue.workflows.dating import newer_rows
@@ -101,6 +102,9 @@ class ModelVersion:
 
     def warm_up(self) -> None:
         """Build what the first request would wait for. A model that cannot score fails here."""
-        for side in self.engine.artifact.models:
-            known = next(text for text in self.engine.ids[side].texts if text)
+        for side, model in self.engine.artifact.models.items():
+            texts = self.engine.ids[side].texts
+            some = [Request(texts[code]) for code in np.random.default_rng(0).integers(len(texts), size=QUERIES)]
+            model.prepare(self.engine.past(side, some), self._callback)
+            known = next(text for text in texts if text)
             self.engine.answer(side, [Request(known), Request()], Query.parse({"exclude": [known]}))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.callback import Callback
 from ensue.data.arrays import places_in
 from ensue.data.candidates import Candidates, union
 from ensue.data.clock import DAY
@@ -130,6 +131,9 @@ class Auto(Model):
 
     # Scoring
 
+    def prepare(self, past: Past, callback: Callback) -> None:
+        self.parts["tempo"].prepare(past, callback)
+
     def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         if self._alone(past) is not None:
             return super().retrieve(past, n, allowed)
@@ -165,8 +169,9 @@ class Auto(Model):
         real = items < past.n_items
         floor = scores.masked_fill(~real, 0).amin(1, keepdim=True)
         tempo = TempoItems(self.setup)
-        rest = torch.from_numpy(tempo.scores(retrieved.batch).scores)
-        best = rest.gather(1, torch.from_numpy(tempo.best(retrieved.batch)[:, :1]).clamp(min=0))
+        batch = retrieved.batch
+        rest = torch.from_numpy(tempo.whole_rows(batch))
+        best = rest.gather(1, torch.from_numpy(tempo.best(batch)[:, :1]).clamp(min=0))
         return (rest + (floor - 1 - best)).scatter_reduce_(1, items * real, scores, "amax")
 
     @property

@@ -34,6 +34,10 @@ class ModelRetriever(Retriever):
     def count(self) -> int:
         return self.setup.half_size
 
+    @property
+    def depth(self) -> int:
+        return max(self.count, _LEAST_DEPTH)
+
     def compute_scores(self, batch: Batch) -> Candidates:
         return Candidates(self.setup.parts[self.name].score_all(batch.past).cpu().numpy())
 
@@ -45,8 +49,7 @@ class ModelRetriever(Retriever):
 
     def best(self, batch: Batch) -> np.ndarray:
         """The best eligible items, best first."""
-        depth = max(self.count, _LEAST_DEPTH)
-        return batch.once(("best", self.name), lambda: best_codes(self.scores(batch), depth, batch.eligible))
+        return batch.once(("best", self.name), lambda: best_codes(self.scores(batch), self.depth, batch.eligible))
 
     def retrieve(self, batch: Batch) -> np.ndarray:
         return self.best(batch)[:, : self.count]
@@ -71,7 +74,7 @@ class TempoItems(ModelRetriever):
         return batch.once("tempo's queries", lambda: self.setup.parts["tempo"].queries(batch.past))
 
     def compute_scores(self, batch: Batch) -> Candidates:
-        return self.index(batch).search(self.queries(batch), self.count, batch.eligible)
+        return self.index(batch).search(self.queries(batch), self.depth, batch.eligible)
 
     def scores_at(self, batch: Batch, items: np.ndarray) -> np.ndarray:
         index = self.index(batch)
@@ -80,15 +83,18 @@ class TempoItems(ModelRetriever):
         return index.scores(self.queries(batch), items)
 
     def best_and_log_sum(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """With the log-sum-exp of each request's eligible scores, from one pass over them."""
+        """With the log-sum-exp of each request's eligible scores."""
 
         def build() -> tuple[np.ndarray, np.ndarray]:
-            pool = self.scores(batch)
-            depth = max(self.count, _LEAST_DEPTH)
-            sums = np.empty(len(pool.scores), dtype=np.float32)
-            return pool.codes_at(best_columns(pool.scores, depth, pool.mask(batch.eligible), sums)), sums
+            return self.index(batch).best(self.queries(batch), self.scores(batch), self.depth, batch.eligible)
 
         return batch.once("tempo's best", build)
+
+    def whole_rows(self, batch: Batch) -> np.ndarray:
+        pool = self.scores(batch)
+        if pool.items is None:
+            return pool.scores
+        return self.index(batch).all_scores(self.queries(batch), 0, batch.eligible)
 
     def best(self, batch: Batch) -> np.ndarray:
         return self.best_and_log_sum(batch)[0]
@@ -96,7 +102,11 @@ class TempoItems(ModelRetriever):
     def retrieve_more(self, batch: Batch, n: int, allowed: Filter) -> np.ndarray:
         left = allowed.counts
         depths = np.where(left <= _ALL_SCORED, left, np.minimum(n + 50, left))
-        best = best_codes(self.scores(batch), max(1, int(depths.max())), allowed)
+        depth = max(1, int(depths.max()))
+        pool = self.scores(batch)
+        if pool.items is not None:
+            pool = self.index(batch).search(self.queries(batch), depth, allowed)
+        best = best_codes(pool, depth, allowed)
         best[np.arange(best.shape[1]) >= depths[:, None]] = -1
         return best
 

@@ -1,11 +1,14 @@
 """Training and scoring of a next-step transformer. A subclass says what is added to a token's items."""
 
 import math
+import sys
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensue.callback import Callback
 from ensue.data.arrays import scramble
 from ensue.data.attributes import Attributes, rows_of
 from ensue.data.candidates import Candidates
@@ -25,6 +28,7 @@ from ensue.nn.attention import Packing
 from ensue.nn.dropout import Dropout
 from ensue.nn.tables import IdTable
 from ensue.nn.transformer import Transformer
+from ensue.retrieval.approximate import ApproximateIndex
 from ensue.retrieval.index import VectorIndex
 
 _SPARSE_ITEMS = 50_000
@@ -36,6 +40,7 @@ class SequenceLearner(Learner):
     settings: SequenceSettings
     transformer: Transformer
     has_events: Tensor  # with features: which fitted items have a trained row of their own
+    _approximate: ApproximateIndex | None = None  # it outlasts changes to the catalogue
     bfloat16_on_cpu = True
     reads_context = True
 
@@ -103,6 +108,16 @@ class SequenceLearner(Learner):
 
     # Scoring
 
+    def prepare(self, past: Past, callback: Callback) -> None:
+        index = self.index(past.item_attributes)
+        if not index.is_large or sys.platform != "linux":  # elsewhere, FAISS's OpenMP library clashes with torch's
+            return
+        if not find_spec("faiss"):
+            callback.note('Each request scans the whole catalogue. For an index, run: pip install "faiss-cpu>=1.12"')
+            return
+        approximate = ApproximateIndex.of(index.vectors[1:], index.bias[1:], self.queries(past))
+        index.approximate = self._approximate = approximate
+
     def score_all(self, past: Past) -> Tensor:
         eligible = eligible_items(past, self.task)
         return torch.from_numpy(self.index(past.item_attributes).all_scores(self.queries(past), 0, eligible))
@@ -129,7 +144,7 @@ class SequenceLearner(Learner):
                 for start in range(0, len(codes), _ENCODED_ITEMS):
                     part = slice(start, start + _ENCODED_ITEMS)
                     vectors[part] = self.items.encode(codes[part], own[part], attributes)
-                return VectorIndex(vectors, self.item_bias(own)[:, 0])
+                return VectorIndex(vectors, self.item_bias(own)[:, 0], self._approximate)
 
         return self.memo("index", build, source=attributes.vectors)
 

@@ -1,0 +1,133 @@
+"""An approximate index from FAISS: clusters of item vectors, in codes of two bits a dimension.
+
+It is shaped and tuned on real queries, and is used only where it then reads less than the scan.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ensue.nn.select import best_columns
+
+TRUSTED = 150  # a search finds nearly all of so many best items
+QUERIES = 512  # that building wants
+_RECALL = 0.99
+_TRIED = 64  # of the queries, on which the settings are tried
+_DEEPEST = 4000
+_RESCORING = 3000  # what one item that is scored exactly costs, in bytes that a scan reads meanwhile
+_SAMPLE = 512
+_TRAINING_ROWS = 40  # for each cluster
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class ApproximateIndex:
+    clusters: Any  # of FAISS; an id is an item's code
+    projection: np.ndarray  # [dim + 1, width]: from a query and a 1 to what FAISS compares
+    probes: int  # clusters that a search reads
+    depth: int  # items that it gives
+    sample: np.ndarray  # sorted codes, whose scores stand for all that a search leaves out
+    log_weights: np.ndarray  # how many items each of those stands for
+    fingerprints: np.ndarray  # by code: of the vector and bias that were indexed
+    changed: np.ndarray  # codes whose vectors are not those that were indexed
+
+    @classmethod
+    def of(cls, vectors: Tensor, bias: Tensor, queries: Tensor) -> "ApproximateIndex | None":
+        """Rows are codes. None where it would not beat a scan of one byte for each dimension."""
+        into_items, projection = _projections(queries[_TRIED:])
+        clusters = _clustered(vectors, bias, into_items)
+        best, probabilities = _exact(vectors, bias, queries[:_TRIED])
+        sample, log_weights = _sample(probabilities)
+        nothing = np.empty(0, dtype=np.int64)
+        index = cls(clusters, projection, 0, _DEEPEST, sample, log_weights, _fingerprints(vectors, bias), nothing)
+        least = vectors.numel() / 2
+        tuned = None
+        for probes in np.unique(np.geomspace(4, clusters.nlist, 10).round()).astype(int).tolist():
+            reading = len(vectors) * clusters.code_size * probes / clusters.nlist
+            if reading >= least:
+                break
+            depth = _depth_needed(replace(index, probes=probes).search(queries[:_TRIED].numpy()), best)
+            if depth is not None and reading + depth * _RESCORING < least:
+                least = reading + depth * _RESCORING
+                tuned = replace(index, probes=probes, depth=depth)
+        return tuned
+
+    def for_vectors(self, vectors: Tensor, bias: Tensor) -> "ApproximateIndex":
+        """After a change to the catalogue."""
+        now = _fingerprints(vectors, bias)
+        differs = np.ones(len(now), dtype=bool)
+        differs[: len(self.fingerprints)] = ~np.isclose(now[: len(self.fingerprints)], self.fingerprints, atol=1e-5)
+        return replace(self, changed=np.flatnonzero(differs))
+
+    def search(self, queries: np.ndarray, effort: int = 1) -> np.ndarray:
+        """[queries, n] codes, the likeliest first, with -1 for none. `effort` multiplies how many are TRUSTED."""
+        import faiss
+
+        faiss.omp_set_num_threads(1)
+        projected = queries @ self.projection[:-1] + self.projection[-1]
+        settings = faiss.SearchParametersIVF(nprobe=min(self.probes * effort, self.clusters.nlist))
+        return self.clusters.search(projected, self.depth * effort, params=settings)[1]
+
+
+def _projections(queries: Tensor) -> tuple[Tensor, np.ndarray]:
+    """For items with their bias, and for queries with a 1, such that products stay the same.
+
+    Each direction of the items is scaled by how far queries reach along it, so the codes are finest where it counts.
+    """
+    extended = torch.nn.functional.pad(queries, (0, 1), value=1).double()
+    squares, directions = torch.linalg.eigh(extended.T @ extended / len(extended))
+    scales = (squares + 1e-4 * squares.mean()).sqrt()
+    # Two directions share a code: the strongest with the weakest, and so on. An odd one out is the very weakest.
+    rising = torch.arange(len(scales) % 2, len(scales))
+    order = torch.stack([rising, rising.flip(0)], dim=1)[: len(rising) // 2].flatten()
+    return (directions * scales)[:, order].float(), (directions / scales)[:, order].float().numpy()
+
+
+def _clustered(vectors: Tensor, bias: Tensor, into_items: Tensor) -> Any:
+    import faiss
+
+    def projected(rows: slice) -> np.ndarray:
+        """Less the mean, which moves all of a query's scores alike."""
+        return (vectors[rows] @ into_items[:-1] + bias[rows, None] * into_items[-1] - mean).numpy()
+
+    mean = vectors.mean(0) @ into_items[:-1] + bias.mean() * into_items[-1]
+    width = into_items.shape[1]
+    count = int(len(vectors) ** 0.5 / 2)
+    faiss.omp_set_num_threads(torch.get_num_threads())
+    clusters = faiss.index_factory(width, f"IVF{count},PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
+    clusters.train(projected(slice(None, None, max(1, len(vectors) // (count * _TRAINING_ROWS)))))
+    for start in range(0, len(vectors), _BLOCK):
+        clusters.add(projected(slice(start, start + _BLOCK)))
+    return clusters
+
+
+def _exact(vectors: Tensor, bias: Tensor, queries: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's TRUSTED best codes, and each item's mean probability."""
+    best = []
+    probabilities = torch.zeros(len(vectors))
+    for some in queries.split(8):
+        scores = torch.addmm(bias, some, vectors.T)
+        best.append(best_columns(scores, TRUSTED))
+        probabilities += scores.softmax(1).sum(0) / len(queries)
+    return np.concatenate(best), probabilities.double().numpy()
+
+
+def _depth_needed(found: np.ndarray, best: np.ndarray) -> int | None:
+    """How many of each row of `found` hold enough of the `best`."""
+    hits = np.sum([np.isin(row, wanted) for row, wanted in zip(found, best, strict=True)], axis=0).cumsum()
+    depth = int(hits.searchsorted(_RECALL * best.size)) + 1
+    return max(depth, TRUSTED) if depth <= len(hits) else None
+
+
+def _sample(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At even steps through a mix of these probabilities and equal ones."""
+    shares = (probabilities / probabilities.sum() + 1 / len(probabilities)) / 2
+    codes, counts = np.unique(shares.cumsum().searchsorted((np.arange(_SAMPLE) + 0.5) / _SAMPLE), return_counts=True)
+    return codes, np.log(counts / _SAMPLE / shares[codes]).astype(np.float32)
+
+
+def _fingerprints(vectors: Tensor, bias: Tensor) -> np.ndarray:
+    return torch.addmv(bias, vectors, torch.arange(1.0, vectors.shape[1] + 1).sin()).numpy()
