@@ -12,6 +12,7 @@ from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
 from ensue.models.auto.examples import AHEAD, LAUNCH, WITH_TIME, HeldOut, cart_targets, with_new_items
 from ensue.models.auto.pipeline import Pipeline
+from ensue.models.auto.replies import temper
 from ensue.models.auto.shown import FEWEST_LISTS, learn_from_lists, read_impressions, with_some_context
 from ensue.models.auto.trials import drop_unhelpful, drop_untestable
 from ensue.models.base import Model
@@ -120,7 +121,9 @@ class RankerFit:
         if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
             held_out = held_out.without(dropped)
             gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        if may_fall_back and not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
+        if self.trainer.task.feedback.reciprocal:  # it never falls back: a part alone knows nothing of replies
+            temper(pipeline.rankers[NEXT], held_out.examples, self.trainer)
+        elif may_fall_back:
             self._choose(held_out, gains)
         return held_out
 

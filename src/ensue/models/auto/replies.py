@@ -11,13 +11,15 @@ from ensue.data.past import Past, Timeline
 from ensue.features.base import CandidateBatch
 from ensue.models.auto.pipeline import Pipeline
 from ensue.models.base import seeded
-from ensue.models.ranker import Examples, ReplyRanker
+from ensue.models.ranker import Examples, Ranker, ReplyRanker
+from ensue.models.ranker.learning import RankerLearner, log_likelihoods
 from ensue.models.trainer import Trainer
 from ensue.retrieval.base import REPLY, Batch
 
 _FEWEST = 30
 _MOST = 20_000  # the latest
 _BLOCK_ROWS = 512
+_HIDDEN_SHARES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 
 
 def fit_replies(pipeline: Pipeline, trainer: Trainer) -> bool:
@@ -42,6 +44,21 @@ def fit_replies(pipeline: Pipeline, trainer: Trainer) -> bool:
     ranker.load_state_dict(trainer.agreed(ranker.state_dict()))
     pipeline.use(pipeline.retrievers, pipeline.rankers | {REPLY: ranker.eval()})
     return True
+
+
+def temper(ranker: Ranker, examples: Examples, trainer: Trainer) -> None:
+    """Shrink the contact ranker's hidden layer as far as helps on users that it did not learn from.
+
+    With few examples it learns people by heart, and such false certainty would drown P(reply) in the product.
+    """
+    learner = RankerLearner(ranker, examples, trainer)
+    learned = ranker.from_hidden.detach().clone()
+
+    def likelihood(share: float) -> float:
+        ranker.from_hidden.data = learned * share
+        return float(learner.blind(log_likelihoods).sum())
+
+    ranker.from_hidden.data = learned * max(_HIDDEN_SHARES, key=likelihood)
 
 
 def pairs_to_answer(past: Past, items: np.ndarray) -> CandidateBatch:
