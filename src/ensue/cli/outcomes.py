@@ -1,8 +1,7 @@
 """ensue outcomes"""
 
-from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -44,25 +43,12 @@ def outcomes(
     with open_store(store or default_store(model), create=False) as live, progress_bars() as callback:
         rows = job.outcomes(live, feedback, duration, callback)
     if json:
-        print_json({"window_seconds": duration / SECOND, "variants": [_as_json(row) for row in rows]})
+        print_json(job.as_json(rows, duration))
         return
     for number, (_, experiment) in enumerate(groupby(rows, lambda row: row.experiment)):
         if number:
             print()
         _print_experiment(list(experiment))
-
-
-def _as_json(row: "VariantOutcome") -> dict[str, Any]:
-    comparison = row.comparison
-    report = asdict(row) | {"first": to_iso(row.first), "last": to_iso(row.last)}
-    del report["goals"], report["comparison"]
-    for goal in _GOALS:
-        gap = comparison.goals.get(goal) if comparison else None
-        report[goal] = {"value": row.goals[goal], "difference": gap and asdict(gap)} if goal in row.goals else None
-    if comparison is None:
-        return report | dict.fromkeys(("difference", "verdict", "significant"))
-    is_decided = comparison.verdict in ("better", "worse")
-    return report | {"difference": asdict(comparison.clicks), "verdict": comparison.verdict, "significant": is_decided}
 
 
 def _print_experiment(rows: list["VariantOutcome"]) -> None:

@@ -18,12 +18,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ensue.errors import EnsueError, as_fields
 from ensue.server import routes
+from ensue.server.examples import with_examples
 from ensue.server.guard import Access, Guard
 from ensue.server.metrics import Metrics, Timed
 from ensue.server.replies import Refusal
 from ensue.server.requests import FIELD_NAMES
 from ensue.server.service import Service
-from ensue.server.wire import in_words, refusal
+from ensue.server.wire import in_words, refusal, reply
 from ensue.storage.live import StoreError
 from ensue.version import __version__
 
@@ -56,18 +57,19 @@ def make_app(service: Service, access: Access) -> ASGIApp:
         title="Ensue",
         version=__version__,
         description="What comes next for each person.",
-        docs_url=None,  # FastAPI's own page loads its scripts from elsewhere
-        redoc_url=None,
+        openapi_url=None,  # ours has examples, and FastAPI's own pages load their scripts from elsewhere
         redirect_slashes=False,
         lifespan=_running,
         responses=responses,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.metrics = service, Metrics(service)
+    app.state.reading_outcomes = asyncio.Lock()  # each reading holds the store's events in memory
     # This only describes the key. Guard checks it, before a body is read.
     keyed = [Depends(HTTPBearer(scheme_name="key", auto_error=False))] if access.key else []
     app.include_router(routes.private, dependencies=keyed)
     app.include_router(routes.public)
+    app.add_route("/openapi.json", _description, include_in_schema=False)
     for path, name in _FILES.items():
         if media_type := _MEDIA_TYPES.get(name.rpartition(".")[2]):
             app.add_route(path, partial(_file, (_STATIC / name).read_bytes(), media_type), include_in_schema=False)
@@ -97,6 +99,14 @@ async def _dispatch(app: FastAPI, scope: Scope, receive: Receive, send: Send) ->
     except (EnsueError, ValidationError) as error:
         response = await _refused(request, error)
     await response(scope, receive, send)
+
+
+async def _description(request: Request) -> Response:
+    """The examples name real people, so they are only for a caller who may see those."""
+    description = request.app.openapi()
+    if request.scope["trusted"]:
+        description = await with_examples(description, request.app.state.service)
+    return reply(description)
 
 
 async def _file(content: bytes, media_type: str, request: Request) -> Response:

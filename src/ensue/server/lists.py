@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request as HttpRequest
 
 from ensue.data.events import Side, other
-from ensue.data.query import HistoryEntry, Query
+from ensue.data.query import HistoryEntry
 from ensue.engine.engine import Answer, Engine, Request
 from ensue.errors import EnsueError, as_fields
 from ensue.server.limits import MAX_TITLE
@@ -91,7 +91,7 @@ async def many_lists(service: Service, query: OneList, caller: HttpRequest) -> b
 
 def similar(service: Service, query: Similar) -> dict[str, Any]:
     version = service.versions[MAIN]
-    given = Query.model_validate({name: getattr(query, name) for name in query.model_fields_set - {"item"}})
+    given = Options.model_validate({name: getattr(query, name) for name in query.model_fields_set - {"item"}})
     options = service.settings.placements.bound(given, explores=False)
     return _served(service, version, MAIN, "user", Request(), options, version.engine.similar(query.item, options))
 
@@ -111,20 +111,21 @@ def _answered(
     version = service.versions[variant]
     answers = version.engine.answer(side, requests, query)
     given = [entry for request in requests for entry in (*request.history, *request.basket)]
-    service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
-    if given:
+    if not query.preview:
+        service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
+    if given and not query.preview:
         service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
     pairs = zip(requests, answers, strict=True)
     return [_served(service, version, variant, side, request, query, answer) for request, answer in pairs]
 
 
 def _served(
-    service: Service, version: ModelVersion, variant: str, side: Side, request: Request, query: Query, answer: Answer
+    service: Service, version: ModelVersion, variant: str, side: Side, request: Request, query: Options, answer: Answer
 ) -> dict[str, Any]:
     """The reply for one list, which is logged if lists are. `side` is who asks."""
     engine, now = version.engine, time.time_ns()
     list_id = f"{now:016x}{secrets.token_hex(8)}"  # in the order of time, which keeps the store's index compact
-    if service.list_log is not None:
+    if service.list_log is not None and not query.preview:
         experiment = service.settings.experiment.label
         origin = (experiment, variant, engine.artifact.version)
         served = ServedList(list_id, now, side, request.asker, *origin, answer.ids, service.models)

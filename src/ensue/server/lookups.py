@@ -1,6 +1,7 @@
 """What the server knows, for the page and for operators: histories, ids, catalogue rows, and its own health."""
 
 from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from itertools import chain, islice
 from typing import Any
 
@@ -16,6 +17,7 @@ from ensue.data.ids import UNKNOWN
 from ensue.data.task import ACTOR, QUANTITY, VALUE
 from ensue.engine.engine import Engine, Request
 from ensue.errors import EnsueError
+from ensue.server.hints import conditions_for
 from ensue.server.lists import named, noted
 from ensue.server.requests import HistoryQuery, SearchQuery
 from ensue.server.service import Service
@@ -101,6 +103,7 @@ def health(service: Service) -> dict[str, Any]:
         "problem": problem or None,
         "model": artifact.models["user"].name,
         "model_version": artifact.version,
+        "revision": _revision(service),
         "variants": service.settings.experiment.percentages(),
         "placements": list(service.settings.placements.tables) or None,
         "loads": service.loads,
@@ -117,6 +120,7 @@ def health(service: Service) -> dict[str, Any]:
         "context": {column.name: column.values for column in feedback.context} or None,
         "min_value": feedback.min_value,
         "columns": {side: _column_kinds(engine, side) for side in _SIDES},
+        "conditions": {side: conditions_for(engine.catalogue(side)) for side in _SIDES},
         "users": timeline.n_users - len(timeline.erased_users),
         "items": timeline.n_items - len(timeline.erased_items),
         "events": sum(map(len, timeline.layers)),
@@ -125,6 +129,11 @@ def health(service: Service) -> dict[str, Any]:
         "last": shown_time(timeline.latest),
     }
     return status(service) | {name: value for name, value in facts.items() if value is not None}
+
+
+def _revision(service: Service) -> str:
+    states = [(version.engine.artifact.version, version.cursor) for version in service.versions.values()]
+    return sha256(repr(states).encode()).hexdigest()[:16]
 
 
 def _side_name(engine: Engine, side: Side) -> str:

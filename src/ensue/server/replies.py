@@ -99,6 +99,12 @@ class RowsReceipt(Strict):
     notes: list[str] | None = None
 
 
+class Outcomes(Strict):
+    window_seconds: float
+    variants: list[dict[str, Any]] = Field(description="As from ensue outcomes --json.")
+    notes: list[str]
+
+
 class Health(Strict):
     """With an API key set, a caller without it sees the status alone."""
 
@@ -106,6 +112,7 @@ class Health(Strict):
     problem: str | None = None
     model: str | None = None
     model_version: str | None = None
+    revision: str | None = Field(None, description="Changes with a model, and with the live data that it counts.")
     variants: dict[str, float] | None = Field(None, description="Each one's percentage of the users.")
     placements: list[str] | None = Field(None, description="The tables of the placements file.")
     loads: int | None = Field(None, description="1, and 1 more for each replaced model file that this process loaded.")
@@ -122,6 +129,7 @@ class Health(Strict):
     context: dict[str, list[str]] | None = Field(None, description="The columns of context, and their values.")
     min_value: float | None = None
     columns: dict[Side, dict[str, Kind]] | None = Field(None, description="The catalogues' columns, and their kinds.")
+    conditions: dict[Side, list[str]] | None = Field(None, description="Examples for filter and boost.")
     users: int | None = None
     items: int | None = None
     events: int | None = Field(None, description="The model file's and the live ones.")

@@ -17,6 +17,7 @@ At = Annotated[
     Time | None,
     Field(description="ISO 8601, Unix time or 'now'. By default the latest event's time, with what is available now."),
 ]
+Preview = Annotated[bool, Field(description="No user sees this list, so it is not logged as served.")]
 _EXPLAIN_LIMITS = (
     f"Then k is at most {limits.MAX_EXPLAINED_K}, and a batch's requests times k at most {limits.MAX_EXPLAINED:,}."
 )
@@ -57,6 +58,7 @@ class Options(Query):
 
     k: K = 10
     explain: bool = Field(False, description=f"{Query.model_fields['explain'].description} {_EXPLAIN_LIMITS}")
+    preview: Preview = False
 
     def check_size(self, lists: int) -> None:
         """Only once a placement has had its say on k."""
@@ -98,6 +100,7 @@ class ListsBody(OneList):
 class Similar(Paged):
     item: Id = Field(description="The item to compare with.")
     k: K = 10
+    preview: Preview = False
 
 
 class Audience(Options):
@@ -150,6 +153,10 @@ class SearchQuery(Strict):
 
 class RowsQuery(Strict):
     id: list[Id] = Field(max_length=limits.MAX_ROWS, description="Repeat it for several.")
+
+
+class OutcomesQuery(Strict):
+    window: str = Field("1d", description="How long after a list an event without a list_id counts for it.")
 
 
 class Event(Strict):

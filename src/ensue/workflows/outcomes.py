@@ -4,12 +4,13 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ensue.callback import Callback
-from ensue.data.clock import LATEST, in_words
+from ensue.data.clock import LATEST, SECOND, in_words, to_iso
 from ensue.data.events import SIDES, Side
 from ensue.data.task import HIDE, Feedback
 from ensue.errors import EnsueError
@@ -175,6 +176,23 @@ def outcomes(store: Store, feedback: Feedback, window: int, callback: Callback) 
             callback.note(f"The variants {experiment.label} were used again with other models. That is '{name}'.")
         rows += _outcomes(name, experiment, events, experiment.end(experiments))
     return rows
+
+
+def as_json(rows: Iterable[VariantOutcome], window: int) -> dict[str, Any]:
+    return {"window_seconds": window / SECOND, "variants": list(map(_row_as_json, rows))}
+
+
+def _row_as_json(row: VariantOutcome) -> dict[str, Any]:
+    comparison = row.comparison
+    report = asdict(row) | {"first": to_iso(row.first), "last": to_iso(row.last)}
+    del report["goals"], report["comparison"]
+    for goal in ("conversion", "targets_per_user", "value_per_user"):
+        gap = comparison.goals.get(goal) if comparison else None
+        report[goal] = {"value": row.goals[goal], "difference": gap and asdict(gap)} if goal in row.goals else None
+    if comparison is None:
+        return report | dict.fromkeys(("difference", "verdict", "significant"))
+    is_decided = comparison.verdict in ("better", "worse")
+    return report | {"difference": asdict(comparison.clicks), "verdict": comparison.verdict, "significant": is_decided}
 
 
 def _experiments(lists: Iterable[ServedList], events: _Events, window: int, callback: Callback) -> list[_Experiment]:

@@ -1,4 +1,4 @@
-// The time of the request: "" for the latest event, "now", or an ISO time.
+// The controls for the time of the request.
 import { byId } from "./element.js";
 
 const MINUTE = 60e3;
@@ -20,8 +20,9 @@ function markOf(time, first, last) {
   return LATEST_MARK + (LAST_MARK - LATEST_MARK) * share;
 }
 
-// `span` gives the times of the first and the latest event.
-export function wireClock(span, choose) {
+const spanOf = (health) => [Date.parse(health.first), Date.parse(health.last)];
+
+export function wireClock(currentHealth, choose) {
   byId("latest").onclick = () => choose("");
   byId("now").onclick = () => choose("now");
   byId("date").onchange = ({ target }) => {
@@ -29,14 +30,15 @@ export function wireClock(span, choose) {
   };
   byId("time").oninput = ({ target }) => {
     const mark = target.valueAsNumber;
-    choose(mark === LATEST_MARK ? "" : new Date(timeAt(mark, ...span())).toISOString());
+    choose(mark === LATEST_MARK ? "" : new Date(timeAt(mark, ...spanOf(currentHealth()))).toISOString());
   };
 }
 
 // Moves the controls to the time that the server used, except the one that the reader is working.
-export function showClock(chosen, used, span) {
+export function drawClock(chosen, used, health) {
   byId("latest").ariaPressed = chosen === "";
   byId("now").ariaPressed = chosen === "now";
+  if (Number.isNaN(Date.parse(used))) return;
   if (document.activeElement !== byId("date")) byId("date").value = toSeconds(used);
-  if (document.activeElement !== byId("time")) byId("time").value = markOf(Date.parse(used), ...span);
+  if (document.activeElement !== byId("time")) byId("time").value = markOf(Date.parse(used), ...spanOf(health));
 }

@@ -1,6 +1,8 @@
-import { element } from "./element.js";
+// Every route of the OpenAPI description, with its examples as commands for this very address.
+import { get, getHealth, queryText, useKey } from "./api.js";
+import { byId, element, fill } from "./element.js";
 
-const api = await (await fetch("openapi.json")).json();
+let api;
 const resolved = (schema) => (schema.$ref ? api.components.schemas[schema.$ref.split("/").pop()] : schema);
 const choices = (schema) => (schema.anyOf ?? [schema]).map(resolved).filter((each) => each.type !== "null");
 const bodyOf = (part) => part?.content["application/json"]?.schema;
@@ -31,7 +33,19 @@ function tables(caption, schema) {
     element("table", {}, element("caption", {}, number ? `${caption} (another form)` : caption), ...rows(each)));
 }
 
-function section(path, method, { description, parameters, requestBody, responses, "x-example": example }) {
+const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+function command(path, method, fields, hasKey) {
+  const address = new URL(`.${path}${method === "get" ? queryText(fields) : ""}`, location).href;
+  const words = ["curl", shellQuoted(address)];
+  if (hasKey) words.push('-H "Authorization: Bearer $ENSUE_API_KEY"');
+  if (method === "post") words.push("-H 'Content-Type: application/json' -d", shellQuoted(JSON.stringify(fields)));
+  return words.join(" ");
+}
+
+function section(path, method, { description, parameters, requestBody, responses, "x-examples": queries }) {
+  const hasKey = Boolean(api.components.securitySchemes);
+  const examples = Object.entries(requestBody?.content["application/json"].examples ?? queries ?? {});
   const query = parameters && {
     properties: Object.fromEntries(parameters.map((each) => [each.name, each.schema])),
     required: parameters.filter((each) => each.required).map((each) => each.name),
@@ -40,9 +54,30 @@ function section(path, method, { description, parameters, requestBody, responses
   return element("section", { className: "card" },
     element("h2", {}, element("code", {}, `${method.toUpperCase()} ${path}`)),
     element("p", {}, description),
-    example && element("pre", {}, element("code", {}, example)),
+    ...examples.map(([name, { value }]) => element("figure", {},
+      element("figcaption", { className: "quiet" }, name),
+      element("pre", {}, element("code", {}, command(path, method, value, hasKey))))),
     ...parts.flatMap(([caption, schema]) => (schema ? tables(caption, schema) : [])));
 }
 
-document.getElementById("routes").append(...Object.entries(api.paths).flatMap(([path, methods]) =>
-  Object.entries(methods).map(([method, operation]) => section(path, method, operation))));
+async function draw() {
+  try {
+    api = await get("openapi.json", {});
+    fill("routes", ...Object.entries(api.paths).flatMap(([path, methods]) =>
+      Object.entries(methods).map(([method, operation]) => section(path, method, operation))));
+    await getHealth();
+    fill("problem");
+    if (!byId("unlock").hidden) byId("routes").focus();
+    byId("unlock").hidden = true;
+  } catch (error) {
+    byId("unlock").hidden = !error.needsKey;
+    fill("problem", error.needsKey ? byId("key").value && "That is not the key." : error.message);
+  }
+}
+
+byId("unlock").onsubmit = (event) => {
+  event.preventDefault();
+  useKey(byId("key").value);
+  draw();
+};
+draw();

@@ -1,0 +1,43 @@
+"""An experiment's outcomes, worked out by a process of its own. A thread would share the interpreter with requests."""
+
+import asyncio
+import pickle
+import sys
+from subprocess import PIPE
+from typing import Any
+
+from ensue.callback import Kept
+from ensue.data.task import Feedback
+from ensue.errors import EnsueError
+from ensue.storage.live import Location, open_store
+from ensue.workflows.outcomes import as_json, outcomes
+
+
+async def read_outcomes(store: Location, feedback: Feedback, window: int) -> dict[str, Any]:
+    process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE)
+    try:
+        # Not as arguments, where everyone on the host could read the store's password.
+        output, _ = await process.communicate(pickle.dumps((store, feedback, window)))
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise EnsueError(f"Reading the outcomes ended with status {process.returncode}. Run `ensue outcomes` instead.")
+    result = pickle.loads(output)
+    if isinstance(result, EnsueError):
+        raise result
+    return result
+
+
+def _result(store: Location, feedback: Feedback, window: int) -> dict[str, Any] | EnsueError:
+    callback = Kept()
+    try:
+        with open_store(store, create=False) as live:
+            rows = outcomes(live, feedback, window, callback)
+    except EnsueError as error:
+        return error
+    return as_json(rows, window) | {"notes": callback.notes}
+
+
+if __name__ == "__main__":
+    pickle.dump(_result(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
