@@ -125,4 +125,6 @@ async def _refused(request: Request, error: Exception) -> Response:
             return refusal(422, in_words(error.errors(include_url=False, include_input=False)))
         case StoreError():
             return refusal(503, str(error))
-    return refusal(422, as_fields(str(error), FIELD_NAMES))
+        case EnsueError():
+            return refusal(422, as_fields(error.message, FIELD_NAMES))
+    return refusal(422, str(error))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ensue.callback import Kept
 from ensue.data.task import Feedback
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, as_flags
 from ensue.storage.live import Location, open_store
 from ensue.workflows.outcomes import as_json, outcomes
 
@@ -36,7 +36,7 @@ def _result(store: Location, feedback: Feedback, window: int) -> dict[str, Any] 
             rows = outcomes(live, feedback, window, callback)
     except EnsueError as error:
         return error
-    return as_json(rows, window) | {"notes": callback.notes}
+    return as_json(rows, window) | {"notes": list(map(as_flags, callback.notes))}
 
 
 if __name__ == "__main__":
