@@ -107,7 +107,7 @@ def _session(address: str, folder: Path) -> Iterator[None]:
         stack.callback(ray.shutdown)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except Exception as error:  # a node that does not start in time raises a plain one
             raise EnsueError(f"Cannot use Ray at {address}: {first_line(error)}. Check it with `ray status`.") from None
         yield
 
