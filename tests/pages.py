@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-_PROGRAM = re.compile(r"(\$ )?(\w+=\S+ )*(ensue|torchrun|curl|python -m) ")
+_PROGRAM = re.compile(r"(\w+=\S+ )*(ensue|torchrun|curl|python -m) ")
 
 
 def _tokens(page):
@@ -18,14 +19,29 @@ def _tokens(page):
         yield from token.children or ()
 
 
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    shown: list[str]  # the lines of its output that the page shows
+
+
 def examples(page):
-    """In order: the source of each Python block, and the words of each command in a block or a sentence."""
+    """In order: the source of each Python block, and each command in a block or a sentence."""
     for token in _tokens(page):
         if token.type == "fence" and token.info == "python":
             yield token.content
         elif token.type in ("fence", "code_inline"):
-            lines = token.content.replace("\\\n", " ").splitlines()
-            yield from (_words(line) for line in lines if _PROGRAM.match(line))
+            yield from _commands(token.content.replace("\\\n", " ").splitlines())
+
+
+def _commands(lines):
+    """What stands between a prompt and the next is output."""
+    for number, line in enumerate(lines):
+        if line.startswith("$ "):
+            output = takewhile(lambda later: not later.startswith("$ "), lines[number + 1 :])
+            yield Command(_words(line), list(output))
+        elif _PROGRAM.match(line):
+            yield Command(_words(line), [])
 
 
 def _words(line):

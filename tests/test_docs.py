@@ -1,11 +1,11 @@
-"""The manual's examples run, on small generated files under the names that it uses, and its links lead somewhere."""
+"""The manual's examples run on generated files and print what it shows, and its links lead somewhere."""
 
-import gzip
 import re
 import shutil
 import sys
 from argparse import ArgumentParser
 from dataclasses import replace
+from doctest import ELLIPSIS, NORMALIZE_WHITESPACE, OutputChecker
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
@@ -23,11 +23,13 @@ from ensue.models import all_models, registry
 from ensue.models.ranker import learning
 from ensue.workflows import fitting
 from ensue.workflows import tune as tuning
-from tests.commands import HEADER, ensue, fitted_file, frame, refused, write_csv
-from tests.pages import PAGES, ROOT, anchors, examples, relative_links
+from tests.commands import HEADER, ensue, fitted_file, frame, write_csv
+from tests.pages import PAGES, ROOT, Command, anchors, examples, relative_links
 from tests.server.support import serving
 
-PLACEHOLDER = re.compile(r"LOG|MODEL|FILE|NAME")
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+# Placeholders, and whatever needs a server, a cluster or a bucket.
+OUT_OF_REACH = re.compile(r"LOG|MODEL|FILE|NAME|serve|--feed|feed\.db|--ray|\w+://.*")
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -47,12 +49,11 @@ def logs():
 
 @pytest.fixture(scope="module")
 def files(logs, tmp_path_factory):
-    """What a reader is taken to have: logs, titles, and the two model files that the README makes."""
+    """What a reader is taken to have: logs, titles, and the model file that the README makes."""
     folder, titles, rows = tmp_path_factory.mktemp("reader"), logs["shop_log"].titles, rows_of(logs["shop_log"])
     earlier, later = rows[:400], rows[400:440]
-    for name in ("logs", "events"):
-        (folder / name).mkdir()
-    for name in ("orders.csv", "log.csv", "logs/1.csv"):
+    (folder / "events").mkdir()
+    for name in ("orders.csv", "log.csv"):
         write_csv(folder / name, earlier)
     for name in ("new-orders.csv", "today.csv"):
         write_csv(folder / name, later)
@@ -60,7 +61,6 @@ def files(logs, tmp_path_factory):
     shutil.copy(ROOT / "docs" / "examples" / "last_item.py", folder)
     write_csv(folder / "matches.csv", rows_of(logs["market_log"]))
     write_csv(folder / "products.csv", titles.items(), ("sku", "name"))
-    write_csv(folder / "events.csv", [(*row, "buy") for row in earlier], (*HEADER, "Event Type"))
     kinds = ("view", "cart", "buy")
     write_csv(
         folder / "clicks.csv",
@@ -68,30 +68,23 @@ def files(logs, tmp_path_factory):
         (*HEADER, "event", "device"),
     )
     write_csv(folder / "shown.csv", [(user, each, time) for user, item, time in earlier for each in (item, rows[0][1])])
-    write_csv(folder / "ratings.csv", [(*row, 1 + n % 5) for n, row in enumerate(earlier)], (*HEADER, "rating"))
     frame(earlier).to_parquet(folder / "events" / "1.parquet")
     columns = "CustomerID", "StockCode", "InvoiceDate", "Description", "Quantity", "Country"
     write_csv(folder / "invoices.csv", [(*row, titles[row[1]], 1, "France") for row in earlier], columns)
-    (folder / "movies.dat").write_text("".join(f"{item}::{title}::Drama\n" for item, title in titles.items()))
-    for name, separator in (("u.data", "\t"), ("ratings.dat", "::")):
-        lines = (separator.join((user, item, "5", f"{time}\n")) for user, item, time in earlier)
-        (folder / name).write_text("".join(lines))
-    for name in ("invoices.csv", "u.data", "ratings.dat"):
-        (folder / f"{name}.gz").write_bytes(gzip.compress((folder / name).read_bytes()))
     fitted_file(folder / "orders.csv", "--split", "none", name="shop.ensue")
-    fitted_file(folder / "matches.csv", "--split", "none", "--two-sided", name="jobs.ensue")
     return folder
 
 
 @pytest.fixture
-def little_work(logs, monkeypatch):
+def little_work(page, logs, monkeypatch):
     train, tune = fitting.train, tuning.tune
     monkeypatch.setattr(fitting, "train", lambda *given, **named: train(*given, **named | {"epochs": 1}))
     monkeypatch.setattr(tuning, "tune", lambda search, split, run, _, study: tune(search, split, run, 2, study))
     monkeypatch.setattr(learning, "_MOST_STEPS", 2)
     monkeypatch.setattr(all_models()["transitions"].settings_type, "space", {})
-    for name, log in logs.items():
-        monkeypatch.setattr(synthetic, name, lambda log=log: log)
+    if page != TUTORIAL:  # which shows figures of the whole shop
+        for name, log in logs.items():
+            monkeypatch.setattr(synthetic, name, lambda log=log: log)
 
 
 def parse_command(words):
@@ -117,33 +110,39 @@ def send(words):
     flags = dict(pairwise(words))
     headers = dict([flags["-H"].split(": ")]) if "-H" in flags else {}
     with serving(Path("shop.ensue")) as client:
-        client.request(
-            "POST" if "-d" in flags else "GET", path, headers=headers, content=flags.get("-d")
-        ).raise_for_status()
+        reply = client.request("POST" if "-d" in flags else "GET", path, headers=headers, content=flags.get("-d"))
+    return reply.raise_for_status().text
 
 
 def run(words):
-    """Commands that would not end, or that need more than a reader's files, are only parsed."""
+    """What a command prints. Those that would not end, or that need more than a reader's files, are only parsed."""
     match words:
         case ["ensue", "COMMAND", *_]:
             pass
         case ["ensue", name]:
             assert name in get_command(app).commands or name in ("--help", "--version")
-        case ["ensue", *rest] if rest[0] == "serve" or any(map(PLACEHOLDER.fullmatch, rest)):
+        case ["ensue", *rest] if any(map(OUT_OF_REACH.fullmatch, rest)):
             parse_command(rest)
-        case ["ensue", *rest] if "--feed" in rest or "feed.db" in rest:
-            parse_command(rest)
-        case ["ensue", *rest] if "broken.csv" in rest:
-            assert "Nothing was added" in refused(*rest)
         case ["ensue", *rest]:
-            ensue(*rest)
+            output = ensue(*rest, status=1 if "broken.csv" in rest else 0)
+            return output.out + output.err
         case ["torchrun", *rest]:
             parse_command(parse_torchrun(rest).training_script_args)
         case ["python", "-m", name, *rest]:
             with patch.object(sys, "argv", [name]):
                 parse_benchmark(import_module(name), rest)
         case ["curl", *rest]:
-            send(rest)
+            return send(rest)
+    return ""
+
+
+def never_printed(shown, printed):
+    """The lines that a page shows and the output lacks. Three dots stand for any text, and spacing is free."""
+
+    def is_like(line, actual):
+        return OutputChecker().check_output(line, actual, ELLIPSIS | NORMALIZE_WHITESPACE)
+
+    return [line for line in shown if not any(is_like(line, actual) for actual in printed.splitlines())]
 
 
 @every_page
@@ -158,13 +157,20 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch):
             if isinstance(example, str):
                 exec(example, names)
             else:
-                run(example)
+                printed = run(example.words)
+                assert not never_printed(example.shown, printed), printed
 
 
-def test_examples_are_found():
-    found = list(examples(ROOT / "README.md"))
-    assert ["ensue", "fit"] in [example[:2] for example in found]
-    assert any(isinstance(example, str) for example in found)
+def test_examples_and_their_outputs_are_found():
+    found = list(examples(TUTORIAL))
+    commands = [example for example in found if isinstance(example, Command)]
+    assert len(commands) < len(found)
+    assert any(command.words[:2] == ["ensue", "fit"] and command.shown for command in commands)
+
+
+def test_an_output_that_has_changed_is_noticed():
+    printed = "popular   0.07  1 s\ntrending  0.12  1 s"
+    assert never_printed(["popular 0.07 ...", "trending 0.11 ..."], printed) == ["trending 0.11 ..."]
 
 
 @every_page
