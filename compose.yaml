@@ -1,4 +1,4 @@
-# Two replicas of models/shop.ensue on one PostgreSQL store. See docs/deploying.md.
+# Two replicas of models/shop.ensue on one PostgreSQL store. See docs/serving.md.
 x-replica: &replica
   build: .
   command: ["serve", "shop.ensue", "--host", "0.0.0.0", "--store", "postgresql://ensue@postgres/ensue", "--log-lists"]

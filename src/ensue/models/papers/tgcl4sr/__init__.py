@@ -2,7 +2,7 @@
 
 Zhang et al., "Temporal Graph Contrastive Learning for Sequential Recommendation", AAAI 2024. In the paper's order:
 `graph` (the graph and its two augmentations), `convolution` (TiTConv and GraphSAGE), `losses` (contrast and MMD),
-`sequence` (encoder and read-out) and `model`. docs/models/tgcl4sr.md lists the departures.
+`sequence` (encoder and read-out) and `model`. docs/papers.md lists the departures.
 """
 
 from ensue.models.papers.tgcl4sr.model import TGCL4SR

@@ -4,7 +4,7 @@ CIKM 2021).
 A user's or an item's vector is a function of time: the node attends to its earlier edges, by who the neighbour was
 and when they met. The presets are the published forms. The defaults depart from them: one layer over the latest
 edges, a softmax over shared negatives, id dropout, and item vectors that are reused within a period.
-docs/models/tgsrec.md gives the reasons.
+docs/papers.md gives the reasons.
 """
 
 from typing import Any, Self
