@@ -20,7 +20,7 @@ _ROW = 16  # examples are packed into rows, so that a step learns from many
 # Of an example's weight, as shares of all the examples.
 _LEARNING_HALF_LIFE = 0.5
 _CALIBRATION_HALF_LIFE = 0.1
-_EXAMPLE_WEIGHT = 1.0  # against the penalties on the weights
+_EXAMPLE_WEIGHT = 0.25  # against the penalties on the weights
 _SHORTEST_HALF_LIFE = 300  # examples
 _SCALE_PENALTY = 5.0  # keeps the calibration's slope near 1 where examples are few
 
