@@ -56,9 +56,12 @@ class LiveData:
 
     def title(self, side: Side, text: str) -> str | None:
         """A user without a title has the one among the items', unless that belongs to an item with the same id."""
-        own, items = (self.catalogue(each) or Catalogue() for each in (side, "item"))
+        own = self.catalogue(side)
+        title = None if own is None else own.title_of(text)
+        if title or side == "item" or (items := self.catalogue("item")) is None:
+            return title or None
         is_same = self.artifact.dataset.same_population or self.code("item", text) == UNKNOWN
-        return own.title_of(text) or (items.title_of(text) if is_same else None)
+        return items.title_of(text) if is_same else None
 
     def record(
         self,

@@ -22,7 +22,8 @@ class Trend(Feature):
 
     def compute(self, batch: CandidateBatch, out: np.ndarray) -> None:
         for place, half_life in enumerate(_HALF_LIVES.values()):
-            np.log(batch.activity.decayed(half_life) + 0.05, out=out[:, place])
+            out[:, place] = batch.activity.decayed(half_life)
+        np.log(out + 0.05, out=out)
 
     @staticmethod
     def reason(facts: Facts, item: int, type_name: str | None = None) -> Fact | None:

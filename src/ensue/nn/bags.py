@@ -1,9 +1,9 @@
 """Weighted sums of a table's rows: `embedding_bag`, for the tables of item pairs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from ensue.nn import kernels
@@ -56,7 +56,9 @@ def sparse_pools(table: sparse.csr_array, bags: Bags, filler: int) -> tuple[np.n
 
 def as_panels(table: sparse.csr_array) -> np.ndarray:
     """A dense copy for `panel_bags`: [panels, rows, _PANEL]."""
-    panels = torch.zeros(-(-table.shape[1] // _PANEL), table.shape[0], _PANEL).numpy()  # torch aligns it for the cache
+    shape = -(-table.shape[1] // _PANEL), table.shape[0], _PANEL
+    memory = np.zeros(math.prod(shape) + _PANEL, dtype=np.float32)  # numpy asks for huge pages, but aligns no row
+    panels = memory[-memory.ctypes.data // 4 % _PANEL :][: math.prod(shape)].reshape(shape)
     cells = table.tocoo()
     panels[cells.col // _PANEL, cells.row, cells.col % _PANEL] = cells.data
     return panels

@@ -1,6 +1,7 @@
 """From a model to lists: blocks, checks, ties and top-k. Validation, tests and serving all go through here."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,10 +43,10 @@ class Scorer:
         """What each request may be offered, before any rule."""
         return eligible_items(past, self.model.task)
 
-    @torch.no_grad()
     def retrieve(self, past: Past, n: int, allowed: Filter) -> Candidates:
         """For one block: a pool with the best `n` of the allowed items or more, and with no others."""
-        return self._allowed_of(self.model.retrieve(past, n, allowed), allowed)
+        with torch.no_grad() if torch.is_grad_enabled() else nullcontext():  # a server has turned them off for good
+            return self._allowed_of(self.model.retrieve(past, n, allowed), allowed)
 
     @torch.no_grad()
     def retrieve_with(self, past: Past, n: int, allowed: Filter, items: np.ndarray) -> tuple[Candidates, Candidates]:
@@ -73,14 +74,15 @@ class Scorer:
 
     def top(self, past: Past, k: int, among: np.ndarray | None = None) -> Lists:
         """The best k for each request, under no rule. `among` marks the codes that take part, as in a market."""
-        lists = empty_lists(len(past), k)
+        found = []
         for rows in self.blocks(past):
             block = past if len(rows) == len(past) else past.take(rows)
             allowed = self.eligible(block) if among is None else self.eligible(block).narrowed(among)
-            best = best_of(self.retrieve(block, k, allowed), k)
-            lists.items[rows] = best.items
-            lists.scores[rows] = best.scores
-        return lists
+            found.append(best_of(self.retrieve(block, k, allowed), k))
+        if len(found) == 1:
+            return found[0]
+        found.append(empty_lists(0, k))
+        return Lists(np.concatenate([each.items for each in found]), np.concatenate([each.scores for each in found]))
 
     def _allowed_of(self, pool: Candidates, allowed: Filter) -> Candidates:
         self._require_finite(pool.scores if pool.items is None else pool.scores[pool.scores != -np.inf])

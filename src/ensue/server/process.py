@@ -74,6 +74,7 @@ def _work(
     for path in plugins:  # a worker that is spawned, and not forked, starts without them
         load_plugin(path)
     torch.set_num_threads(1)  # one request is too small to share out
+    torch.set_grad_enabled(False)
     # Every array operation gives up the interpreter, and would wait 5 ms to get it back from a loading thread.
     sys.setswitchinterval(_SWITCH_SECONDS)
     with progress_bars(drawn=False) as callback:

@@ -145,7 +145,8 @@ class Ranker(nn.Module):
 
     def logits(self, inputs: Inputs) -> Tensor:
         """[requests, candidates]."""
-        self._mean = self._mean or self._averaged()
+        if self._mean is None:
+            self._mean = self._averaged()
         if kernels.available(inputs.features):
             features = inputs.features.numpy()
             logits = np.empty(features.shape[::2], dtype=np.float32)

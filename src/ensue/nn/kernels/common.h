@@ -48,13 +48,13 @@ INLINE vector exchange(vector x, int by) {
     for (int lane = 0; lane < LANES; lane++) exchanged[lane] = x[lane ^ by];
     return exchanged;
 #else
-    mask lanes;
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane ^ by;
-    return __builtin_shuffle(x, lanes);
+    static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return __builtin_shuffle(x, *(const mask *)lanes ^ by);
 #endif
 }
 
 INLINE float sum_of(vector x) {
+#pragma GCC unroll 4
     for (int by = LANES / 2; by; by /= 2) x += exchange(x, by);
     return x[0];
 }
@@ -114,9 +114,16 @@ INLINE unsigned flush_denormals(void) { return 0; }
 INLINE void restore_denormals(unsigned before) {}
 #endif
 
+/* For short rows, where a call to memcpy would cost more than the copying. */
+INLINE void copy(float *restrict to, const float *restrict from, i64 n) {
+    if (n % LANES) memcpy(to, from, 4 * n);
+    else
+        for (i64 j = 0; j < n; j += LANES) *(vector *)(to + j) = in_register(*(const vector *)(from + j));
+}
+
 /* Tensors hold bfloat16 if `half`, and otherwise float32. */
 INLINE void load(float *restrict to, const void *tensor, i64 start, i64 n, i64 half) {
-    if (!half) memcpy(to, (const float *)tensor + start, 4 * n);
+    if (!half) copy(to, (const float *)tensor + start, n);
     else
         for (i64 j = 0; j < n; j++) {
             union { uint32_t bits; float value; } x = {(uint32_t)((const uint16_t *)tensor)[start + j] << 16};
@@ -125,7 +132,7 @@ INLINE void load(float *restrict to, const void *tensor, i64 start, i64 n, i64 h
 }
 
 INLINE void store(void *tensor, i64 start, const float *restrict from, i64 n, i64 half) {
-    if (!half) memcpy((float *)tensor + start, from, 4 * n);
+    if (!half) copy((float *)tensor + start, from, n);
     else
         for (i64 j = 0; j < n; j++) {
             union { float value; uint32_t bits; } x = {from[j]};
@@ -150,7 +157,9 @@ INLINE float dot_product(const float *a, const float *b, i64 n) {
 }
 
 INLINE void add_scaled(float *restrict sum, float weight, const float *restrict x, i64 n) {
-    for (i64 j = 0; j < n; j++) sum[j] += weight * x[j];
+    i64 j = 0;
+    for (; j + LANES <= n; j += LANES) *(vector *)(sum + j) += weight * *(const vector *)(x + j);
+    for (; j < n; j++) sum[j] += weight * x[j];
 }
 
 /* A stable radix sort. The result is in `keys` or in `spare`, which is as long. */

@@ -20,18 +20,30 @@ INLINE const float *next(const float **weights, i64 count) {
     return count ? *weights - count : NULL;
 }
 
-/* `norm` holds the scales and then the shifts. */
-static void layer_norm(float *restrict out, const float *x, i64 rows, i64 dim, const float *norm) {
-    for (i64 r = 0; r < rows; r++, x += dim, out += dim) {
-        vector sum = {0}, squares = {0};
-        for (i64 j = 0; j < dim; j += LANES) sum += *(const vector *)(x + j);
-        float mean = sum_of(sum) / dim;
-        for (i64 j = 0; j < dim; j += LANES) {
-            vector centred = *(const vector *)(x + j) - mean;
-            squares += centred * centred;
+/* `norm` holds the scales and then the shifts. Each step is taken for several rows, so that none waits for its sums. */
+static void layer_norm(float *out, const float *x, i64 rows, i64 dim, const float *norm) {
+    for (; rows > 0; rows -= BLOCK, x += BLOCK * dim, out += BLOCK * dim) {
+        i64 count = rows < BLOCK ? rows : BLOCK;
+        float means[BLOCK], scales[BLOCK] = {0};
+        for (i64 r = 0; r < count; r++) {
+            vector sum = {0};
+            for (i64 j = 0; j < dim; j += LANES) sum += *(const vector *)(x + r * dim + j);
+            means[r] = sum_of(sum) * (1.f / dim);
         }
-        float scale = 1 / sqrtf(sum_of(squares) / dim + 1e-5f);
-        for (i64 j = 0; j < dim; j++) out[j] = (x[j] - mean) * scale * norm[j] + norm[dim + j];
+        for (i64 r = 0; r < count; r++) {
+            vector squares = {0};
+            for (i64 j = 0; j < dim; j += LANES) {
+                vector centred = *(const vector *)(x + r * dim + j) - means[r];
+                squares += centred * centred;
+            }
+            scales[r] = sum_of(squares);
+        }
+        for (i64 r = 0; r < BLOCK; r++) scales[r] = 1 / sqrtf(scales[r] / dim + 1e-5f);
+        for (i64 j = 0; j < dim; j += LANES) {
+            vector scale = *(const vector *)(norm + j), shift = *(const vector *)(norm + dim + j);
+            for (i64 r = 0; r < count; r++)
+                *(vector *)(out + r * dim + j) = (*(const vector *)(x + r * dim + j) - means[r]) * scales[r] * scale + shift;
+        }
     }
 }
 
@@ -194,7 +206,7 @@ INLINE i64 clock_of(i64 time, i64 unit, i64 period) { return ((time / unit - (ti
 INLINE void add_event(const tokenizer *t, float *restrict token, i64 event, float weight) {
     i64 dim = t->dim, row = t->items[event] + 1;
     float read[dim];
-    memcpy(read, t->vectors + (row < t->n_vectors ? row : 0) * dim, sizeof read);
+    copy(read, t->vectors + (row < t->n_vectors ? row : 0) * dim, dim);
     for (i64 field = 0; field < t->fields; field++) {
         const float *change = t->feedback + 2 * dim * t->kinds[field * t->events + event];
         for (i64 j = 0; j < dim; j++) read[j] = read[j] * (1 + 4 * change[j]) + change[dim + j];
@@ -219,6 +231,9 @@ static i64 write_tokens(const tokenizer *t, i64 request, float *x, double *asked
             break;
         }
     }
+    for (i64 event = starts[count]; event < end; event++)
+        if (t->items[event] + 1 < t->n_vectors)
+            for (i64 j = 0; j < dim; j += 16) __builtin_prefetch(t->vectors + (t->items[event] + 1) * dim + j);
     for (i64 number = 0; number < count; number++) {
         i64 back = count - 1 - number, from = starts[back + 1], to = starts[back], earlier = length - (end - to);
         i64 request_time = back ? t->times[to] : now, time = from < to ? t->times[from] : request_time;
@@ -231,19 +246,19 @@ static i64 write_tokens(const tokenizer *t, i64 request, float *x, double *asked
             BY_HOUR + (t->calendar && told ? 1 + clock_of(request_time, HOUR, 24) : 0),
             BY_DAY + (t->calendar && told ? 1 + clock_of(request_time, 24 * HOUR, 7) : 0),
         };
-        float token[dim];
-        memset(token, 0, sizeof token);
-        for (int row = 0; row < (t->calendar ? 5 : 3); row++) add_scaled(token, 1, t->features + rows[row] * dim, dim);
+        float *token = x + number * dim;
+        copy(token, t->features + rows[0] * dim, dim);
+        for (int row = 1; row < (t->calendar ? 5 : 3); row++) add_scaled(token, 1, t->features + rows[row] * dim, dim);
         for (i64 column = 0, at = (back ? to : t->events + request) * t->contexts; column < t->contexts; column++)
             add_scaled(token, 1, t->features + t->context[at + column] * dim, dim);
         if (t->profiles) add_scaled(token, 1, t->profiles + request * dim, dim);
         if (from == to) add_scaled(token, 1, t->start, dim);
         for (i64 event = from; event < to; event++) add_event(t, token, event, 1 / sqrtf(to - from));
-        layer_norm(x + number * dim, token, 1, dim, t->norm);
         origin = number ? origin : time;
         asked[number] = (time - origin + wait) / SECOND;
         happened[number] = (time - origin) / SECOND;
     }
+    layer_norm(x, x, count, dim, t->norm);
     return count;
 }
 
