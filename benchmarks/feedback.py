@@ -4,13 +4,14 @@
     python -m benchmarks.feedback context --days 2
 
 `impressions` fits on EB-NeRD's first week and the reads before it. The second week's impressions and clicks are then
-streamed in, and each of its requests is scored from strictly earlier data.
+streamed in, and each of its requests is scored from strictly earlier data: within its shown items, and among all.
 `context` fits Globo with and without its six context columns, and tests the first also on requests that give none.
 """
 
 import argparse
 import time
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -43,8 +44,13 @@ def impressions(settings: dict[str, str], max_targets: int | None) -> None:
     print(f"fit: {time.process_time() - started:.0f} s of CPU")
     clicks = second.loc[second.clicked == 1, EVENT]
     result = model.evaluate(clicks, impressions=second, max_targets=max_targets)["results"][0]
-    print("second week, within requests:", result["shown"])
-    print("second week, among all items:", result["metrics"])
+    print("second week, within shown lists:", _figure(result["shown"], "auc", "requests"))
+    print("second week, among all items:", _figure(result, "ndcg@10", "targets"))
+
+
+def _figure(result: dict[str, Any], metric: str, unit: str) -> str:
+    low, high = result["intervals"][metric]
+    return f"{metric} {result['metrics'][metric]:.4f} ({low:.4f} to {high:.4f}) on {result[unit]:,} {unit}"
 
 
 def context(settings: dict[str, str], days: float | None, max_targets: int | None) -> None:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,41 +8,70 @@ from ensue import Recommender, compare
 from ensue.data.query import Query
 from ensue.engine.engine import Request
 from ensue.errors import EnsueError
+from ensue.models.ranker import learning
 from tests.commands import ensue
 from tests.feeds import QUICK, feed
 
+FOR_SHOWN = QUICK | {"shown_share": 0.97}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_steps():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learning, "_MOST_STEPS", 80)
+        yield
+
 
 @pytest.fixture(scope="module")
-def week():
-    return feed()
+def halves():
+    return feed().cut(0.7)
+
+
+@pytest.fixture(scope="module")
+def week(halves):
+    return halves[0]
+
+
+def saved(folders, settings, events, shown):
+    path = folders.mktemp("feed") / "feed.ensue"
+    Recommender(settings=settings).fit(events, impressions=shown, repeats="allow").save(path)
+    return path
 
 
 @pytest.fixture(scope="module")
 def fitted(week, tmp_path_factory):
-    path = tmp_path_factory.mktemp("feed") / "feed.ensue"
-    Recommender(settings=QUICK).fit(week.events, impressions=week.shown, repeats="allow").save(path)
-    return path
+    return saved(tmp_path_factory, FOR_SHOWN, *week)
+
+
+@pytest.fixture(scope="module")
+def plain(week, tmp_path_factory):
+    return saved(tmp_path_factory, QUICK, week.events, None)
 
 
 def auc(report):
     return report["results"][0]["shown"]["metrics"]["auc"]
 
 
-def test_auto_orders_shown_items_better_than_it_can_from_clicks_alone(week, fitted):
-    early, late = week.cut(0.8)
-    figures = []
-    for shown in (None, early.shown):
-        model = Recommender(settings=QUICK).fit(early.events, impressions=shown, repeats="allow")
-        figures.append(auc(model.evaluate(late.events, impressions=late.shown)))
-    assert figures[1] > figures[0] + 0.03
-    assert auc(Recommender.load(fitted).report) > 0.7
+def ndcg(report):
+    return report["results"][0]["metrics"]["ndcg@10"]
+
+
+def test_shown_lists_cost_nothing_among_all_items_unless_their_share_is_set(halves, plain, fitted):
+    """In this feed the two aims conflict: the most appealing items are shown least."""
+    early, late = halves
+    default = Recommender(settings=QUICK).fit(early.events, impressions=early.shown, repeats="allow")
+    models = Recommender.load(plain), default, Recommender.load(fitted)
+    without, by_default, for_shown = (model.evaluate(late.events, impressions=late.shown) for model in models)
+    assert ndcg(by_default) > 0.9 * ndcg(without) > ndcg(for_shown)
+    assert auc(for_shown) > max(0.7, auc(without) + 0.03)
+    assert "far worse" in str(models[2].report) and "far worse" not in str(default.report)
 
 
 def test_nothing_can_be_learned_from_clicks_at_random():
     """So no click counts for its own list, even one whose event is dated a moment before it."""
-    random = feed(signal=0)
+    random = feed(1500, signal=0)
     events = random.events.assign(time=random.events.time - pd.Timedelta(seconds=2))
-    report = Recommender(settings=QUICK).fit(events, impressions=random.shown, repeats="allow").report
+    report = Recommender(settings=FOR_SHOWN).fit(events, impressions=random.shown, repeats="allow").report
     assert abs(auc(report) - 0.5) < 0.07
 
 
@@ -70,14 +101,13 @@ def test_reasons_state_the_true_click_rate(week, fitted):
     np.testing.assert_allclose(*zip(*stated, strict=True), rtol=0.05)
 
 
-def test_an_update_brings_the_first_impressions_and_counts_a_file_once(week, tmp_path):
-    early, late = week.cut(0.7)
-    path = tmp_path / "feed.ensue"
-    Recommender(settings=QUICK).fit(early.events, repeats="allow").save(path)
+def test_an_update_brings_the_first_impressions_and_counts_a_file_once(halves, plain, tmp_path):
+    late = halves[1]
+    path = shutil.copy(plain, tmp_path)
     late.events.to_csv(tmp_path / "events.csv", index=False)
     late.shown.drop(columns="clicked").to_csv(tmp_path / "shown.csv", index=False)
     command = "update", path, tmp_path / "events.csv", "--impressions", tmp_path / "shown.csv", "--force"
-    assert "The ranker learns from" in ensue(*command).err
+    assert "among all items" in ensue(*command).err
     assert f"Skipped {len(late.shown):,} impressions" in ensue(*command).err
     engine = Recommender.load(path)._engine
     assert engine.artifact.models["user"].uses_impressions

@@ -6,14 +6,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ensue.data.past import Past
 from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
+from ensue.errors import mention
 from ensue.models.auto.examples import AHEAD, LAUNCH, WITH_TIME, HeldOut, cart_targets, with_new_items
 from ensue.models.auto.pipeline import Pipeline
 from ensue.models.auto.replies import temper
-from ensue.models.auto.shown import FEWEST_LISTS, learn_from_lists, read_impressions, with_some_context
+from ensue.models.auto.shown import (
+    FEWEST_LISTS,
+    learn_from_lists,
+    learn_without_harm,
+    list_examples,
+    read_impressions,
+    with_some_context,
+)
 from ensue.models.auto.trials import drop_unhelpful, drop_untestable
 from ensue.models.base import Model
 from ensue.models.ranker import Ranker, learn
@@ -44,6 +53,7 @@ class RankerFit:
     parts: Mapping[str, Model]
     batch_of: Callable[[Past], Batch]
     trainer: Trainer
+    shown_share: float | None
 
     def fit(self) -> None:
         targets = self.trainer.held_out()
@@ -62,7 +72,7 @@ class RankerFit:
         fitted_on = int(self.pipeline.rankers[NEXT].requests)
         lists = self._shown_lists()
         is_few = len(targets) < _FEWEST_NEW_TARGETS or len(targets.past) < _NEW_SHARE * fitted_on
-        if lists is None and self.pipeline.uses_impressions:
+        if lists is None and self.pipeline.uses_impressions and self.shown_share is not None:
             note("The ranker keeps its weights: it has learned from impressions, and too few came with these events.")
             return
         has_first_lists = lists is not None and not self.pipeline.uses_impressions
@@ -97,12 +107,19 @@ class RankerFit:
         held_out = self._held_out(targets.sample(most), most)
         if not self.trainer.agreed(bool(held_out.useful.any())):
             return False
-        if not had_lists:  # next events alone would undo what earlier lists have taught
-            held_out = self._learn_next(held_out, min(most, len(targets.past)), may_fall_back=lists is None)
-        if lists is not None:
-            ranker = pipeline.rankers[NEXT]
-            learn_from_lists(ranker, lists, self.batch_of, held_out.examples, self.trainer, is_first=not had_lists)
-            pipeline.alone = [None, None]
+        requests = min(most, len(targets.past))
+        if lists is not None and self.shown_share is not None:
+            if not had_lists:  # events alone would undo what earlier lists have taught
+                held_out, _ = self._learn_next(held_out, requests)
+            self._learn_with_share(lists, held_out, self.shown_share, is_first=not had_lists)
+        else:
+            held_out, gains = self._learn_next(held_out, requests)
+            if lists is not None:
+                shown = list_examples(pipeline.rankers[NEXT], lists, self.batch_of)
+                taught = learn_without_harm(pipeline.rankers[NEXT], shown, held_out, self.trainer, not had_lists)
+                gains = gains if taught is None else taught
+            if not self.trainer.task.feedback.reciprocal:  # a part alone knows nothing of replies
+                self._choose(held_out, gains)
         del held_out
         if CART in pipeline.rankers:
             self._fit_carts(targets.sample(_MOST_REQUESTS), min(most, _MOST_CARTS))
@@ -113,19 +130,29 @@ class RankerFit:
         pipeline.eval()
         return True
 
-    def _learn_next(self, held_out: HeldOut, requests: int, may_fall_back: bool) -> HeldOut:
-        """Returns what is held out without the trials that were dropped."""
+    def _learn_next(self, held_out: HeldOut, requests: int) -> tuple[HeldOut, Tensor]:
+        """Returns what is held out without the trials that were dropped, and its examples' DCG@10."""
         pipeline = self.pipeline
         is_first_fit = not pipeline.rankers[NEXT].requests  # over many refits, chance would drop every trial
         gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
         if is_first_fit and (dropped := drop_unhelpful(pipeline, held_out.examples, self.trainer)):
             held_out = held_out.without(dropped)
             gains = self._learn(pipeline.rankers[NEXT], held_out, requests)
-        if self.trainer.task.feedback.reciprocal:  # it never falls back: a part alone knows nothing of replies
+        if self.trainer.task.feedback.reciprocal:
             temper(pipeline.rankers[NEXT], held_out.examples, self.trainer)
-        elif may_fall_back:
-            self._choose(held_out, gains)
-        return held_out
+        return held_out, gains
+
+    def _learn_with_share(self, lists: ShownLists, held_out: HeldOut, share: float, is_first: bool) -> None:
+        ranker = self.pipeline.rankers[NEXT]
+        shown = list_examples(ranker, lists, self.batch_of)
+        learn_from_lists(ranker, shown, held_out.examples, self.trainer, share, is_first)
+        self.pipeline.alone = [None, None]
+        setting = mention("--set", {"shown_share": share})
+        self.trainer.caveat(
+            "impressions",
+            f"The ranker learns from {len(shown.examples):,} shown lists. With {setting}, its lists among all items "
+            "can be far worse for it, and its probabilities are rough.",
+        )
 
     def _held_out(self, targets: Targets, most: int) -> HeldOut:
         """Requests with their time and without it; with a catalogue, some also with items hidden."""
@@ -174,20 +201,21 @@ class RankerFit:
         if trainer.agreed(bool(held_out.useful.any())):
             self._learn(self.pipeline.rankers[CART], held_out, len(carts[0].past))
 
-    def _learn(self, ranker: Ranker, held_out: HeldOut, requests: int) -> np.ndarray:
-        """Returns the DCG@10 of every held-out request."""
-        gains = np.zeros(len(held_out.useful))
-        gains[held_out.useful] = learn(ranker, held_out.examples, self.trainer).numpy()
+    def _learn(self, ranker: Ranker, held_out: HeldOut, requests: int) -> Tensor:
+        """Returns the DCG@10 of each example."""
+        gains = learn(ranker, held_out.examples, self.trainer)
         ranker.log_recall.fill_(math.log(max(1, float(held_out.examples.labels.sum())) / held_out.sizes.sum()))
         ranker.requests.fill_(requests)
         return gains
 
-    def _choose(self, held_out: HeldOut, gains: np.ndarray) -> None:
+    def _choose(self, held_out: HeldOut, of_examples: Tensor) -> None:
         """Keep the ranker unless a part clearly beats it on users that it did not learn from.
 
         The benefit of the doubt is the ranker's: it is scored by lone members, which are weaker than their mean, and
         against the luckiest of the parts.
         """
+        gains = np.zeros(len(held_out.useful))
+        gains[held_out.useful] = of_examples.numpy()
         for ahead in (False, True):
             rows = held_out.variant == (AHEAD if ahead and self._uses_request_time else WITH_TIME)
             totals = {name: each[rows].sum() for name, each in held_out.part_gains.items()}

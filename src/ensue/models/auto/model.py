@@ -127,7 +127,7 @@ class Auto(Model):
         self.pipeline.refresh(events)
 
     def _ranker_fit(self, trainer: Trainer) -> RankerFit:
-        return RankerFit(self.pipeline, self.parts, self._batch, trainer)
+        return RankerFit(self.pipeline, self.parts, self._batch, trainer, self.settings.shown_share)
 
     # Scoring
 

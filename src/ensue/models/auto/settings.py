@@ -20,6 +20,7 @@ class AutoSettings(TempoSettings):
     whole_rows: bool = True  # counts and similarity score every item; a fit turns this off for a large catalogue
     habits: bool = True  # where repeats are allowed, read how steadily users come back for each item
     carts: bool = True  # learn a second ranker, for requests with a basket
+    shown_share: float | None = Field(None, gt=0, le=1)  # of the ranker's loss; by default, the most that does no harm
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], model: str) -> Self:
