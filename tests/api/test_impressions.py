@@ -9,6 +9,7 @@ from ensue.data.query import Query
 from ensue.engine.engine import Request
 from ensue.errors import EnsueError
 from ensue.models.ranker import learning
+from ensue.report.names import figure
 from tests.commands import ensue
 from tests.feeds import QUICK, feed
 
@@ -131,8 +132,14 @@ def test_erasure_covers_impressions_also_in_a_later_fit(week, fitted, tmp_path):
     assert "u1" not in dataset.users.texts and "i3" not in dataset.items.texts
 
 
-def test_a_comparison_has_the_figures_within_lists(week):
+def test_a_comparison_has_the_figures_within_lists(week, tmp_path):
     table = compare(week.events, ["popular", "trending"], impressions=week.shown, repeats="exclude")
+    events, shown, page = (tmp_path / name for name in ("events.csv", "shown.csv", "report.html"))
+    week.events.to_csv(events, index=False)
+    week.shown.to_csv(shown, index=False)
+    ensue("compare", events, "--models", "popular", "--impressions", shown, "--repeats", "exclude", "--report", page)
+    section = page.read_text().partition("Within shown lists")[2].partition("</section>")[0]
+    assert figure(table.set_index("model")["shown_auc"]["popular"]) in section
     assert table["shown_auc"].between(0.5, 1).all() and table["shown_ndcg@10"].between(0, 1).all()
     with pytest.raises(EnsueError, match="only by time"):
         compare(week.events, ["popular"], impressions=week.shown, split="last")
