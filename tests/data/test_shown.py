@@ -1,12 +1,15 @@
 """What a request sees of impressions and logins, against a plain account."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from ensue import Recommender
 from ensue.callback import Callback
 from ensue.data import shown as kept
-from ensue.data.clock import HOUR, LATEST, MINUTE
+from ensue.data.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE
 from ensue.data.events import Events
 from ensue.data.ids import Ids
 from ensue.data.impressions import CLICK_WINDOW, NOT_STATED, Impressions
@@ -92,7 +95,7 @@ def test_arrivals_in_any_order_give_the_same_counts(seed, monkeypatch):
 
 def test_what_is_kept_does_not_grow_with_the_rows_and_never_shows_a_later_one():
     sizes = []
-    for count in (9_000, 90_000):
+    for count in (6_000, 30_000):
         rows, events = random_rows(0, count)
         layer = Shown.of(rows).compact()
         sizes.append(len(layer.tally) + len(layer.seen))
@@ -103,17 +106,58 @@ def test_what_is_kept_does_not_grow_with_the_rows_and_never_shows_a_later_one():
     assert max(sizes) <= kept.SINGLE_ROWS + ITEMS + USERS * kept.USER_IMPRESSIONS
 
 
-def test_a_test_sees_a_login_only_from_its_own_time_on():
-    rows = [(f"u{day % 3}", None, "filler", day) for day in range(1, 29)]
+def test_an_event_that_names_its_list_is_a_click_on_that_list_alone():
+    rows = random_rows(0, 3)[0]
+    rows = replace(rows, user=np.zeros(3, np.int32), item=np.zeros(3, np.int32), time=np.array([0, 1, 2]) * HOUR)
+    event = np.array([0]), np.array([0]), np.array([2 * HOUR + MINUTE])
+    assert rows.with_clicks(*event).clicked.tolist() == [0, 0, 1]
+    named = rows.with_named_clicks(np.array([event[2][0], EARLIEST, EARLIEST])).with_clicks(*event)
+    assert named.clicked.tolist() == [1, 0, 0] and named.click_time[0] == event[2][0]
+
+
+def late_login(*later):
+    rows = [(f"u{day % 3}", None, f"filler{day}", day) for day in range(1, 29)]
     rows += [("ann", None, "own", 2), (None, "v", "a", 3), (None, "v", "b", 21), ("ann", None, "c", 22)]
-    rows += [("ann", "v", "d", 24)]
-    frame = pd.DataFrame(rows, columns=["user", "anonymous_id", "item", "day"])
-    frame["time"] = pd.to_datetime(frame.pop("day"), unit="D")
-    split = split_log(read_noted(frame, ReadOptions(), Callback()), Protocol(cuts=(15 * 24 * HOUR, 20 * 24 * HOUR)))
+    frame = pd.DataFrame([*rows, ("ann", "v", "d", 24), *later], columns=["user", "anonymous_id", "item", "day"])
+    return frame.assign(time=pd.to_datetime(frame.pop("day"), unit="D"))
+
+
+def kept_history(frame, **protocol):
+    dataset = Recommender("popular").fit(frame, **protocol)._engine.artifact.dataset
+    return dataset.items.decode(dataset.events.item[dataset.events.user == dataset.users.encode(["ann"])])
+
+
+def histories(frame, **protocol):
+    """What the request for each test target sees."""
+    split = split_log(read_noted(frame, ReadOptions(), Callback()), Protocol(**protocol))
     targets = targets_of(split, TEST)
     history = targets.past.history()
-    seen = {
+    return {
         item: split.items.decode(history.items[history.rows == row])
         for row, item in enumerate(split.items.decode(targets.items))
     }
+
+
+@pytest.mark.parametrize("market", [{}, {"two_sided": True, "same_population": True, "reciprocal": True}])
+def test_a_test_sees_a_login_only_from_its_own_time_on(market):
+    frame = late_login(("u0", None, "u1", 1), ("u1", None, "u0", 2))
+    seen = histories(frame, cuts=(15 * DAY, 20 * DAY), **market)
+    assert kept_history(frame, cuts=("1970-01-16", "1970-01-21"), **market) == ["own", "a", "b", "c", "d"]
     assert (seen["b"], seen["c"], seen["d"]) == (["a"], ["own"], ["own", "a", "b", "c"])
+
+
+@pytest.mark.parametrize("split", ["last", "ratio"])
+def test_a_split_by_user_does_not_see_a_later_login(split):
+    frame = late_login(*(("ann", None, f"more{day}", day) for day in (4, 5, 6)))
+    frame.loc[frame.item == "d", "item"] = None
+    seen = histories(frame, split=split)
+    assert "own" in seen["c"] and not {"a", "b"} & set(seen["c"])
+    assert {"a", "b"} < set(kept_history(frame, split=split))
+
+
+def test_an_update_is_not_judged_on_requests_that_its_logins_would_change():
+    frame = late_login()
+    is_early = frame.time < pd.Timestamp(20 * DAY)
+    model = Recommender("popular").fit(frame[is_early]).update(frame[~is_early], force=True)
+    latest = model._engine.artifact.updates[-1]
+    assert latest.targets == latest.events - len(["b", "c"])

@@ -1,6 +1,7 @@
 """Impressions, aliases and context over HTTP."""
 
 import shutil
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,10 @@ import pytest
 
 from ensue import Recommender
 from ensue.data.clock import DAY
+from ensue.data.erasures import Erasures
+from ensue.data.tally import CLICKED
 from ensue.engine.engine import Request
+from ensue.models.ranker import learning
 from ensue.storage.live import open_store
 from tests.feeds import QUICK, feed
 from tests.server.support import fetched, health_once, post, refusal, seen, serving
@@ -22,7 +26,10 @@ def fitted_feed(tmp_path_factory):
     events, shown = feed(requests=1500)
     events["device"] = np.where(events.item.str[1:].astype(int) % 2, "phone", "desk")
     path = tmp_path_factory.mktemp("feed") / "feed.ensue"
-    Recommender(settings=QUICK).fit(events, impressions=shown, context="device", repeats="allow").save(path)
+    model = Recommender(settings=QUICK | {"shown_share": 0.9})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learning, "_MOST_STEPS", 80)
+        model.fit(events, impressions=shown, context="device", repeats="allow").save(path)
     return path
 
 
@@ -61,7 +68,7 @@ def test_impressions_count_at_once_and_once_and_after_a_restart(feed_model, loca
     [({"propensities": [0]}, "propensities"), ({"propensities": [1.01]}, "propensities"), ({"time": None}, "time")],
 )
 def test_one_bad_impression_stores_nothing(client, model, fault, place):
-    good = {"user": "u1", "items": ["i1"], "time": "now"}
+    good = {"user": "u1", "items": ["i1"], "time": "now", "context": None}
     bad = {name: value for name, value in (good | fault).items() if value is not None}
     assert f"impressions.1.{place}" in refusal(show(client, good, bad))
     with open_store(f"{model}.db") as store:
@@ -120,6 +127,41 @@ def test_erasing_a_user_erases_their_visitors_for_good(model, location):
     assert "v" not in again._engine.ids["user"].texts and not again._engine.artifact.dataset.aliases
 
 
+@pytest.mark.parametrize(("erased", "other", "left"), [("ann", "bob", ["i3", "i4"]), ("bob", "ann", ["i1", "i2"])])
+def test_erasing_one_user_of_a_shared_device_spares_the_other(model, location, erased, other, left):
+    with serving(model, store=location) as client:
+        post(client, ("v", "i1", "2024-01-01T10:00Z"), ("v", "i2", "2024-01-02T10:00Z"))
+        post(client, ("v", "i3", "2024-01-03T10:00Z"), ("v", "i4", "2024-01-03T10:10Z"))
+        log_in(client, ("v", "ann", "2024-01-02T10:05Z"), ("v", "bob", "2024-01-03T10:01Z"))
+    with open_store(location) as store:
+        store.erase(Erasures.of("user", [erased], time.time_ns()))
+        assert [event[:2] for event in store.events()] == [(other, item) for item in left]
+    with serving(model, store=location) as client:
+        assert seen(client, other) == left and seen(client, erased) == seen(client, "v") == []
+
+
+def test_events_that_name_a_list_are_its_clicks(model, location):
+    with serving(model, store=location) as client:
+        shown = {"items": ["i1", "i2", "i3"], "time": NOON}
+        show(client, shown | {"list_id": "a"}, shown | {"list_id": "b"})
+        event = {"user": "u1", "list_id": "a", "time": "2024-03-06T15:00:00Z"}
+        events = [event | {"item": "i2"}, event | {"item": "i3", "type": "hide"}]
+        client.post("/events", json={"events": events}).raise_for_status()
+    with open_store(location) as store:
+        assert np.flatnonzero(store.impressions().clicked == 1).tolist() == [1]
+    dataset = Recommender.load(model).update(store=str(location), force=True)._engine.artifact.dataset
+    past = dataset.timeline().live(np.array([0]), np.array([pd.Timestamp(event["time"]).value + 1]))
+    clicks = past.shown_counts(dataset.items.encode(["i1", "i2", "i3"])[None]).amounts[0][:, CLICKED][:, 0]
+    np.testing.assert_allclose(clicks, [0, 1, 0], atol=1e-3)
+
+
+def test_a_context_of_null_is_no_context(reader):
+    bodies = {"/recommend": {"user": "u1"}, "/score": {"user": "u1", "items": ["i1"]}}
+    for path, body in bodies.items():
+        plain, blank = (reader.post(path, json=body | more).raise_for_status() for more in ({}, {"context": None}))
+        assert blank.json()["items"] == plain.json()["items"]
+
+
 def test_context_moves_a_list_and_stands_in_the_history(feed_model):
     with serving(feed_model) as client:
         for device, parity in (("phone", 1), ("desk", 0)):
@@ -127,5 +169,9 @@ def test_context_moves_a_list_and_stands_in_the_history(feed_model):
             assert np.mean([int(each["id"][1:]) % 2 == parity for each in reply["items"]]) >= 0.7
         notes = client.post("/recommend", json={"user": "u1", "context": {"device": "tv", "page": 1}}).json()["notes"]
         assert "'page'" in notes[0] and "device=tv" in notes[1]
-        client.post("/events", json={"events": [{"user": "new", "item": "i1", "context": {"device": "Phone"}}]})
+        events = [
+            {"user": "new", "item": "i1", "context": {"device": "Phone"}},
+            {"user": "u1", "item": "i1", "context": None},
+        ]
+        client.post("/events", json={"events": events}).raise_for_status()
         assert fetched(client, "/history", user="new")["events"][0]["context"] == {"device": "phone"}

@@ -57,7 +57,13 @@ class Impressions:
             for name in {name: None for part in parts for name in part.context}
         }
         columns = {name: np.concatenate([getattr(part, name) for part in coded]) for name in _COLUMNS}
+        if any(part.click_time is not None for part in coded):
+            columns["click_time"] = np.concatenate([part._click_times for part in coded])
         return cls(**columns, users=users, items=items, context=context)
+
+    @property
+    def _click_times(self) -> np.ndarray:
+        return self.time if self.click_time is None else self.click_time
 
     def coded(self, users: Ids, items: Ids) -> "Impressions":
         """In these codes. A user whom they lack is anonymous, and an item that they lack is left out."""
@@ -75,6 +81,13 @@ class Impressions:
             ids.integer &= named.whole()
             ids.add(named.texts)
 
+    def with_named_clicks(self, times: np.ndarray) -> "Impressions":
+        """`times` has, for each row, that of an event which names its list and item, or else EARLIEST."""
+        is_named = (times >= self.time - _CLOCK_SKEW) & (self.clicked != 0)
+        click_time = np.where(is_named, times, self.time)
+        clicked = np.where(is_named, np.int8(1), self.clicked)
+        return replace(self, time=np.minimum(self.time, click_time), clicked=clicked, click_time=click_time)
+
     def with_clicks(self, user: np.ndarray, item: np.ndarray, time: np.ndarray) -> "Impressions":
         """With the clicks that these events show, wherever a row does not say. The codes are the same.
 
@@ -83,10 +96,14 @@ class Impressions:
         """
         pairs = pack(self.user, self.item)
         events = pack(user, item)
+        click_time = self._click_times.copy()
+        has_event = click_time != self.time
+        _, taken = clicks_on(pairs[has_event], click_time[has_event], events, time)
         rows, clicks = clicks_on(pairs, self.time, events, time)
-        has_event = np.zeros(len(self), dtype=bool)
+        is_open = ~has_event[rows] & ~np.isin(clicks, taken)  # an event that names its list is no click on another
+        rows = rows[is_open]
+        clicks = clicks[is_open]
         has_event[rows] = True
-        click_time = self.time.copy()
         click_time[rows] = time[clicks]
 
         lacking = np.flatnonzero((self.clicked == 1) & ~has_event)

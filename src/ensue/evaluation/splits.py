@@ -9,10 +9,9 @@ import numpy as np
 
 from ensue.data.aliases import claims_among
 from ensue.data.catalogue import Catalogue
-from ensue.data.clock import LATEST, SECOND, to_iso
+from ensue.data.clock import EARLIEST, LATEST
 from ensue.data.contacts import Contacts
 from ensue.data.events import Events, Side
-from ensue.data.identity import first_occurrences
 from ensue.data.ids import Ids
 from ensue.data.impressions import Impressions
 from ensue.data.log import Log
@@ -22,17 +21,14 @@ from ensue.data.query import Rules
 from ensue.data.shown import Shown
 from ensue.data.shown_lists import ShownLists
 from ensue.data.task import TYPE, Feedback, Task, is_negative, sides_of
-from ensue.diagnostics.summary import repeat_share, tied_share
 from ensue.errors import EnsueError, mention
+from ensue.evaluation.choices import chosen_repeats, chosen_ties, spelt, time_cuts, why_unsplit
 from ensue.evaluation.feedback import with_feedback
-from ensue.evaluation.heavy_users import ordinary
 from ensue.evaluation.phases import (
-    FEWEST_TIME_TARGETS,
     PHASES,
     TEST,
     TRAIN,
     VALIDATION,
-    default_cuts,
     phases_by_time,
     phases_by_user,
 )
@@ -42,8 +38,6 @@ from ensue.ranking.columns import CodedCatalogue
 from ensue.ranking.rules import RuleSet
 
 __all__ = ["TEST", "TRAIN", "VALIDATION", "Split", "split_log"]
-_REPEAT_SHARE = 0.05
-_TIED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -115,7 +109,7 @@ class Split:
 
     def spell(self, time: int) -> str | int:
         """A time as users write it."""
-        return _spelt(time, self.clock)
+        return spelt(time, self.clock)
 
     def before(self, phase: int) -> Events:
         """The events of all earlier phases."""
@@ -129,7 +123,12 @@ class Split:
 
     def timeline(self, phase: int) -> Timeline:
         """What the targets of a phase read their history from, each up to its own cutoff."""
-        return self.whole_timeline if self.is_by_time else replace(self.whole_timeline, layers=(self.before(phase),))
+        if self.is_by_time:
+            return self.whole_timeline
+        claims = self.claims
+        if claims is not None:
+            claims = claims.take(~np.isin(claims.sequence, self.events.sequence[self.phase >= phase])) or None
+        return replace(self.whole_timeline, layers=(self.before(phase),), claims=claims)
 
     @cached_property
     def whole_timeline(self) -> Timeline:
@@ -181,22 +180,24 @@ class Split:
 
 def split_log(log: Log, protocol: Protocol) -> Split:
     """The protocol's `auto` choices are made without a look at the test events."""
-    log, feedback = with_feedback(log, protocol)
+    coded, feedback = with_feedback(log, protocol)
     notes: list[str] = []
     if protocol.reciprocal:
-        protocol = replace(resolved_wait(protocol, log), repeats="exclude")
+        protocol = replace(resolved_wait(protocol, coded), repeats="exclude")
+    if protocol.split == "time":
+        protocol = replace(protocol, cuts=time_cuts(coded, protocol, feedback, notes))
+    known = as_known_in_training(log, protocol)
+    log = coded if known is log else feedback.coded(known)
+    del coded, known
     if feedback.one_population:
         log = replace(log, catalogues=one_catalogue(log.catalogues))
-    if protocol.split == "time":
-        protocol = replace(protocol, cuts=_time_cuts(log, protocol, feedback, notes))
-    log = as_known_in_training(log, protocol)
     if protocol.ties == "auto":
-        protocol = replace(protocol, ties=_chosen_ties(log, protocol, notes))
+        protocol = replace(protocol, ties=chosen_ties(log, protocol, notes))
     events, phase = _ordered_phases(log, protocol, feedback)
     if protocol.repeats == "auto":
-        protocol = replace(protocol, repeats=_chosen_repeats(events, phase, feedback, notes))
+        protocol = replace(protocol, repeats=chosen_repeats(events, phase, feedback, notes))
     if protocol.split in ("time", "last", "ratio") and not (phase == TEST).any():
-        reason = _why_unsplit(log, protocol, feedback)
+        reason = why_unsplit(log, protocol, feedback)
         notes.append(f"The log {reason}, so the model learns from all of it and there is no estimate.")
 
     negative = is_negative(events.fields, len(events))
@@ -232,8 +233,10 @@ def split_log(log: Log, protocol: Protocol) -> Split:
 
 
 def as_known_in_training(log: Log, protocol: Protocol) -> Log:
-    """A login counts only from its own time on, so one after the first cut claims no event in advance."""
-    return log.before_logins(protocol.cuts[0]) if protocol.cuts and not protocol.reciprocal else log
+    """A login counts only from its own time on, so one after the first held-out event claims no event in advance."""
+    if protocol.split in ("last", "ratio"):  # they hold out events of any time
+        return log.before_logins(EARLIEST)
+    return log.before_logins(protocol.cuts[0]) if protocol.cuts else log
 
 
 def _with_impressions(split: Split, impressions: Impressions) -> Split:
@@ -264,42 +267,6 @@ def _note_on_replies(split: Split) -> str:
     return describe_replies([contacts.first_contacts(side) for side in split.sides], split.protocol, timeline.latest)
 
 
-def _time_cuts(log: Log, protocol: Protocol, feedback: Feedback, notes: list[str]) -> tuple[int, ...] | None:
-    """Where validation and test start; None if the log cannot be split by time."""
-    targets = feedback.is_target(log.fields, len(log))
-    times = log.time[targets]
-    if protocol.cuts:
-        if times.min() >= protocol.cuts[0] or times.max() < protocol.cuts[1]:
-            what, subject = ("targets", "Its targets run") if feedback.selective else ("events", "The log runs")
-            period = f"{_spelt(times.min(), log.clock)} to {_spelt(times.max(), log.clock)}"
-            raise EnsueError(f"{mention('--cuts')} leaves no {what} to train or to test on. {subject} from {period}.")
-        return protocol.cuts
-    times = times[ordinary(log.user[targets])]
-    cuts = default_cuts(log.time[ordinary(log.user)], times)
-    if cuts is None and feedback.selective:
-        cuts = default_cuts(times, times)
-        if cuts:
-            notes.append("The last tenth of the log has too few targets, so it is cut at 80% and 90% of the targets.")
-    return cuts
-
-
-def _chosen_ties(log: Log, protocol: Protocol, notes: list[str]) -> str:
-    if protocol.split in ("last", "ratio"):
-        return "order"
-    known: np.ndarray | slice = slice(None)
-    if protocol.given_rows:
-        known = slice(protocol.given_rows[1])
-    elif protocol.cuts:
-        known = log.time < protocol.cuts[1]
-    users = log.user[known]
-    counted = ordinary(users)
-    share = tied_share(users[counted], log.time[known][counted])
-    if share <= _TIED_SHARE:
-        return "order"
-    notes.append(f"{share:.0%} of events share an instant, so they count as baskets ({mention('--ties', 'together')}).")
-    return "together"
-
-
 def _ordered_phases(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[Events, np.ndarray]:
     together = protocol.ties == "together"
     order = row_order(log, together)
@@ -313,29 +280,6 @@ def _ordered_phases(log: Log, protocol: Protocol, feedback: Feedback) -> tuple[E
     return events, np.zeros(len(events), dtype=np.int8)
 
 
-def _chosen_repeats(events: Events, phase: np.ndarray, feedback: Feedback, notes: list[str]) -> str:
-    owned = feedback.owns(events.fields, len(events)) & (phase != TEST)
-    owned[first_occurrences(events)[0]] = False  # a row that stands twice is no sign that people come back
-    users = events.user[owned]
-    counted = ordinary(users)
-    share = repeat_share(users[counted], events.item[owned][counted])
-    choice, effect = ("allow", "may offer") if share >= _REPEAT_SHARE else ("exclude", "never offer")
-    which = f"{' and '.join(feedback.target)} events" if len(feedback.target) < len(feedback.types) else "events"
-    notes.append(
-        f"{share:.1%} of {which} are repeats, so lists {effect} what a user has had ({mention('--repeats', choice)})."
-    )
-    return choice
-
-
-def _why_unsplit(log: Log, protocol: Protocol, feedback: Feedback) -> str:
-    targets = np.count_nonzero(feedback.is_target(log.fields, len(log)))
-    if protocol.split == "time" and targets >= 10 * FEWEST_TIME_TARGETS:
-        return f"has too few different times to split by time (try {mention('--split', 'last')})"
-    if feedback.selective:
-        return f"has too few targets to split ({targets:,} in all)"
-    return "is too small to split"
-
-
 def _described(rules: Rules | None) -> dict[str, Any]:
     """The rules that are set. Lists of ids, which may be long, are only counted."""
     given = {} if rules is None else rules.model_dump(include=set(Rules.model_fields), exclude_none=True)
@@ -344,7 +288,3 @@ def _described(rules: Rules | None) -> dict[str, Any]:
         count, noun = (sum(map(len, ids.values())), "pair") if isinstance(ids, dict) else (len(ids), "id")
         given[name] = f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
     return given
-
-
-def _spelt(time: int, clock: bool) -> str | int:
-    return to_iso(time) if clock else int(time) // SECOND

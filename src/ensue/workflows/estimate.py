@@ -125,7 +125,7 @@ def _from_store(artifact: Artifact, location: str, callback: Callback) -> tuple[
     """With each row's placement."""
     with open_store(location, create=False) as store:
         check_shop(artifact, store)
-        rows = store.impressions()
+        rows = store.impressions(artifact.dataset.feedback)
         if rows is None:
             raise EnsueError(f"{store.name} holds no impressions. Serve with --log-lists, and ask with explore.")
         placed = {(served.user, served.time): served.placement for served in store.lists() if served.placement}

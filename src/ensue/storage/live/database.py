@@ -39,8 +39,8 @@ class Database(ABC):
         """A transaction that holds the write lock, and is durable when it ends."""
 
     @abstractmethod
-    def scrub(self, users: bool) -> None:
-        """Clear away what is left of deleted rows. `users` says whether those may have been any user's own."""
+    def scrub(self, people: bool) -> None:
+        """Clear away what is left of deleted rows. `people` says whether those may have named an erased person."""
 
     @abstractmethod
     def check(self) -> None:

@@ -1,11 +1,16 @@
 """Erasing from a store, a page at a time, so that writers never wait long."""
 
 import json
+from collections.abc import Collection
 from functools import lru_cache
 
-from ensue.data.aliases import aliases_from
+import numpy as np
+
+from ensue.data.aliases import Aliases, aliases_from, owners_of
+from ensue.data.clock import EARLIEST
 from ensue.data.erasures import NEVER, Erasures
 from ensue.data.events import Side, other
+from ensue.data.ids import Ids
 from ensue.storage.live.database import Database, Values, chunks, position_after
 from ensue.storage.live.events import EventRow
 from ensue.storage.live.impressions import ShownList
@@ -61,12 +66,12 @@ def read_ledger(database: Database, only_pending: bool = False) -> Erasures:
     return Erasures({key: time for key, time, pending in rows if pending or not only_pending})
 
 
-def erase(database: Database, erasures: Erasures) -> None:
+def erase(database: Database, erasures: Erasures, people: Collection[Side]) -> None:
     """Also finishes what an earlier call was stopped in."""
     new = erasures.beyond(read_ledger(database))
     if new:
         with database.writing():
-            new = _with_visitors(database, new).beyond(read_ledger(database))  # another process may have been first
+            new = new.with_visitors(_aliases(database)).beyond(read_ledger(database))  # another process may be first
             database.delete(ERASURES, list(new.times))
             database.insert(ERASURES, [(key, time, 1) for key, time in new.times.items()])
             _tell_readers(database)
@@ -74,6 +79,7 @@ def erase(database: Database, erasures: Erasures) -> None:
     if not pending:
         return
     ledger = Ledger(pending)
+    _hand_over_visits(database, ledger)
     steps = (
         (EVENTS, _erase_events),
         (CHANGES, _erase_changes),
@@ -86,16 +92,41 @@ def erase(database: Database, erasures: Erasures) -> None:
             erase_page(database, ledger, page)
     with database.writing():
         _tell_readers(database)
-    database.scrub(users="user" in ledger.sides_met or pending != new)
+    database.scrub(people=not ledger.sides_met.isdisjoint(people) or pending != new)
     for chunk in chunks(list(pending.times.items())):
         with database.writing():
             for entry in chunk:
                 database.execute("UPDATE erasures SET pending = 0 WHERE hash = ? AND time = ?", entry)
 
 
-def _with_visitors(database: Database, erasures: Erasures) -> Erasures:
-    logins = (row[1:] for page in database.pages(ALIASES) for row in page)
-    return erasures.with_visitors(aliases_from(logins))
+def _aliases(database: Database) -> Aliases:
+    return aliases_from(row[1:] for page in database.pages(ALIASES) for row in page)
+
+
+def _hand_over_visits(database: Database, ledger: Ledger) -> None:
+    """A shared device's id goes with an erased user. Its events that are another user's get that user's id first."""
+    aliases = dict(_aliases(database))
+    visitors = ledger.erasures.among("user", aliases)
+    for visitor in visitors:
+        if not any(ledger.covers_user(user, time) for time, user in aliases[visitor]):
+            aliases[visitor] = (
+                (EARLIEST, ""),
+                *aliases[visitor],
+            )  # the erased login is elsewhere, and may be the first
+    rows = sorted(database.matching(EVENTS, ('"user"',), [(visitor,) for visitor in visitors]))
+    if not rows:
+        return
+    events = [EventRow._make(row[1:]) for row in rows]
+    ids = Ids()
+    codes = ids.add(event.user for event in events)
+    owners = owners_of(codes, np.array([event.time for event in events]), ids, aliases)
+    spared = [
+        (row[0], owner)
+        for row, event, owner in zip(rows, events, owners.users.decode(owners.user), strict=True)
+        if ledger.covers(event) and not ledger.covers(event._replace(user=owner))
+    ]
+    with database.writing():
+        database.update(EVENTS, '"user"', spared)
 
 
 def _tell_readers(database: Database) -> None:

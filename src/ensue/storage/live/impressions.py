@@ -3,21 +3,23 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from ensue.data.clock import DAY
+from ensue.data.clock import DAY, EARLIEST
 from ensue.data.context import Context
 from ensue.data.ids import UNKNOWN, Ids
 from ensue.data.impressions import NOT_STATED, Impressions
+from ensue.data.task import HIDE, Feedback
 from ensue.storage.live.database import PAGE_ROWS, Database, Values
 from ensue.storage.live.records import ServedList, from_json, to_json
-from ensue.storage.live.schema import IMPRESSIONS
+from ensue.storage.live.schema import EVENTS, IMPRESSIONS
 
 RETENTION = 30 * DAY  # from its arrival
+Clicks = Mapping[tuple[str | None, str], int]  # by list id and item: the time of the first event that names both
 
 
 class ShownList(NamedTuple):
@@ -86,7 +88,18 @@ def expire(database: Database, now: int) -> None:
     database.execute(f"DELETE FROM impressions WHERE position IN ({old})", (now - RETENTION,))
 
 
-def impressions_of(rows: Iterable[Values]) -> Impressions:
+def named_clicks(database: Database, feedback: Feedback) -> Clicks:
+    negative = {name.casefold() for name in (HIDE, *feedback.negative)}
+    clicks: dict[tuple[str | None, str], int] = {}
+    for _, list_id, item, kind, time in chain.from_iterable(
+        database.pages(EVENTS, "position, list_id, item, type, time")
+    ):
+        if list_id is not None and (kind or "").casefold() not in negative:
+            clicks[list_id, item] = min(time, clicks.get((list_id, item), time))
+    return clicks
+
+
+def impressions_of(rows: Iterable[Values], clicks: Clicks | None = None) -> Impressions:
     """Rows that share a list's id and user are one request."""
     lists = list(map(ShownList.of_row, rows))
     lengths = [len(each.items) for each in lists]
@@ -106,7 +119,7 @@ def impressions_of(rows: Iterable[Values]) -> Impressions:
     def by_list(name: str) -> np.ndarray:
         return np.array([(each.context or {}).get(name, "") for each in lists], dtype=object).repeat(lengths)
 
-    return Impressions(
+    shown = Impressions(
         user.repeat(lengths),
         item,
         np.array([each.time for each in lists], dtype=np.int64).repeat(lengths),
@@ -118,3 +131,7 @@ def impressions_of(rows: Iterable[Values]) -> Impressions:
         items,
         {name: by_list(name) for name in sorted({name for each in lists for name in each.context or ()})},
     )
+    if not clicks:
+        return shown
+    times = (clicks.get((each.list_id, item), EARLIEST) for each in lists for item in each.items)
+    return shown.with_named_clicks(np.fromiter(times, np.int64))

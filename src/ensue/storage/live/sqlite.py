@@ -62,12 +62,12 @@ class SQLite(Database):
             yield
         self._check_in_place()
 
-    def scrub(self, users: bool) -> None:
-        """Deleted rows are overwritten. But a page that was split keeps stale copies, and the indexes of users split.
+    def scrub(self, people: bool) -> None:
+        """Deleted rows are overwritten. But a page that was split may keep stale copies of them.
 
         Only a rewrite clears those, and writers wait for it.
         """
-        if users or self._path.stat().st_size < _QUICKLY_REWRITTEN:
+        if people or self._path.stat().st_size < _QUICKLY_REWRITTEN:
             self.execute("VACUUM")
 
     def check(self) -> None:

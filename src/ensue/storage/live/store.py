@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, compress
 from typing import Self
 
@@ -17,7 +18,7 @@ from ensue.errors import EnsueError
 from ensue.storage.live import erasing
 from ensue.storage.live.database import PAGE_ROWS, Database, Values
 from ensue.storage.live.events import EventRow, are_new, with_same_time
-from ensue.storage.live.impressions import ShownList, expire, impressions_of, without_copies
+from ensue.storage.live.impressions import ShownList, expire, impressions_of, named_clicks, without_copies
 from ensue.storage.live.records import Alias, Changes, Cursor, LiveEvent, Row, ServedList, Tail, Times, log_of
 from ensue.storage.live.schema import ALIASES, CHANGES, CONTENT, EVENTS, IDENTITY, IMPRESSIONS, LISTS, Table
 
@@ -81,9 +82,12 @@ class Store:
                     count += len(self._database.append(ALIASES, [(visitor, user, when)]))
         return count
 
-    def impressions(self, after: int = 0, last: int | None = None) -> Impressions | None:
-        """Those that were posted or served, between two cursors' positions."""
-        pages = list(map(impressions_of, self._database.pages(IMPRESSIONS, after=after, last=last)))
+    def impressions(
+        self, feedback: Feedback = _NO_FEEDBACK, after: int = 0, last: int | None = None
+    ) -> Impressions | None:
+        """Those that were posted or served, between two cursors' positions, with the clicks that name their list."""
+        clicks = cache(lambda: named_clicks(self._database, feedback))
+        pages = [impressions_of(page, clicks()) for page in self._database.pages(IMPRESSIONS, after=after, last=last)]
         return Impressions.join(pages) if pages else None
 
     def change(self, side: Side, rows: Sequence[Row]) -> None:
@@ -107,7 +111,7 @@ class Store:
         head = self.head()
         start = self.start(mark)
         changes = self.changes(mark)
-        impressions = self.impressions(start.impression, head.impression)
+        impressions = self.impressions(feedback, start.impression, head.impression)
         log = replace(self.log(feedback), aliases=self._aliases(start, head), impressions=impressions)
         positions = head.event, max(head.impression, start.impression), head.alias
         return log, replace(changes, mark=":".join(map(str, (changes.mark, *positions))))
@@ -202,12 +206,12 @@ class Store:
     def erasures(self) -> Erasures:
         return self._ledger().erasures
 
-    def erase(self, erasures: Erasures) -> None:
+    def erase(self, erasures: Erasures, items_are_people: bool = False) -> None:
         """Keep these erasures, and delete all rows of their ids, and of their visitors, up to the time of each.
 
         The ids leave other people's lists too. An erasure that the store has carried out before changes nothing.
         """
-        erasing.erase(self._database, erasures)
+        erasing.erase(self._database, erasures, ("user", "item") if items_are_people else ("user",))
 
     def copy_from(self, source: "Store") -> dict[str, int]:
         """Fill this empty store from another, all or nothing. Gives the number of rows of each table."""

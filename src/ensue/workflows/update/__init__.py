@@ -12,7 +12,7 @@ from ensue.data.erasures import Erasures
 from ensue.data.events import SIDES, Side
 from ensue.data.log import Log
 from ensue.errors import EnsueError, mention
-from ensue.evaluation.splits import TRAIN, VALIDATION
+from ensue.evaluation.splits import TEST, TRAIN, VALIDATION
 from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.logs import NoEvents
 from ensue.storage import live
@@ -28,6 +28,7 @@ from ensue.workflows.reading import read_later
 from ensue.workflows.statistics import with_statistics
 from ensue.workflows.update import guard
 from ensue.workflows.update.additions import Additions
+from ensue.workflows.update.logins import would_foresee_login
 from ensue.workflows.update.withdrawal import withdrawals
 
 _UPDATES_REMEMBERED = 30
@@ -82,7 +83,7 @@ def update(
         updated = Updated(erased, summary, _figures(Update(0, 0, 0)) | figures, error)
     if changes.store is not None and processes.rank() == 0:
         with live.open_store(changes.store, create=False) as store:
-            store.erase(updated.artifact.dataset.erasures)
+            shop.erase_from_store(updated.artifact, store)
             if updated.refusal is None:
                 shop.record_shop(updated.artifact, store)
     return updated
@@ -113,7 +114,10 @@ def _extended(
     if summary:
         summary.append(f"New ids: {latest.new_users:,} users and {latest.new_items:,} items.")
     if is_new.any():
-        fresh = split_of(artifact, dataset, np.where(is_new, np.int8(VALIDATION), np.int8(TRAIN)))
+        phase = np.where(is_new, np.int8(VALIDATION), np.int8(TRAIN))
+        if additions.logs_with_logins:
+            phase[is_new & would_foresee_login(dataset, before, additions.logs_with_logins)] = TEST  # so no targets
+        fresh = split_of(artifact, dataset, phase)
         fresh = shown.after(before.events.time[-1]).in_split(fresh, VALIDATION)
         latest = guard.checked(latest, artifact, fresh, before, end_of_log, limits, run.callback)
         fine_tune_all(artifact.models, dataset.events, run, epochs, new_share=float(is_new.mean()), fresh=fresh)

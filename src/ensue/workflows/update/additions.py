@@ -35,6 +35,7 @@ class Additions:
     summary: list[str] = field(default_factory=list)
     changed_rows: int = 0
     impressions: Impressions | None = None  # the live store's, which are counted once all events are in
+    logs_with_logins: list[Log] = field(default_factory=list)
 
     def add_log(self, log: Log, source: Any) -> None:
         check_spelling(self.dataset, log, self.callback)
@@ -110,6 +111,8 @@ class Additions:
     def _add_events(self, log: Log, name: str) -> None:
         erased = int(self.dataset.erasures.covers(self.dataset.aligned(log)).sum())
         self.dataset, added = self.dataset.extended(log)
+        if log.aliases:
+            self.logs_with_logins.append(log)
         recorded = len(log) - len(added) - erased
         self.summary.append(f"Added {len(added):,} events from {name}; {recorded:,} were recorded already.")
         if erased:

@@ -11,7 +11,7 @@ from ensue.data.dataset import Dataset
 from ensue.data.events import SIDES
 from ensue.errors import EnsueError, mention
 from ensue.evaluation.evaluator import judge
-from ensue.evaluation.splits import VALIDATION, Split
+from ensue.evaluation.splits import TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.nn.precision import default_modes
 from ensue.ranking.scorer import Scorer
@@ -50,13 +50,13 @@ def checked(
     limits: Limits,
     callback: Callback,
 ) -> Update:
-    """`latest` with the model's score on the validation events of `fresh`, which `before` lacks. A doubt refuses.
+    """`latest` with the model's score on the validation events of `fresh`. `before` has its training events alone.
 
-    Events up to the sequence number `end_of_log` came from the log, and later ones from the live store.
+    A doubt refuses. Events up to the sequence number `end_of_log` came from the log, and later ones from the store.
     """
     score = _score(artifact, fresh)
     found = [_doubt_of_score(artifact, score, limits.max_drop, callback)]
-    is_new = fresh.phase == VALIDATION
+    is_new = fresh.phase != TRAIN
     is_of_log = is_new & (fresh.events.sequence <= end_of_log)
     is_whole_night = False
     if is_of_log.any():
