@@ -12,7 +12,6 @@ import os
 import re
 import statistics
 import tempfile
-import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -107,20 +106,17 @@ def server_start(model: Path, folder: Path) -> None:
         longer = Events.from_rows(np.tile(events.user, times), np.tile(events.item, times), instants)
         dataset = replace(artifact.dataset, events=replace(longer, attributes=events.attributes))
         save(with_statistics(replace(artifact, dataset=dataset)), folder / f"{times}.ensue")
-        begun = time.perf_counter()
-        with (
-            started(folder / f"{times}.ensue", folder / f"{times}.db") as (process, port),
-            closing(Client(port)) as client,
-        ):
-            client.json(f"/recommend?user={dataset.users.texts[0]}")
-            seconds = time.perf_counter() - begun
-            busy = sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15])) / os.sysconf(
-                "SC_CLK_TCK"
-            )
-            private = int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) / 1024
-        print(
-            f"{len(longer):,} events: {seconds:.1f} s to the first list, {busy:.2f} s of CPU, {private:.0f} MB private"
-        )
+    starts = [_start(folder / f"{times}.ensue", dataset.users.texts[0]) for times in (1, 10) * 2]
+    for times, (seconds, private) in ((1, min(starts[::2])), (10, min(starts[1::2]))):
+        print(f"{times * len(events):,} events: {seconds:.2f} s of CPU to the first list, {private:.0f} MB private")
+
+
+def _start(model: Path, user: str) -> tuple[float, float]:
+    with started(model, model.with_suffix(".db")) as (process, port), closing(Client(port)) as client:
+        client.json(f"/recommend?user={user}")
+        ticks = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+        private = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(private) / 1024
 
 
 def two_processes(folder: Path) -> None:
