@@ -101,14 +101,19 @@ def _session(address: str, folder: Path) -> Iterator[None]:
             options = {"_node_ip_address": _own_address(address)}
             if _is_loopback(options["_node_ip_address"]):
                 stack.enter_context(on_loopback())
-        if threading.current_thread() is threading.main_thread():  # Ray puts in handlers of its own
-            for number in (signal.SIGTERM, signal.SIGINT):
-                stack.callback(signal.signal, number, signal.getsignal(number))
+        is_main = threading.current_thread() is threading.main_thread()
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        if is_main:
+            stack.callback(signal.signal, signal.SIGTERM, on_sigterm)
         stack.callback(ray.shutdown)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:  # a node that does not start in time raises a plain one
             raise EnsueError(f"Cannot use Ray at {address}: {first_line(error)}. Check it with `ray status`.") from None
+        if is_main:  # Ray's own handler ends the process at once, which would leave the job's folder behind
+            signal.signal(
+                signal.SIGTERM, on_sigterm if callable(on_sigterm) else lambda number, _: sys.exit(128 + number)
+            )
         yield
 
 
