@@ -1,6 +1,7 @@
 import numpy as np
 
 from ensue.callback import Callback
+from ensue.errors import as_flags
 from ensue.io.catalogues import read_catalogue
 
 
@@ -9,7 +10,7 @@ class Notes(Callback):
         self.text = ""
 
     def note(self, message):
-        self.text += message + "\n"
+        self.text += as_flags(message) + "\n"
 
 
 def from_text(folder, text, name="items.csv", side="item", callback=None, **options):

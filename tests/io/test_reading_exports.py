@@ -140,12 +140,14 @@ def test_a_folders_date_does_not_outrank_the_files_own_time(tmp_path):
     assert rows(read_log(tmp_path)) == EVENTS
 
 
-def test_a_delta_table_is_refused(tmp_path):
+def test_a_delta_tables_files_are_not_read_as_plain_parquet(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     for name in ("a.parquet", "b.parquet"):
         pd.DataFrame(EVENTS, columns=["user", "item", "time"]).to_parquet(tmp_path / name)
-    for source in (tmp_path, tmp_path / "*.parquet", sorted(tmp_path.glob("*.parquet"))):
-        with pytest.raises(EnsueError, match=r"Delta Lake.*Export its current rows"):
+    with pytest.raises(EnsueError, match="Cannot read the Delta table"):
+        read_log(tmp_path)
+    for source in (tmp_path / "*.parquet", sorted(tmp_path.glob("*.parquet"))):
+        with pytest.raises(EnsueError, match=r"Delta Lake.*Name just that folder"):
             read_log(source)
 
 

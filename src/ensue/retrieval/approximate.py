@@ -68,7 +68,8 @@ class ApproximateIndex:
 
         faiss.omp_set_num_threads(1)
         projected = queries @ self.projection[:-1] + self.projection[-1]
-        settings = faiss.SearchParametersIVF(nprobe=min(self.probes * effort, self.clusters.nlist))
+        settings = faiss.SearchParametersIVF()
+        settings.nprobe = min(self.probes * effort, self.clusters.nlist)
         return self.clusters.search(projected, self.depth * effort, params=settings)[1]
 
 

@@ -94,7 +94,7 @@ class VectorIndex:
             codes = union([self.approximate.search(queries.numpy(), effort), unindexed[None]], n_items)
             pool = Candidates(self.scores(queries, codes), codes)
             trusted = pool.codes_at(best_columns(pool.scores, effort * TRUSTED))
-            count = np.count_nonzero(allowed.allows(trusted) & (trusted >= 0))
+            count = int(np.count_nonzero(allowed.allows(trusted) & (trusted >= 0)))
             if count >= n:
                 return pool
             effort = math.ceil(1.5 * effort * n / max(count, 1))

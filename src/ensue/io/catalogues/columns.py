@@ -59,7 +59,7 @@ def _numbers(cells: Cells) -> np.ndarray:
         if mark is None and len(set(values.values())) > 1:
             raise cells.refusal(
                 row,
-                f"has two readings. Give {mention('--decimal')} . or {mention('--decimal')} , to name the decimal mark",
+                f"has two readings. Name the decimal mark: {mention('--decimal', '.')} or {mention('--decimal', ',')}",
             )
         numbers[row] = values.get(mark or ".", max(values.values(), default=np.nan))
     currencies = {currency_of(cell): cell for cell in dict.fromkeys(cells.values[~np.isnan(numbers)].tolist())}

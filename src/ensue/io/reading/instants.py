@@ -115,7 +115,7 @@ def unreadable(text: str, time_format: str | None, zone: str | None) -> str:
     if name and not find_zone(name) and any(text_readings(bare, time_format, None)):
         return (
             f"is in the zone {shown(name)}, which is ambiguous or unknown. "
-            f"Name it like {mention('--time-zone')} America/Chicago"
+            f"Name it like {mention('--time-zone', 'America/Chicago')}"
         )
     return (
         UNREADABLE
