@@ -2,7 +2,7 @@
 
     python -m benchmarks.audience repeat auto
 
-The week is the log's last. With --validation it is the one before, judged by a model that has seen neither.
+The week is the log's last. With --validation it is the one before, evaluated by a model that has seen neither.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.carts cooccurrence auto
 
-With --validation, the 5% before those are judged, by a model that has seen neither.
+With --validation, the 5% before those are evaluated, by a model that has seen neither.
 """
 
 import argparse
@@ -36,8 +36,10 @@ def precisions(artifact: Artifact, later: Log, live: bool) -> tuple[float, float
     given = np.concatenate([codes[items[:GIVEN]] for items in chosen.values()])
     basket = Histories(np.full(len(time), GIVEN), given, np.repeat(time - 1, GIVEN)).where(given >= 0)
     figures = []
-    for askers in (np.full(len(time), -1), dataset.users.encode(later.users.decode(user))):
-        lists = Scorer(artifact.models["user"]).top(dataset.timeline().live(askers, time - 1, basket=basket), K).items
+    for query_users in (np.full(len(time), -1), dataset.users.encode(later.users.decode(user))):
+        lists = (
+            Scorer(artifact.models["user"]).top(dataset.timeline().live(query_users, time - 1, basket=basket), K).items
+        )
         hits = [np.isin(row, codes[items[GIVEN:]]).mean() for row, items in zip(lists, chosen.values(), strict=True)]
         figures.append(float(np.mean(hits)))
     return *figures, len(time)

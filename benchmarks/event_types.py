@@ -4,7 +4,7 @@
     python -m benchmarks.event_types likes auto
 
 The model is fitted on the first nine tenths, and a request comes one second before its purchase. With --validation,
-it is fitted on eight tenths and judged on the ninth.
+it is fitted on eight tenths and evaluated on the ninth.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from ensue.data.clock import SECOND
 from ensue.data.log import Log
 from ensue.data.targets import Targets
 from ensue.data.task import VALUE
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.protocol import Protocol
 from ensue.io.reading import ReadOptions, read_log
 from ensue.ranking.scorer import Scorer
@@ -38,9 +38,9 @@ def judged(artifact: Artifact, later: Log, wanted: np.ndarray, lead: int) -> tup
     items = dataset.items.encode(later.items.decode(later.item[rows]))
     past = timeline.live(users, later.time[rows] - lead)
     targets = Targets(past, np.ones(len(rows), dtype=np.int64), items, as_sets=False, negatives=None)
-    judgement, history = judge(Scorer(artifact.models["user"]), targets, 10), past.history()
+    evaluation, history = rank_targets(Scorer(artifact.models["user"]), targets, 10), past.history()
     met = np.bincount(history.rows, history.items == items[history.rows], len(rows)) > 0
-    return judgement.values([10])["ndcg@10"], met, judgement.lists
+    return evaluation.values([10])["ndcg@10"], met, evaluation.lists
 
 
 def purchases(name: str, label: str, tenths: int) -> None:
@@ -57,7 +57,7 @@ def purchases(name: str, label: str, tenths: int) -> None:
 
 
 def likes(label: str, tenths: int) -> None:
-    """Both ways are judged on the same likes. With --where, low ratings are missing from the histories too."""
+    """Both ways are evaluated on the same likes. With --where, low ratings are missing from the histories too."""
     log = read_log(path_of("ml-100k"), ReadOptions(value=3))
     cut, end = np.append(np.sort(log.time), log.time.max() + 1)[
         [len(log) * tenths // 10, len(log) * (tenths + 1) // 10]

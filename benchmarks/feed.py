@@ -72,9 +72,11 @@ def clicks_of_loop(log: Log, artifact: Artifact, seed: int, days: int, with_impr
         today = []
         lists = []
         for request, answer in zip(requests, engine.answer("user", requests, Query(explore=explore)), strict=True):
-            clicked, _ = feed.show(request.asker, answer.ids)
-            today += [(request.asker, item, request.time + MINUTE) for item in np.array(answer.ids)[clicked].tolist()]
-            lists.append(ShownList(request.asker, request.time, None, answer.ids))
+            clicked, _ = feed.show(request.query_user, answer.ids)
+            today += [
+                (request.query_user, item, request.time + MINUTE) for item in np.array(answer.ids)[clicked].tolist()
+            ]
+            lists.append(ShownList(request.query_user, request.time, None, answer.ids))
         engine.record(*zip(*today, strict=True))
         clicks += today
         total += len(today)

@@ -19,7 +19,7 @@ from benchmarks.logs import path_of
 from ensue import Recommender
 from ensue.callback import Callback
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import held_out
 from ensue.evaluation.splits import split_log
@@ -63,10 +63,13 @@ def context(settings: dict[str, str], days: float | None, max_targets: int | Non
         scorer = Scorer(fit_sides("auto", settings, split, Run(0)).models["user"])
         targets = held_out(split, "user")
         name = "with context" if columns else "without context"
-        print(f"{name}: NDCG@10 {judge(scorer, targets).ndcg():.4f} on {len(targets):,} targets of {len(log):,} events")
+        print(
+            f"{name}: NDCG@10 {rank_targets(scorer, targets).ndcg():.4f} "
+            f"on {len(targets):,} targets of {len(log):,} events"
+        )
         if columns:
             blank = replace(targets, past=replace(targets.past, context={}))
-            print(f"fitted with it, asked without: NDCG@10 {judge(scorer, blank).ndcg():.4f}")
+            print(f"fitted with it, asked without: NDCG@10 {rank_targets(scorer, blank).ndcg():.4f}")
 
 
 def main() -> None:

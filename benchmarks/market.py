@@ -29,16 +29,16 @@ from tests.ranking.markets import expected_matches, market_of
 class Preferences:
     """Half uniform noise and half a shared linear popularity, computed on demand so that no grid is ever held."""
 
-    def __init__(self, askers: int, partners: int, seed: int) -> None:
+    def __init__(self, query_users: int, partners: int, seed: int) -> None:
         rng = np.random.default_rng(seed)
-        self.shape = askers, partners
-        self.factors = rng.uniform(1e4, 1e5, askers), rng.uniform(1e4, 1e5, partners)
+        self.shape = query_users, partners
+        self.factors = rng.uniform(1e4, 1e5, query_users), rng.uniform(1e4, 1e5, partners)
         self.popularity = np.linspace(1, 0, partners)
 
     def __getitem__(self, index: np.ndarray | tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """Whole rows, or (askers, partners) broadcast against each other."""
-        askers, partners = index if isinstance(index, tuple) else (index[:, None], slice(None))
-        noise = torch.from_numpy(self.factors[0][askers] * self.factors[1][partners]).frac_()
+        """Whole rows, or (query users, partners) broadcast against each other."""
+        query_users, partners = index if isinstance(index, tuple) else (index[:, None], slice(None))
+        noise = torch.from_numpy(self.factors[0][query_users] * self.factors[1][partners]).frac_()
         return noise.add_(torch.from_numpy(self.popularity[partners])).div_(2).numpy()
 
 

@@ -45,7 +45,7 @@ def streamed(name: str, settings: dict[str, Any], validation: bool) -> dict[str,
         log = rows_of_log(log, log.time < np.quantile(log.time, 0.9))
     split = split_log(log, replace(protocol, refit=True))
     (result,) = run_trial("auto", settings, split, Run()).results
-    outcomes = outcomes_of(result.judgement.targets, split.task(split.events))
+    outcomes = outcomes_of(result.evaluation.targets, split.task(split.events))
     cases = outcomes.deadline <= log.time.max()
     gains = result.values["ndcg@10"]
     replies = reply_figures(result.replies[cases], outcomes.accepted[cases])

@@ -20,7 +20,7 @@ from ensue.content.tokens import row_tokens
 from ensue.data.log import Log
 from ensue.data.past import Past
 from ensue.data.targets import Targets
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.splits import VALIDATION, Split, split_log
 from ensue.models import find_model
@@ -84,12 +84,12 @@ def main() -> None:
         past, wanted = split.timeline(VALIDATION + 1).live(users, log.time[last]), items[log.item[last]]
         known = np.flatnonzero(wanted >= 0)
         targets = Targets(past.take(known), np.ones(len(known), dtype=np.int64), wanted[known], False, None)
-        judgement = judge(Scorer(model), targets, 10)
-        gains, new = judgement.values([10])["ndcg@10"], np.sort(items[is_new])
+        evaluation = rank_targets(Scorer(model), targets, 10)
+        gains, new = evaluation.values([10])["ndcg@10"], np.sort(items[is_new])
         print(f"{label}: NDCG@10 {gains.sum() / len(last):.4f} over the whole catalogue", flush=True)
         if source.catalogues:
             asked = np.flatnonzero(np.isin(wanted, new))
-            listed = np.isin(judgement.lists, new)
+            listed = np.isin(evaluation.lists, new)
             print(f"  new items hold {listed.mean():.1%} of the places, in {listed.any(1).mean():.1%} of the lists")
             among_new_items(Scorer(model), past.take(asked), new, wanted[asked], tfidf_rows(split))
 

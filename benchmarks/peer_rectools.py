@@ -70,7 +70,7 @@ def throughput(dataset: Dataset, arrays: Mapping[str, np.ndarray]) -> dict[str, 
 
 
 def convergence(dataset: Dataset, arrays: Mapping[str, np.ndarray]) -> dict[str, float]:
-    targets = pd.DataFrame({"user_id": arrays["asker"], "item_id": arrays["target"]})
+    targets = pd.DataFrame({"user_id": arrays["query_user"], "item_id": arrays["target"]})
 
     def fits(learning_rate: float, batch_users: int) -> Iterator[tuple[float, float]]:
         # Its learning rate is constant, so one fit passes through all the shorter ones. Validation is not timed.
@@ -79,7 +79,7 @@ def convergence(dataset: Dataset, arrays: Mapping[str, np.ndarray]) -> dict[str,
             started = time.perf_counter()
             model.fit_partial(dataset, min_epochs=epochs - done, max_epochs=epochs - done)
             seconds += time.perf_counter() - started
-            hits = model.recommend(np.unique(arrays["asker"]), dataset, k=10, filter_viewed=True).merge(targets)
+            hits = model.recommend(np.unique(arrays["query_user"]), dataset, k=10, filter_viewed=True).merge(targets)
             ndcg = float((1 / np.log2(hits["rank"] + 1)).sum() / len(targets))
             print(
                 f"RecTools {learning_rate}, {batch_users}: {epochs} epochs, {seconds:.0f} s, {ndcg:.4f}",

@@ -7,7 +7,7 @@ import time
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.papers.tgsrec import TGSRec
@@ -29,7 +29,7 @@ def main() -> None:
         model = TGSRec(fitted.settings.model_copy(update={"period_hours": hours, "rescored": rescored}), fitted.task)
         model.load_weights(fitted.state_dict())
         started = time.perf_counter()
-        ndcg = judge(Scorer(model), targets).ndcg()
+        ndcg = rank_targets(Scorer(model), targets).ndcg()
         each = (time.perf_counter() - started) / REQUESTS * 1000
         print(f"period_hours={hours} rescored={rescored}: NDCG@10 {ndcg:.4f}, {each:.2f} ms a request", flush=True)
 

@@ -51,7 +51,7 @@ def data(name: str) -> Path:
 
 
 def diginetica() -> Case:
-    """Every prefix of every test session is the history of a stranger."""
+    """Every prefix of every test session is the history of an anonymous user."""
     log = read_log(data("diginetica/train.csv.gz"), ReadOptions(user="session_id", time="none"))
     rows = round(len(log) * (1 - _SESSIONS_VALIDATING)), len(log)
     with gzip.open(data("diginetica/test.csv.gz"), "rt") as file:

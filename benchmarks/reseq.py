@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import TEST, VALIDATION, Split
 from ensue.evaluation.targets import Targets, targets_of
 from ensue.models import find_model
@@ -58,7 +58,7 @@ def authors_subset(split: Split) -> Split:
 def report(label: str, models: list[Model], sides: list[Targets], k: int) -> None:
     for model, targets in zip(models, sides, strict=True):
         started = time.perf_counter()
-        values = judge(Scorer(model), targets).values([k])
+        values = rank_targets(Scorer(model), targets).values([k])
         figures = [f"{metric}@{k} {values[f'{metric}@{k}'].mean():.4f}" for metric in ("hr", "ndcg")]
         cost = f"n {len(targets)}, {time.perf_counter() - started:.1f} s"
         print(f"  {label:14} {targets.past.side} asks", *figures, cost, sep="  ", flush=True)

@@ -46,7 +46,7 @@ def install_peer() -> Path:
 
 def run_peer(python: Path, part: str, split: Split, folder: Path) -> dict[str, float]:
     events, targets = split.before(VALIDATION), targets_of(split, VALIDATION)
-    held_out = {"asker": targets.past.user, "target": targets.items}
+    held_out = {"query_user": targets.past.user, "target": targets.items}
     np.savez(folder / "split.npz", user=events.user, item=events.item, **held_out)
     command = [python, Path(__file__).with_name("peer_rectools.py"), part, folder / "split.npz"]
     done = subprocess.run(command, env=os.environ | TUNED_ALLOCATOR, check=True, stdout=subprocess.PIPE, text=True)

@@ -51,7 +51,7 @@ def training(model: ReSeq, batches: Batches, rng: np.random.Generator) -> None:
 def matching(model: ReSeq, batches: Batches, rng: np.random.Generator) -> None:
     batch = batches.build(batches.groups[0], rng)
     users, items = (model.eval().encode(side, *batch.people[side], micro=True) for side in ("user", "item"))
-    u, v = batch.requests[0].askers, batch.requests[0].candidates[:, 0]
+    u, v = batch.requests[0].query_users, batch.requests[0].candidates[:, 0]
     asking, offered, parts = users.asking, items.offered, []
     for side, people in (("user", u), ("item", v)):
         codes, histories = batch.people[side]

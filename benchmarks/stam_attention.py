@@ -13,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import VALIDATION
 from ensue.evaluation.targets import targets_of
 from ensue.models.papers.stam import Stam, StamSettings
@@ -42,10 +42,12 @@ def main() -> None:
     weights = np.stack([model.internals(targets.past.take(row[None]))["attention"]["weight"] for row in full])
     print("Mean weight, newest first:", *(f"{weight:.3f}" for weight in weights.mean(0)))
     print(f"Effective neighbours, of {LENGTH}: {np.mean(1 / np.square(weights).sum(1)):.1f}")
-    print(f"NDCG@20 with the learnt weights: {judge(Scorer(model), targets, 20).ndcg(20):.4f}")
+    print(f"NDCG@20 with the learnt weights: {rank_targets(Scorer(model), targets, 20).ndcg(20):.4f}")
     for factor in (1.0, 0.9, 0.8):
         with patch.object(model.attention, "over", lambda graph, *_, factor=factor: fading(graph, factor)):
-            print(f"With weights of {factor} for each step back: {judge(Scorer(model), targets, 20).ndcg(20):.4f}")
+            print(
+                f"With weights of {factor} for each step back: {rank_targets(Scorer(model), targets, 20).ndcg(20):.4f}"
+            )
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from benchmarks.results import FOLDER, Results
 from ensue.callback import Callback
 from ensue.cli.allocator import keep_freed_memory
 from ensue.data.events import Side
-from ensue.evaluation.evaluator import Judgement, judge
+from ensue.evaluation.evaluator import Evaluation, rank_targets
 from ensue.evaluation.metrics import intervals, paired_test
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
@@ -68,15 +68,15 @@ def rows_of(paper: str, study: Study) -> list[Row]:
     return [Row(paper, whole), *ablations, *(Row(label, label) for label in (*study.others, *BASELINES))]
 
 
-def measured(judgement: Judgement, study: Study, cutoffs: tuple[int, ...]) -> dict[str, Any]:
-    values = judgement.values(cutoffs)
+def measured(evaluation: Evaluation, study: Study, cutoffs: tuple[int, ...]) -> dict[str, Any]:
+    values = evaluation.values(cutoffs)
     # STAM's authors average the reciprocal rank over all of a user's test items.
-    reciprocals = (judgement.ranks <= max(cutoffs)) / judgement.ranks
-    values[f"item_mrr@{max(cutoffs)}"] = np.bincount(judgement.targets.rows, reciprocals) / judgement.targets.counts
+    reciprocals = (evaluation.ranks <= max(cutoffs)) / evaluation.ranks
+    values[f"item_mrr@{max(cutoffs)}"] = np.bincount(evaluation.targets.rows, reciprocals) / evaluation.targets.counts
     return {
         "metrics": {name: float(values[name].mean()) for name in study.metrics},
         "values": values[study.metrics[0]].round(5).tolist(),
-        "users": judgement.users.tolist(),
+        "users": evaluation.users.tolist(),
     }
 
 
@@ -86,7 +86,9 @@ def run_one(row: Row, study: Study, split: Split, run: Run) -> dict[str, Any]:
     cutoffs = split.protocol.k
     found: dict[str, Any] = {"epochs": getattr(trial.models["user"].settings, "epochs", None)}
     for side, model in trial.models.items():
-        found[side] = measured(judge(Scorer(model), targets_of(tested, TEST, side), max(cutoffs)), study, cutoffs)
+        found[side] = measured(
+            rank_targets(Scorer(model), targets_of(tested, TEST, side), max(cutoffs)), study, cutoffs
+        )
     return found
 
 

@@ -1,7 +1,7 @@
 """What `update` recovers, on MovieTweetings: python -m benchmarks.update
 
 A `sasrec` model of the first three quarters of the training period gets the last quarter, with and without training,
-beside a fresh fit of the whole period. All are judged on the test events (or, with --validation, on those).
+beside a fresh fit of the whole period. All are evaluated on the test events (or, with --validation, on those).
 With --often, the last quarter comes in 24 updates.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.logs import load
 from ensue.cli.allocator import keep_freed_memory
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import TEST, TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models import find_model
@@ -39,12 +39,12 @@ def main() -> None:
 
     model, _ = fitted(first := split.counts[TRAIN] * 3 // 4)
     fresh, fresh_seconds = fitted(split.counts[TRAIN])
-    appended, best = (judge(Scorer(each), targets).ndcg() for each in (model, fresh))
+    appended, best = (rank_targets(Scorer(each), targets).ndcg() for each in (model, fresh))
     started = time.perf_counter()
     ends = np.linspace(first, split.counts[TRAIN], 25 if "--often" in sys.argv else 2).astype(int)
     for known, end in pairwise(ends):
         fine_tune(model, until(end).before(VALIDATION), Run(), new_share=1 - known / end)
-    seconds, updated = time.perf_counter() - started, judge(Scorer(model), targets).ndcg()
+    seconds, updated = time.perf_counter() - started, rank_targets(Scorer(model), targets).ndcg()
     print(f"NDCG@10: appended {appended:.4f}, updated {updated:.4f}, fresh {best:.4f}")
     print(f"The update closes {(updated - appended) / (best - appended):.0%} of the gap", end=" ")
     print(f"in {seconds:.1f} s, {seconds / fresh_seconds:.0%} of the fresh fit's {fresh_seconds:.1f} s.")

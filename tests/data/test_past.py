@@ -31,7 +31,7 @@ def events_of(rows, first=0):
 
 
 def past_of(layers, requests, side="user"):
-    """(past, rows), where rows are (time, sequence, asker, partner) in order."""
+    """(past, rows), where rows are (time, sequence, query user, partner) in order."""
     timeline, count = Timeline.of(events_of(layers[0])), len(layers[0])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layers_module, "_SMALL_LAYER", 2)
@@ -49,7 +49,9 @@ def test_histories(layers, requests, side, longest, hidden):
     past = past.without(np.full(len(past), hidden)) if hidden >= 0 else past
     history = past.history(longest)
     for row, (user, *cutoff) in enumerate(requests):
-        own = [(item, time) for time, number, asker, item in rows if asker == user and [time, number] < cutoff]
+        own = [
+            (item, time) for time, number, query_user, item in rows if query_user == user and [time, number] < cutoff
+        ]
         own = [event for place, event in enumerate(own) if len(own) - 1 - place != hidden]
         found = history.take(np.array([row]))
         assert list(zip(found.items, found.times, strict=True)) == own[-(longest or 999) :]
@@ -131,7 +133,7 @@ def test_items_with_a_visible_event(layers, requests, first):
     past, rows = past_of(layers, requests)
     first = min(first, past.n_items)
     for found, (user, cutoff, sequence) in zip(past.has_events(np.arange(first, past.n_items)), requests, strict=True):
-        seen = {item for time, n, asker, item in rows if (time, n) < (cutoff, sequence * (asker == user))}
+        seen = {item for time, n, query_user, item in rows if (time, n) < (cutoff, sequence * (query_user == user))}
         assert found.tolist() == [item in seen for item in range(first, past.n_items)]
 
 

@@ -7,7 +7,7 @@ TYPED = {"type": "event", "value": "stars", "target": "buy", "min_value": 4, "re
 
 
 @pytest.fixture(scope="package")
-def blend_file(tmp_path_factory):
+def auto_file(tmp_path_factory):
     """`auto` with types, values and features. Its short list is far shorter than the catalogue."""
     path, settings = tmp_path_factory.mktemp("shop") / "auto.ensue", {"epochs": 2, "dim": 16, "shortlist": 6}
     Recommender("auto", settings).fit(shop.events(), items=shop.catalogue(64), **TYPED).save(path)

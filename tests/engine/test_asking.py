@@ -25,8 +25,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def blend(blend_file):
-    return Recommender.load(blend_file)
+def auto_model(auto_file):
+    return Recommender.load(auto_file)
 
 
 @pytest.mark.parametrize("name", ["recommend", "audience"])
@@ -36,17 +36,17 @@ def test_each_option_is_a_flag_and_an_argument(name):
     assert Query.model_fields.keys() <= inspect.signature(getattr(Recommender, name)).parameters.keys()
 
 
-def test_flags_and_arguments_give_the_same_list(blend, blend_file):
-    best = blend.recommend("u1", k=2)["item"]
+def test_flags_and_arguments_give_the_same_list(auto_model, auto_file):
+    best = auto_model.recommend("u1", k=2)["item"]
     pairs = write_csv(Path("pairs.csv"), [("u1", best[0]), ("u2", best[1])], ("user", "item"))
     flags = "--filter", "price < 18", "--max-repeats", 1, "--max-per", "category=3", "--exclude", f"@{pairs}"
     boosts = "--boost", "tags HAS 'red'", 2, "--boost", "price < 5", 0.5
     rules = {"filter": "price < 18", "max_repeats": 1, "max_per": {"category": 3}}
     rules["boost"] = {"tags HAS 'red'": 2, "price < 5": 0.5}
-    found = lists(blend_file, "--user", "u1", *flags, *boosts).column("item")
+    found = lists(auto_file, "--user", "u1", *flags, *boosts).column("item")
     assert len(found) == 10 and best[0] not in found
     for exclude in (pd.read_csv(pairs), {"u1": [best[0]], "u2": best[1]}):
-        assert list(blend.recommend("u1", exclude=exclude, **rules)["item"]) == found
+        assert list(auto_model.recommend("u1", exclude=exclude, **rules)["item"]) == found
 
 
 @pytest.mark.parametrize("wrap", [torch.tensor, lambda ids: np.array(ids)[:, None], lambda ids: [*torch.tensor(ids)]])
@@ -76,21 +76,21 @@ def test_a_file_of_ids_has_no_header():
         ({"at": "2001-01-01"}, "before the log's first event"),
     ],
 )
-def test_what_has_no_effect_gets_a_note(blend, options, words):
+def test_what_has_no_effect_gets_a_note(auto_model, options, words):
     with pytest.warns(UserWarning, match=words) as caught:
-        blend.recommend("u1", **options)
+        auto_model.recommend("u1", **options)
     assert [each.filename for each in caught] == [__file__]
 
 
-def test_a_rule_for_a_user_gets_a_note_where_there_is_none(blend):
+def test_a_rule_for_a_user_gets_a_note_where_there_is_none(auto_model):
     with pytest.warns(UserWarning, match="no effect on a list without a user"):
-        blend.recommend(history=["i1"], exclude={"u1": ["i5"]})
+        auto_model.recommend(history=["i1"], exclude={"u1": ["i5"]})
     with pytest.warns(UserWarning, match="max_repeats= has no effect"):
-        blend.similar("i1", max_repeats=1)
+        auto_model.similar("i1", max_repeats=1)
 
 
-def test_an_unknown_basket_is_not_said_to_be_the_basis(blend_file):
-    assert "an empty history" in lists(blend_file, "--user", "ghost", "--basket", "phantom").err
+def test_an_unknown_basket_is_not_said_to_be_the_basis(auto_file):
+    assert "an empty history" in lists(auto_file, "--user", "ghost", "--basket", "phantom").err
 
 
 def test_a_repeated_flag_and_an_empty_file_get_a_note(counts_file):
@@ -99,27 +99,27 @@ def test_a_repeated_flag_and_an_empty_file_get_a_note(counts_file):
     assert "sent.csv holds no ids" in lists(counts_file, "--user", "u1", "--exclude", f"@{empty}").err
 
 
-def test_an_item_without_events_follows_nothing(blend):
-    reasons = [fact for facts in blend.audience("i60", k=20, facts=True)["facts"] for fact in facts]
+def test_an_item_without_events_follows_nothing(auto_model):
+    reasons = [fact for facts in auto_model.audience("i60", k=20, facts=True)["facts"] for fact in facts]
     assert reasons and {fact["kind"] for fact in reasons} <= {"like", "same", "trending_group"}
 
 
-def test_a_boost_raises_a_negative_cosine(blend):
-    plain = blend.similar("i1", k=63).set_index("item")["score"]
-    boosted = blend.similar("i1", k=63, boost={"tags NOT HAS 'new'": 2}).set_index("item")["score"]
+def test_a_boost_raises_a_negative_cosine(auto_model):
+    plain = auto_model.similar("i1", k=63).set_index("item")["score"]
+    boosted = auto_model.similar("i1", k=63, boost={"tags NOT HAS 'new'": 2}).set_index("item")["score"]
     assert (boosted[plain.index] >= plain).all() and (boosted[plain.index] > plain)[plain < 0].any()
 
 
-def test_a_typed_history_reads_the_same_from_everywhere(blend, blend_file):
+def test_a_typed_history_reads_the_same_from_everywhere(auto_model, auto_file):
     now = shop.START + 70 * 86_400
     entries = [{"item": "i8", "type": "buy", "value": 5, "time": now - 9000}, {"item": "i4", "type": "view"}]
     entries[1]["time"] = now - 120
-    expected = blend.recommend(history=entries, at=now, k=64, facts=True)
-    assert list(blend.recommend(history=entries[::-1], at=now, k=64)["score"]) == list(expected["score"])
-    assert list(blend.recommend(history=pd.DataFrame(entries), at=now, k=64)["score"]) == list(expected["score"])
+    expected = auto_model.recommend(history=entries, at=now, k=64, facts=True)
+    assert list(auto_model.recommend(history=entries[::-1], at=now, k=64)["score"]) == list(expected["score"])
+    assert list(auto_model.recommend(history=pd.DataFrame(entries), at=now, k=64)["score"]) == list(expected["score"])
     pd.DataFrame(entries).to_csv("history.csv", index=False)
     for history in (json.dumps(entries), "@history.csv"):
-        assert lists(blend_file, "--history", history, "--at", now, "-k", 64).column("item") == list(expected["item"])
+        assert lists(auto_file, "--history", history, "--at", now, "-k", 64).column("item") == list(expected["item"])
     viewed = expected.set_index("item").loc["i4"]
     assert "viewed 2 minutes earlier" in viewed["reasons"]
     assert {"kind": "earlier_event", "item": "i4", "figure": 120, "type": "view"} in viewed["facts"]
@@ -134,32 +134,36 @@ def test_facts_go_to_every_format(counts_file):
     assert facts[0][0].items() <= pq.read_table("lists.parquet")["facts"].to_pylist()[0][0].items()
 
 
-def test_score_returns_every_pair_in_the_order_given(blend, blend_file):
+def test_score_returns_every_pair_in_the_order_given(auto_model, auto_file):
     pairs = [("u1", "i1"), ("u2", "i2"), ("u1", "ghost"), ("u1", "i60"), ("u1", "i5")]
     with pytest.warns(UserWarning, match="no score: 'ghost'"):
-        table = blend.score(pairs)
+        table = auto_model.score(pairs)
     assert list(zip(table["user"], table["item"], strict=True)) == pairs
     assert (list(table["query"]), list(table["score"].isna())) == ([0, 1, 0, 0, 0], [False, False, True, False, False])
     own = table[table["user"] == "u1"]
     assert list(own["rank"]) == list(own["score"].rank(ascending=False, na_option="bottom"))
-    printed = ensue("score", blend_file, write_csv(Path("pairs.csv"), pairs, ("user", "item")), "--format", "csv")
+    printed = ensue("score", auto_file, write_csv(Path("pairs.csv"), pairs, ("user", "item")), "--format", "csv")
     assert [float(score or "nan") for score in printed.column("score")] == pytest.approx(table["score"], nan_ok=True)
-    assert len(blend.score([])) == 0
+    assert len(auto_model.score([])) == 0
 
 
-def test_pairs_come_as_rows_columns_or_a_visitors_items(blend):
+def test_pairs_come_as_rows_columns_or_a_visitors_items(auto_model):
     rows = [{"user": "u1", "item": item, "time": shop.START + 20 * 86_400} for item in ("i1", "i2")]
-    expected = blend.score(pd.DataFrame(rows))
-    assert blend.score(rows).equals(expected) and blend.score(pd.DataFrame(rows).to_dict("list")).equals(expected)
-    assert list(blend.score(["i1", "i2"], basket="i5")["item"]) == ["i1", "i2"]
+    expected = auto_model.score(pd.DataFrame(rows))
+    assert auto_model.score(rows).equals(expected) and auto_model.score(pd.DataFrame(rows).to_dict("list")).equals(
+        expected
+    )
+    assert list(auto_model.score(["i1", "i2"], basket="i5")["item"]) == ["i1", "i2"]
     with pytest.raises(EnsueError, match=r"list of \(user, item\)"):
-        blend.score(["i1", "i2"])
+        auto_model.score(["i1", "i2"])
 
 
-def test_pairs_are_scored_at_their_own_times(blend):
+def test_pairs_are_scored_at_their_own_times(auto_model):
     times = [shop.START + 20 * 86_400, shop.START + 50 * 86_400]
-    table = blend.score(pd.DataFrame({"user": "u1", "item": "i1", "time": times}))
-    assert list(table["score"]) == pytest.approx([blend.score({"u1": "i1"}, time)["score"][0] for time in times], 1e-4)
+    table = auto_model.score(pd.DataFrame({"user": "u1", "item": "i1", "time": times}))
+    assert list(table["score"]) == pytest.approx(
+        [auto_model.score({"u1": "i1"}, time)["score"][0] for time in times], 1e-4
+    )
 
 
 def test_an_audience_is_those_who_keep_to_the_category(counts_file):
@@ -192,12 +196,12 @@ def test_best_sellers_are_told_apart_by_their_baskets_after_little_training():
     assert [model.similar(f"{kind} cup", k=1)["item"][0] for kind in range(6)] == [f"{n} saucer" for n in range(6)]
 
 
-def test_vectors(blend, blend_file):
-    table = blend.vectors("item")
+def test_vectors(auto_model, auto_file):
+    table = auto_model.vectors("item")
     assert list(table) == ["item", "vector"] and np.stack(table["vector"]).shape == (64, 16)
-    ensue("vectors", blend_file, "--out", "vectors.parquet")
+    ensue("vectors", auto_file, "--out", "vectors.parquet")
     np.testing.assert_allclose(pq.read_table("vectors.parquet")["vector"].to_pylist(), np.stack(table["vector"]))
-    assert "user, item" in refused("vectors", blend_file, "--side", "shop")
+    assert "user, item" in refused("vectors", auto_file, "--side", "shop")
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

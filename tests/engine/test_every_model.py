@@ -25,7 +25,7 @@ USERS = ["u1", "u2", "u3", "stranger"]
 @pytest.fixture(scope="module", params=[*kinds(), "typed auto"])
 def engine(request, tmp_path_factory):
     if request.param == "typed auto":
-        return Engine(load(request.getfixturevalue("blend_file")))
+        return Engine(load(request.getfixturevalue("auto_file")))
     path = FOLDER / f"{request.param}.ensue"
     if not path.exists():  # a model that no release has stored yet
         path = tmp_path_factory.mktemp("fitted") / path.name
@@ -90,7 +90,7 @@ def test_rules_hold_and_lists_are_full(engine):
 
 
 def is_true(fact, item, request, log):
-    now, own, chosen = log.time.max(), log[log.user == request.asker], log[log.item == item]
+    now, own, chosen = log.time.max(), log[log.user == request.query_user], log[log.item == item]
     named, history = fact["item"], [*own.item, *request.basket]
     match fact["kind"]:
         case "earlier_event" | "follows":

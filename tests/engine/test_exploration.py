@@ -62,7 +62,7 @@ def test_chance_fills_the_stated_share_of_places(counts_file, k, share):
     assert np.mean(np.array([answer.ids for answer in explored]) != plain.ids) == pytest.approx(share, rel=0.12)
 
 
-@pytest.mark.parametrize("file", ["counts_file", "blend_file"])
+@pytest.mark.parametrize("file", ["counts_file", "auto_file"])
 def test_every_rule_holds_across_explored_pages_and_no_score_moves(request, file):
     engine = engine_of(request.getfixturevalue(file))
     random = np.random.default_rng(1)

@@ -9,8 +9,8 @@ from ensue.storage.model_file import load
 
 
 @pytest.fixture
-def engine(blend_file):
-    return Engine(load(blend_file))
+def engine(auto_file):
+    return Engine(load(auto_file))
 
 
 def listed(engine, **options):

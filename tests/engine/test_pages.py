@@ -9,7 +9,7 @@ from tests.commands import ensue
 from tests.engine import shop
 
 
-@pytest.mark.parametrize("file", ["counts_file", "blend_file"])
+@pytest.mark.parametrize("file", ["counts_file", "auto_file"])
 def test_pages_make_up_the_long_list_under_any_rules(request, file):
     engine = Engine(load(request.getfixturevalue(file)))
     random = np.random.default_rng(0)

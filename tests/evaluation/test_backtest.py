@@ -49,7 +49,7 @@ def test_a_periods_events_change_none_of_its_lists(name):
     start = outcome.periods[1].start
     rng = np.random.default_rng(0)
     changed = run(name, [(user, item if time < start else f"i{rng.integers(30)}", time) for user, item, time in rows])
-    lists = [[period.results[0].judgement.lists for period in each.periods] for each in (outcome, changed)]
+    lists = [[period.results[0].evaluation.lists for period in each.periods] for each in (outcome, changed)]
     assert [np.array_equal(*pair) for pair in zip(*lists, strict=True)] == [True, True, False]
 
 
@@ -60,8 +60,8 @@ def test_a_backtests_list_is_the_one_that_fit_and_update_would_serve():
     model = package.Recommender("transitions", result.settings)
     model.fit(frame([row for row in ROWS if row[2] * SECOND < first.start]), split="none", repeats="exclude")
     model.update(frame([row for row in ROWS if row[2] * SECOND < second.start]), force=True)
-    served = model.recommend(outcome.split.users.decode(result.judgement.users), at=second.start // SECOND, ahead=True)
-    assert served["item"].tolist() == outcome.split.items.decode(result.judgement.lists.ravel())
+    served = model.recommend(outcome.split.users.decode(result.evaluation.users), at=second.start // SECOND, ahead=True)
+    assert served["item"].tolist() == outcome.split.items.decode(result.evaluation.lists.ravel())
 
 
 def test_samples_and_two_sides():

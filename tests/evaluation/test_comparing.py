@@ -155,11 +155,11 @@ def test_seeds_give_the_mean_and_spread_of_single_runs(tmp_path):
 
 
 def test_true_chances_come_out_calibrated():
-    chances = np.array([0.5, 0.2, 0.2, 0.05, 0.05])
-    items = [*range(5), *np.random.default_rng(0).choice(5, 5000, p=chances)]
+    probabilities = np.array([0.5, 0.2, 0.2, 0.05, 0.05])
+    items = [*range(5), *np.random.default_rng(0).choice(5, 5000, p=probabilities)]
     rows = [(step % 9, item, step) for step, item in enumerate(items)]
     split = split_log(make_log(rows), Protocol(cuts=(5, 5), repeats="allow"))
-    model = Given(split, lambda shape: torch.tensor(chances).float().log().expand(shape).clone())
+    model = Given(split, lambda shape: torch.tensor(probabilities).float().log().expand(shape).clone())
     model.calibrated = True
     table = measure(model, "given", held_out(split, "user"), (10,), Callback()).calibration
     assert [band["count"] for band in table] == [10_000, 10_000, 5000]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ensue.callback import Callback
 from ensue.errors import EnsueError
-from ensue.evaluation.evaluator import allowed_for, judge
+from ensue.evaluation.evaluator import allowed_for, rank_targets
 from ensue.evaluation.metrics import metric_values
 from ensue.evaluation.protocol import Protocol
 from ensue.evaluation.results import held_out, measure
@@ -69,14 +69,14 @@ def test_equal_scores_count_against_the_target_and_nan_stops():
     assert (result.metrics["hr@10"], result.metrics["mrr"], result.unreachable) == (0, pytest.approx(1 / 998), 0)
     assert result.metrics["coverage@10"] == 12 / 1000
     with pytest.raises(EnsueError, match="given gave scores that are NaN"):
-        judge(Scorer(Given(split, lambda shape: torch.full(shape, torch.nan))), held_out(split, "user"))
+        rank_targets(Scorer(Given(split, lambda shape: torch.full(shape, torch.nan))), held_out(split, "user"))
 
 
 def test_sampled_negatives_give_chance_to_random_scores_and_less_to_constant_ones():
     split, generator = wide_split(negatives=100), torch.Generator().manual_seed(0)
     targets = held_out(split, "user")
     chance, constant = (
-        judge(Scorer(Given(split, fill)), targets).values([5])["hr@5"].mean()
+        rank_targets(Scorer(Given(split, fill)), targets).values([5])["hr@5"].mean()
         for fill in (lambda shape: torch.rand(shape, generator=generator), torch.ones)
     )
     assert (chance, constant) == (pytest.approx(5 / 101, abs=0.02), 0)
@@ -87,7 +87,7 @@ def test_sampled_negatives_give_chance_to_random_scores_and_less_to_constant_one
 @pytest.mark.parametrize("protocol", [{}, {"negatives": 9}, {"split": "ratio"}, {"ties": "together"}])
 def test_ranks_do_not_depend_on_the_batch_size(protocol):
     trial, split = fit("trending", [(user, item, time >> 48 << 48) for user, item, time in chain_rows()], **protocol)
-    judged = [judge(Scorer(trial.models["user"], size), held_out(split, "user"), 10) for size in (1, 7, 1000)]
+    judged = [rank_targets(Scorer(trial.models["user"], size), held_out(split, "user"), 10) for size in (1, 7, 1000)]
     assert all(np.array_equal(each.ranks, judged[0].ranks) for each in judged)
     assert all(np.array_equal(each.lists, judged[0].lists) for each in judged)
 
@@ -95,7 +95,7 @@ def test_ranks_do_not_depend_on_the_batch_size(protocol):
 def test_what_was_never_seen_is_a_miss_until_it_has_an_event():
     rows = [("a", "old", 1), ("b", "new", 2), ("c", "new", 2), ("d", "new", 3)]
     (result,) = fit("popular", rows, cuts=(2, 2), ties="order")[0].results
-    assert result.judgement.ranks.tolist() == [math.inf, math.inf, 1]
+    assert result.evaluation.ranks.tolist() == [math.inf, math.inf, 1]
     assert (result.metrics["hr@10"], result.unreachable) == (pytest.approx(1 / 3), 2)
 
 

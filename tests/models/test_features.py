@@ -39,9 +39,9 @@ def fitted(name, rows, items=None, users=None, settings=SMALL, **protocol):
     return run_trial(name, settings, split, Run(callback=callback)), split, callback.notes
 
 
-def best_for(trial, split, asker, k, side="user"):
-    askers, offered = (split.users, split.items) if side == "user" else (split.items, split.users)
-    past = split.timeline(TEST).seen_from(side).live(askers.encode([asker]), split.events.time[-1:])
+def best_for(trial, split, query_user, k, side="user"):
+    query_users, offered = (split.users, split.items) if side == "user" else (split.items, split.users)
+    past = split.timeline(TEST).seen_from(side).live(query_users.encode([query_user]), split.events.time[-1:])
     return offered.decode(Scorer(trial.models[side]).top(past, k).items[0])
 
 

@@ -146,15 +146,15 @@ def test_training_reads_exactly_the_past_of_askers_partners_and_negatives(object
     batch = examples.batch(groups[0], RNG(0))
     for each in batch.requests:
         view = events.seen_from(each.side)
-        (askers, own), (candidates, theirs) = batch.people[each.side], batch.people[other(each.side)]
+        (query_users, own), (candidates, theirs) = batch.people[each.side], batch.people[other(each.side)]
         for row, position in enumerate(groups[0]):
             earlier = view.time < view.time[position]
             seen = (earlier if together else np.arange(len(view)) < position) & (view.user == view.user[position])
-            assert (askers[each.askers[row]], candidates[each.candidates[row, 0]]) == (
+            assert (query_users[each.query_users[row]], candidates[each.candidates[row, 0]]) == (
                 view.user[position],
                 view.item[position],
             )
-            assert own.take(each.askers[[row]]).items.tolist() == view.item[seen][-9:].tolist()
+            assert own.take(each.query_users[[row]]).items.tolist() == view.item[seen][-9:].tolist()
             for column, state in enumerate(each.candidates[row]):
                 matches = view.item == candidates[state]
                 assert theirs.take(np.array([state])).items.tolist() == view.user[earlier & matches][-9:].tolist()

@@ -19,14 +19,14 @@ QUICK = {"preset": "small", "dim": 16, "layers": 1, "max_length": 6, "dropout": 
 MACRO_ONLY = {"micro_weight": 0, "distillation": 0}
 
 
-def batch_of(rows, targets, rivals, candidates):
-    askers, pairs = np.arange(len(rows)), np.column_stack([targets, rivals])
+def batch_of(rows, targets, negatives, candidates):
+    query_users, pairs = np.arange(len(rows)), np.column_stack([targets, negatives])
     people = {
         "user": (np.full(len(rows), -1), histories(*rows)),
         "item": (np.full(candidates, -1), histories(*([code] for code in range(candidates)))),
     }
     signals = Signals(pairs.shape, None, None, None)
-    return Batch(people, [Requests("user", askers, pairs, np.ones(pairs.shape, bool), signals)], micro=True)
+    return Batch(people, [Requests("user", query_users, pairs, np.ones(pairs.shape, bool), signals)], micro=True)
 
 
 def untrained(size=2, **changes):
@@ -56,11 +56,11 @@ def accuracy(model, pattern, score="macro"):
     batch = batch_of(*pattern(np.random.default_rng(1), 500), model.task.n_items)
     users, items = (model.encode(side, *batch.people[side], micro=True) for side in ("user", "item"))
     pairs = batch.requests[0].candidates
-    askers = np.indices(pairs.shape)[0]
-    scores = (users.asking[askers] * items.offered[pairs]).sum(2)
+    query_users = np.indices(pairs.shape)[0]
+    scores = (users.asking[query_users] * items.offered[pairs]).sum(2)
     if score == "micro":
-        scores = model.micro(users.active, items.passive, askers, pairs)
-        scores += model.micro(items.active, users.passive, pairs, askers)
+        scores = model.micro(users.active, items.passive, query_users, pairs)
+        scores += model.micro(items.active, users.passive, pairs, query_users)
     return (scores[:, 0] > scores[:, 1]).float().mean()
 
 
@@ -80,8 +80,8 @@ def only_order_tells(rng, count):
 def same_trade(first, rng, count):
     """Among 20 people from `first` on, even codes match even ones, and odd codes odd ones."""
     trades = rng.integers(2, size=count)
-    partners, targets, rivals = first + 2 * rng.integers(10, size=(3, count))
-    return (partners + trades)[:, None], targets + trades, rivals + 1 - trades
+    partners, targets, negatives = first + 2 * rng.integers(10, size=(3, count))
+    return (partners + trades)[:, None], targets + trades, negatives + 1 - trades
 
 
 def test_the_unidirectional_mask_lets_the_macro_score_read_the_order():
@@ -133,8 +133,8 @@ def test_distillation_teaches_the_macro_score_what_only_the_micro_score_knows():
         return partners[:, None], targets, (targets + rng.integers(1, 6, size=count)) % 6
 
     def partner_again(rng, count):
-        _, targets, rivals = coin_flips(rng, count)
-        return targets[:, None], targets, rivals
+        _, targets, negatives = coin_flips(rng, count)
+        return targets[:, None], targets, negatives
 
     def result(distillation):
         model = untrained(6, distillation=distillation, learning_rate=0.01)

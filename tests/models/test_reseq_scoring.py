@@ -9,7 +9,7 @@ from ensue.data.clock import HOUR, MINUTE
 from ensue.data.events import Events
 from ensue.data.filters import set_eligible
 from ensue.data.past import Timeline
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import TEST
 from ensue.evaluation.targets import targets_of
 from ensue.ranking.scorer import Scorer
@@ -138,7 +138,7 @@ def test_among_100_negatives_noise_hits_5_in_101_and_equal_scores_never():
     rows = [(*pair, START + n * HOUR) for n, pair in enumerate(RNG(0).integers(150, size=(6000, 2)).tolist())]
     split = fit("popular", rows, negatives=100, repeats="allow")[1]
     model, targets = untrained(PAPER, split.events), targets_of(split, TEST)
-    assert judge(Scorer(model), targets).values([5])["hr@5"].mean() == pytest.approx(5 / 101, abs=0.025)
+    assert rank_targets(Scorer(model), targets).values([5])["hr@5"].mean() == pytest.approx(5 / 101, abs=0.025)
     for weight in model.eval().parameters():
         weight.data.zero_()
-    assert judge(Scorer(model), targets).values([5])["hr@5"].mean() == 0
+    assert rank_targets(Scorer(model), targets).values([5])["hr@5"].mean() == 0

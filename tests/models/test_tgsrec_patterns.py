@@ -39,8 +39,8 @@ def test_attention_picks_the_edge_of_the_last_minute_from_among_older_ones():
     chosen = {"neighbours": 3, "id_dropout": 0, "epochs": 8, "batch_size": 64, "negatives": 8, "init_scale": 1}
 
     def first_places(aggregator):
-        judgement = result(rows, aggregator=aggregator, **chosen).judgement
-        return (judgement.ranks[judgement.targets.past.lengths % 4 == 3] == 1).mean()
+        evaluation = result(rows, aggregator=aggregator, **chosen).evaluation
+        return (evaluation.ranks[evaluation.targets.past.lengths % 4 == 3] == 1).mean()
 
     assert first_places("attention") > 0.85
     assert first_places("uniform") < 0.6
@@ -70,8 +70,8 @@ def test_a_second_layer_carries_what_an_unseen_items_users_had_before():
     patient = {"epochs": 10, "learning_rate": 0.01, "group_size": 2, "id_dropout": 0.3, "init_scale": 1}
 
     def first_places(layers):
-        judgement = result(rows, layers=layers, **patient).judgement
-        return (judgement.ranks[judgement.targets.past.lengths == 1] == 1).mean()
+        evaluation = result(rows, layers=layers, **patient).evaluation
+        return (evaluation.ranks[evaluation.targets.past.lengths == 1] == 1).mean()
 
     assert first_places(2) > 0.75
     assert first_places(1) < 0.65

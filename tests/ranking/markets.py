@@ -13,7 +13,7 @@ from ensue.ranking.scorer import Scorer, top_k
 
 
 class Given(Model):
-    """Scores are `table[askers]`, for an array or anything else with a shape that can be indexed so."""
+    """Scores are `table[query users]`, for an array or anything else with a shape that can be indexed so."""
 
     def __init__(self, table, side="user"):
         super().__init__(Settings(), Task(*table.shape, side=side))
@@ -39,8 +39,8 @@ def synthetic(users, items, seed=0, crowding=0.5):
     """(p, q): uniform noise, mixed with a popularity that everyone shares and that falls linearly with the code."""
     rng = np.random.default_rng(seed)
     return tuple(
-        (1 - crowding) * rng.random((askers, partners)) + crowding * np.linspace(1, 0, partners)
-        for askers, partners in ((users, items), (items, users))
+        (1 - crowding) * rng.random((query_users, partners)) + crowding * np.linspace(1, 0, partners)
+        for query_users, partners in ((users, items), (items, users))
     )
 
 
@@ -51,9 +51,9 @@ def best(scores, k):
 def expected_matches(p, q, user_lists, item_lists):
     """Sparse [users, items]: a pair matches if each likes the other and looks that far, which has chance 1 / rank."""
 
-    def chances(liking, lists):
-        askers, places = np.nonzero(lists >= 0)
-        pairs = askers, lists[askers, places]
+    def probabilities(liking, lists):
+        query_users, places = np.nonzero(lists >= 0)
+        pairs = query_users, lists[query_users, places]
         return sparse.csr_array((liking[pairs] / (places + 1), pairs), shape=liking.shape)
 
-    return chances(p, user_lists).multiply(chances(q, item_lists).T)
+    return probabilities(p, user_lists).multiply(probabilities(q, item_lists).T)

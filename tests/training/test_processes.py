@@ -52,12 +52,12 @@ def test_a_fit_writes_one_model_and_prints_one_report(tmp_path):
 def test_two_processes_measure_and_learn_like_one(tmp_path, monkeypatch):
     monkeypatch.setattr("ensue.ranking.scorer._BLOCK_ROWS", 2)
     rows = chain()
-    blend = fitted_file(write_csv(tmp_path / "log.csv", rows[:440]), *TINY_NETWORK, model="auto", name="blend")
+    auto_model = fitted_file(write_csv(tmp_path / "log.csv", rows[:440]), *TINY_NETWORK, model="auto", name="blend")
     counts = fitted_file(write_csv(tmp_path / "one.csv", [("first", "known", T)]), model="popular", name="counts")
     seven = [(user, "known" if user == 5 else f"new{user}", T + 1) for user in range(7)]
     commands = [
         ["evaluate", counts, write_csv(tmp_path / "seven.csv", seven)],
-        ["evaluate", blend, write_csv(tmp_path / "later.csv", rows[440:])],
+        ["evaluate", auto_model, write_csv(tmp_path / "later.csv", rows[440:])],
         ["fit", "log.csv", "--model", "sasrec", "--set", "dim=16", "--set", "epochs=20", "--set", "batch_size=64"],
     ]
     commands = [[*map(str, words), "--json"] for words in commands]

@@ -59,13 +59,18 @@ class Asking:
         if is_blank or (users is not None and items is not None):
             raise EnsueError("Give users, items, a history or a basket. For everyone, call recommend_all.")
         named = id_texts(users if items is None else items)
-        askers = [None] if named is None else named
+        query_users = [None] if named is None else named
         moments = several(at)
-        times = [self._time(at)] * len(askers) if moments is None else list(map(self._time, moments))
-        if len(times) != len(askers):
-            raise EnsueError(f"There are {len(times)} times for {len(askers)} ids. Give one time, or one for each.")
+        times = [self._time(at)] * len(query_users) if moments is None else list(map(self._time, moments))
+        if len(times) != len(query_users):
+            raise EnsueError(
+                f"There are {len(times)} times for {len(query_users)} ids. Give one time, or one for each."
+            )
         shared = self._request(None, history, basket)
-        requests = [replace(shared, asker=asker, time=time) for asker, time in zip(askers, times, strict=True)]
+        requests = [
+            replace(shared, query_user=query_user, time=time)
+            for query_user, time in zip(query_users, times, strict=True)
+        ]
         with warning() as callback:
             listing = self._listing(callback, k, options, placements)
             return lists_table(listing.lists("user" if items is None else "item", requests), self._engine.artifact)
@@ -161,7 +166,7 @@ class Asking:
         """Tables, by name, of what `caser`, `stam` or `tgsrec` does with one request: attention, time and filters."""
         if user is None and history is None:
             raise EnsueError("Give a user or a history.")
-        request = replace(self._request(at, history, None), asker=None if user is None else id_text(user))
+        request = replace(self._request(at, history, None), query_user=None if user is None else id_text(user))
         with warning() as callback:
             tables = Listing(self._engine, callback, Query()).internals(request)
         return {name: lists_table([table], self._engine.artifact) for name, table in tables.items()}
@@ -183,10 +188,10 @@ class Asking:
 
     def _request_of_pair(self, shared: Request, user: str | None, time: Any) -> Request:
         if time is None:
-            return replace(shared, asker=user)
+            return replace(shared, query_user=user)
         if shared.time is not None:
             raise EnsueError(f"The pairs have times of their own. Leave out {mention('--at')}, or their times.")
-        return replace(shared, asker=user, time=self._time(time))
+        return replace(shared, query_user=user, time=self._time(time))
 
     def _request(self, at: Any, history: Any, basket: OneOrMore | None) -> Request:
         events = history_entries(history_of(history, self._engine.artifact.reading))

@@ -82,7 +82,7 @@ def backtest(
     features: str | Sequence[str] | None = None,
     **options: Any,
 ) -> Any:
-    """Lists made as each of the log's last `periods` begins, and judged on what their users did in it.
+    """Lists made as each of the log's last `periods` begins, and evaluated on what their users did in it.
 
     The table is that of `compare` with the column `period`: "mean" for all the lists, and then each period's start.
     """

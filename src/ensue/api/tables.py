@@ -94,7 +94,7 @@ def _pair(given: Any, is_visitor: bool) -> tuple[str | None, str, Any]:
 
 
 def lists_table(chunks: Iterable[Columns], artifact: Artifact) -> Any:
-    """The chunks as one table. A side whose ids were integers has integers, unless a stranger's id is none."""
+    """The chunks as one table. A side whose ids were integers has integers, unless an anonymous user's id is none."""
     parts, integer = list(chunks), {"user": artifact.dataset.users.integer, "item": artifact.dataset.items.integer}
     columns = {name: _joined([part[name] for part in parts], integer.get(name, False)) for name in parts[0]}
     return make_table(columns, artifact.table_kind)

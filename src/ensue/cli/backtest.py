@@ -27,7 +27,7 @@ def backtest(
 ) -> None:
     """Test lists that are made once a day or week.
 
-    Lists are made as each period begins, from what was known then, and judged on what their users did in it.
+    Lists are made as each period begins, from what was known then, and evaluated on what their users did in it.
     Models are updated between periods. The usual ones are the baselines and auto.
     """
     comparing.check_report([*logs, *catalogues.files, *rules.files])

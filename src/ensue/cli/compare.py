@@ -19,7 +19,7 @@ from ensue.progress import progress_bars
 def compare(
     logs: flags.Logs,
     lists: Annotated[
-        list[str] | None, Option(metavar="NAME=FILE", help="Judge another program's lists too; see `ensue split`.")
+        list[str] | None, Option(metavar="NAME=FILE", help="Evaluate another program's lists too; see `ensue split`.")
     ] = None,
     seeds: Annotated[str | None, Option(metavar="0,1,2", help="Fit with each seed, and give mean and spread.")] = None,
     impressions: flags.Shown = None,

@@ -147,15 +147,15 @@ def _show_examples(artifact: "Artifact", log: "Log", callback: Callback) -> None
     listing = Listing(engine, callback, Query(k=_LIST_LENGTH, explain=True))
     for side in artifact.models:
         events, offered = artifact.dataset.events.seen_from(side), other(side)
-        asker = engine.ids[side].texts[events.user[-1]]
+        query_user = engine.ids[side].texts[events.user[-1]]
         # With views and carts, the moment just before a purchase shows what they tell.
-        request = Request(asker, int(events.time[-1]) - SECOND if log.types else None)
+        request = Request(query_user, int(events.time[-1]) - SECOND if log.types else None)
         history = engine.past(side, [request]).history(_EVENTS_SHOWN)
         latest = [str(engine.title(offered, text)) for text in engine.ids[offered].decode(history.items)]
         if log.types:
             types = (artifact.dataset.feedback.types[code] for code in history.fields[TYPE])
             latest = [f"{title} ({name})" for title, name in zip(latest, types, strict=True)]
-        print(f"\nThe latest events of {asker}: {'; '.join(latest)}. What comes next:\n")
+        print(f"\nThe latest events of {query_user}: {'; '.join(latest)}. What comes next:\n")
         show_lists(listing.lists(side, [request]))
     if artifact.dataset.feedback.reciprocal:
         everyone = engine.past("user", [Request()])

@@ -86,7 +86,7 @@ def recommend(
         elif queries:
             output.write(listing.lists(*_requests_in(queries, engine, shared.time)))
         else:
-            requests = [replace(shared, asker=asker) for asker in user or item or ()]
+            requests = [replace(shared, query_user=query_user) for query_user in user or item or ()]
             output.write(listing.lists("item" if item else "user", requests or [shared]))
 
 

@@ -160,7 +160,9 @@ def _remarks(report: Json, results: list[Json], metric: str) -> list[str]:
         if bands := result["calibration"]:
             predicted = sum(band["predicted"] * band["count"] for band in bands)
             observed = sum(band["observed"] * band["count"] for band in bands)
-            lines.append(f"The chances of {_name(result)} predict {predicted:,.0f} hits; there were {observed:,.0f}.")
+            lines.append(
+                f"The probabilities of {_name(result)} predict {predicted:,.0f} hits; there were {observed:,.0f}."
+            )
         lines += [f"Caveat, {_name(result)}: {caveat['message']}" for caveat in result["caveats"]]
     return lines + [f"Caveat: {caveat['message']}" for caveat in report["caveats"]]
 

@@ -143,7 +143,7 @@ class Past:
     """A batch of requests, each with its own cutoff. "User" is whoever asks, on either side of the market."""
 
     timeline: Timeline
-    user: np.ndarray  # [requests] codes; UNKNOWN for a stranger
+    user: np.ndarray  # [requests] codes; UNKNOWN for an anonymous user
     time: np.ndarray  # when the list is wanted
     cutoff: np.ndarray  # events strictly before this time are visible
     sequence: np.ndarray  # and so are the user's own events at the cutoff with a lower sequence number

@@ -169,7 +169,7 @@ class HistoryEntry(Strict):
 
 History = Annotated[
     list[Id | HistoryEntry] | None,
-    Field(description="Oldest first: a visitor's history, or more of the asker's. An entry is an id or an event."),
+    Field(description="Oldest first: a visitor's history, or more of the user's. An entry is an id or an event."),
 ]
 Basket = Annotated[list[Id] | None, Field(description="What is in the cart. The list says what else goes in it.")]
 
@@ -199,7 +199,9 @@ class Rules(Strict):
         _pairs(" ", "\"brand = 'Acme'\" 1.5"),
         Flag("CONDITION FACTOR", repeatable=True),
     ] = Field(
-        default=None, max_length=MAX_BOOSTS, description="Multiply the chance of what meets a condition by a factor."
+        default=None,
+        max_length=MAX_BOOSTS,
+        description="Multiply the probability of what meets a condition by a factor.",
     )
     max_per: Annotated[
         dict[str, Annotated[Count, Field(ge=1)]] | None,

@@ -18,7 +18,7 @@ class Targets:
     past: Past
     counts: np.ndarray
     items: np.ndarray
-    as_sets: bool  # a request's items are judged as one set, and not each on its own
+    as_sets: bool  # a request's items are evaluated as one set, and not each on its own
     negatives: int | None
     sampled_from: int | None = None  # how many targets there were, if these are a sample
 

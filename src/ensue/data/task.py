@@ -72,7 +72,7 @@ class Feedback:
         return chosen & np.array([name in self.target for name in self.type_names])[fields[TYPE]]
 
     def is_target(self, fields: Fields, count: int) -> np.ndarray:
-        """For each of `count` events, whether lists are judged on it. A blank value reaches no minimum."""
+        """For each of `count` events, whether lists are evaluated on it. A blank value reaches no minimum."""
         owned = self.owns(fields, count)
         if self.min_value is None:
             return owned

@@ -31,7 +31,7 @@ class Strays:
 
 
 def find_strays(times: np.ndarray, known: np.ndarray | None = None, rows: np.ndarray | None = None) -> Strays:
-    """`known` are the times that a model already has, among which a later log is judged.
+    """`known` are the times that a model already has, among which a later log is evaluated.
 
     With `rows`, each of the times stands for that many.
     """

@@ -76,7 +76,7 @@ class Engine(LiveData):
             return None
         if query.max_pending is not None:
             require_actions(self.artifact.models["user"].task, mention("--max-pending"))
-        guests = {request.asker for request in requests}
+        guests = {request.query_user for request in requests}
         rules = RuleSet(query, self.columns[other(side)], self.columns[side], guests, placed)
         if query.max_repeats and not self.artifact.models["user"].task.repeats:
             rules.notes.append(
@@ -122,8 +122,8 @@ class Engine(LiveData):
             for places in scorer.blocks(past):
                 block = [rows[place] for place in places]
                 scores = self._scores(scorer, past.take(places), [items[row] for row in block])
-                for row, asker, own in zip(block, past.user[places], scores, strict=True):
-                    notes = notes_on(self, side, requests[row], asker)
+                for row, query_user, own in zip(block, past.user[places], scores, strict=True):
+                    notes = notes_on(self, side, requests[row], query_user)
                     if unknown := [items[row][place] for place in np.flatnonzero(np.isnan(own)).tolist()]:
                         notes.append(f"Unknown {other(side)}s have no score: {some_of(unknown)}.")
                     answers[row] = Answer(list(items[row]), own, notes=notes)
@@ -189,9 +189,11 @@ class Engine(LiveData):
     def vectors(self, side: Side) -> tuple[list[str], np.ndarray]:
         """The ids of a side that the model has a vector for, and those vectors."""
         vectors = None
-        for asker, model in self.artifact.models.items():
+        for query_user, model in self.artifact.models.items():
             if vectors is None:
-                vectors = model.vectors(self.timeline.base.seen_from(asker), side if asker == "user" else other(side))
+                vectors = model.vectors(
+                    self.timeline.base.seen_from(query_user), side if query_user == "user" else other(side)
+                )
         if vectors is None:
             name = self.artifact.models["user"].name
             others = "auto, tempo and sasrec" if side == "item" else "caser, stam, tgsrec, tgcl4sr and reseq"
@@ -236,7 +238,7 @@ class Engine(LiveData):
         width = min(query.k, past.n_items)
         if rules is None:
             return scorer.top(past, width), [NO_SHORTFALL] * len(requests)
-        names = [request.asker for request in requests]
+        names = [request.query_user for request in requests]
         exploration = Exploration(query.explore, self.random) if query.explore else None
         return rules.top(scorer, past, width, names, self._page(query, other(past.side)), exploration)
 

@@ -44,7 +44,7 @@ def matched_lists(
     requests = {side: with_context(_everyone(engine, side, time), listing.query.context) for side in queries}
     pasts = {side: engine.past(side, requests[side], query.ahead) for side, query in queries.items()}
     scorers = {side: engine.scorer(side) for side in queries}
-    room = {side: np.array([_capacity_of(each.asker, capacity) for each in requests[side]]) for side in queries}
+    room = {side: np.array([_capacity_of(each.query_user, capacity) for each in requests[side]]) for side in queries}
     rules = {side: own for side, query in queries.items() if (own := engine.rules(side, requests[side], query))}
     recipients = {side: _recipients(listing, side, requests[side], user_filter) for side in queries}
     for note in (note for own in rules.values() for note in own.notes):
@@ -115,7 +115,7 @@ def _recipients(listing: Listing, side: Side, requests: Sequence[Request], user_
     selection = profiles.select(user_filter, mention("--user-filter"))
     for sentence in selection.absent:
         listing.callback.note(f"{sentence} Check its spelling in {mention('--user-filter')}.")
-    rows = np.flatnonzero(selection.mask[profiles.ids.encode(request.asker or "" for request in requests)])
+    rows = np.flatnonzero(selection.mask[profiles.ids.encode(request.query_user or "" for request in requests)])
     listing.callback.note(f"{len(rows):,} of {len(requests):,} users meet the condition of {mention('--user-filter')}.")
     return rows
 

@@ -86,15 +86,15 @@ class Listing:
         """
         side = _side_named(side_name)
         if side == "item":
-            if any(request.asker is None or request.history or request.basket for request, _ in pairs):
+            if any(request.query_user is None or request.history or request.basket for request, _ in pairs):
                 raise EnsueError(
                     f"{mention('--side')} item scores each pair's user, "
                     f"so it cannot go with {mention('--history')} or {mention('--basket')}."
                 )
-            pairs = [(replace(request, asker=item), request.asker or "") for request, item in pairs]
+            pairs = [(replace(request, query_user=item), request.query_user or "") for request, item in pairs]
         places: dict[tuple[str | None, int | None], list[int]] = {}
         for place, (request, _) in enumerate(pairs):
-            places.setdefault((request.asker, request.time), []).append(place)
+            places.setdefault((request.query_user, request.time), []).append(place)
         requests = with_context([pairs[own[0]][0] for own in places.values()], self.query.context)
         items = [[pairs[place][1] for place in own] for own in places.values()]
         answers = self.engine.score(side, requests, items, self.query.ahead)
@@ -111,14 +111,14 @@ class Listing:
 
     def rows(self, side: Side, requests: Sequence[Request], answers: list[Answer], first_query: int = 0) -> Columns:
         counts = np.array([len(answer.ids) for answer in answers], dtype=np.int64)
-        askers: list[Any] = [
-            request.asker for request, count in zip(requests, counts, strict=True) for _ in range(count)
+        query_users: list[Any] = [
+            request.query_user for request, count in zip(requests, counts, strict=True) for _ in range(count)
         ]
         offered = [text for answer in answers for text in answer.ids]
         rows: Columns = {
             "query": np.repeat(np.arange(len(answers)) + first_query, counts),
-            "user": askers if side == "user" else offered,
-            "item": offered if side == "user" else askers,
+            "user": query_users if side == "user" else offered,
+            "item": offered if side == "user" else query_users,
             "rank": np.arange(len(offered)) - np.repeat(np.cumsum(counts) - counts, counts) + self.query.start + 1,
             "score": np.concatenate([np.zeros(0, dtype=np.float32), *(answer.scores for answer in answers)]),
         }

@@ -28,7 +28,7 @@ class Request:
     Without a time, the model reads the history as of the latest event, and the clock decides what is available.
     """
 
-    asker: str | None = None
+    query_user: str | None = None
     time: int | None = None
     history: Sequence[str | HistoryEntry] = ()
     basket: Sequence[str] = ()
@@ -82,9 +82,11 @@ def read_pairs(data: LiveData, source: Any, shared: Request) -> list[tuple[Reque
     if "time" in rows and shared.time is not None:
         raise EnsueError(f"The pairs have times of their own. Leave out {mention('--at')}, or their time column.")
     times = np.array(rows["time"]).astype(np.int64).tolist() if "time" in rows else [shared.time] * len(items)
-    askers = list(zip(rows.get("user", [None] * len(items)), times, strict=True))
-    requests = {asker: replace(shared, asker=asker[0], time=asker[1]) for asker in set(askers)}
-    return [(requests[asker], item) for asker, item in zip(askers, items, strict=True)]
+    query_users = list(zip(rows.get("user", [None] * len(items)), times, strict=True))
+    requests = {
+        query_user: replace(shared, query_user=query_user[0], time=query_user[1]) for query_user in set(query_users)
+    }
+    return [(requests[query_user], item) for query_user, item in zip(query_users, items, strict=True)]
 
 
 def _as_stored(data: LiveData, side: Side, texts: list[str]) -> list[str]:
@@ -122,8 +124,8 @@ def past_of(data: LiveData, side: Side, requests: Sequence[Request], ahead: bool
         contents = (dict.fromkeys(request.basket) for request in requests)
         baskets = [[_Event(item, time) for item in items] for items, time in zip(contents, times, strict=True)]
         basket = _coded(data, other(side), baskets)
-    askers = data.ids[side].encode(request.asker or "" for request in requests)
-    past = data.timeline.seen_from(side).live(askers, np.array(times, dtype=np.int64), given, ahead, basket)
+    query_users = data.ids[side].encode(request.query_user or "" for request in requests)
+    past = data.timeline.seen_from(side).live(query_users, np.array(times, dtype=np.int64), given, ahead, basket)
     now = time_ns()
     offered_at = [now if request.time is None else request.time for request in requests]
     context = {}
@@ -147,12 +149,12 @@ def notes_on_context(data: LiveData, contexts: Iterable[Context | None]) -> list
     return notes
 
 
-def notes_on(data: LiveData, side: Side, request: Request, asker_code: int) -> list[str]:
+def notes_on(data: LiveData, side: Side, request: Request, query_code: int) -> list[str]:
     """What of the request could not be used."""
     notes = []
-    if request.asker is not None and asker_code == UNKNOWN and not request.history:
+    if request.query_user is not None and query_code == UNKNOWN and not request.history:
         basis = "the basket alone" if _has_basket(data, side, request) else "an empty history"
-        notes.append(f"The {side} '{request.asker}' is unknown, so this is the list for {basis}.")
+        notes.append(f"The {side} '{request.query_user}' is unknown, so this is the list for {basis}.")
     if request.time is not None and request.time < data.timeline.base.time[0]:
         first = to_iso(data.timeline.base.time[0])
         notes.append(f"The request's time is before the log's first event, {first}, so it sees nothing of the log.")

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from ensue.evaluation.evaluator import Judgement
+from ensue.evaluation.evaluator import Evaluation
 
 _EDGES = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
-def calibration_table(judgement: Judgement) -> list[dict[str, float]]:
+def calibration_table(evaluation: Evaluation) -> list[dict[str, float]]:
     """For each band: its entries' mean `predicted` probability, and the share `observed` to be the target.
 
     The scores must be logs of probabilities. Each target tries each entry of its list once, and `count` is those tries.
     """
-    rows = judgement.targets.rows
-    listed = judgement.lists[rows] >= 0
-    hits = (judgement.lists[rows] == judgement.targets.items[:, None])[listed]
-    probabilities = np.exp(judgement.scores[rows][listed].astype(np.float64))
+    rows = evaluation.targets.rows
+    listed = evaluation.lists[rows] >= 0
+    hits = (evaluation.lists[rows] == evaluation.targets.items[:, None])[listed]
+    probabilities = np.exp(evaluation.scores[rows][listed].astype(np.float64))
     bands = np.digitize(probabilities, _EDGES[1:-1])
     return [
         {

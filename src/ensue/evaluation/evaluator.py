@@ -16,7 +16,7 @@ _LEAST_DEPTH = 10  # ranks are exact at least this far down
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Evaluation:
     targets: Targets
     ranks: np.ndarray  # of each target, from 1; infinite for a miss that has no place
     lists: np.ndarray  # [requests, k] what was offered
@@ -28,7 +28,7 @@ class Judgement:
         return int((~self.reachable).sum())
 
     def values(self, cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
-        """Each metric for each target, or for each user when targets are judged as sets."""
+        """Each metric for each target, or for each user when targets are evaluated as sets."""
         sizes = self.targets.counts if self.targets.as_sets else np.ones(len(self.ranks), dtype=np.int64)
         return metric_values(self.ranks, sizes, cutoffs)
 
@@ -46,13 +46,13 @@ class Judgement:
         return int((np.unique(self.lists[:, :k]) >= 0).sum()) / catalogue
 
 
-def judge(
+def rank_targets(
     scorer: Scorer,
     targets: Targets,
     k: int = 0,
     progress: Callable[[float], None] | None = None,
     rules: RuleSet | None = None,
-) -> Judgement:
+) -> Evaluation:
     """Rank every target, and keep the top `k` of each list. Processes share out whole blocks, so results are exact.
 
     Rules make a list and no whole ranking, so under them a target beyond the list is a miss.
@@ -71,7 +71,7 @@ def judge(
     results = {number: result for share in processes.gather(mine) for number, result in share.items()}
     in_order = [results[number] for number in range(len(blocks))]
     ranks, lists, scores, reachable = map(np.concatenate, zip(*in_order, strict=True))
-    return Judgement(targets, ranks, lists, scores, reachable)
+    return Evaluation(targets, ranks, lists, scores, reachable)
 
 
 def _ranked(scorer: Scorer, block: Targets, k: int, rules: RuleSet | None) -> tuple[np.ndarray, ...]:

@@ -1,4 +1,4 @@
-"""Judging lists that were made elsewhere, on the same targets and candidates as a model's."""
+"""Evaluating lists that were made elsewhere, on the same targets and candidates as a model's."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from ensue.data.filters import eligible_items
 from ensue.data.ids import UNKNOWN
 from ensue.data.targets import Targets
 from ensue.errors import EnsueError, mention
-from ensue.evaluation.evaluator import Judgement
+from ensue.evaluation.evaluator import Evaluation
 from ensue.evaluation.results import Caveat, Result, result_of, sampled, sampled_rows
 from ensue.evaluation.splits import TEST, Split
 from ensue.evaluation.targets import targets_of
@@ -42,9 +42,11 @@ def external_result(label: str, rows: RankedRows, split: Split) -> Result:
     entries = _entries(rows, split.items.encode(rows.items), row_owners, is_asked_for)
 
     targets = sampled(everything, split.protocol.max_targets)
-    judgement = _judge(entries, targets, request_owners[sampled_rows(everything, split.protocol.max_targets)], split)
+    evaluation = _rank_targets(
+        entries, targets, request_owners[sampled_rows(everything, split.protocol.max_targets)], split
+    )
     caveats += _flaws(entries, request_owners, int((~is_asked_for).sum()), max(split.protocol.k))
-    result = result_of(judgement, label, split.feedback, split.protocol.k)
+    result = result_of(evaluation, label, split.feedback, split.protocol.k)
     return replace(result.with_matches(split.task(split.events), split.protocol.k), external=True, caveats=caveats)
 
 
@@ -52,11 +54,11 @@ def _owners(
     label: str, rows: RankedRows, targets: Targets, split: Split
 ) -> tuple[np.ndarray, np.ndarray, list[Caveat]]:
     """The list that each row belongs to and that each request gets: by query, or else by user."""
-    askers, users = targets.past.user, rows.user_codes(split.users)
+    query_users, users = targets.past.user, rows.user_codes(split.users)
     if rows.query is not None:
-        numbers = np.where(np.isin(rows.query, np.arange(len(askers))), rows.query, UNKNOWN).astype(np.int64)
-        if users is None or (np.append(askers, UNKNOWN)[numbers] == users).all():
-            return numbers, np.arange(len(askers)), []
+        numbers = np.where(np.isin(rows.query, np.arange(len(query_users))), rows.query, UNKNOWN).astype(np.int64)
+        if users is None or (np.append(query_users, UNKNOWN)[numbers] == users).all():
+            return numbers, np.arange(len(query_users)), []
         # `recommend` numbers its own requests too. Those numbers do no harm while each user has one list.
         known = users != UNKNOWN
         pairs = np.unique(np.stack([users[known], rows.query[known]]), axis=1)
@@ -66,14 +68,14 @@ def _owners(
             )
     assert users is not None
     caveats = []
-    if later := len(askers) - len(np.unique(askers)):
+    if later := len(query_users) - len(np.unique(query_users)):
         message = (
             f"One list serves all of a user's requests, though {later:,} of them follow a test event of that user, "
             "which the models see. "
             f"For a fairer match, make a list for each query, or use {mention('--split', 'last')}."
         )
         caveats.append(Caveat("lists", message))
-    return users, askers, caveats
+    return users, query_users, caveats
 
 
 def _entries(rows: RankedRows, items: np.ndarray, owners: np.ndarray, kept: np.ndarray) -> _Entries:
@@ -88,7 +90,7 @@ def _entries(rows: RankedRows, items: np.ndarray, owners: np.ndarray, kept: np.n
     return _Entries(owner, items[order], place, place[last_of_tie] + 1)
 
 
-def _judge(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split) -> Judgement:
+def _rank_targets(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split) -> Evaluation:
     """`owners` has the list of each request."""
     known = entries.item != UNKNOWN
     keys, first = np.unique(pack(entries.owner[known], entries.item[known]), return_index=True)
@@ -102,7 +104,7 @@ def _judge(entries: _Entries, targets: Targets, owners: np.ndarray, split: Split
     starts, ends = (np.searchsorted(entries.owner, owners, side) for side in ("left", "right"))
     places = starts[:, None] + np.arange(k)
     lists = np.where(places < ends[:, None], entries.item.take(places, mode="clip"), UNKNOWN)
-    return Judgement(targets, ranks, lists, np.full(lists.shape, np.nan), reachable)
+    return Evaluation(targets, ranks, lists, np.full(lists.shape, np.nan), reachable)
 
 
 def _reachable(targets: Targets, split: Split) -> np.ndarray:

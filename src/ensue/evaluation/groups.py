@@ -6,19 +6,19 @@ import numpy as np
 
 from ensue.data.targets import Targets
 from ensue.data.task import Feedback
-from ensue.evaluation.evaluator import Judgement
+from ensue.evaluation.evaluator import Evaluation
 from ensue.evaluation.metrics import means, metric_values
 
 
-def group_metrics(judgement: Judgement, feedback: Feedback, cutoffs: Sequence[int]) -> dict[str, dict[str, float]]:
+def group_metrics(evaluation: Evaluation, feedback: Feedback, cutoffs: Sequence[int]) -> dict[str, dict[str, float]]:
     """For each group, its number of `targets` and their metrics. A target keeps its rank in the whole list.
 
     A set's metrics cannot be shared out among its targets. So sets also get `found@k`, the share in the top k.
     """
-    targets = judgement.targets
+    targets = evaluation.targets
     figures: dict[str, dict[str, float]] = {}
     for name, members in target_groups(targets, feedback).items():
-        ranks = judgement.ranks[members]
+        ranks = evaluation.ranks[members]
         figures[name] = {"targets": len(ranks)}
         if len(ranks):
             owners = targets.rows[members] if targets.as_sets else np.arange(len(ranks))

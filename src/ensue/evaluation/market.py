@@ -110,17 +110,17 @@ def gini(amounts: np.ndarray, n: int) -> float:
     return float((2.0 * places - n + 1) @ np.sort(amounts) / (n * float(amounts.sum())))
 
 
-def _ndcg_of_each(askers: np.ndarray, ranks: np.ndarray, k: int) -> np.ndarray:
-    """For each distinct asker, over the ranks of all their partners."""
-    sizes = np.unique(askers, return_counts=True)[1]
-    return metric_values(ranks[np.argsort(askers)], sizes, [k])[f"ndcg@{k}"]
+def _ndcg_of_each(query_users: np.ndarray, ranks: np.ndarray, k: int) -> np.ndarray:
+    """For each distinct query user, over the ranks of all their partners."""
+    sizes = np.unique(query_users, return_counts=True)[1]
+    return metric_values(ranks[np.argsort(query_users)], sizes, [k])[f"ndcg@{k}"]
 
 
-def _ranks(lists: Lists, people: np.ndarray, askers: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Each partner's place on the asker's list, from 1; infinite if it is not there."""
-    row = np.full(max(people.max(), askers.max()) + 1, -1)
+def _ranks(lists: Lists, people: np.ndarray, query_users: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Each partner's place on the query user's list, from 1; infinite if it is not there."""
+    row = np.full(max(people.max(), query_users.max()) + 1, -1)
     row[people] = np.arange(len(people))
-    ranks, rows = np.full(len(askers), np.inf), row[askers]
+    ranks, rows = np.full(len(query_users), np.inf), row[query_users]
     for place, offered in enumerate(lists.items.T, start=1):
         ranks[(rows >= 0) & (offered[rows] == partners)] = place
     return ranks

@@ -11,7 +11,7 @@ from ensue.data.contacts import Contacts
 from ensue.data.events import other
 from ensue.data.targets import Targets
 from ensue.data.task import Task
-from ensue.evaluation.evaluator import Judgement
+from ensue.evaluation.evaluator import Evaluation
 from ensue.evaluation.market import gini
 from ensue.evaluation.metrics import means, metric_values
 from ensue.ranking.replies import reply_probabilities
@@ -38,10 +38,10 @@ def predicted_replies(scorer: Scorer, targets: Targets) -> np.ndarray:
 
 
 def match_figures(
-    judgement: Judgement, task: Task, cutoffs: Sequence[int], replies: np.ndarray | None
+    evaluation: Evaluation, task: Task, cutoffs: Sequence[int], replies: np.ndarray | None
 ) -> dict[str, dict[str, Any]]:
     """Contacts that are undecided when the log ends count in neither "matches" nor "replies"."""
-    targets = judgement.targets
+    targets = evaluation.targets
     outcomes = outcomes_of(targets, task)
     decided = outcomes.fairly_decided(targets.past.timeline.latest)
     matched = decided & outcomes.accepted
@@ -49,12 +49,12 @@ def match_figures(
         "contacts": {"targets": len(targets), "undecided": int((~decided).sum())},
         "matches": {"targets": int(matched.sum())},
         "replies": {"targets": int(decided.sum())},
-        "attention": _attention(judgement, cutoffs),
+        "attention": _attention(evaluation, cutoffs),
     }
     if matched.any():
         lists = targets.rows if targets.as_sets else np.arange(len(targets))
         sizes = np.unique(lists[matched], return_counts=True)[1]
-        figures["matches"] |= means(metric_values(judgement.ranks[matched], sizes, cutoffs))
+        figures["matches"] |= means(metric_values(evaluation.ranks[matched], sizes, cutoffs))
     if replies is not None and (known := decided & ~np.isnan(replies)).any():
         figures["replies"] |= reply_figures(replies[known], outcomes.accepted[known])
     return figures
@@ -84,13 +84,13 @@ def auc(scores: np.ndarray, labels: np.ndarray) -> float:
     return float((scipy.stats.rankdata(scores)[labels].sum() - true * (true + 1) / 2) / (true * (len(labels) - true)))
 
 
-def _attention(judgement: Judgement, cutoffs: Sequence[int]) -> dict[str, float]:
+def _attention(evaluation: Evaluation, cutoffs: Sequence[int]) -> dict[str, float]:
     """The Gini coefficient of people's places on the lists, and of the contacts that they really got."""
-    past = judgement.targets.past
+    past = evaluation.targets.past
     people = past.n_items - len(past.timeline.erased_items)
 
     def unevenness(codes: np.ndarray) -> float:
         return gini(np.unique(codes[codes >= 0], return_counts=True)[1], people)
 
-    of_lists = {f"gini@{k}": unevenness(judgement.lists[:, :k]) for k in cutoffs}
-    return of_lists | {"gini_of_contacts": unevenness(judgement.targets.items)}
+    of_lists = {f"gini@{k}": unevenness(evaluation.lists[:, :k]) for k in cutoffs}
+    return of_lists | {"gini_of_contacts": unevenness(evaluation.targets.items)}

@@ -17,7 +17,7 @@ _FEW_VALIDATION_TARGETS = 30
 
 @dataclass(frozen=True)
 class Period:
-    """One period of a backtest. Its lists were made at `start`, and judged on the targets before `end`."""
+    """One period of a backtest. Its lists were made at `start`, and evaluated on the targets before `end`."""
 
     start: int
     end: int
@@ -87,7 +87,7 @@ class Outcome:
 
     def _few_users(self) -> list[Caveat]:
         """Users, and not their targets, are what intervals and p values rest on."""
-        count, side = min((len(np.unique(result.judgement.users)), result.side) for result in self.results)
+        count, side = min((len(np.unique(result.evaluation.users)), result.side) for result in self.results)
         if count >= _FEW_USERS:
             return []
         message = f"The test has few {side}s ({count}). Its intervals and p values allow for that."

@@ -51,7 +51,7 @@ def first_fit_protocol(log: Log, protocol: Protocol, start: int) -> Protocol:
 
 
 def period_targets(split: Split, side: Side, bounds: list[int]) -> Targets:
-    """A request for each user and period with targets. It sees what came before the period, and is judged on a set."""
+    """A request for each user and period with targets. It sees what came before, and is evaluated on a set."""
     events = split.events.seen_from(side)
     positions = np.flatnonzero((split.phase == TEST) & split.targets_by(side))
     positions = capped(positions, events.user[positions])

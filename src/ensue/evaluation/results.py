@@ -14,7 +14,7 @@ from ensue.data.targets import Targets
 from ensue.data.task import Feedback, Task
 from ensue.errors import as_flags
 from ensue.evaluation.calibration import calibration_table
-from ensue.evaluation.evaluator import Judgement, judge
+from ensue.evaluation.evaluator import Evaluation, rank_targets
 from ensue.evaluation.groups import group_metrics
 from ensue.evaluation.matches import match_figures, predicted_replies
 from ensue.evaluation.metrics import intervals, means
@@ -26,7 +26,7 @@ from ensue.ranking.rules import RuleSet
 from ensue.ranking.scorer import Scorer
 
 _TEST_CELLS = 2_000_000_000  # requests times items that are ranked before the test falls back on a sample
-_NOT_IN_JSON = ("internals", "judgement", "values", "replies")
+_NOT_IN_JSON = ("internals", "evaluation", "values", "replies")
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ class Result:
     external: bool = False  # the lists were given, and no model made them here
     caveats: list[Caveat] = field(default_factory=list)
     internals: Tables = field(default_factory=dict, repr=False)  # for one request, where the model shows them
-    judgement: Judgement = field(repr=False)  # of the first seed
-    values: dict[str, np.ndarray] = field(repr=False)  # as `judgement.values`, averaged over the seeds
+    evaluation: Evaluation = field(repr=False)  # of the first seed
+    values: dict[str, np.ndarray] = field(repr=False)  # as `evaluation.values`, averaged over the seeds
     replies: np.ndarray | None = field(default=None, repr=False)  # each target's predicted reply
 
     def with_matches(self, task: Task, cutoffs: Sequence[int], replies: np.ndarray | None = None) -> "Result":
         if not task.feedback.reciprocal:
             return self
-        return replace(self, reciprocal=match_figures(self.judgement, task, cutoffs, replies), replies=replies)
+        return replace(self, reciprocal=match_figures(self.evaluation, task, cutoffs, replies), replies=replies)
 
     def to_json(self) -> dict[str, Any]:
         figures = {key: value for key, value in vars(self).items() if key not in _NOT_IN_JSON}
@@ -94,19 +94,19 @@ def sampled_rows(targets: Targets, max_targets: int | None) -> np.ndarray:
     return np.unique(sampled(numbered, max_targets).items)
 
 
-def result_of(judgement: Judgement, label: str, feedback: Feedback, cutoffs: Sequence[int]) -> Result:
+def result_of(evaluation: Evaluation, label: str, feedback: Feedback, cutoffs: Sequence[int]) -> Result:
     """The figures that follow from the lists alone, whoever made them."""
-    values = judgement.values(cutoffs)
+    values = evaluation.values(cutoffs)
     return Result(
         model=label,
-        side=judgement.targets.past.side,
-        metrics=means(values) | {f"coverage@{k}": judgement.coverage(k) for k in cutoffs},
-        intervals=intervals(values, judgement.users),
-        targets=len(judgement.targets),
-        unreachable=judgement.unreachable,
-        sampled_from=judgement.targets.sampled_from,
-        groups=group_metrics(judgement, feedback, cutoffs),
-        judgement=judgement,
+        side=evaluation.targets.past.side,
+        metrics=means(values) | {f"coverage@{k}": evaluation.coverage(k) for k in cutoffs},
+        intervals=intervals(values, evaluation.users),
+        targets=len(evaluation.targets),
+        unreachable=evaluation.unreachable,
+        sampled_from=evaluation.targets.sampled_from,
+        groups=group_metrics(evaluation, feedback, cutoffs),
+        evaluation=evaluation,
         values=values,
     )
 
@@ -123,16 +123,18 @@ def measure(
     if targets.past.side != "user":
         rules = None
     scorer = Scorer(model)
-    judgement = judge(scorer, targets, max(cutoffs), lambda done: callback.progress(f"testing {label}", done), rules)
-    result = result_of(judgement, label, model.task.feedback, cutoffs)
+    evaluation = rank_targets(
+        scorer, targets, max(cutoffs), lambda done: callback.progress(f"testing {label}", done), rules
+    )
+    result = result_of(evaluation, label, model.task.feedback, cutoffs)
     if model.uses_request_time and not targets.past.ahead:
-        ahead = means(judge(scorer, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
+        ahead = means(rank_targets(scorer, targets.made_ahead(), max(cutoffs), rules=rules).values(cutoffs))
         result = replace(result, uses_request_time=True, ahead=ahead)
     if model.task.feedback.reciprocal:
         result = result.with_matches(model.task, cutoffs, predicted_replies(scorer, targets))
     # A probability is that of being the next target, among all candidates.
     elif model.calibrated and not targets.as_sets and not targets.negatives and rules is None:
-        result = replace(result, calibration=calibration_table(judgement))
+        result = replace(result, calibration=calibration_table(evaluation))
     if isinstance(model, ShowsInternals):
         result = replace(result, internals=_internals(model, targets.past))
     return replace(result, settings=model.settings.model_dump(mode="json"))
@@ -167,7 +169,7 @@ def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
     return replace(
         first,
         metrics=_mean([result.metrics for result in results]),
-        intervals=intervals(values, first.judgement.users),
+        intervals=intervals(values, first.evaluation.users),
         ahead=_mean([result.ahead for result in results if result.ahead]) or None,
         fit_seconds=fmean(result.fit_seconds or 0.0 for result in results),
         groups=groups,
@@ -182,16 +184,16 @@ def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
 
 def over_periods(results: Sequence[Result], targets: Targets, split: Split) -> Result:
     """One model's results as one. `targets` are theirs, end to end. The last has the settings, cost and caveats."""
-    judgements, last = [result.judgement for result in results], results[-1]
-    judgement = Judgement(
+    evaluations, last = [result.evaluation for result in results], results[-1]
+    evaluation = Evaluation(
         targets,
-        np.concatenate([each.ranks for each in judgements]),
-        np.concatenate([each.lists for each in judgements]),
-        np.concatenate([each.scores for each in judgements]),
-        np.concatenate([each.reachable for each in judgements]),
+        np.concatenate([each.ranks for each in evaluations]),
+        np.concatenate([each.lists for each in evaluations]),
+        np.concatenate([each.scores for each in evaluations]),
+        np.concatenate([each.reachable for each in evaluations]),
     )
     kept = ("settings", "fit_seconds", "targets_per_second", "baseline", "caveats")
-    pooled = result_of(judgement, last.model, split.feedback, split.protocol.k)
+    pooled = result_of(evaluation, last.model, split.feedback, split.protocol.k)
     if last.replies is not None:
         replies = np.concatenate([result.replies for result in results])
         pooled = pooled.with_matches(split.task(split.events), split.protocol.k, replies)

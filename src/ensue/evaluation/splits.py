@@ -67,7 +67,7 @@ class Split:
         return tuple(side for side in self.sides if (self.targets_by(side) & (self.phase == phase)).any()) or self.sides
 
     def targets_by(self, side: Side) -> np.ndarray:
-        """Which events one side's lists are judged on. Of one-way actions, those are its own first contacts."""
+        """Which events one side's lists are evaluated on. Of one-way actions, those are its own first contacts."""
         if not self.feedback.reciprocal:
             return self.is_target
         contacts = Contacts(self.whole_timeline, self.task(self.events))

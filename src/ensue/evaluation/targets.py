@@ -1,4 +1,4 @@
-"""Which held-out events are judged, and what their requests see."""
+"""Which held-out events are evaluated, and what their requests see."""
 
 import numpy as np
 

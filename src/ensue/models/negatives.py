@@ -53,7 +53,7 @@ def recent_items(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[rows, count] items, and the expected number of draws of each in its row.
 
-    A share comes from the latest events below each row's horizon, a target's real rivals. The rest is uniform.
+    A share comes from the latest events below each row's horizon, a target's real negatives. The rest is uniform.
     """
     shape = len(horizon), count
     ends = horizon[:, None]

@@ -38,11 +38,11 @@ def by_group(results: Sequence[Result], k: int) -> Breakdown:
 
 def _metric_of_targets(result: Result, k: int) -> str:
     """A set's NDCG cannot be shared out among its targets, but the share of them that was found can."""
-    return f"found@{k}" if result.judgement.targets.as_sets else f"ndcg@{k}"
+    return f"found@{k}" if result.evaluation.targets.as_sets else f"ndcg@{k}"
 
 
 def by_history(results: Sequence[Result], k: int) -> Breakdown:
-    metric, targets = f"ndcg@{k}", results[0].judgement.targets
+    metric, targets = f"ndcg@{k}", results[0].evaluation.targets
     values = np.stack([result.values[metric] for result in results])
     if targets.as_sets:
         return in_bands(metric, "lists", values, targets.past.lengths)
@@ -50,9 +50,9 @@ def by_history(results: Sequence[Result], k: int) -> Breakdown:
 
 
 def by_popularity(results: Sequence[Result], k: int, split: Split) -> Breakdown:
-    targets = results[0].judgement.targets
+    targets = results[0].evaluation.targets
     metric = _metric_of_targets(results[0], k)
-    values = [result.judgement.ranks <= k if targets.as_sets else result.values[metric] for result in results]
+    values = [result.evaluation.ranks <= k if targets.as_sets else result.values[metric] for result in results]
     earlier = split.before(TEST).seen_from(results[0].side)
     popularity = np.bincount(earlier.item, minlength=targets.past.n_items)
     return in_bands(metric, "targets", np.stack(values), popularity[targets.items])
@@ -67,7 +67,7 @@ def by_period(results: Sequence[Result], k: int, periods: Sequence[Period]) -> B
         for result in period.results:
             if (result.model, result.side) in rows:
                 means[rows[result.model, result.side], number] = result.metrics[metric]
-                counts[number] = len(result.judgement.users)
+                counts[number] = len(result.evaluation.users)
     starts = [to_iso(period.start) for period in periods]
     if all(period.start % DAY == 0 for period in periods):
         labels = [start[:10] for start in starts]

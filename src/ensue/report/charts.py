@@ -133,13 +133,13 @@ def lines(axes: Axes, standings: Standings, breakdown: Breakdown, label: str, co
 
 @chart
 def calibration(axes: Axes, bands: Sequence[Mapping[str, float]], colour: str) -> None:
-    """The share of entries that came true, against the chance that they were given."""
+    """The share of entries that came true, against the probability that they were given."""
     predicted = [band["predicted"] for band in bands]
     observed = [band["observed"] for band in bands]
     top = 1.08 * max(*predicted, *observed, 1e-3)
     axes.plot([0, top], [0, top], color=GREY, linestyle=":", linewidth=1)
     axes.plot(predicted, observed, "o-", color=colour, markersize=4, clip_on=False)
-    axes.set(xlim=(0, top), ylim=(0, top), xlabel="chance given", ylabel="came true")
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="probability given", ylabel="came true")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
 

@@ -45,9 +45,9 @@ class Sample:
 
 def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sample]:
     """Requests of different people, drawn without a look at how well they were answered."""
-    side, judgement = standings.side, standings.leader.result.judgement
-    targets = judgement.targets
-    shown = [row for row in dict.fromkeys((standings.leader, standings.choice, standings.rival)) if row]
+    side, evaluation = standings.side, standings.leader.result.evaluation
+    targets = evaluation.targets
+    shown = [row for row in dict.fromkeys((standings.leader, standings.choice, standings.contender)) if row]
 
     def entries(whose: Side, codes: np.ndarray) -> list[Entry]:
         ids = split.items if whose == "item" else split.users
@@ -55,13 +55,13 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
 
     def offer(row: Row, request: int) -> Offer:
         own = targets.rows == request
-        answers, ranks = targets.items[own], row.result.judgement.ranks[own]
-        places = _places(row.result.judgement.lists[request], answers, ranks)
+        answers, ranks = targets.items[own], row.result.evaluation.ranks[own]
+        places = _places(row.result.evaluation.lists[request], answers, ranks)
         listed = entries(other(side), np.array(list(places.values()), dtype=np.int64))
         hits = [place for place, code in places.items() if code in answers]
         rank = int(ranks.min()) if np.isfinite(ranks.min()) else None
         return Offer(
-            row, dict(zip(places, listed, strict=True)), hits, rank, bool(row.result.judgement.reachable[own].any())
+            row, dict(zip(places, listed, strict=True)), hits, rank, bool(row.result.evaluation.reachable[own].any())
         )
 
     order = np.random.default_rng(0).permutation(len(targets.past))
@@ -70,7 +70,7 @@ def sample_lists(standings: Standings, split: Split, names: Names) -> list[Sampl
     samples = []
     for request in order[np.sort(firsts)[:_REQUESTS]]:
         past, own = targets.past.take(np.array([request])), targets.rows == request
-        answers = targets.items[own][np.argsort(judgement.ranks[own], kind="stable")]
+        answers = targets.items[own][np.argsort(evaluation.ranks[own], kind="stable")]
         history = past.history(_SHOWN)
         events = zip(entries(other(side), history.items), _in_words(history, split.feedback), strict=True)
         samples.append(

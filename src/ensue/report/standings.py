@@ -43,7 +43,7 @@ class Standings:
         return self.rows[0]
 
     @property
-    def rival(self) -> Row | None:
+    def contender(self) -> Row | None:
         """What the leader must beat: the best baseline, or else the runner-up."""
         others = self.rows[1:]
         if not others:
@@ -54,11 +54,11 @@ class Standings:
     def finding(self) -> Finding:
         if self.leader.score == 0:
             return "nothing found"
-        if self.rival is None:
+        if self.contender is None:
             return "alone"
         if self.leader.result.baseline:
             return "baseline leads"
-        if self.rival.over_leader.is_clear:
+        if self.contender.over_leader.is_clear:
             return "clear"
         return "another is clear" if self._better_than_the_baseline else "unclear"
 
@@ -100,7 +100,7 @@ def standings_of(outcome: Outcome, side: Side) -> Standings:
     first = next((result for result in ranked if result.baseline), as_run[0])
     reference = [result.model for result in ranked].index(first.model)
 
-    users = ranked[0].judgement.users
+    users = ranked[0].evaluation.users
     values = np.stack([result.values[metric] for result in ranked])
     over_reference = paired_test(values, values[reference], users)
     over_leader = paired_test(values, values[0], users)

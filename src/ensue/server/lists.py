@@ -112,7 +112,9 @@ def _answered(
     answers = version.engine.answer(side, requests, query)
     given = [entry for request in requests for entry in (*request.history, *request.basket)]
     if not query.preview:
-        service.unknown_ids.observe(service.engine, side, (each.asker for each in requests if each.asker is not None))
+        service.unknown_ids.observe(
+            service.engine, side, (each.query_user for each in requests if each.query_user is not None)
+        )
     if given and not query.preview:
         service.unknown_ids.observe(service.engine, other(side), (getattr(entry, "item", entry) for entry in given))
     pairs = zip(requests, answers, strict=True)
@@ -128,7 +130,7 @@ def _served(
     if service.list_log is not None and not query.preview:
         experiment = service.settings.experiment.label
         origin = (experiment, variant, engine.artifact.version)
-        served = ServedList(list_id, now, side, request.asker, *origin, answer.ids, service.models)
+        served = ServedList(list_id, now, side, request.query_user, *origin, answer.ids, service.models)
         context = {**(query.context or {}), **(request.context or {})}
         served = served._replace(placement=query.placement or "", offset=query.start, context=context)
         service.list_log.add(served._replace(propensities=answer.propensities), version.cursor)

@@ -59,8 +59,8 @@ def own_weights(path, side, text):
     """The bytes of every row that a saved model holds for one id, where they differ from the shared row."""
     artifact, rows = load(path, mapped=False), set()
     (code,) = artifact.dataset.ids(side).encode([text])
-    for asker, model in artifact.models.items():
-        seen_as = side if asker == "user" or model.serves_both_sides else other(side)
+    for query_user, model in artifact.models.items():
+        seen_as = side if query_user == "user" or model.serves_both_sides else other(side)
         tables = [each.weight.data for each in model.modules() if isinstance(each, IdTable) and each.side == seen_as]
         rows |= {each[code + 1].numpy().tobytes() for each in tables if each.shape[1] > 1 and each[code + 1].any()}
     return rows

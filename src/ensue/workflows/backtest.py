@@ -1,4 +1,4 @@
-"""Lists made at each cut from what was known then, and judged on the period that follows."""
+"""Lists made at each cut from what was known then, and evaluated on the period that follows."""
 
 import time
 from collections.abc import Sequence

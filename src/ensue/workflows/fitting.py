@@ -11,7 +11,7 @@ from ensue.data.events import Events, Side
 from ensue.data.shown_lists import ShownLists
 from ensue.data.targets import Targets
 from ensue.data.task import Task
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.models.base import Learner, Model, unique_models
@@ -126,7 +126,7 @@ class SplitTrainer:
 
 
 def _mean_ndcg(model: Model, samples: list[Targets]) -> float:
-    return sum(judge(Scorer(model), targets).ndcg() for targets in samples) / len(samples)
+    return sum(rank_targets(Scorer(model), targets).ndcg() for targets in samples) / len(samples)
 
 
 @default_modes()

@@ -1,4 +1,4 @@
-"""A fitted model's events together with later ones, as a split on which the model can be judged."""
+"""A fitted model's events together with later ones, as a split on which the model can be evaluated."""
 
 from dataclasses import replace
 

@@ -69,7 +69,7 @@ def read_later(
 ) -> Log:
     """A later log, read with the fit's options wherever none are given. A column that it lacks is looked for afresh.
 
-    Its times are judged among those of `dataset`, the model's events.
+    Its times are evaluated among those of `dataset`, the model's events.
     """
     kept = {name: value for name, value in vars(fitted).items() if value is not None and getattr(given, name) is None}
     known = np.zeros(0, dtype=np.int64) if dataset is None or not dataset.clock else dataset.events.time

@@ -20,7 +20,7 @@ from ensue.data.task import Task
 from ensue.models.base import Batches, Learner
 from ensue.models.transformer.feedback import FeedbackLayer
 from ensue.models.transformer.item_encoder import ItemEncoder
-from ensue.models.transformer.loss import ROW_MULTIPLE, Rivals, full_partition, rival_codes, sampled_partition
+from ensue.models.transformer.loss import ROW_MULTIPLE, Negatives, full_partition, negative_codes, sampled_partition
 from ensue.models.transformer.sequences import Sequences, Tokens
 from ensue.models.transformer.settings import SequenceSettings
 from ensue.models.transformer.targets import Sample, WindowBatch
@@ -188,7 +188,7 @@ class SequenceLearner(Learner):
     def loss(self, batch: WindowBatch) -> tuple[Tensor, int]:
         """Cross-entropy among the items that could be offered: without repeats, a user's own are left out."""
         tokens = batch.tokens
-        read, vectors, bias, rivals = self._training_items(batch)
+        read, vectors, bias, negatives = self._training_items(batch)
         states = self.encode(tokens, read, self._profiles(batch.users, batch.events.user_attributes))
         kinds, query_of_label = [states], batch.token_of_label
         if self.feedback is not None and self.task.feedback.selective:
@@ -199,26 +199,26 @@ class SequenceLearner(Learner):
         queries = states.index_select(0, self.tensor(query_of_label))
         logits = (queries * vectors).sum(1) + bias
         if batch.sample is None:
-            partition = full_partition(batch, self.task, states, query_of_label, rivals)
+            partition = full_partition(batch, self.task, states, query_of_label, negatives)
         else:
-            partition = sampled_partition(batch, self.task, batch.sample, queries, logits, rivals)
+            partition = sampled_partition(batch, self.task, batch.sample, queries, logits, negatives)
         total = partition - (logits * self.tensor(batch.weights)).sum()
         return total / max(1.0, float(batch.weights.sum())), len(batch.labels)
 
-    def _training_items(self, batch: WindowBatch) -> tuple[Tensor, Tensor, Tensor, Rivals]:
-        """The inputs' vectors, the labels' vectors and biases, and their rivals.
+    def _training_items(self, batch: WindowBatch) -> tuple[Tensor, Tensor, Tensor, Negatives]:
+        """The inputs' vectors, the labels' vectors and biases, and their negatives.
 
         They share one lookup, since each costs a gradient as large as the table.
         """
-        groups = batch.tokens.items, batch.labels, rival_codes(batch, self.task)
+        groups = batch.tokens.items, batch.labels, negative_codes(batch, self.task)
         codes, sizes = np.concatenate(groups), [len(group) for group in groups]
         own = self._own_codes(codes)
         if self.training:
             dropped = torch.rand(sizes[0], device=self.device) < self.settings.item_dropout
             own = torch.cat([own[: sizes[0]].masked_fill(dropped, -1), own[sizes[0] :]])
-        read, labels, rivals = self.items.encode(codes, own, batch.events.item_attributes).split(sizes)
-        label_bias, rival_bias = self.item_bias(own[sizes[0] :])[:, 0].split(sizes[1:])
-        return read, labels, label_bias, Rivals(groups[2], rivals, rival_bias)
+        read, labels, negatives = self.items.encode(codes, own, batch.events.item_attributes).split(sizes)
+        label_bias, negative_bias = self.item_bias(own[sizes[0] :])[:, 0].split(sizes[1:])
+        return read, labels, label_bias, Negatives(groups[2], negatives, negative_bias)
 
     def _own_codes(self, codes: np.ndarray) -> Tensor:
         """-1 for the items that this step treats as new. A hash picks the same ones on input and on output."""

@@ -16,7 +16,7 @@ _PERIODS = 32
 _LEFT_OUT = -1e9
 
 
-class Rivals(NamedTuple):
+class Negatives(NamedTuple):
     """The items in the denominator."""
 
     codes: np.ndarray
@@ -24,7 +24,7 @@ class Rivals(NamedTuple):
     bias: Tensor
 
 
-def rival_codes(batch: WindowBatch, task: Task) -> np.ndarray:
+def negative_codes(batch: WindowBatch, task: Task) -> np.ndarray:
     """The shared negatives; without any, the shared row and every fitted item."""
     if batch.sample is None:
         return np.arange(-1, task.n_items)
@@ -32,25 +32,25 @@ def rival_codes(batch: WindowBatch, task: Task) -> np.ndarray:
 
 
 def full_partition(
-    batch: WindowBatch, task: Task, queries: Tensor, query_of_label: np.ndarray, rivals: Rivals
+    batch: WindowBatch, task: Task, queries: Tensor, query_of_label: np.ndarray, negatives: Negatives
 ) -> Tensor:
     """Query q belongs to the token q modulo the number of tokens."""
     tokens = np.arange(len(queries)) % len(batch.tokens)
     weights = np.bincount(query_of_label, batch.weights, len(queries)).astype(np.float32)
     masks = None if task.repeats else (batch.own_items + 1, batch.own_starts[tokens], batch.own_ends[tokens])
-    offsets = np.zeros(len(rivals.codes), dtype=np.float32)
-    return _partition(batch, queries, tokens, weights, rivals, offsets, None, masks)
+    offsets = np.zeros(len(negatives.codes), dtype=np.float32)
+    return _partition(batch, queries, tokens, weights, negatives, offsets, None, masks)
 
 
 def sampled_partition(
-    batch: WindowBatch, task: Task, sample: Sample, queries: Tensor, logits: Tensor, rivals: Rivals
+    batch: WindowBatch, task: Task, sample: Sample, queries: Tensor, logits: Tensor, negatives: Negatives
 ) -> Tensor:
     """Each label's own logit, plus an estimate of the rest of the catalogue from the shared negatives."""
-    spare = len(rivals.codes) - len(sample.items)
+    spare = len(negatives.codes) - len(sample.items)
     offsets = np.pad(sample.log_weights, (0, spare), constant_values=_LEFT_OUT)
     starts = batch.label_places if task.repeats else batch.own_starts[batch.token_of_label]
     masks = sample.columns_of(batch.own_items), starts, batch.label_places + 1
-    return _partition(batch, queries, batch.token_of_label, batch.weights, rivals, offsets, logits, masks)
+    return _partition(batch, queries, batch.token_of_label, batch.weights, negatives, offsets, logits, masks)
 
 
 def _partition(
@@ -58,7 +58,7 @@ def _partition(
     queries: Tensor,
     tokens: np.ndarray,
     weights: np.ndarray,
-    rivals: Rivals,
+    negatives: Negatives,
     offsets: np.ndarray,
     own_logits: Tensor | None,
     masks: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
@@ -68,7 +68,7 @@ def _partition(
     def tensor(array: np.ndarray, filler: int = 0) -> Tensor:
         return torch.from_numpy(np.pad(array, (0, filler))).to(queries.device)
 
-    codes, table, bias = rivals
+    codes, table, bias = negatives
     if attributes.listed is not None:  # an item without events was never passed over, so it is no negative
         without_events = (
             (codes < 0) | (codes >= events.n_items) | (events.by_item.degrees.take(codes, mode="clip") == 0)

@@ -68,7 +68,7 @@ int partition_bfloat16(i64 threads, const uint16_t *queries, const uint16_t *tab
     {
         i64 thread = omp_get_thread_num();
         pair *scaled = by_column + columns * pairs + thread * share, turned[BLOCK / 2 * PANEL] __attribute__((aligned(64)));
-        uint16_t *chances = (uint16_t *)(scaled + BLOCK * pairs); /* [panels, BLOCK, PANEL], not normalised */
+        uint16_t *weights = (uint16_t *)(scaled + BLOCK * pairs); /* [panels, BLOCK, PANEL], not normalised */
 #pragma omp for schedule(static)
         for (i64 c = 0; c < columns; c++) {
             const uint16_t *row = table + c * dim;
@@ -86,12 +86,12 @@ int partition_bfloat16(i64 threads, const uint16_t *queries, const uint16_t *tab
                     multiply(sum, (const pair *)(queries + (top + i) * dim), pairs, 1, by_dim + c * pairs, PANEL, pairs);
 #pragma GCC unroll 8
                     for (int r = 0; r < 8; r++)
-                        _mm512_store_si512(chances + c * BLOCK + (i + r) * PANEL,
+                        _mm512_store_si512(weights + c * BLOCK + (i + r) * PANEL,
                                            (__m512i)_mm512_cvtne2ps_pbh(exponential(sum[r][1]), exponential(sum[r][0])));
                 }
             for (i64 r = 0; masked && r < BLOCK; r++)
                 for (i64 m = starts[top + r]; m < ends[top + r]; m++)
-                    if (masked[m] >= 0) chances[(masked[m] & -PANEL) * BLOCK + r * PANEL + (masked[m] & (PANEL - 1))] = 0;
+                    if (masked[m] >= 0) weights[(masked[m] & -PANEL) * BLOCK + r * PANEL + (masked[m] & (PANEL - 1))] = 0;
 
             float scale[BLOCK], line[dim];
             uint16_t half_scale[BLOCK], two_rows[2 * dim];
@@ -100,7 +100,7 @@ int partition_bfloat16(i64 threads, const uint16_t *queries, const uint16_t *tab
                 for (i64 c = 0; c < columns; c += PANEL)
 #pragma GCC unroll 16
                     for (int r = 0; r < 16; r++)
-                        sum[r] = dot(sum[r], _mm512_load_si512(chances + c * BLOCK + (i + r) * PANEL), _mm512_set1_epi16(0x3f80));
+                        sum[r] = dot(sum[r], _mm512_load_si512(weights + c * BLOCK + (i + r) * PANEL), _mm512_set1_epi16(0x3f80));
 #pragma GCC unroll 16
                 for (int r = 0; r < 16; r++) scale[i + r] = _mm512_reduce_add_ps(sum[r]);
             }
@@ -115,7 +115,7 @@ int partition_bfloat16(i64 threads, const uint16_t *queries, const uint16_t *tab
             store(half_scale, 0, scale, BLOCK, 1);
 
             for (i64 c = 0; c < columns; c += PANEL) {
-                const uint16_t *panel = chances + c * BLOCK;
+                const uint16_t *panel = weights + c * BLOCK;
                 __m512 sum[2][2] = {0};
 #pragma GCC unroll 2
                 for (i64 r = 0; r < BLOCK / 2; r++) {

@@ -22,7 +22,7 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
         i64 thread = omp_get_thread_num();
         unsigned mode = flush_denormals();
         float *scaled = by_dim + columns * dim + thread * share;
-        float *chances = scaled + BLOCK * dim; /* [panels, BLOCK, PANEL], not normalised */
+        float *weights = scaled + BLOCK * dim; /* [panels, BLOCK, PANEL], not normalised */
 #pragma omp for schedule(static)
         for (i64 c = 0; c < columns; c += PANEL)
             for (i64 n = 0; n < PANEL; n++)
@@ -32,7 +32,7 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
             vector sums[BLOCK] = {0};
             for (i64 c = 0; c < columns; c += PANEL)
                 for (i64 i = 0; i < BLOCK; i += ROWS) {
-                    float *cells = chances + c * BLOCK + i * PANEL;
+                    float *cells = weights + c * BLOCK + i * PANEL;
                     product(0, cells, PANEL, queries + (top + i) * dim, dim, 1, by_dim + c * dim, PANEL, PANEL, dim);
                     for (int n = 0; n < ROWS * WIDE; n++) {
                         vector logit = ((vector *)cells)[n] + ((const vector *)(bias + c))[n % WIDE];
@@ -41,9 +41,9 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
                 }
             for (i64 r = 0; masked && r < BLOCK; r++)
                 for (i64 m = starts[top + r]; m < ends[top + r]; m++)
-                    if (masked[m] >= 0) chances[(masked[m] & -PANEL) * BLOCK + r * PANEL + (masked[m] & (PANEL - 1))] = 0;
+                    if (masked[m] >= 0) weights[(masked[m] & -PANEL) * BLOCK + r * PANEL + (masked[m] & (PANEL - 1))] = 0;
             for (i64 c = 0; c < columns; c += PANEL)
-                for (int n = 0; n < BLOCK * WIDE; n++) sums[n / WIDE] += ((vector *)(chances + c * BLOCK))[n];
+                for (int n = 0; n < BLOCK * WIDE; n++) sums[n / WIDE] += ((vector *)(weights + c * BLOCK))[n];
 
             float scale[BLOCK];
             for (i64 r = 0; r < BLOCK; r++) {
@@ -52,7 +52,7 @@ int partition_float32(i64 threads, const float *queries, const float *table, i64
                 for (i64 j = 0; j < dim; j++) scaled[r * dim + j] = scale[r] * queries[(top + r) * dim + j];
             }
             for (i64 c = 0; c < columns; c += PANEL) {
-                const float *panel = chances + c * BLOCK;
+                const float *panel = weights + c * BLOCK;
                 float *by_item = table_gradients + (thread * columns + c) * dim;
                 vector by_bias[WIDE] = {0};
                 for (int r = 0; r < BLOCK; r++)

@@ -10,7 +10,7 @@ from ensue.callback import Callback
 from ensue.data.dataset import Dataset
 from ensue.data.events import SIDES
 from ensue.errors import EnsueError, mention
-from ensue.evaluation.evaluator import judge
+from ensue.evaluation.evaluator import rank_targets
 from ensue.evaluation.splits import TRAIN, VALIDATION, Split
 from ensue.evaluation.targets import targets_of
 from ensue.nn.precision import default_modes
@@ -100,9 +100,9 @@ def _score(artifact: Artifact, fresh: Split) -> Score:
         return Score()
     targets = targets_of(fresh, VALIDATION)
     targets = targets.sample(min(_MOST_REQUESTS, max(_FEWEST_REQUESTS, _MOST_CELLS // targets.past.n_items)))
-    judgement = judge(Scorer(artifact.models["user"]), targets)
-    values = judgement.values([10])[_METRIC]
-    _, owner, sizes = np.unique(judgement.users, return_inverse=True, return_counts=True)
+    evaluation = rank_targets(Scorer(artifact.models["user"]), targets)
+    values = evaluation.values([10])[_METRIC]
+    _, owner, sizes = np.unique(evaluation.users, return_inverse=True, return_counts=True)
     standard_error = np.linalg.norm(np.bincount(owner, values - values.mean())) / len(values)
     effective_users = len(values) ** 2 / np.square(sizes).sum()
     return Score(len(targets), float(values.mean()), float(standard_error), float(effective_users))

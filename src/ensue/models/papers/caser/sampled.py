@@ -28,8 +28,8 @@ class _SampledScores(torch.autograd.Function):
         queries, table, rows = (artifact.detach() for artifact in ctx.saved_tensors)
         order, starts = _by_row(rows.flatten(), len(table))
         to_queries = embedding_bag(rows, table, mode="sum", per_sample_weights=grad)
-        askers = order.div(rows.shape[1], rounding_mode="trunc")
-        to_table = embedding_bag(askers, queries, starts, mode="sum", per_sample_weights=grad.take(order))
+        query_users = order.div(rows.shape[1], rounding_mode="trunc")
+        to_table = embedding_bag(query_users, queries, starts, mode="sum", per_sample_weights=grad.take(order))
         return to_queries, to_table, None
 
 

@@ -46,7 +46,7 @@ class EmbeddingCache:
         self.hashes = np.empty(0, dtype=np.uint64)
 
     def products(self, past: Past, asking: Tensor) -> Tensor:
-        """[requests, items]: each asker's product with every candidate as they stood at the request's cutoff."""
+        """[requests, items]: each query user's product with every candidate as they stood at the request's cutoff."""
         self._grow(past.n_items)
         order = np.argsort(past.cutoff, kind="stable")
         scores = asking.new_empty(len(past), past.n_items)

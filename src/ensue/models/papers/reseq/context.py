@@ -1,4 +1,4 @@
-"""An extension: a term of the score for who is active now, and for whom the asker has matched before."""
+"""An extension: a term of the score for who is active now, and for whom the query user has matched before."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _HALF_LIVES = (HOUR, 2 * DAY, 60 * DAY)
 _OLDEST = 4000.0 * DAY  # a greater age, and having no event at all, count as this
 _CLOCK_SIGNALS = 3 + len(_HALF_LIVES)
 _PARTNER_SIGNALS = 4
-_REMEMBERED = 100  # matches of the asker among which past partners are looked up
+_REMEMBERED = 100  # matches of the query user among which past partners are looked up
 _GAP_EDGES = MINUTE * 4 ** np.arange(10)
 _GAIN = 4.0  # multiplies the shared weights, which must grow faster than a network's at the same learning rate
 GAP_UNKNOWN = 0
@@ -34,7 +34,7 @@ def clock_signals(activity: Activity) -> list[Tensor]:
 
 
 def gap_buckets(past: Past) -> np.ndarray:
-    """How long each asker has been away, in steps of a factor of four."""
+    """How long each query user has been away, in steps of a factor of four."""
     buckets = np.full(len(past), GAP_UNKNOWN)
     if not past.ahead:
         latest = past.history(1)
@@ -72,18 +72,18 @@ class Signals:
 
 
 class Context(nn.Module):
-    """A weighted sum of signals, for the requests of one side. Weights follow the asker's vectors and absence."""
+    """A weighted sum of signals, for the requests of one side. Weights follow the query user's vectors and absence."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         size = _CLOCK_SIGNALS + _PARTNER_SIGNALS
         self.shared = nn.Parameter(torch.zeros(size))
-        self.by_asker = nn.Parameter(torch.zeros(2 * dim, size))
+        self.by_query_user = nn.Parameter(torch.zeros(2 * dim, size))
         self.by_gap = nn.Parameter(torch.zeros(len(_GAP_EDGES) + 2, size))
 
     def forward(self, asking: Tensor, signals: Signals) -> Tensor:
         """[requests, candidates]"""
-        weights = _GAIN * self.shared + asking @ self.by_asker / _GAIN
+        weights = _GAIN * self.shared + asking @ self.by_query_user / _GAIN
         if signals.gaps is not None:
             weights = weights + pick(self.by_gap, signals.gaps)
         total = asking.new_zeros(signals.shape)

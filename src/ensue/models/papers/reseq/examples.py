@@ -17,7 +17,7 @@ from ensue.models.papers.reseq.settings import ReSeqSettings
 from ensue.models.sampling import id_dropout
 
 _GROUP_SIZE = 64  # matches from about the same time that share their negatives, under `softmax`
-_GAP_DROPOUT = 0.15  # the share of training requests that are not told how long the asker was away
+_GAP_DROPOUT = 0.15  # the share of training requests that are not told how long the query user was away
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Requests:
     """The matches of a batch as requests from one side. People are indices into the batch's `people`."""
 
     side: Side
-    askers: np.ndarray  # [matches]
+    query_users: np.ndarray  # [matches]
     candidates: np.ndarray  # [matches, 1 + negatives], the partner first
     counted: np.ndarray  # like `candidates`: false for a negative that the loss must ignore
     signals: Signals
@@ -85,7 +85,7 @@ class Examples:
         return np.split(np.append(shuffled, positions[whole:]), np.arange(step, len(positions), step))
 
     def _usable_positions(self) -> np.ndarray:
-        """The paper needs a history on both sides. Under `softmax` only the candidate does: strangers ask too."""
+        """The paper needs a history on both sides. Under `softmax` only the candidate does: anonymous users ask too."""
         has_history = []
         for side in self.sides:
             events = self.events.seen_from(side)
@@ -108,7 +108,9 @@ class Examples:
             partners = self._with_unknown_ids(history.items, other(side), seed, trained_until[history.rows])
             people[side] = codes, replace(history, items=partners)
         requests = [
-            replace(each, askers=rows[each.side][each.askers], candidates=rows[other(each.side)][each.candidates])
+            replace(
+                each, query_users=rows[each.side][each.query_users], candidates=rows[other(each.side)][each.candidates]
+            )
             for each in requests
         ]
         micro = self.settings.micro_weight > 0 and rng.random() < self.settings.micro_share
@@ -138,10 +140,10 @@ class Examples:
         if self.settings.past_partners and self.task.repeats:
             partners = partner_signals(past, codes)
 
-        askers = needed[side].add(past, past.lengths)
+        query_users = needed[side].add(past, past.lengths)
         of_candidates = past.mirror(np.repeat(np.arange(len(past)), codes.shape[1]), codes.ravel())
         candidates = needed[other(side)].add(of_candidates, lengths.ravel()).reshape(codes.shape)
-        return Requests(side, askers, candidates, counted, Signals(codes.shape, gaps, clock, partners))
+        return Requests(side, query_users, candidates, counted, Signals(codes.shape, gaps, clock, partners))
 
     def _negatives(self, events: Events, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[matches, negatives], uniform among those who had arrived by the match, or by the last of its group."""

@@ -94,12 +94,12 @@ class ReSeq(Learner):
         return Batches(examples.groups(rng), examples.batch)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
-        matches = len(batch.requests[0].askers)
+        matches = len(batch.requests[0].query_users)
         with mixed_precision(self.device, False):  # the encoders choose their own precision
             people = {side: self.encode(side, *batch.people[side], batch.micro) for side in SIDES}
             total, contexts = torch.zeros((), device=self.device), []
             for requests in batch.requests:
-                asking = pick(people[requests.side].asking, requests.askers)
+                asking = pick(people[requests.side].asking, requests.query_users)
                 context = self.contexts[requests.side](asking, requests.signals)
                 contexts.append(context)
                 if self.settings.objective == "softmax":
@@ -119,10 +119,10 @@ class ReSeq(Learner):
         choosers, chosen, context_margins = [], [], []  # people are [pairs, (true, negative)]
         for requests, context in zip(batch.requests, contexts, strict=True):
             rows, negatives = _one_negative_each(requests)
-            askers = np.column_stack([requests.askers[rows], requests.askers[rows]])
+            query_users = np.column_stack([requests.query_users[rows], requests.query_users[rows]])
             candidates = np.column_stack([requests.candidates[rows, 0], requests.candidates[rows, negatives]])
-            choosers.append(askers if requests.side == side else candidates)
-            chosen.append(candidates if requests.side == side else askers)
+            choosers.append(query_users if requests.side == side else candidates)
+            chosen.append(candidates if requests.side == side else query_users)
             context_margins.append(context[rows, 0] - context[rows, negatives])
         pairs = np.concatenate(choosers), np.concatenate(chosen)
         context_margin = torch.cat(context_margins) / 2  # a score has two directions, but only one context term
@@ -142,12 +142,12 @@ class ReSeq(Learner):
 
     def score_all(self, past: Past) -> Tensor:
         rescoring = self.settings.score == "micro"
-        askers = self._read(past, rescoring)
-        context = self._context(past, askers.asking)
+        query_users = self._read(past, rescoring)
+        context = self._context(past, query_users.asking)
         cache = self.memo(("embedding cache", past.side), self._new_cache)
-        scores = cache.products(past, askers.asking).add_(context)
+        scores = cache.products(past, query_users.asking).add_(context)
         if rescoring:
-            self._rescore(scores, past, self.tensor(eligible_items(past, self.task).mask), askers, context)
+            self._rescore(scores, past, self.tensor(eligible_items(past, self.task).mask), query_users, context)
         return scores
 
     def vectors(self, events: Events, side: Side) -> Tensor:
@@ -171,16 +171,16 @@ class ReSeq(Learner):
             partners = partner_signals(past, None)
         return self.contexts[past.side](asking, Signals((len(past), past.n_items), gaps, clock, partners))
 
-    def micro_scores(self, past: Past, askers: People, rows: np.ndarray, items: np.ndarray) -> Tensor:
+    def micro_scores(self, past: Past, query_users: People, rows: np.ndarray, items: np.ndarray) -> Tensor:
         """The micro score of each (request, candidate), over both directions of choice."""
         keys = history_hashes(past, rows, items) + items.astype(np.uint64)
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
         offered = self._read(past.mirror(rows[first], items[first]), micro=True)
-        asker_likes = self.micro(askers.active, offered.passive, rows, index)
-        candidate_likes = self.micro(offered.active, askers.passive, index, rows)
-        return asker_likes + candidate_likes
+        query_user_likes = self.micro(query_users.active, offered.passive, rows, index)
+        candidate_likes = self.micro(offered.active, query_users.passive, index, rows)
+        return query_user_likes + candidate_likes
 
-    def _rescore(self, scores: Tensor, past: Past, eligible: Tensor, askers: People, context: Tensor) -> None:
+    def _rescore(self, scores: Tensor, past: Past, eligible: Tensor, query_users: People, context: Tensor) -> None:
         """Order each request's short list by micro score, in place. The list stays above all other candidates."""
         best, items = scores.masked_fill(~eligible, -torch.inf).topk(min(self.settings.shortlist, past.n_items))
         rows, places = best.isfinite().nonzero(as_tuple=True)
@@ -189,7 +189,7 @@ class ReSeq(Learner):
         size = max(1, _MICRO_STEPS // self.settings.max_length)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            micro = self.micro_scores(past, askers, rows[part].cpu().numpy(), items[part].cpu().numpy())
+            micro = self.micro_scores(past, query_users, rows[part].cpu().numpy(), items[part].cpu().numpy())
             rescored[rows[part], places[part]] = micro + context[rows[part], items[part]]
         lift = best[:, 0] - rescored.amin(1)
         scores[rows, items] = rescored[rows, places] + lift[rows]
@@ -197,7 +197,7 @@ class ReSeq(Learner):
 
 def _one_negative_each(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     """(rows, columns) of one negative for each request, where it counts. Requests that share negatives take turns."""
-    rows = np.arange(len(requests.askers))
+    rows = np.arange(len(requests.query_users))
     columns = 1 + rows % (requests.candidates.shape[1] - 1)
     counted = requests.counted[rows, columns]
     return rows[counted], columns[counted]

@@ -53,7 +53,7 @@ class Stam(Learner):
         super().__init__(settings, task)
         self.users = IdTable("user", task.n_users, settings.dim, INITIAL_STD)
         self.items = IdTable("item", task.n_items, settings.dim, INITIAL_STD)
-        # No edge or pair trains the shared rows. At zero, a stranger weighs all of their items alike.
+        # No edge or pair trains the shared rows. At zero, an anonymous user weighs all of their items alike.
         self.users.weight.data[0] = self.items.weight.data[0] = 0
         self.attention: Attention | None = None
         if settings.hops and settings.aggregator in ("stam", "attentive"):

@@ -109,8 +109,8 @@ class TGSRec(Learner):
         usable = self.tensor(batch.usable)
         if self.settings.loss == "softmax":
             # Dividing by how often a negative is drawn makes their sum an estimate of the whole catalogue's.
-            rivals = (negative - self.tensor(batch.expected).log()[:, None]).masked_fill(~usable, -torch.inf)
-            return -torch.cat([positive, rivals], dim=2).log_softmax(2)[..., 0].sum() / batch.real.sum()
+            corrected = (negative - self.tensor(batch.expected).log()[:, None]).masked_fill(~usable, -torch.inf)
+            return -torch.cat([positive, corrected], dim=2).log_softmax(2)[..., 0].sum() / batch.real.sum()
         if self.settings.loss == "bpr":
             pairs = softplus(negative - positive)
         else:
