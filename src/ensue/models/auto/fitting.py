@@ -147,7 +147,7 @@ class RankerFit:
         shown = list_examples(ranker, lists, self.batch_of)
         learn_from_lists(ranker, shown, held_out.examples, self.trainer, share, is_first)
         self.pipeline.alone = [None, None]
-        setting = mention("--set", {"shown_share": share})
+        setting = mention("--set", {"shown_share": str(share)})
         self.trainer.caveat(
             "impressions",
             f"The ranker learns from {len(shown.examples):,} shown lists. With {setting}, its lists among all items "

@@ -91,11 +91,11 @@ def expire(database: Database, now: int) -> None:
 def named_clicks(database: Database, feedback: Feedback) -> Clicks:
     negative = {name.casefold() for name in (HIDE, *feedback.negative)}
     clicks: dict[tuple[str | None, str], int] = {}
-    for _, list_id, item, kind, time in chain.from_iterable(
-        database.pages(EVENTS, "position, list_id, item, type, time")
-    ):
+    pages = database.pages(EVENTS, "position, list_id, item, type, time")
+    for _, list_id, item, kind, time in chain.from_iterable(pages):
         if list_id is not None and (kind or "").casefold() not in negative:
-            clicks[list_id, item] = min(time, clicks.get((list_id, item), time))
+            key = list_id, item
+            clicks[key] = min(clicks[key], time) if key in clicks else time
     return clicks
 
 

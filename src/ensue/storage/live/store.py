@@ -211,7 +211,8 @@ class Store:
 
         The ids leave other people's lists too. An erasure that the store has carried out before changes nothing.
         """
-        erasing.erase(self._database, erasures, ("user", "item") if items_are_people else ("user",))
+        people: list[Side] = ["user", "item"] if items_are_people else ["user"]
+        erasing.erase(self._database, erasures, people)
 
     def copy_from(self, source: "Store") -> dict[str, int]:
         """Fill this empty store from another, all or nothing. Gives the number of rows of each table."""
