@@ -120,7 +120,7 @@ def test_negative_types_that_cannot_be_meant_are_refused(tmp_path, words, cause)
 
 
 @pytest.mark.parametrize("name", all_models())
-def test_every_model_takes_a_hide_and_no_other_score_moves(name):
+def test_every_model_takes_a_hide_and_no_other_users_score_moves(name):
     log = make_log(chain_rows(users=8))
     protocol = Protocol(split="none", two_sided=all_models()[name].serves_both_sides)
     engine = Engine(fit(log, name, quick_settings(name), protocol, Run(0)))
@@ -128,7 +128,9 @@ def test_every_model_takes_a_hide_and_no_other_score_moves(name):
     own, others = engine.answer("user", requests)
     engine.record(["u1"], own.ids[:1], [engine.timeline.latest], ["hide"])
     own_after, others_after = engine.answer("user", requests)
-    assert own_after.ids[:-1] == own.ids[1:]
+    assert own.ids[0] not in own_after.ids
+    if name != "auto":  # which also lowers what is like the hidden item
+        assert own_after.ids[:-1] == own.ids[1:]
     assert (others_after.ids, others_after.scores.tolist()) == (others.ids, others.scores.tolist())
 
 

@@ -75,7 +75,7 @@ def part_of(database: Database, table: Table, options: ReadOptions) -> Part:
     causes = [f"WHEN {values[role]} IS NULL THEN 'blank {role}'" for role in needed]
     if options.where is not None:
         table = with_condition(database, table, options.where)
-        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by {mention('--where')}'")
+        causes.insert(0, f"WHEN NOT c{len(table.names) - 1} THEN 'left out by --where'")
     view = role_view(database, table, values | {"cause": f"CASE {' '.join(causes)} END"})
     if options.clock and not options.fill_down:
         notes += _order_line_notes(database, view, table.label)
