@@ -140,7 +140,7 @@ def test_transitions_score_alike_with_and_without_whole_rows(fitted):
 
 
 def test_a_ranker_that_loses_falls_back_on_the_best_part(monkeypatch):
-    monkeypatch.setattr(RankerFit, "_learn", lambda self, ranker, held_out, _: np.zeros(len(held_out.useful)))
+    monkeypatch.setattr(RankerFit, "_learn", lambda self, ranker, held_out, _: torch.zeros(len(held_out.examples)))
     trial, split = fit("auto", chain_rows(users=60, noise=0), SMALL | {"epochs": 1})
     model, past = trial.models["user"], targets_of(split, TEST).past
     assert np.array_equal(Scorer(model).top(past, 5).items, Scorer(model.parts["transitions"]).top(past, 5).items)
@@ -150,7 +150,7 @@ def test_a_lead_within_chance_keeps_the_ranker(monkeypatch):
     def all_but_one(self, ranker, held_out, _):
         gains = max(held_out.part_gains.values(), key=sum).copy()
         gains[gains.argmax()] = 0
-        return gains
+        return torch.from_numpy(gains[held_out.useful])
 
     monkeypatch.setattr(RankerFit, "_learn", all_but_one)
     callback, split = Kept(), split_log(make_log(chain_rows(users=60, noise=0)), Protocol())

@@ -78,12 +78,12 @@ class Context(nn.Module):
         super().__init__()
         size = _CLOCK_SIGNALS + _PARTNER_SIGNALS
         self.shared = nn.Parameter(torch.zeros(size))
-        self.by_query_user = nn.Parameter(torch.zeros(2 * dim, size))
+        self.by_asker = nn.Parameter(torch.zeros(2 * dim, size))  # model files hold this name
         self.by_gap = nn.Parameter(torch.zeros(len(_GAP_EDGES) + 2, size))
 
     def forward(self, asking: Tensor, signals: Signals) -> Tensor:
         """[requests, candidates]"""
-        weights = _GAIN * self.shared + asking @ self.by_query_user / _GAIN
+        weights = _GAIN * self.shared + asking @ self.by_asker / _GAIN
         if signals.gaps is not None:
             weights = weights + pick(self.by_gap, signals.gaps)
         total = asking.new_zeros(signals.shape)
