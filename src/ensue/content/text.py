@@ -32,8 +32,8 @@ def _within(hashed: sparse.csr_matrix, vocabulary: np.ndarray) -> sparse.csr_mat
     """[rows, vocabulary], without the other tokens."""
     places = np.searchsorted(vocabulary, hashed.indices).clip(max=len(vocabulary) - 1)
     known = (vocabulary[places] == hashed.indices).astype(np.float32)
-    matrix = sparse.csr_matrix((known, places, hashed.indptr), shape=(hashed.shape[0], len(vocabulary)))
-    matrix.eliminate_zeros()
+    matrix = sparse.csr_matrix((known, places, hashed.indptr.copy()), shape=(hashed.shape[0], len(vocabulary)))
+    matrix.eliminate_zeros()  # in place, hence the copy
     return matrix
 
 

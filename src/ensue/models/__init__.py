@@ -6,7 +6,7 @@ from ensue.data.filters import Filter
 from ensue.data.histories import Histories
 from ensue.data.past import Past, Timeline
 from ensue.data.task import Task
-from ensue.errors import EnsueError
+from ensue.errors import EnsueError, mention
 from ensue.features.base import Feature
 from ensue.features.facts import Fact
 from ensue.models.base import Batches, Learner, Model, shuffled_groups
@@ -54,6 +54,7 @@ __all__ = [
     "by_code",
     "find_model",
     "history_matrix",
+    "mention",
     "require_memory",
     "shuffled_groups",
     "softmax_loss",

@@ -4,7 +4,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ensue.errors import mention
 from ensue.models import (
     EnsueError,
     Events,
@@ -13,6 +12,7 @@ from ensue.models import (
     Settings,
     Task,
     history_matrix,
+    mention,
     require_memory,
     user_item_matrix,
 )
