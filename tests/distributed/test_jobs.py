@@ -16,6 +16,7 @@ from ensue.io import buckets
 from ensue.storage.model_file import load
 from tests.commands import TINY_NETWORK, ensue, lists, refused
 from tests.distributed.support import TYPED, assert_same_data, read_parts, shop, write_parts
+from tests.models.test_plugins import apart
 
 pytestmark = pytest.mark.usefixtures("in_process")
 RAY = ("--ray", "local")
@@ -118,7 +119,8 @@ def test_files_whose_rows_are_all_left_out_are_counted(tmp_path):
 def test_a_plugin_trains_on_partitions(tmp_path):
     plugin = Path(__file__).parents[2] / "docs" / "examples" / "last_item.py"
     words = ("--plugin", plugin, "--model", "lastitem", "--set", "learning_rate=0.1", "--json")
-    output = ensue("fit", write_parts(shop(), tmp_path / "log"), *words, *RAY)
+    with apart():
+        output = ensue("fit", write_parts(shop(), tmp_path / "log"), *words, *RAY)
     assert "one partition of users at a time" in output.err
     assert output.json["results"][0]["metrics"]["ndcg@10"] > 0.5
 

@@ -14,11 +14,11 @@ from ensue.data.dataset import Dataset
 from ensue.data.log import Log
 from ensue.diagnostics.checks import columns_note, log_notes, stray_note
 from ensue.diagnostics.stray_times import CAUSE, find_strays
-from ensue.errors import EnsueError, mention
+from ensue.errors import EnsueError, as_arguments, mention
 from ensue.io.reading import ReadOptions, read_titles
 from ensue.io.reading.impressions import note_foreign_ids, read_impressions
 from ensue.io.reading.logs import NoEvents, read_with_notes
-from ensue.io.reading.names import NoColumn, flag
+from ensue.io.reading.names import NoColumn
 from ensue.workflows.catalogues import with_catalogues
 from ensue.workflows.dating import date_of, dated
 
@@ -82,10 +82,8 @@ def read_later(
         except NoEvents:
             raise
         except EnsueError as error:
-            role = next(
-                (name for name in kept if isinstance(error, NoColumn) and error.option.startswith(flag(name))), None
-            )
-            if role is None:
+            role = as_arguments(error.option).removesuffix("=") if isinstance(error, NoColumn) else ""
+            if role not in kept:
                 raise EnsueError(f"{error} (From the fit: {described}.)" if described else error.message) from None
             lacking.append((role, kept.pop(role)))
     note_reading(log, notes, callback)
