@@ -3,6 +3,7 @@
 import json
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.release.stored import FOLDER, LIVE_EVENTS, LOG, SERVED, STORE, lists_
 from tests.release.surface import SNAPSHOT
 from tests.server.support import post, serving
 
-ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different ordersfrom tests.release.surface import SNAPSHOT
+ROUNDING = {"rel": 1e-3, "abs": 1e-3}  # processors add in different orders
 
 MODEL_FILES = sorted(FOLDER.glob("*.ensue"))
 WITH_TRENDS = ("auto", "auto-two-sided", "repeat", "reseq", "trending")
@@ -71,7 +72,8 @@ def test_a_live_store_gives_the_same_histories_and_lists(tmp_path):
 
 
 def test_a_live_store_still_knows_its_event_ids(tmp_path):
-    with serving(FOLDER / f"{SERVED}.ensue", store=shutil.copy(STORE, tmp_path)) as client:
+    model = Path(shutil.copy(FOLDER / f"{SERVED}.ensue", tmp_path))  # a server leaves a mark beside its model
+    with serving(model, store=shutil.copy(STORE, tmp_path)) as client:
         assert post(client, *LIVE_EVENTS[:2]) == (0, 2)
 
 
