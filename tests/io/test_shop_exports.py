@@ -61,7 +61,7 @@ def visits():
 def test_a_visitors_rows_are_those_of_the_user_who_logs_in(tmp_path):
     log = write_csv(tmp_path / "log.csv", visits(), VISITS)
     assert rows(read_log(log)) == ROWS
-    assert "visitor = anonymous_id" in ensue("fit", log, "--model", "popular").err
+    assert "visitor = anonymous_id" in ensue("fit", log, "--model", "popular", "--out", log.with_suffix(".ensue")).err
     assert inspected(log, "--visitor-col", "none")["skipped_by_cause"] == {"blank user": 100}
 
 
